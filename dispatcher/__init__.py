@@ -1,0 +1,1 @@
+"""What the manager, the agent and the command line are built from."""

@@ -1,0 +1,68 @@
+"""Status conditions."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from dispatcher.api.meta import Instant, Model, keyed_by
+
+LONGEST_MESSAGE = 32768
+
+
+class Condition(Model, frozen=True):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+    last_transition_time: Instant
+    observed_generation: int | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "True"
+
+
+Conditions = Annotated[tuple[Condition, ...], keyed_by("type", maxItems=16)]
+
+
+class Why(NamedTuple):
+    """A reason for programs and a message for people."""
+
+    reason: str
+    message: str
+
+
+def find(conditions: Conditions, type: str) -> Condition | None:
+    for condition in conditions:
+        if condition.type == type:
+            return condition
+    return None
+
+
+def holding(conditions: Conditions, type: str) -> Condition | None:
+    condition = find(conditions, type)
+    return condition if condition and condition.holds else None
+
+
+def without(conditions: Conditions, type: str) -> Conditions:
+    return tuple(condition for condition in conditions if condition.type != type)
+
+
+def updated(
+    conditions: Conditions,
+    type: str,
+    holds: bool,
+    why: Why,
+    now: Instant,
+    generation: int | None = None,
+) -> Conditions:
+    """With this condition set. Its time moves only if its status does."""
+    old = find(conditions, type)
+    since = old.last_transition_time if old and old.holds == holds else now
+    status: Literal["True", "False"] = "True" if holds else "False"
+    new = Condition(type, status, why.reason, why.message[:LONGEST_MESSAGE], since, generation)
+    if old is None:
+        return (*conditions, new)
+    return tuple(new if condition is old else condition for condition in conditions)
+
+
+class ConditionsStatus(Model, frozen=True):
+    conditions: Conditions = ()

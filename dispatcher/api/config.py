@@ -1,0 +1,333 @@
+"""The configuration file: Kueue's `Configuration`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+import yaml
+from msgspec import Meta
+
+from dispatcher.api.documents import Json, dig
+from dispatcher.api.duration import Duration
+from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
+from dispatcher.api.pods import Named, ResourceList
+from dispatcher.api.selector import LabelSelector, Requirement
+
+LARGEST_FILE = 1 << 20
+
+ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
+INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
+
+# Keys that Kueue knows and that change nothing here.
+_INERT = (
+    "admissionFairSharing",
+    "clientConnection",
+    "controller",
+    "fairSharing",
+    "featureGates",
+    "integrations.externalFrameworks",
+    "integrations.labelKeysToCopy",
+    "internalCertManagement",
+    "leaderElection.resourceLock",
+    "manageJobsWithoutQueueName",
+    "metrics.customLabels",
+    "metrics.enableClusterQueueResources",
+    "metrics.localQueueMetrics",
+    "multiKueue.clusterProfile",
+    "multiKueue.externalFrameworks",
+    "objectRetentionPolicies",
+    "pprofBindAddress",
+    "resources.deviceClassMappings",
+    "tls",
+    "visibilityServer",
+    "waitForPodsReady",
+    "webhook.certDir",
+)
+
+Framework = Literal[
+    "batch/job",
+    "deployment",
+    "jobset.x-k8s.io/jobset",
+    "kubeflow.org/jaxjob",
+    "kubeflow.org/mpijob",
+    "kubeflow.org/paddlejob",
+    "kubeflow.org/pytorchjob",
+    "kubeflow.org/tfjob",
+    "kubeflow.org/xgboostjob",
+    "leaderworkerset.x-k8s.io/leaderworkerset",
+    "pod",
+    "ray.io/raycluster",
+    "ray.io/rayjob",
+    "ray.io/rayservice",
+    "sparkoperator.k8s.io/sparkapplication",
+    "statefulset",
+    "trainer.kubeflow.org/trainjob",
+    "workload.codeflare.dev/appwrapper",
+]
+NamespaceName = Annotated[str, Meta(max_length=63, pattern=DNS_LABEL)]
+NotNegative = Annotated[int, Meta(ge=0)]
+UrlPath = Annotated[str, Meta(pattern=r"^/?[A-Za-z0-9_./-]+$")]
+
+
+class ConfigError(Exception):
+    """The file cannot be used. The message names the key."""
+
+
+class Section(Model, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+def address(text: str) -> tuple[str, int] | None:
+    """The host and port of `HOST:PORT` or `:PORT`, or None for `0`, which turns a server off."""
+    if text == "0":
+        return None
+    parts = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text)
+    if parts is None or int(parts[3]) > 65535:
+        raise ValueError(f"{text!r} is not HOST:PORT, :PORT or '0'")
+    return parts[1] or parts[2], int(parts[3])
+
+
+class WebhookSection(Section, frozen=True):
+    host: str = ""
+    port: Annotated[int, Meta(ge=1, le=65535)] = 9443
+    cert_dir: str = ""
+
+
+class Health(Section, frozen=True):
+    health_probe_bind_address: str = ":8081"
+    readiness_endpoint_name: UrlPath = "readyz"
+    liveness_endpoint_name: UrlPath = "healthz"
+
+
+class Metrics(Section, frozen=True):
+    bind_address: str = ":8443"
+    enable_cluster_queue_resources: bool = False
+    custom_labels: tuple[Json, ...] = ()
+    local_queue_metrics: Json = {}
+
+
+class LeaderElection(Section, frozen=True):
+    leader_elect: bool = True
+    resource_name: Annotated[str, Meta(max_length=253, pattern=DNS_NAME)] | None = None
+    resource_namespace: Annotated[str, Meta(max_length=63, pattern=f"^$|{DNS_LABEL}")] = ""
+    resource_lock: str = "leases"
+    lease_duration: Duration = Duration(seconds=15)
+    renew_deadline: Duration = Duration(seconds=10)
+    retry_period: Duration = Duration(seconds=2)
+
+
+class Integrations(Section, frozen=True):
+    frameworks: tuple[Framework, ...] = ("batch/job",)
+    external_frameworks: tuple[str, ...] = ()
+    label_keys_to_copy: tuple[str, ...] = ()
+
+
+class IncrementalDispatcher(Section, frozen=True):
+    step_size: Annotated[int, Meta(ge=1)] = 3
+
+
+class MultiKueue(Section, frozen=True):
+    origin: Annotated[
+        str, Meta(max_length=63, pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")
+    ] = "multikueue"
+    gc_interval: Duration = Duration(minutes=1)
+    worker_lost_timeout: Duration = Duration(minutes=15)
+    dispatcher_name: Annotated[str, Meta(min_length=1)] = ALL_AT_ONCE
+    incremental_dispatcher_config: IncrementalDispatcher = IncrementalDispatcher()
+    external_frameworks: tuple[Named, ...] = ()
+    cluster_profile: Json = {}
+
+
+class RequeuingStrategy(Section, frozen=True):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: NotNegative | None = None
+    backoff_base_seconds: NotNegative = 60
+    backoff_max_seconds: NotNegative = 3600
+
+
+class WaitForPodsReady(Section, frozen=True):
+    timeout: Duration = Duration(minutes=30)
+    recovery_timeout: Duration | None = None
+    block_admission: bool = False
+    requeuing_strategy: RequeuingStrategy = RequeuingStrategy()
+
+
+ShareTest = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+
+
+class FairSharing(Section, frozen=True):
+    preemption_strategies: Annotated[tuple[ShareTest, ...], Meta(min_length=1)] = (
+        "LessThanOrEqualToFinalShare",
+        "LessThanInitialShare",
+    )
+
+
+class AdmissionFairSharing(Section, frozen=True):
+    usage_half_life_time: Duration = Duration()
+    usage_sampling_interval: Duration = Duration(minutes=5)
+    resource_weights: dict[str, Annotated[float, Meta(ge=0)]] = {}
+
+
+class Transformation(Section, frozen=True):
+    input: str
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    multiply_by: str = ""
+    outputs: ResourceList = {}
+
+
+class ResourceRules(Section, frozen=True):
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    transformations: tuple[Transformation, ...] = ()
+    device_class_mappings: tuple[Json, ...] = ()
+
+
+class WorkloadRetention(Section, frozen=True):
+    after_finished: Duration | None = None
+    after_deactivated_by_kueue: Duration | None = None
+
+
+class Retention(Section, frozen=True):
+    workloads: WorkloadRetention = WorkloadRetention()
+
+
+class StrictRequirement(Requirement, frozen=True, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError("In and NotIn need values, and the other operators take none")
+
+
+class StrictSelector(LabelSelector, frozen=True, forbid_unknown_fields=True):
+    match_expressions: tuple[StrictRequirement, ...] = ()
+
+
+class ClientConnection(Section, frozen=True):
+    qps: float = 0
+    burst: int = 0
+
+
+class ControllerTuning(Section, frozen=True):
+    group_kind_concurrency: dict[str, int] = {}
+    cache_sync_timeout: int | str = 0
+
+
+class CertManagement(Section, frozen=True):
+    enable: bool = True
+    webhook_service_name: str = ""
+    webhook_secret_name: str = ""
+
+
+class Tls(Section, frozen=True):
+    min_version: str = ""
+    cipher_suites: tuple[str, ...] = ()
+    curve_preferences: tuple[int, ...] = ()
+
+
+class VisibilityServer(Section, frozen=True):
+    bind_address: str = ""
+    bind_port: int = 0
+
+
+class Configuration(Section, frozen=True):
+    api_version: Literal["config.kueue.x-k8s.io/v1beta2"] = "config.kueue.x-k8s.io/v1beta2"
+    kind: Literal["Configuration"] = "Configuration"
+    namespace: NamespaceName = "kueue-system"
+    webhook: WebhookSection = WebhookSection()
+    health: Health = Health()
+    metrics: Metrics = Metrics()
+    leader_election: LeaderElection = LeaderElection()
+    integrations: Integrations = Integrations()
+    managed_jobs_namespace_selector: StrictSelector | None = None
+    manage_jobs_without_queue_name: bool = False
+    multi_kueue: MultiKueue = MultiKueue()
+    wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    fair_sharing: FairSharing | None = None
+    admission_fair_sharing: AdmissionFairSharing | None = None
+    resources: ResourceRules = ResourceRules()
+    object_retention_policies: Retention = Retention()
+    client_connection: ClientConnection = ClientConnection()
+    controller: ControllerTuning = ControllerTuning()
+    feature_gates: dict[str, bool] = {}
+    internal_cert_management: CertManagement = CertManagement()
+    pprof_bind_address: str = ""
+    tls: Tls = Tls()
+    visibility_server: VisibilityServer = VisibilityServer()
+
+    @property
+    def managed_namespaces(self) -> LabelSelector:
+        if self.managed_jobs_namespace_selector is not None:
+            return self.managed_jobs_namespace_selector
+        own = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", self.namespace))
+        return LabelSelector(match_expressions=(own,))
+
+    @property
+    def lease_namespace(self) -> str:
+        return self.leader_election.resource_namespace or self.namespace
+
+
+def parse(source: bytes) -> tuple[Configuration, list[str]]:
+    """The configuration in a file, and those of its keys that have no effect."""
+    document = _only_document(source)
+    try:
+        config = msgspec.convert(document, Configuration, dec_hook=decode_scalar)
+    except msgspec.ValidationError as error:
+        raise ConfigError(_with_path_first(str(error))) from None
+    for path, problem in _contradictions(config):
+        raise ConfigError(f"{path}: {problem}")
+    return config, [path for path in _INERT if dig(document, path) is not None]
+
+
+def _only_document(source: bytes) -> Any:
+    if len(source) > LARGEST_FILE:
+        raise ConfigError("it is larger than 1 MiB")
+    try:
+        documents = [each for each in yaml.load_all(source, _Loader) if each is not None]
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise ConfigError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
+    if len(documents) > 1:
+        documents = [each for each in documents if dig(each, "kind") == "Configuration"]
+        if len(documents) != 1:
+            raise ConfigError(f"{len(documents)} of its documents are a Configuration, not one")
+    return documents[0] if documents else {}
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads a key with no value as absent, like Kubernetes, and refuses one given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise ConfigError(f"line {key.start_mark.line + 1}: {key.value!r} is given twice")
+            seen.add(str(key.value))
+        mapping = super().construct_mapping(node, deep)
+        return {key: value for key, value in mapping.items() if value is not None}
+
+
+def _with_path_first(complaint: str) -> str:
+    problem, _, place = complaint.partition(" - at `$")
+    path = place.strip(".`")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        return f"{f'{path}.{unknown[1]}'.lstrip('.')}: unknown key"
+    return f"{path}: {problem}" if path else problem
+
+
+def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
+    for path, text in (
+        ("health.healthProbeBindAddress", config.health.health_probe_bind_address),
+        ("metrics.bindAddress", config.metrics.bind_address),
+    ):
+        try:
+            address(text)
+        except ValueError as error:
+            yield path, str(error)
+    election = config.leader_election
+    if not election.lease_duration > election.renew_deadline > election.retry_period > Duration():
+        yield "leaderElection", "needs leaseDuration > renewDeadline > retryPeriod > 0"
+    dispatcher = config.multi_kueue.dispatcher_name
+    if dispatcher.startswith("kueue.x-k8s.io/") and dispatcher not in (ALL_AT_ONCE, INCREMENTAL):
+        yield (
+            "multiKueue.dispatcherName",
+            f"use {ALL_AT_ONCE}, {INCREMENTAL}, or your own dispatcher's name in your own domain",
+        )

@@ -1,0 +1,117 @@
+"""The built-in kinds that hubq reads or writes, other than pods and jobs."""
+
+from typing import Literal
+
+from dispatcher.api.meta import Instant, Model, Object, Resource
+from dispatcher.api.pods import ResourceList
+
+
+class Namespace(Object, frozen=True):
+    resource = Resource("v1", "Namespace", "namespaces", namespaced=False)
+
+
+class Secret(Object, frozen=True):
+    resource = Resource("v1", "Secret", "secrets")
+
+    data: dict[str, bytes] = {}
+
+    def __repr__(self) -> str:
+        return f"Secret({self.key})"
+
+
+class Limit(Model, frozen=True):
+    type: str
+    min: ResourceList = {}
+    max: ResourceList = {}
+    default: ResourceList = {}
+    default_request: ResourceList = {}
+
+
+class LimitRangeSpec(Model, frozen=True):
+    limits: tuple[Limit, ...] | None = None
+
+
+class LimitRange(Object, frozen=True):
+    resource = Resource("v1", "LimitRange", "limitranges")
+
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class Overhead(Model, frozen=True):
+    pod_fixed: ResourceList = {}
+
+
+class RuntimeClass(Object, frozen=True):
+    resource = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+
+    overhead: Overhead = Overhead()
+
+
+class PriorityClass(Object, frozen=True):
+    resource = Resource(
+        "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False
+    )
+
+    value: int = 0
+    global_default: bool = False
+
+
+class LeaseSpec(Model, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    # Text, because the server insists on exactly six decimals.
+    renew_time: str | None = None
+
+
+class Lease(Object, frozen=True):
+    resource = Resource("coordination.k8s.io/v1", "Lease", "leases")
+
+    spec: LeaseSpec = LeaseSpec()
+
+
+class ObjectReference(Model, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Event(Object, frozen=True):
+    resource = Resource("v1", "Event", "events")
+
+    involved_object: ObjectReference
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+    first_timestamp: Instant
+    last_timestamp: Instant
+    count: int
+    reporting_component: str
+
+
+class ServiceReference(Model, frozen=True):
+    namespace: str
+    name: str
+
+
+class WebhookClient(Model, frozen=True):
+    url: str = ""
+    service: ServiceReference | None = None
+    ca_bundle: bytes = b""
+
+
+class Webhook(Model, frozen=True):
+    name: str
+    client_config: WebhookClient
+
+
+class WebhookConfiguration(Object, frozen=True):
+    resource = Resource(
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration",
+        "mutatingwebhookconfigurations",
+        namespaced=False,
+    )
+
+    webhooks: tuple[Webhook, ...] = ()

@@ -1,0 +1,220 @@
+"""What every Kubernetes object has, and how objects become JSON and back."""
+
+from datetime import datetime
+from functools import cache
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import force_setattr, replace
+
+from dispatcher.api.documents import Json, carry_over
+from dispatcher.api.duration import Duration
+from dispatcher.api.quantity import Quantity
+
+Instant = Annotated[datetime, Meta(tz=True)]
+DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+DNS_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+
+T = TypeVar("T")
+
+
+def schema(**keywords: Any) -> Meta:
+    """OpenAPI keywords for a field's CRD. The API server enforces them, so decoding does not."""
+    return Meta(extra_json_schema=keywords)
+
+
+def keyed_by(*keys: str, **keywords: Any) -> Meta:
+    """A list that server-side apply merges item by item."""
+    return schema(
+        **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)}, **keywords
+    )
+
+
+def rules(**by_message: str) -> Meta:
+    """CEL rules, each under its message with underscores for spaces."""
+    checks = [{"rule": rule, "message": why.replace("_", " ")} for why, rule in by_message.items()]
+    return schema(**{"x-kubernetes-validations": checks})
+
+
+Name = Annotated[str, schema(maxLength=253, pattern=DNS_NAME)]
+Count = Annotated[int, schema(minimum=0, format="int32")]
+Immutable = rules(is_immutable="self == oldSelf")
+
+
+class Model(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Resource(NamedTuple):
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+
+class OwnerReference(Model, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+    def is_a(self, resource: Resource) -> bool:
+        return self.kind == resource.kind and self.api_version.rpartition("/")[0] == resource.group
+
+
+class Metadata(Model, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: Instant | None = None
+    deletion_timestamp: Instant | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Object(Model, frozen=True, kw_only=True):
+    """A typed view of the fields that hubq uses, over the JSON that the server sent."""
+
+    resource: ClassVar[Resource]
+
+    metadata: Metadata = Metadata()
+    source: bytes = msgspec.field(default=b"", name="$source")
+
+    @classmethod
+    def parse(cls, source: bytes) -> Self:
+        parsed = decode(source, cls)
+        force_setattr(parsed, "source", source)
+        return parsed
+
+    @classmethod
+    def of(cls, document: Json) -> Self:
+        return cls.parse(encode(document))
+
+    def stored(self) -> Json:
+        """The whole object as it was read."""
+        return decode(self.source or b"{}", Json)
+
+    def document(self) -> Json:
+        """The whole object with this view's changes."""
+        before = decode(self.source, type(self))._modelled() if self.source else {}
+        document: Json = carry_over(self.stored(), before, self._modelled())
+        return document | {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+
+    def revised(self, document: Json) -> Self:
+        """A changed view of the same stored object, from an edited `document()`."""
+        return self.of(document).but(source=self.source)
+
+    def _modelled(self) -> Json:
+        view = decode(encode(self.but(source=b"")), Json)
+        view.pop("$source", None)
+        return view
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        return next((ref for ref in self.metadata.owner_references if ref.controller), None)
+
+    def as_owner(self) -> OwnerReference:
+        api_version, kind, *_ = self.resource
+        return OwnerReference(
+            api_version, kind, self.name, self.uid, controller=True, block_owner_deletion=True
+        )
+
+    def with_metadata(self, **changes: Any) -> Self:
+        return self.but(metadata=self.metadata.but(**changes))
+
+    def with_annotation(self, key: str, value: str) -> Self:
+        return self.with_metadata(annotations=self.annotations | {key: value})
+
+    def with_finalizer(self, finalizer: str) -> Self:
+        if finalizer in self.metadata.finalizers:
+            return self
+        return self.with_metadata(finalizers=(*self.metadata.finalizers, finalizer))
+
+    def without_finalizer(self, finalizer: str) -> Self:
+        kept = tuple(held for held in self.metadata.finalizers if held != finalizer)
+        return self.with_metadata(finalizers=kept)
+
+
+def decode_scalar(wanted: type, value: Any) -> Any:
+    if wanted is Duration:
+        return Duration.parse(str(value))
+    return Quantity(value)
+
+
+def encode_scalar(value: Any) -> Any:
+    return value.spelling if isinstance(value, Quantity) else str(value)
+
+
+@cache
+def _decoder(wanted: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(wanted, dec_hook=decode_scalar)
+
+
+def decode(source: bytes | str | msgspec.Raw, wanted: type[T]) -> T:
+    decoded: T = _decoder(wanted).decode(source)  # type: ignore[arg-type]
+    return decoded
+
+
+encode = msgspec.json.Encoder(enc_hook=encode_scalar).encode
+
+
+def raw(value: Any) -> msgspec.Raw:
+    return msgspec.Raw(encode(value))
+
+
+def plain(value: Any) -> Any:
+    """As dictionaries, lists and scalars."""
+    return msgspec.json.decode(encode(value))

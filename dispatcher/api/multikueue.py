@@ -1,0 +1,60 @@
+"""The objects that tell a hub about its workers."""
+
+from typing import Annotated, Literal
+
+from dispatcher.api import names
+from dispatcher.api.conditions import ConditionsStatus
+from dispatcher.api.meta import Model, Object, Resource, rules, schema
+from dispatcher.api.pods import Named
+from dispatcher.api.workload import MOST_CLUSTERS
+
+
+class MultiKueueConfigSpec(Model, frozen=True):
+    """`clusters` are MultiKueueClusters, in order of preference."""
+
+    clusters: Annotated[
+        tuple[str, ...],
+        schema(minItems=1, maxItems=MOST_CLUSTERS, **{"x-kubernetes-list-type": "set"}),
+    ]
+    quota_management: Literal["Manual", "Automated"] | None = None
+
+
+class MultiKueueConfig(Object, frozen=True):
+    """The workers that a MultiKueue admission check dispatches to."""
+
+    resource = Resource(names.KUEUE_API, "MultiKueueConfig", "multikueueconfigs", namespaced=False)
+
+    spec: MultiKueueConfigSpec
+
+
+class KubeConfigSource(Model, frozen=True):
+    """A Secret in the manager's namespace, with the worker's kubeconfig under `kubeconfig`."""
+
+    location: Annotated[str, schema(minLength=1, maxLength=256)]
+    location_type: Literal["Secret", "Path"] = "Secret"
+
+
+class ClusterSource(Model, frozen=True):
+    kube_config: KubeConfigSource | None = None
+    cluster_profile_ref: Named | None = None
+
+
+class MultiKueueClusterSpec(Model, frozen=True):
+    cluster_source: Annotated[
+        ClusterSource,
+        rules(
+            needs_either_kubeConfig_or_clusterProfileRef="has(self.kubeConfig) != "
+            "has(self.clusterProfileRef)"
+        ),
+    ]
+
+
+class MultiKueueCluster(Object, frozen=True):
+    """A worker, and how to reach it."""
+
+    resource = Resource(
+        names.KUEUE_API, "MultiKueueCluster", "multikueueclusters", namespaced=False
+    )
+
+    spec: MultiKueueClusterSpec
+    status: ConditionsStatus = ConditionsStatus()

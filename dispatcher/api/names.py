@@ -1,0 +1,52 @@
+"""The labels, annotations, finalizers and controller names that hubq reads or writes."""
+
+from typing import Literal
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+KUEUE_API = f"{KUEUE_GROUP}/v1beta2"
+
+# Set by users, on jobs.
+QUEUE = "kueue.x-k8s.io/queue-name"
+PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+MAX_EXECUTION_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
+PREBUILT_WORKLOAD = "kueue.x-k8s.io/prebuilt-workload-name"
+
+# Set by operators, on a MultiKueueConfig.
+STRATEGY = "hubq.dev/strategy"
+ROUND_TIMEOUT = "hubq.dev/round-timeout"
+
+# On a job: where it runs or why it waits, for `kubectl describe`.
+STATUS = "hubq.dev/status"
+
+# On Workloads.
+JOB_UID = "kueue.x-k8s.io/job-uid"
+CREATED = "hubq.dev/created"
+IN_USE = "kueue.x-k8s.io/resource-in-use"
+
+# On the pods of a started job.
+POD_SET = "kueue.x-k8s.io/podset"
+LOCAL_QUEUE = "kueue.x-k8s.io/local-queue-name"
+CLUSTER_QUEUE = "kueue.x-k8s.io/cluster-queue-name"
+DISPATCHED_POD = "kueue.x-k8s.io/multikueue-worker-workload-pod"
+WORKLOAD = "kueue.x-k8s.io/workload"
+WORKLOAD_UID = "hubq.dev/workload-uid"
+
+# On what a hub creates on a worker.
+ORIGIN = "kueue.x-k8s.io/multikueue-origin"
+HUB_WORKLOAD = "hubq.dev/hub-workload-uid"
+CYCLE = "hubq.dev/cycle"
+CLUSTER = "hubq.dev/cluster"
+
+# The controller of a MultiKueue admission check, and the `managedBy` of a job that it dispatches.
+MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+
+FIELD_MANAGER = "hubq"
+
+Program = Literal["hubq-manager", "hubq-agent"]
+MANAGER: Program = "hubq-manager"
+AGENT: Program = "hubq-agent"
+WEBHOOK_PATH = "/admit"
+
+
+def certificate_secret(program: Program) -> str:
+    return f"{program}-webhook-certificate"

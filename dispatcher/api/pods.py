@@ -1,0 +1,104 @@
+"""The parts of a pod that decide what it is charged and where it may run."""
+
+from typing import Literal
+
+from dispatcher.api.meta import Metadata, Model, Object, Resource
+from dispatcher.api.quantity import Quantity
+
+ResourceList = dict[str, Quantity]
+
+
+class Resources(Model, frozen=True):
+    requests: ResourceList = {}
+    limits: ResourceList = {}
+
+
+class Container(Model, frozen=True):
+    name: str = ""
+    resources: Resources = Resources()
+    restart_policy: str = ""
+
+
+class Taint(Model, frozen=True):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+    time_added: str = ""
+
+
+class Toleration(Model, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class NodeRequirement(Model, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class NodeSelectorTerm(Model, frozen=True):
+    match_expressions: tuple[NodeRequirement, ...] = ()
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class NodeAffinity(Model, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeSelector = NodeSelector()
+
+
+class Affinity(Model, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+
+
+class Named(Model, frozen=True):
+    name: str
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: ResourceList = {}
+    resource_claims: tuple[Named, ...] = ()
+    runtime_class_name: str = ""
+    priority_class_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+
+    @property
+    def node_terms(self) -> tuple[NodeSelectorTerm, ...]:
+        required = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+        return required.node_selector_terms
+
+
+class PodTemplate(Model, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: PodSpec = PodSpec()
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = "Pending"
+
+
+class Pod(Object, frozen=True):
+    resource = Resource("v1", "Pod", "pods")
+
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")

@@ -1,0 +1,66 @@
+"""Kubernetes quantities, held exactly."""
+
+import math
+import re
+from fractions import Fraction
+from typing import Self
+
+_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+PATTERN = rf"^({_NUMBER})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{{1,3}}))?$"
+
+LONGEST = 100
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_FACTORS = {suffix: Fraction(10) ** power for suffix, power in _DECIMAL.items()} | {
+    suffix: Fraction(2**power) for suffix, power in _BINARY.items()
+}
+_match = re.compile(PATTERN).fullmatch
+
+
+class Quantity:
+    """Equal by value, and written back as it was spelt."""
+
+    __slots__ = ("spelling", "value")
+
+    def __init__(self, spelling: str | int | float) -> None:
+        text = str(spelling)
+        parts = _match(text) if len(text) <= LONGEST else None
+        if parts is None:
+            raise ValueError(f"{text[:LONGEST]!r} is not a quantity such as 2, 500m or 1Gi")
+        number, suffix, exponent = parts.groups()
+        self.spelling = spelling
+        self.value = Fraction(number) * _FACTORS[suffix or ""] * Fraction(10) ** int(exponent or 0)
+
+    @classmethod
+    def of(cls, resource: str, amount: int) -> Self:
+        """The inverse of `amount`, in the shortest usual spelling."""
+        if resource == "cpu":
+            return cls(f"{amount}m" if amount % 1000 else str(amount // 1000))
+        spellings = [str(amount)]
+        if amount and ("memory" in resource or "storage" in resource or "hugepages" in resource):
+            spellings += [
+                f"{amount // factor}{suffix}"
+                for suffix, factor in _FACTORS.items()
+                if factor > 1 and amount % factor == 0
+            ]
+        return cls(min(spellings, key=len))
+
+    def amount(self, resource: str) -> int:
+        return amount_of(resource, self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quantity) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __str__(self) -> str:
+        return str(self.spelling)
+
+    def __repr__(self) -> str:
+        return f"Quantity({self.spelling!r})"
+
+
+def amount_of(resource: str, value: Fraction) -> int:
+    """What quota is counted in: millicores for CPU, whole units otherwise, rounded up."""
+    return math.ceil(value * 1000 if resource == "cpu" else value)
