@@ -1,0 +1,256 @@
+"""Typed calls to one API server."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw
+
+from dispatcher.api import names
+from dispatcher.api.documents import Json, merge_patch
+from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
+from dispatcher.kube.errors import Expired, KubeError, NotFound, Refused, Stale, Unanswered
+from dispatcher.kube.transport import Request, Response, Transport
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+
+PAGE = 500
+WATCH_SECONDS = 300
+_AS_HUBQ = {"fieldManager": names.FIELD_MANAGER}
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
+
+
+class Scope(NamedTuple):
+    """Which objects of a kind. The default is all of them."""
+
+    namespace: str = ""
+    name: str = ""
+    labels: Mapping[str, str] = {}
+
+    def covers(self, found: Object) -> bool:
+        return (
+            self.namespace in ("", found.namespace)
+            and self.name in ("", found.name)
+            and self.labels.items() <= found.labels.items()
+        )
+
+    def query(self) -> dict[str, str]:
+        for value in (self.name, *self.labels.values()):
+            if not _LABEL_VALUE.fullmatch(value):
+                raise Refused(f"{value!r} cannot be selected on")
+        selectors = {
+            "labelSelector": ",".join(f"{key}={value}" for key, value in self.labels.items()),
+            "fieldSelector": self.name and f"metadata.name={self.name}",
+        }
+        return {key: value for key, value in selectors.items() if value}
+
+
+EVERYTHING = Scope()
+
+
+class Listing(NamedTuple, Generic[T]):
+    objects: list[T]
+    version: int
+
+
+class Change(NamedTuple, Generic[T]):
+    """One watch event. `object` is None for a deletion and for one that cannot be read."""
+
+    metadata: Metadata
+    object: T | None
+    deleted: bool
+
+
+class _Status(Model, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+class _ListMetadata(Model, frozen=True):
+    resource_version: str
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(Model, frozen=True):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+
+class _Event(Model, frozen=True):
+    type: str
+    object: Raw
+
+
+class _Kinded(Model, frozen=True):
+    kind: str = ""
+
+
+class Client:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def ping(self, seconds: float) -> None:
+        await self._call(Request("GET", "/version", timeout=seconds))
+
+    async def get(self, kind: type[T], key: Key) -> T | None:
+        try:
+            return kind.parse(await self._call(Request("GET", _path(kind.resource, key))))
+        except NotFound:
+            return None
+
+    async def list(self, kind: type[T], scope: Scope = EVERYTHING) -> Listing[T]:
+        """A consistent read: it shows every write that was answered before it."""
+        path = _path(kind.resource, Key(scope.namespace, ""))
+        query = scope.query() | {"limit": str(PAGE)}
+        objects: list[T] = []
+        while True:
+            page = _read(await self._call(Request("GET", path, query, timeout=60)), _Page)
+            objects += filter(None, (_readable(kind, item) for item in page.items or ()))
+            if not page.metadata.next_page:
+                return Listing(objects, int(page.metadata.resource_version))
+            query["continue"] = page.metadata.next_page
+
+    async def watch(
+        self, kind: type[T], scope: Scope, since: int, on_change: Callable[[Change[T]], None]
+    ) -> None:
+        """Returns when the server ends the watch, as it does every few minutes."""
+
+        def on_line(line: bytes) -> None:
+            event = _read(line, _Event)
+            if event.type == "ERROR":
+                raise _error(Response(_read(event.object, _Status).code, bytes(event.object)))
+            changed = _readable(kind, event.object) if event.type in ("ADDED", "MODIFIED") else None
+            metadata = (changed or _read(event.object, Object)).metadata
+            on_change(Change(metadata, changed, deleted=event.type == "DELETED"))
+
+        query = scope.query() | {
+            "watch": "true",
+            "resourceVersion": str(since),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        path = _path(kind.resource, Key(scope.namespace, ""))
+        request = Request("GET", path, query, timeout=WATCH_SECONDS + 10)
+        response = await self._transport.stream(request, on_line)
+        if response.status != 200:
+            raise _error(response)
+
+    async def create(self, new: T) -> T:
+        path = _path(new.resource, Key(new.namespace, ""))
+        return new.parse(await self._call(Request("POST", path, _AS_HUBQ, encode(new.document()))))
+
+    async def update(self, changed: T, *, status: bool = False) -> T:
+        """Write what differs from the version that was read, unless that version is outdated."""
+        patch = merge_patch(changed.stored(), changed.document())
+        patch = {
+            part: change
+            for part, change in patch.items()
+            if part not in ("apiVersion", "kind") and (part == "status") == status
+        }
+        if not patch:
+            return changed.parse(changed.source)
+        patch.setdefault("metadata", {})["resourceVersion"] = changed.metadata.resource_version
+        path = _path(changed.resource, changed.key) + ("/status" if status else "")
+        request = Request("PATCH", path, _AS_HUBQ, encode(patch), "application/merge-patch+json")
+        try:
+            return changed.parse(await self._call(request))
+        except NotFound as error:
+            raise Stale(str(error)) from None
+
+    async def delete(
+        self,
+        doomed: T,
+        *,
+        unchanged: bool = False,
+        propagation: str = "Background",
+        grace_seconds: int | None = None,
+    ) -> T | None:
+        """Returns the object if the server sent its last state."""
+        preconditions = {"uid": doomed.uid}
+        if unchanged:
+            preconditions["resourceVersion"] = doomed.metadata.resource_version
+        options = {
+            "preconditions": preconditions,
+            "propagationPolicy": propagation,
+            "gracePeriodSeconds": grace_seconds,
+        }
+        request = Request("DELETE", _path(doomed.resource, doomed.key), body=encode(options))
+        try:
+            reply = await self._call(request)
+        except NotFound:
+            return None
+        return None if _read(reply, _Kinded).kind == "Status" else doomed.parse(reply)
+
+    async def apply(self, resource: Resource, manifest: Json, field_manager: str) -> None:
+        """Server-side apply, taking over any field that the manifest sets."""
+        key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
+        query = {"fieldManager": field_manager, "force": "true"}
+        body = encode(manifest)
+        await self._call(
+            Request("PATCH", _path(resource, key), query, body, "application/apply-patch+yaml")
+        )
+
+    async def post(self, resource: Resource, key: Key, subresource: str, body: Json) -> Json:
+        request = Request("POST", f"{_path(resource, key)}/{subresource}", body=encode(body))
+        return _read(await self._call(request), Json)
+
+    async def _call(self, request: Request) -> bytes:
+        response = await self._transport.send(request)
+        if not 200 <= response.status < 300:
+            raise _error(response)
+        return response.body
+
+
+def _path(resource: Resource, key: Key) -> str:
+    if {key.namespace, key.name} & {".", ".."}:
+        raise NotFound(f"there is no {resource.kind} {key}")
+    parts = ["", "apis" if resource.group else "api", resource.api_version]
+    if resource.namespaced and key.namespace:
+        parts += ["namespaces", quote(key.namespace, safe="")]
+    parts.append(resource.plural)
+    if key.name:
+        parts.append(quote(key.name, safe=""))
+    return "/".join(parts)
+
+
+def _error(response: Response) -> KubeError:
+    try:
+        message = decode(response.body, _Status).message
+    except msgspec.DecodeError:
+        message = ""
+    message = message or f"HTTP {response.status}"
+    match response.status:
+        case 404:
+            return NotFound(message)
+        case 409:
+            return Stale(message)
+        case 410:
+            return Expired(message)
+        case code if code in (408, 429) or code >= 500:
+            return Unanswered(message, response.retry_after)
+        case _:
+            return Refused(message)
+
+
+R = TypeVar("R")
+
+
+def _read(body: bytes | Raw, wanted: type[R]) -> R:
+    try:
+        return decode(body, wanted)
+    except msgspec.DecodeError:
+        raise Unanswered("the reply is not that of a Kubernetes API server") from None
+
+
+def _readable(kind: type[T], source: Raw) -> T | None:
+    """One malformed object must not take the others with it."""
+    try:
+        return kind.parse(bytes(source))
+    except msgspec.ValidationError as error:
+        log.warning("ignoring %s %s: %s", kind.resource.kind, _read(source, Object).key, error)
+        return None

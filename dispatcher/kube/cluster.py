@@ -1,0 +1,91 @@
+"""One API server, with caches that every reply goes into at once."""
+
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import anyio
+
+from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
+from dispatcher.api.meta import Key, Object
+from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.errors import NotFound, Stale
+from dispatcher.kube.store import Store
+from dispatcher.kube.watcher import Watcher
+
+T = TypeVar("T", bound=Object)
+
+
+class Cluster:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.watchers: dict[type[Object], Watcher[Any]] = {}
+
+    def watch(
+        self, kind: type[T], scope: Scope = EVERYTHING, *, optional: bool = False
+    ) -> Store[T]:
+        """The cache of a kind. The first call sets its scope, and must come before `run`."""
+        if kind not in self.watchers:
+            self.watchers[kind] = Watcher(self.client, Store(kind, scope), optional=optional)
+        return self.watchers[kind].store
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for watcher in self.watchers.values():
+                tasks.start_soon(watcher.run)
+
+    async def filled(self) -> None:
+        for watcher in self.watchers.values():
+            await watcher.filled.wait()
+
+    async def catch_up(self) -> None:
+        """Make the caches show every write so far, however far their watches lag."""
+        for watcher in self.watchers.values():
+            with suppress(NotFound):
+                await watcher.relist()
+
+    async def read(self, kind: type[T], key: Key) -> T | None:
+        """A live read."""
+        store = self._store(kind)
+        cached = store.get(key)
+        found = await self.client.get(kind, key)
+        if found:
+            store.absorb(found)
+        elif cached:
+            store.bury(cached)
+        return found
+
+    async def perform(self, write: Write) -> None:
+        """When this raises Stale, the cache already holds what to decide again on."""
+        target = write.object
+        store = self._store(type(target))
+        try:
+            reply = await self._send(write)
+        except Stale:
+            await self.read(type(target), target.key)
+            raise
+        if reply is None or _is_last_state(reply, deleted=isinstance(write, Delete)):
+            store.bury(target)
+        else:
+            store.absorb(reply)
+
+    async def _send(self, write: Write) -> Object | None:
+        match write:
+            case Create(new):
+                return await self.client.create(new)
+            case Update(changed):
+                return await self.client.update(changed)
+            case UpdateStatus(changed):
+                return await self.client.update(changed, status=True)
+            case Delete(doomed, unchanged, propagation):
+                return await self.client.delete(
+                    doomed, unchanged=unchanged, propagation=propagation
+                )
+
+    def _store(self, kind: type[T]) -> Store[T]:
+        watcher = self.watchers.get(kind)
+        return watcher.store if watcher else Store(kind)
+
+
+def _is_last_state(reply: Object, *, deleted: bool) -> bool:
+    lingers = reply.metadata.finalizers or reply.metadata.deletion_grace_period_seconds
+    return (deleted or reply.deleting) and not lingers

@@ -1,0 +1,84 @@
+"""The one controller loop: a queue of keys, each reconciled by one task at a time."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, NoReturn, TypeVar
+
+import anyio
+import msgspec
+
+from dispatcher.kube.errors import KubeError, Stale
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K", bound=Hashable)
+
+_FIRST_DELAY = 0.05
+_LONGEST_DELAY = 10.0
+
+
+class Controller(Generic[K]):
+    def __init__(
+        self, name: str, reconcile: Callable[[K], Awaitable[None]], concurrency: int = 1
+    ) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._concurrency = concurrency
+        self._queue: asyncio.Queue[K] = asyncio.Queue()
+        self._wanted: set[K] = set()
+        self._busy: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+
+    def wake(self, key: K) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._busy:
+                self._queue.put_nowait(key)
+
+    def wake_in(self, key: K, seconds: float) -> None:
+        """A key has one timer, and the earlier one wins."""
+        loop = asyncio.get_running_loop()
+        due = loop.time() + seconds
+        if timer := self._timers.get(key):
+            if timer.when() <= due:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_at(due, self._ring, key)
+
+    def cancel_timer(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(self._concurrency):
+                tasks.start_soon(self._work)
+
+    def _ring(self, key: K) -> None:
+        del self._timers[key]
+        self.wake(key)
+
+    async def _work(self) -> NoReturn:
+        while True:
+            key = await self._queue.get()
+            self._wanted.remove(key)
+            self._busy.add(key)
+            try:
+                await self._reconcile(key)
+                self._failures.pop(key, None)
+            except (KubeError, msgspec.ValidationError) as error:
+                self._retry(key, error)
+            finally:
+                self._busy.remove(key)
+                if key in self._wanted:
+                    self._queue.put_nowait(key)
+            await asyncio.sleep(0)  # a full queue must not starve leases and webhooks
+
+    def _retry(self, key: K, error: Exception) -> None:
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        if not isinstance(error, Stale):
+            log.warning("%s %s: %s", self._name, key, error)
+        delay = min(_FIRST_DELAY * 2 ** min(failures - 1, 16), _LONGEST_DELAY)
+        self.wake_in(key, max(delay, getattr(error, "retry_after", 0)))

@@ -1,0 +1,29 @@
+"""The ways in which a call to an API server fails. Each asks something else of the caller."""
+
+
+class KubeError(Exception):
+    retry_after: float = 0
+
+
+class Unanswered(KubeError):
+    """No verdict arrived. A write may have landed, or may still."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Refused(KubeError):
+    """The server said no, and would again."""
+
+
+class NotFound(Refused):
+    pass
+
+
+class Stale(KubeError):
+    """The object is not as it was read: changed, gone, or there already. Decide again."""
+
+
+class Expired(KubeError):
+    """The server no longer has the history that a watch or a paged list needs."""

@@ -1,0 +1,168 @@
+"""Reads a worker's kubeconfig. It is untrusted, so it may open no file and run no command.
+
+No error here quotes a value from the file, since errors end up in conditions.
+"""
+
+import re
+import ssl
+import tempfile
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import yaml
+from msgspec import Meta
+from yarl import URL
+
+from dispatcher.api.documents import Json
+from dispatcher.kube.transport import Credentials
+
+LARGEST = 1 << 20
+
+_UNSAFE_IN_CLUSTER = ("certificate-authority", "insecure-skip-tls-verify")
+_UNSAFE_IN_USER = (
+    "client-certificate", "client-key", "tokenFile", "exec", "auth-provider",
+    "username", "password", "as", "as-uid", "as-groups", "as-user-extra",
+)  # fmt: skip
+
+
+class BadKubeconfig(Exception):
+    pass
+
+
+class _Part(msgspec.Struct, rename="kebab"):
+    pass
+
+
+class _Cluster(_Part):
+    server: str
+    certificate_authority_data: str = ""
+    tls_server_name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.:_-]{0,253}$")] = ""
+    proxy_url: str = ""
+
+
+class _User(_Part):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+
+
+class _Context(_Part):
+    cluster: str
+    user: str
+
+
+class _File(_Part):
+    current_context: str = ""
+    contexts: list[Json] | None = None
+    clusters: list[Json] | None = None
+    users: list[Json] | None = None
+
+
+P = TypeVar("P", bound=_Part)
+
+
+def read_untrusted(source: bytes) -> Credentials:
+    file = _convert(_document(source), _File, "the kubeconfig")
+    contexts = file.contexts or []
+    chosen = file.current_context or (contexts[0].get("name") if len(contexts) == 1 else None)
+    if not chosen:
+        raise BadKubeconfig("current-context is not set")
+    context = _entry(contexts, "context", chosen, _Context)
+    cluster = _entry(file.clusters, "cluster", context.cluster, _Cluster, _UNSAFE_IN_CLUSTER)
+    user = _entry(file.users, "user", context.user, _User, _UNSAFE_IN_USER)
+
+    token = user.token.strip()
+    if not token and not user.client_certificate_data:
+        raise BadKubeconfig("the user has neither a token nor client-certificate-data")
+    if not re.fullmatch(r"[!-~]*", token):
+        raise BadKubeconfig("user.token has spaces or characters that a header cannot carry")
+
+    async def authorization() -> str | None:
+        return f"Bearer {token}" if token else None
+
+    return Credentials(
+        _server(cluster.server),
+        _tls(cluster, user),
+        authorization,
+        cluster.tls_server_name or None,
+        cluster.proxy_url or None,
+    )
+
+
+def describe_yaml_error(error: Exception) -> str:
+    """Only the place, since the parser's own message quotes the line."""
+    mark = getattr(error, "problem_mark", None)
+    return "it is not valid YAML" + (f" (line {mark.line + 1})" if mark else "")
+
+
+def _document(source: bytes) -> Any:
+    if len(source) > LARGEST:
+        raise BadKubeconfig("it is larger than 1 MiB")
+    try:
+        documents = [each for each in yaml.safe_load_all(source) if each is not None]
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise BadKubeconfig(describe_yaml_error(error)) from None
+    if not documents:
+        raise BadKubeconfig("it is empty")
+    return documents[0]  # as kubectl reads it
+
+
+def _entry(
+    entries: list[Json] | None, kind: str, name: Any, wanted: type[P], unsafe: tuple[str, ...] = ()
+) -> P:
+    found = next((entry.get(kind) for entry in entries or () if entry.get("name") == name), None)
+    if not isinstance(found, dict):
+        referrer = "current-context" if kind == "context" else f"context.{kind}"
+        raise BadKubeconfig(f"{referrer} names no entry of {kind}s")
+    for field in unsafe:
+        if found.get(field):
+            raise BadKubeconfig(
+                f"{kind}.{field} is not allowed: use an inline CA, token or client certificate"
+            )
+    return _convert({key: value for key, value in found.items() if value is not None}, wanted, kind)
+
+
+def _convert(value: Any, wanted: type[P], what: str) -> P:
+    try:
+        return msgspec.convert(value, wanted)
+    except msgspec.ValidationError as error:
+        raise BadKubeconfig(f"{what} is malformed: {error}") from None
+
+
+def _server(text: str) -> str:
+    try:
+        url = URL(text)
+        if url.scheme == "https" and url.host and not (url.user or url.password or url.query):
+            return str(url.with_fragment(None))
+    except ValueError:
+        pass
+    raise BadKubeconfig("cluster.server is not a plain https URL")
+
+
+def _tls(cluster: _Cluster, user: _User) -> ssl.SSLContext:
+    try:
+        authority = _pem(cluster.certificate_authority_data).decode("ascii", "ignore")
+        tls = ssl.create_default_context(cadata=authority or None)
+    except (ValueError, ssl.SSLError):
+        raise BadKubeconfig("cluster.certificate-authority-data is not base64 of PEM") from None
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default fails many clusters' CAs
+    if user.client_certificate_data:
+        try:
+            load_identity(tls, _pem(user.client_certificate_data), _pem(user.client_key_data))
+        except (ValueError, ssl.SSLError):
+            raise BadKubeconfig(
+                "user.client-certificate-data and client-key-data are not a matching pair"
+            ) from None
+    return tls
+
+
+def _pem(encoded: str) -> bytes:
+    return msgspec.convert("".join(encoded.split()), bytes)
+
+
+def load_identity(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    """`ssl` reads keys only from files, so they are on disk for this one call."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(certificate + b"\n" + key)
+        file.flush()
+        tls.load_cert_chain(file.name, password="")

@@ -1,0 +1,36 @@
+"""Calls for objects that are given as manifests, of kinds that need no type of their own."""
+
+from functools import cache
+
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Key, Object, Resource
+from dispatcher.kube.client import Client
+
+_FIELD_MANAGER = "hubq-install"
+
+
+@cache
+def untyped(api_version: str, kind: str, namespaced: bool = True) -> type[Object]:
+    """For kinds whose plural is regular, as those of all that hubq applies are."""
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    return type(kind, (Object,), {"resource": Resource(api_version, kind, plural, namespaced)})
+
+
+def kind_of(manifest: Json) -> type[Object]:
+    return untyped(manifest["apiVersion"], manifest["kind"], "namespace" in manifest["metadata"])
+
+
+def describe(manifest: Json) -> str:
+    return f"{manifest['kind']} {_key(manifest)}"
+
+
+async def apply(client: Client, manifest: Json) -> None:
+    await client.apply(kind_of(manifest).resource, manifest, _FIELD_MANAGER)
+
+
+async def find(client: Client, manifest: Json) -> Object | None:
+    return await client.get(kind_of(manifest), _key(manifest))
+
+
+def _key(manifest: Json) -> Key:
+    return Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])

@@ -1,0 +1,153 @@
+"""The newest known state of some objects, folded from lists, watch events and replies."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from dispatcher.api.meta import Key, Object
+from dispatcher.kube.client import EVERYTHING, Change, Listing, Scope
+
+T = TypeVar("T", bound=Object)
+K = TypeVar("K", bound=Hashable)
+
+Listener = Callable[[T | None, T | None], None]
+
+
+def _version(found: Object) -> int:
+    return int(found.metadata.resource_version)
+
+
+class Store(Generic[T]):
+    """Never goes back in time for an object, whichever source speaks first."""
+
+    def __init__(self, kind: type[T], scope: Scope = EVERYTHING) -> None:
+        self.kind = kind
+        self.scope = scope
+        # Everything up to this version of the server has been folded in.
+        self.version = 0
+        self._objects: dict[Key, T] = {}
+        self._listeners: list[Listener[T]] = []
+        # UIDs that a reply showed to be gone, until the watch has said so too.
+        self._buried: set[str] = set()
+
+    def get(self, key: Key) -> T | None:
+        return self._objects.get(key)
+
+    def named(self, name: str) -> T | None:
+        return self._objects.get(Key(self.scope.namespace, name))
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(list(self._objects.values()))
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def listen(self, listener: Listener[T]) -> None:
+        """Call `listener(old, new)` for what is here, and then for each change."""
+        self._listeners.append(listener)
+        for existing in self:
+            listener(None, existing)
+
+    def on_change(self, listener: Callable[[T], object]) -> None:
+        """Like `listen`, but once with the old and once with the new state."""
+
+        def for_both(old: T | None, new: T | None) -> None:
+            for state in filter(None, (old, new)):
+                listener(state)
+
+        self.listen(for_both)
+
+    def index(self, keys_of: Callable[[T], Iterable[K]]) -> "Index[K, T]":
+        """Indexes are brought up to date before any listener runs."""
+        index = Index(keys_of)
+        self._listeners.insert(0, index.update)
+        for existing in self:
+            index.update(None, existing)
+        return index
+
+    def replace(self, listing: Listing[T], known_before: Iterable[T] = ()) -> None:
+        """Swap in a list. Of what was not `known_before` it was asked for, keep what is newer."""
+        earlier = {id(known) for known in known_before}
+        fresh = {each.key: each for each in listing.objects if each.uid not in self._buried}
+        fresh |= {
+            each.key: each
+            for each in self
+            if id(each) not in earlier and _version(each) > listing.version
+        }
+        self._buried &= {each.uid for each in listing.objects}
+        self.version = listing.version
+        for key in self._objects.keys() - fresh.keys():
+            self._set(key, None)
+        for key, each in fresh.items():
+            self._set(key, each)
+
+    def observe(self, change: Change[T]) -> None:
+        """Fold in a watch event."""
+        version = int(change.metadata.resource_version)
+        if version <= self.version:
+            return
+        self.version = version
+        key, uid = Key(change.metadata.namespace, change.metadata.name), change.metadata.uid
+        cached = self._objects.get(key)
+        outdated = cached is not None and _version(cached) > version
+        if change.deleted:
+            self._buried.discard(uid)
+            if not outdated:
+                self._set(key, None)
+        elif change.object and not outdated and uid not in self._buried:
+            self._set(key, change.object)
+
+    def absorb(self, reply: T) -> None:
+        """Fold in the reply to a read or a write."""
+        cached = self._objects.get(reply.key)
+        if _version(reply) <= max(self.version, _version(cached) if cached else 0):
+            return
+        if not self.scope.covers(reply):
+            if cached:
+                self.bury(cached)
+        elif reply.uid not in self._buried:
+            self._set(reply.key, reply)
+
+    def bury(self, gone: T) -> None:
+        cached = self._objects.get(gone.key)
+        if cached and cached.uid == gone.uid:
+            self._buried.add(gone.uid)
+            self._set(gone.key, None)
+
+    def _set(self, key: Key, new: T | None) -> None:
+        old = self._objects.get(key)
+        if old and new and old.uid != new.uid:
+            self._set(key, None)
+            old = None
+        if old is new or (old and new and _version(old) == _version(new)):
+            return
+        if new:
+            self._objects[key] = new
+        else:
+            del self._objects[key]
+        for listener in self._listeners:
+            listener(old, new)
+
+
+class Index(Generic[K, T]):
+    def __init__(self, keys_of: Callable[[T], Iterable[K]]) -> None:
+        self._keys_of = keys_of
+        self._groups: dict[K, dict[Key, T]] = {}
+
+    def __getitem__(self, key: K) -> list[T]:
+        return list(self._groups.get(key, {}).values())
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._groups
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(list(self._groups))
+
+    def update(self, old: T | None, new: T | None) -> None:
+        if old:
+            for key in set(self._keys_of(old)):
+                del self._groups[key][old.key]
+                if not self._groups[key]:
+                    del self._groups[key]
+        if new:
+            for key in self._keys_of(new):
+                self._groups.setdefault(key, {})[new.key] = new

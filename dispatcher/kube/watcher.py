@@ -1,0 +1,80 @@
+"""Keeps a Store up to date: list, then watch, and list again when the watch cannot go on."""
+
+import logging
+from collections.abc import Callable
+from typing import Generic, NoReturn, TypeVar
+
+import anyio
+
+from dispatcher.api.meta import Object
+from dispatcher.kube.client import Client, Listing
+from dispatcher.kube.errors import Expired, KubeError, NotFound
+from dispatcher.kube.store import Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+
+_FIRST_DELAY = 0.2
+_LONGEST_DELAY = 5.0
+
+
+class Watcher(Generic[T]):
+    def __init__(self, client: Client, store: Store[T], *, optional: bool = False) -> None:
+        """The store of an `optional` kind is empty while the cluster does not serve that kind."""
+        self.store = store
+        self.filled = anyio.Event()
+        self.problem: KubeError | None = None
+        # Called when the store is first filled, and when `problem` changes.
+        self.on_change_of_state: Callable[[], None] = lambda: None
+        self._client = client
+        self._optional = optional
+
+    async def run(self) -> NoReturn:
+        delay, listed = _FIRST_DELAY, self.filled.is_set()
+        while True:
+            started = anyio.current_time()
+            try:
+                if not listed:
+                    await self.relist()
+                listed = False
+                await self._follow()
+            except Expired:
+                pass
+            except KubeError as error:
+                self._report(error)
+                delay = max(delay, error.retry_after)
+            if anyio.current_time() - started > 2 * _LONGEST_DELAY:
+                delay = _FIRST_DELAY
+            await anyio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_DELAY)
+
+    async def relist(self) -> None:
+        known = list(self.store)
+        try:
+            listing = await self._client.list(self.store.kind, self.store.scope)
+        except NotFound:
+            if self._optional:
+                self.store.replace(Listing([], 0), known)
+                self.filled.set()
+            raise
+        self.store.replace(listing, known)
+        if not self.filled.is_set():
+            self.filled.set()
+            self.on_change_of_state()
+        self._report(None)
+
+    async def _follow(self) -> NoReturn:
+        store = self.store
+        while True:
+            earliest_next = anyio.current_time() + 1
+            await self._client.watch(store.kind, store.scope, store.version, store.observe)
+            await anyio.sleep_until(earliest_next)
+
+    def _report(self, problem: KubeError | None) -> None:
+        changed = str(problem) != str(self.problem)
+        self.problem = problem
+        if changed:
+            if problem and not (self._optional and isinstance(problem, NotFound)):
+                log.warning("cannot watch %s: %s", self.store.kind.resource.plural, problem)
+            self.on_change_of_state()
