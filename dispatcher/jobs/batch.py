@@ -1,0 +1,126 @@
+"""batch/v1 Job."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from dispatcher.api.documents import Json, dig, put
+from dispatcher.api.meta import Instant, Metadata, Resource
+from dispatcher.api.workload import PodSet
+from dispatcher.jobs.base import Job, Outcome, PodGroup, new_condition, timestamp
+
+_TEMPLATE_LABELS = "spec.template.metadata.labels"
+# The API server adds these to the template of a Job without a manual selector.
+_GENERATED = (
+    "job-name",
+    "controller-uid",
+    "batch.kubernetes.io/job-name",
+    "batch.kubernetes.io/controller-uid",
+)
+# Each announces the final condition, and the API server never lets it be taken back.
+_INTERIM = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
+_LIVE_COUNTS = ("active", "ready", "terminating")
+
+
+class BatchJob(Job, frozen=True):
+    resource = Resource("batch/v1", "Job", "jobs")
+    framework = "batch/job"
+    own_controller = "kubernetes.io/job-controller"
+
+    def pod_groups(self) -> list[PodGroup]:
+        return [PodGroup("main", "spec.template", pods_at_once(self.at("spec", {})))]
+
+    def template(self, group: PodGroup) -> Json:
+        template = super().template(group)
+        put(template, "metadata.labels", self._own(dig(template, "metadata.labels", {})) or None)
+        return template
+
+    @property
+    def stopped(self) -> bool:
+        status = self.at("status", {})
+        busy = status.get("active") or status.get("terminating")
+        # In either case the controller is about to report something that may be the result.
+        concluding = status.get("uncountedTerminatedPods") or any(
+            map(self.holding, _INTERIM.values())
+        )
+        return self.suspended and bool(self.holding("Suspended")) and not (busy or concluding)
+
+    def unfrozen(self) -> Self:
+        return self.but_at({"status.startTime": None})
+
+    def restored(self, pod_sets: Sequence[PodSet]) -> Self:
+        labels = self.at(_TEMPLATE_LABELS, {})
+        generated = {key: labels[key] for key in _GENERATED if key in labels}
+        restored = super().restored(pod_sets)
+        return restored.but_at({_TEMPLATE_LABELS: restored.at(_TEMPLATE_LABELS, {}) | generated})
+
+    def portable(self) -> Self:
+        # With a TTL the worker's Job could vanish before the hub has seen its result.
+        changes: Json = {"spec.ttlSecondsAfterFinished": None}
+        if not self.at("spec.manualSelector"):
+            labels = self._own(self.at(_TEMPLATE_LABELS, {}))
+            changes |= {"spec.selector": None, _TEMPLATE_LABELS: labels}
+        return super().portable().but_at(changes)
+
+    def recreated(self, metadata: Metadata, pod_labels: dict[str, str]) -> Self:
+        return super().recreated(metadata.but(labels=self._own(metadata.labels)), pod_labels)
+
+    def mirroring(self, remote: Self, now: Instant) -> Self:
+        here, there = self.at("status", {}), remote.at("status", {})
+        status = {
+            key: there[key]
+            for key in (*_LIVE_COUNTS, "completedIndexes", "failedIndexes")
+            if key in there
+        }
+        # A job that moved starts afresh, and the API server lets neither count fall.
+        for key in ("succeeded", "failed"):
+            if count := max(here.get(key, 0), there.get(key, 0)):
+                status[key] = count
+        if started := here.get("startTime") or there.get("startTime"):
+            status["startTime"] = started
+        status["conditions"] = [
+            each
+            for each in there.get("conditions", [])
+            if each["type"] not in (*_INTERIM, *_INTERIM.values())
+        ]
+        if outcome := remote.outcome:
+            final = remote.holding("Complete" if outcome.succeeded else "Failed") or {}
+            status = _final(status, final, there.get("completionTime"), now)
+        put(status, "conditions", status["conditions"] or None)
+        return self.but_at({"status": status})
+
+    def at_rest(self, now: Instant) -> Self:
+        suspended = self.holding("Suspended") or new_condition(
+            "Suspended", True, "JobSuspended", "Job suspended", now
+        )
+        cleared = dict.fromkeys(f"status.{key}" for key in (*_LIVE_COUNTS, "startTime"))
+        return self.but_at(cleared | {"status.conditions": [suspended]})
+
+    def ended(self, outcome: Outcome, now: Instant) -> Self:
+        final = super().ended(outcome, now).at("status.conditions.0")
+        status = self.at("status", {}) | {"conditions": []}
+        return self.but_at({"status": _final(status, final, None, now)})
+
+    def _own(self, labels: dict[str, str]) -> dict[str, str]:
+        if self.at("spec.manualSelector"):
+            return labels
+        return {key: value for key, value in labels.items() if key not in _GENERATED}
+
+
+def pods_at_once(job_spec: Json) -> int:
+    parallelism: int = dig(job_spec, "parallelism", 1)
+    completions: int = dig(job_spec, "completions", parallelism)
+    return min(parallelism, completions)
+
+
+def _final(status: Json, final: Json, completed: str | None, now: Instant) -> Json:
+    """A finished status as the API server demands it."""
+    final = {"lastTransitionTime": timestamp(now)} | final  # the TTL counts from this
+    started = status.get("startTime") or timestamp(now)
+    status = {key: value for key, value in status.items() if key not in _LIVE_COUNTS} | {
+        "startTime": started,
+        "conditions": [*status["conditions"], final | {"type": _INTERIM[final["type"]]}, final],
+    }
+    if final["type"] == "Complete":
+        # The two times may come from different clusters' clocks.
+        status["completionTime"] = max(started, completed or timestamp(now))
+    return status

@@ -1,0 +1,1 @@
+"""Which worker runs a Workload, and how it moves to another. Pure."""

@@ -1,0 +1,196 @@
+"""The dispatch cycle on the hub, top to bottom: nominate, commit, mirror, finish, evict.
+
+These functions write only to the hub. `errands` says what follows from that on each worker.
+"""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from dispatcher.api import names
+from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.workload import EVICTED, Workload
+from dispatcher.jobs.base import Job, Outcome
+from dispatcher.placement import offers
+from dispatcher.placement.identity import Mark
+from dispatcher.placement.offers import Fleet
+from dispatcher.placement.record import Winner, backoff, record_of, with_record
+from dispatcher.placement.site import Site, is_spent
+from dispatcher.queueing import transitions
+
+# How long a winner may fail to take the job without saying no.
+LAUNCH_PATIENCE = timedelta(seconds=15)
+_STRANDED = "NoWorkerCanRun"
+_STRANDED_RECHECK = timedelta(seconds=1)
+
+
+def seek(
+    workload: Workload,
+    job: Job | None,
+    fleet: Fleet,
+    origin: str,
+    others_wait: Callable[[], bool],
+    now: Instant,
+) -> Action:
+    """It holds quota on the hub, and has no worker yet."""
+    if job is None or not job.dispatchable:
+        return UpdateStatus(workload.with_check(fleet.check, "Rejected", _unfit(job), now))
+    if not job.suspended:
+        return Update(job.with_suspend(True))
+    if not offers.other_checks_ready(workload, fleet.check):
+        return _waiting(workload, job, fleet, "", None, now)
+
+    mark = Mark(origin, workload.uid, workload.cycle)
+    widened, look_again = offers.nominated(workload, fleet, now)
+    if widened is not workload:
+        return UpdateStatus(widened)
+    if first := offers.first_admitted(workload, fleet, mark):
+        return UpdateStatus(_commit(workload, job, fleet.check, *first, now))
+
+    prospects = offers.prospects(workload, fleet, mark, now)
+    report = offers.in_words(prospects)
+    if prospects and all(each.hopeless for each in prospects):
+        if others_wait():
+            return UpdateStatus(_stand_aside(workload, report, now))
+        look_again = now + _STRANDED_RECHECK
+    return _waiting(workload, job, fleet, report, look_again, now)
+
+
+def _unfit(job: Job | None) -> str:
+    if job is None:
+        return "only a Workload whose job is of an enabled kind can be dispatched"
+    return (
+        f"the {job.resource.kind}'s {job.managed_by_path} is not {names.MULTIKUEUE}, and cannot "
+        "be changed: submit it again, or move it to a queue that runs jobs on the hub"
+    )
+
+
+def _waiting(
+    workload: Workload, job: Job, fleet: Fleet, report: str, until: Instant | None, now: Instant
+) -> Action:
+    explained = workload.with_check(fleet.check, "Pending", report, now)
+    if explained != workload:
+        return Later(UpdateStatus(explained))
+    return _show(job, job.at_rest(now)) or Wait(until)
+
+
+def _commit(
+    workload: Workload, job: Job, check: str, site: Site, copy: Workload, now: Instant
+) -> Workload:
+    winner = Winner(workload.cycle, copy.name, job.resource.kind, job.name)
+    record = record_of(workload).but(winner=winner, round_started=None, stranded=False)
+    committed = (
+        with_record(workload, record, now)
+        .with_status(cluster_name=site.name, nominated_cluster_names=())
+        .with_check(check, "Ready", f"Admitted on worker {site.name}", now)
+    )
+    return transitions.admit(committed, now)
+
+
+def _stand_aside(workload: Workload, report: str, now: Instant) -> Workload:
+    """Give the hub's quota to one that can use it, and try again later."""
+    why = Why("AdmissionCheck", f"No worker can run it ({report})")
+    evicted = transitions.evict(workload, why, now, cause=_STRANDED)
+    until = now + backoff(transitions.evictions(evicted)[why.reason, _STRANDED])
+    stranded = with_record(evicted, record_of(workload).but(stranded=True), now)
+    return transitions.held_back(stranded, until)
+
+
+def follow(
+    workload: Workload, job: Job, site: Site, in_fleet: bool, origin: str, now: Instant
+) -> Action:
+    """It is committed to a worker."""
+    if job.suspended:
+        return Update(job.with_suspend(False))
+    copy, remote = _on_worker(workload, site, origin)
+    if outcome := _outcome(copy, remote):
+        return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
+    if site.is_lost(now) or site.retired or not in_fleet:
+        left = "was lost" if in_fleet and not site.retired else "was taken out of the fleet"
+        return UpdateStatus(retry(workload, f"Worker {site.name} {left}", now))
+    if not site.informed:
+        return Wait(site.lost_at)
+    if copy is None or (is_spent(copy) and not transitions.outcome_of(copy)):
+        return UpdateStatus(_after_losing(workload, site.name, copy, now))
+    if remote is not None:
+        return _show(job, job.mirroring(remote, now)) or Wait()
+    setback = site.setback_in(workload.cycle)
+    if setback is None:
+        return Wait()
+    if setback.final or now >= setback.since + LAUNCH_PATIENCE:
+        return UpdateStatus(_pass_over(workload, site.name, setback.why, now))
+    return Wait(setback.since + LAUNCH_PATIENCE)
+
+
+def _after_losing(
+    workload: Workload, cluster: str, copy: Workload | None, now: Instant
+) -> Workload:
+    if copy and copy.finished and copy.finished.reason != "OwnerNotFound":
+        return _pass_over(workload, cluster, copy.finished.message, now)
+    if copy is None or copy.deleting or copy.finished:
+        return retry(workload, f"Its job or copy was deleted on worker {cluster}", now)
+    evicted = copy.condition(EVICTED)
+    cause = evicted.message if evicted else "its copy was deactivated"
+    return retry(workload, f"Evicted on worker {cluster}: {cause}", now)
+
+
+def _pass_over(workload: Workload, cluster: str, why: str, now: Instant) -> Workload:
+    noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
+    return retry(noted, f"Worker {cluster} cannot run it: {why}", now)
+
+
+def retry(workload: Workload, message: str, now: Instant) -> Workload:
+    """The eviction that the MultiKueue check asks for, without a write to ask."""
+    return transitions.evict(workload, Why("AdmissionCheck", message), now)
+
+
+def recall(
+    workload: Workload, job: Job | None, site: Site, origin: str, now: Instant
+) -> Action | None:
+    """It was evicted, and its worker may have pods. None once that has none, or is given up on."""
+    copy, remote = _on_worker(workload, site, origin)
+    if outcome := _outcome(copy, remote):
+        return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
+    if job and not job.suspended and not job.outcome:
+        return Update(job.with_suspend(True))
+    if site.cleared == workload.cycle or site.is_lost(now):
+        return None
+    mirror = _show(job, job.mirroring(remote, now)) if job and remote else None
+    return mirror or Wait(site.lost_at)
+
+
+def rest(job: Job, now: Instant) -> Action:
+    """It holds no quota."""
+    return _show(job, job.at_rest(now)) or Wait()
+
+
+def conclude(workload: Workload, job: Job, site: Site, origin: str, now: Instant) -> Action | None:
+    """It finished. None once the hub's job shows that, and only then may the copies go."""
+    outcome = transitions.outcome_of(workload)
+    if job.outcome or outcome is None:
+        return None
+    _, remote = _on_worker(workload, site, origin)
+    if remote and remote.outcome:
+        return UpdateStatus(job.mirroring(remote, now))
+    if site.informed or site.is_lost(now):
+        return UpdateStatus(job.ended(outcome, now))
+    return Wait(site.lost_at)
+
+
+def _on_worker(workload: Workload, site: Site, origin: str) -> tuple[Workload | None, Job | None]:
+    winner = record_of(workload).winner
+    if winner is None:
+        return None, None
+    return site.copy_named(winner.copy), site.job_of(Mark(origin, workload.uid, winner.cycle))
+
+
+def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
+    """The job's word, or its copy's if the job is gone."""
+    if remote:
+        return remote.outcome
+    return transitions.outcome_of(copy) if copy else None
+
+
+def _show(job: Job, shown: Job) -> Later | None:
+    return None if shown is job or job.outcome else Later(UpdateStatus(shown))

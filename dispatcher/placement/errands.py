@@ -1,0 +1,144 @@
+"""What one worker should be told about one Workload, given where its cycle stands on the hub."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatcher.api import names
+from dispatcher.api.actions import Delete, Update, Wait
+from dispatcher.api.meta import Instant, Model, Object
+from dispatcher.api.workload import Workload
+from dispatcher.jobs.base import Job
+from dispatcher.placement.identity import Mark, job_for, mark_on
+from dispatcher.placement.offers import other_checks_ready
+from dispatcher.placement.record import Winner, job_kind, record_of
+from dispatcher.placement.site import Site, is_spent
+from dispatcher.queueing import transitions
+
+
+class OnHub(NamedTuple):
+    workload: Workload
+    job: Job | None
+    # The MultiKueue check that the Workload is under, if this worker is in its config.
+    check: str | None
+
+    @property
+    def kind(self) -> str:
+        return job_kind(self.workload)
+
+
+class Offer(Model, frozen=True):
+    workload: Workload
+    mark: Mark
+
+
+class Launch(Model, frozen=True):
+    workload: Workload
+    job: Job
+    mark: Mark
+
+
+class Recall(Model, frozen=True):
+    """Stop the job and see its pods gone. Caches will not do for this: see `next_recall`."""
+
+    workload: Workload
+    winner: Winner
+
+
+Errand = Offer | Launch | Recall | Update | Delete | Wait
+
+
+def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Errand:
+    if hub is None:
+        return _remove(site) or Wait()
+    workload = hub.workload
+    mark = Mark(origin, workload.uid, workload.cycle)
+    if workload.status.cluster_name != site.name:
+        return _as_nominee(hub, site, mark, now)
+    if workload.finished:
+        delivered = (
+            hub.job is None or hub.job.outcome or names.IN_USE not in workload.metadata.finalizers
+        )
+        return (_remove(site) if delivered else None) or Wait()
+    winner = record_of(workload).winner or _unrecorded(workload)
+    if workload.evicted:
+        return Wait() if site.cleared == workload.cycle else Recall(workload, winner)
+    return _as_winner(hub, site, mark, winner)
+
+
+def _unrecorded(workload: Workload) -> Winner:
+    """For a `clusterName` that hubq did not write."""
+    owner = workload.owner
+    return Winner(0, "", owner.kind if owner else "", owner.name if owner else "")
+
+
+def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
+    workload = hub.workload
+    wanted = (
+        site.name in workload.status.nominated_cluster_names
+        and workload.holds_quota
+        and workload.spec.active
+        and not (workload.evicted or workload.deleting)
+        and hub.check is not None
+        and other_checks_ready(workload, hub.check)
+    )
+    passed_over = record_of(workload).passed_over_at(now).get(site.name) if wanted else None
+    if not wanted or passed_over:
+        return _remove(site) or Wait(passed_over.until if passed_over else None)
+    standing = [copy for copy in site.copies_of(mark) if not is_spent(copy)]
+    if not standing:
+        return _remove(site) or Offer(workload, mark)
+    return _remove(site, keep=standing) or _reprioritise(standing[0], workload) or Wait()
+
+
+def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
+    copy, remote = site.copy_named(winner.copy), site.job_of(mark)
+    if stray := _remove(site, keep=[each for each in (copy, remote) if each]):
+        return stray
+    if copy is None or is_spent(copy):
+        return Wait()
+    # A copy with an owner has had its job. Making another would run it twice in one cycle.
+    if remote is None and copy.owner is None and hub.job is not None:
+        return Launch(hub.workload, job_for(hub.job, copy, mark, site.name), mark)
+    return _reprioritise(copy, hub.workload) or Wait()
+
+
+def _reprioritise(copy: Workload, workload: Workload) -> Update | None:
+    if copy.priority == workload.priority:
+        return None
+    return Update(copy.with_spec(priority=workload.priority))
+
+
+def _remove(site: Site, keep: Sequence[Object] = ()) -> Delete | None:
+    """Jobs go first. One that may have pods keeps its name taken until they are gone."""
+    kept = {each.uid for each in keep}
+    for job in site.jobs:
+        if job.uid not in kept and not job.deleting:
+            return Delete(job, propagation="Background" if job.outcome else "Foreground")
+    for copy in site.copies:
+        if copy.uid not in kept and not copy.deleting:
+            return Delete(copy)
+    return None
+
+
+class CheckPods(Model, frozen=True):
+    """The job is gone. What is left is to see that its pods are."""
+
+
+def next_recall(
+    copy: Workload | None, live_job: Job | None, mark: Mark
+) -> Update | Delete | Wait | CheckPods:
+    """One step of taking a job back. `mark` is that of the cycle in which it was launched."""
+    # First, so that even a job whose create lands late can never be started.
+    if copy and copy.spec.active and not copy.finished:
+        return Update(copy.with_spec(active=False))
+    found = mark_on(live_job) if live_job else None
+    if live_job and found and found.pod_labels() == mark.pod_labels():
+        if live_job.deleting or (live_job.outcome and found == mark):
+            return Wait()
+        if live_job.outcome or live_job.stopped:
+            # Only at this version, or a result that arrives just now would be lost.
+            return Delete(live_job, unchanged=True)
+        return Wait() if live_job.suspended else Update(live_job.with_suspend(True))
+    if copy and transitions.outcome_of(copy):
+        return Wait()
+    return Delete(copy, unchanged=True) if copy and not copy.deleting else CheckPods()

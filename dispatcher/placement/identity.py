@@ -1,0 +1,71 @@
+"""What a hub creates on a worker, and how it knows it again."""
+
+from typing import NamedTuple
+
+from dispatcher.api import names
+from dispatcher.api.meta import Instant, Metadata, Object
+from dispatcher.api.workload import Workload
+from dispatcher.jobs.base import Job
+
+# A copy's name goes into a label, with a dash and a suffix of five.
+_LONGEST_STEM = 57
+
+# The priority label would make a stock worker rewrite the priority that the copy carries.
+_HUB_ONLY = (
+    names.JOB_UID,
+    names.STATUS,
+    names.PRIORITY_CLASS,
+    names.PREBUILT_WORKLOAD,
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
+
+
+class Mark(NamedTuple):
+    """Whose a copy or a job on a worker is. "Ours" is equality of marks, and nothing else."""
+
+    origin: str
+    workload_uid: str
+    cycle: int
+
+    def labels(self) -> dict[str, str]:
+        return self.pod_labels() | {names.CYCLE: str(self.cycle)}
+
+    def pod_labels(self) -> dict[str, str]:
+        """Without the cycle: no pod of any cycle may be left when the next begins."""
+        return {names.ORIGIN: self.origin, names.HUB_WORKLOAD: self.workload_uid}
+
+
+def mark_on(remote: Object) -> Mark | None:
+    labels = remote.labels
+    cycle = labels.get(names.CYCLE, "")
+    if names.ORIGIN in labels and names.HUB_WORKLOAD in labels and cycle.isdecimal():
+        return Mark(labels[names.ORIGIN], labels[names.HUB_WORKLOAD], int(cycle))
+    return None
+
+
+def copy_of(workload: Workload, mark: Mark, cluster: str, suffix: str, now: Instant) -> Workload:
+    """The random suffix keeps a create that lands late from passing for the copy that won."""
+    name = f"{workload.name[:_LONGEST_STEM].rstrip('.')}-{suffix}"
+    metadata = _metadata(workload, name, mark, cluster)
+    spec = workload.with_spec(priority_class_ref=None).document()["spec"]
+    return Workload.of({"metadata": metadata, "spec": spec}).with_annotation(
+        names.CREATED, now.isoformat()
+    )
+
+
+def job_for(job: Job, copy: Workload, mark: Mark, cluster: str) -> Job:
+    metadata = _metadata(job, job.name, mark, cluster)
+    naming = {names.PREBUILT_WORKLOAD: copy.name, names.QUEUE: copy.spec.queue_name}
+    return job.recreated(metadata.but(labels=metadata.labels | naming), mark.pod_labels())
+
+
+def _metadata(original: Object, name: str, mark: Mark, cluster: str) -> Metadata:
+    def shared(entries: dict[str, str]) -> dict[str, str]:
+        return {key: value for key, value in entries.items() if key not in _HUB_ONLY}
+
+    return Metadata(
+        name=name,
+        namespace=original.namespace,
+        labels=shared(original.labels) | mark.labels(),
+        annotations=shared(original.annotations) | {names.CLUSTER: cluster},
+    )

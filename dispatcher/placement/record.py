@@ -1,0 +1,81 @@
+"""What the cycle must remember across a restart.
+
+It is JSON in a condition: a status write cannot set annotations, and Kueue's CRDs would prune a
+new field.
+"""
+
+from datetime import timedelta
+from typing import Self
+
+import msgspec
+
+from dispatcher.api.conditions import LONGEST_MESSAGE, Why
+from dispatcher.api.meta import Instant, Model, decode, encode
+from dispatcher.api.workload import Workload
+
+CONDITION = "hubq.dev/Dispatch"
+
+_FIRST_BACKOFF = timedelta(seconds=5)
+_LONGEST_BACKOFF = timedelta(minutes=5)
+_LONGEST_REASON = 400
+
+
+class Winner(Model, frozen=True):
+    """Enough to stop the job on its worker, even when the hub's job is gone."""
+
+    cycle: int
+    copy: str
+    kind: str
+    job: str
+
+
+class PassedOver(Model, frozen=True):
+    until: Instant
+    times: int
+    why: str
+
+
+class Record(Model, frozen=True):
+    # When the nominations last grew. Stands for as long as there are any.
+    round_started: Instant | None = None
+    # Stands for as long as `clusterName` is set.
+    winner: Winner | None = None
+    passed_over: dict[str, PassedOver] = {}
+    # It gave up its quota because no worker could run it, and none has since.
+    stranded: bool = False
+
+    def passing_over(self, cluster: str, why: str, now: Instant) -> Self:
+        others = dict(self.passed_over)
+        earlier = others.pop(cluster, None)
+        times = earlier.times + 1 if earlier else 1
+        entry = PassedOver(now + backoff(times), times, why[:_LONGEST_REASON])
+        return self.but(passed_over=others | {cluster: entry})
+
+    def passed_over_at(self, now: Instant) -> dict[str, PassedOver]:
+        return {name: entry for name, entry in self.passed_over.items() if entry.until > now}
+
+
+def backoff(times: int) -> timedelta:
+    return min(_FIRST_BACKOFF * (1 << min(times - 1, 16)), _LONGEST_BACKOFF)
+
+
+def record_of(workload: Workload) -> Record:
+    condition = workload.condition(CONDITION)
+    try:
+        return decode(condition.message, Record) if condition else Record()
+    except msgspec.DecodeError:
+        return Record()
+
+
+def with_record(workload: Workload, record: Record, now: Instant) -> Workload:
+    while len(text := encode(record).decode()) > LONGEST_MESSAGE:
+        record = record.but(passed_over=dict(list(record.passed_over.items())[1:]))
+    return workload.with_condition(CONDITION, True, Why("Recorded", text), now)
+
+
+def job_kind(workload: Workload) -> str:
+    """Known also after a job's deletion has orphaned its Workload."""
+    if workload.owner:
+        return workload.owner.kind
+    winner = record_of(workload).winner
+    return winner.kind if winner else ""

@@ -1,0 +1,54 @@
+"""One worker, as the cycle of one Workload sees it."""
+
+from dispatcher.api.meta import Instant, Model
+from dispatcher.api.workload import Workload
+from dispatcher.jobs.base import Job
+from dispatcher.placement.identity import Mark, mark_on
+
+
+class Setback(Model, frozen=True):
+    """Why the worker has not taken the copy or the job of a cycle."""
+
+    cycle: int
+    why: str
+    since: Instant
+    # The worker said no, as opposed to not answering or not being ready yet.
+    final: bool
+
+
+class Site(Model, frozen=True):
+    name: str
+    # Why it cannot be used. Empty also while the first connection is being made.
+    trouble: str = ""
+    # Whether `copies` and `jobs` are known. Only then does their absence mean anything.
+    informed: bool = True
+    # When it counts as lost if it stays silent.
+    lost_at: Instant | None = None
+    # Its MultiKueueCluster is gone.
+    retired: bool = False
+    # What carries this origin and this Workload's UID, of any cycle.
+    copies: tuple[Workload, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    setback: Setback | None = None
+    # The last cycle whose job and pods were seen to be gone, by live reads.
+    cleared: int = 0
+
+    def copies_of(self, mark: Mark) -> list[Workload]:
+        return [copy for copy in self.copies if mark_on(copy) == mark]
+
+    def copy_named(self, name: str) -> Workload | None:
+        return next((copy for copy in self.copies if copy.name == name), None)
+
+    def job_of(self, mark: Mark) -> Job | None:
+        return next((job for job in self.jobs if mark_on(job) == mark), None)
+
+    def setback_in(self, cycle: int) -> Setback | None:
+        return self.setback if self.setback and self.setback.cycle == cycle else None
+
+    def is_lost(self, now: Instant) -> bool:
+        return self.lost_at is not None and now >= self.lost_at
+
+
+def is_spent(copy: Workload) -> bool:
+    """A copy gets one chance. The count shows an eviction even if it was admitted again since."""
+    return copy.cycle > 1 or copy.deleting or not copy.spec.active or copy.finished is not None

@@ -1,0 +1,280 @@
+"""The scheduler's index: where each Workload stands. A change costs only what it touches."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
+from dispatcher.api.meta import Instant, Key, Object
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
+from dispatcher.api.workload import DEACTIVATION_TARGET, REQUEUED, Workload
+from dispatcher.queueing import transitions
+from dispatcher.queueing.demand import demands_of
+from dispatcher.queueing.forest import Forest
+from dispatcher.queueing.placer import Placer
+from dispatcher.queueing.queue import Holder, Line, Queue, Shape, Waiter, usage_of
+from dispatcher.queueing.quota import Node, Usage
+from dispatcher.queueing.setup import Setup
+
+
+class InLine(NamedTuple):
+    line: Line
+    waiter: Waiter
+
+    @property
+    def workload(self) -> Workload:
+        return self.waiter.workload
+
+
+class Barred(NamedTuple):
+    """Not in any line, for a reason of its own."""
+
+    workload: Workload
+    why: Why
+
+
+Standing = Holder | InLine | Barred
+
+
+@dataclass
+class Claim:
+    """Quota kept for a waiting Workload: one that is preempting, or a StrictFIFO queue's head."""
+
+    usage: Usage
+    why: Why
+    preempting: bool
+    victims: set[str] = field(default_factory=set)
+
+
+class Books:
+    def __init__(self, config: Configuration, placer: Placer) -> None:
+        self.setup = Setup(config)
+        self.forest = Forest()
+        self.placer = placer
+        self.standings: dict[str, Standing] = {}
+        self.claims: dict[str, Claim] = {}
+        # Queues that something changed for since their last round.
+        self.stirred: dict[Queue, None] = {}
+        # Trees in which quota was freed, so that every line deserves another attempt.
+        self.freed: dict[Node, None] = {}
+        # Workloads whose reason for waiting may have changed.
+        self.news: dict[str, None] = {}
+        self._members: defaultdict[Key, dict[str, None]] = defaultdict(dict)
+
+    def apply(self, old: Object | None, new: Object | None) -> None:
+        changed = new or old
+        assert changed is not None
+        if isinstance(changed, Workload):
+            self.file(changed.uid, changed if new else None)
+            return
+        self.setup.apply(changed, present=new is not None)
+        if old and new and not matters(old, new):
+            return
+        match changed:
+            case ClusterQueue():
+                self.forest.set_queue(changed.name, changed if new else None)
+            case Cohort():
+                self.forest.set_cohort(changed.name, changed if new else None)
+            case LocalQueue():
+                self._refile([changed.key])
+            case LimitRange():
+                self._refile(key for key in self._members if key.namespace == changed.namespace)
+            case RuntimeClass():
+                self._refile(self._members)
+            case Namespace() | ResourceFlavor() | AdmissionCheck():
+                self.freed |= dict.fromkeys(self._queues_affected_by(changed))
+            case _:
+                pass
+
+    def file(self, uid: str, workload: Workload | None, bar: Why | None = None) -> None:
+        old = self.standings.pop(uid, None)
+        if old:
+            self._strike(uid, old)
+        new = self._enter(workload, bar) if workload and not workload.finished else None
+        if new:
+            self.standings[uid] = new
+            self._members[local_queue_of(new.workload)][uid] = None
+        if isinstance(old, Holder) and not _holds_the_same(old, new):
+            self.freed[old.queue] = None
+        if isinstance(old, InLine):
+            self._after_leaving(uid, old, new)
+
+    def members(self, local_queue: Key) -> Iterator[Standing]:
+        return (self.standings[uid] for uid in self._members.get(local_queue, ()))
+
+    def under(self, queue: str) -> list[Standing]:
+        """All that holds quota in a ClusterQueue or waits in one of its LocalQueues."""
+        waiting = (
+            standing
+            for key in self.setup.feeders.get(queue, ())
+            for standing in self.members(key)
+            if not isinstance(standing, Holder)
+        )
+        return [*self.forest.queue(queue).holders.values(), *waiting]
+
+    def claims_in(self, root: Node) -> dict[str, Claim]:
+        return {
+            uid: claim for uid, claim in self.claims.items() if self.line_of(uid).queue.root is root
+        }
+
+    def line_of(self, uid: str) -> Line:
+        standing = self.standings[uid]
+        assert isinstance(standing, InLine)
+        return standing.line
+
+    def fault(self, queue: Queue) -> Why | None:
+        """Why a queue admits nothing, in the terms of its Active condition."""
+        if queue.object is None:
+            return Why("ClusterQueueDoesNotExist", "it does not exist")
+        return next(self.setup.faults(queue.object), None) or self.forest.fault(queue)
+
+    def closed_to(self, queue: Queue, namespace: str) -> Why | None:
+        if queue.object is None:
+            return Why("Misconfigured", f"ClusterQueue {queue.name} does not exist")
+        if fault := self.fault(queue):
+            return Why("Suspended", f"ClusterQueue {queue.name} is not active: {fault.message}")
+        selector = queue.spec.namespace_selector
+        if selector is None:
+            closed = f"ClusterQueue {queue.name} has no namespaceSelector; set {{}} to allow all"
+            return Why("Misconfigured", closed)
+        if not selector.matches(self.setup.namespace_labels(namespace)):
+            closed = f"the namespaceSelector of ClusterQueue {queue.name} excludes {namespace}"
+            return Why("Misconfigured", closed)
+        return None
+
+    def wake(self, line: Line) -> None:
+        line.queue.awake[line] = None
+        self.stirred[line.queue] = None
+
+    def _enter(self, workload: Workload, bar: Why | None) -> Standing:
+        since = queued_since(workload, self.setup.config)
+        if admission := workload.status.admission:
+            queue = self.forest.queue(admission.cluster_queue)
+            holder = queue.holders[workload.uid] = Holder(
+                workload, queue, usage_of(workload), since
+            )
+            queue.charge(holder.usage)
+            return holder
+        key = local_queue_of(workload)
+        local = self.setup.local_queues.get(key)
+        if why := bar or _bar(workload):
+            return Barred(workload, why)
+        if local is None:
+            missing = f"LocalQueue {key.name} does not exist in namespace {key.namespace}"
+            return Barred(workload, Why("Misconfigured", missing))
+        if local.spec.stop_policy != "None":
+            return Barred(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
+        limits, rules = self.setup.limits(key.namespace), self.setup.config.resources
+        demands = demands_of(workload, limits, self.setup.overheads, rules)
+        if isinstance(demands, Why):
+            return Barred(workload, demands)
+        shape = Shape(key, workload.priority, demands, self.placer.traits(workload))
+        return self._line_up(self.forest.queue(local.spec.cluster_queue), shape, since, workload)
+
+    def _line_up(self, queue: Queue, shape: Shape, since: Instant, workload: Workload) -> InLine:
+        line = queue.lines.get(shape) or queue.lines.setdefault(shape, Line(queue, shape))
+        waiter = Waiter(since, workload.uid, workload)
+        line.add(waiter)
+        if line.waiters[0] is waiter or line in queue.awake:
+            self.wake(line)
+        return InLine(line, waiter)
+
+    def _strike(self, uid: str, standing: Standing) -> None:
+        key = local_queue_of(standing.workload)
+        del self._members[key][uid]
+        if not self._members[key]:
+            del self._members[key]
+        match standing:
+            case Holder(queue=queue):
+                del queue.holders[uid]
+                queue.charge(standing.usage, -1)
+            case InLine(line, waiter):
+                line.remove(waiter)
+            case Barred():
+                pass
+
+    def _after_leaving(self, uid: str, old: InLine, new: Standing | None) -> None:
+        line, queue = old.line, old.line.queue
+        if isinstance(new, InLine) and new.line is line and new.waiter.since == old.waiter.since:
+            return
+        if not line.waiters:
+            del queue.lines[line.shape]
+            queue.awake.pop(line, None)
+        claimed = self.claims.pop(uid, None) is not None
+        if not isinstance(new, Holder):
+            if claimed:
+                self.freed[queue] = None
+            elif queue.spec.queueing_strategy == "StrictFIFO":
+                self.stirred[queue] = None
+
+    def _refile(self, local_queues: Iterable[Key]) -> None:
+        for standing in [each for key in local_queues for each in self.members(key)]:
+            if not isinstance(standing, Holder):
+                self.file(standing.workload.uid, standing.workload)
+                self.news[standing.workload.uid] = None
+
+    def _queues_affected_by(self, changed: Object) -> Iterator[Queue]:
+        if isinstance(changed, Namespace):
+            for key, local in self.setup.local_queues.items():
+                if key.namespace == changed.name:
+                    yield self.forest.queue(local.spec.cluster_queue)
+            return
+        for queue in self.forest.queues.values():
+            if queue.object and changed.name in (
+                *queue.object.flavor_names,
+                *(rule.name for rule in queue.object.check_rules),
+            ):
+                yield queue
+
+
+def matters(old: Object, new: Object) -> bool:
+    """Whether an update of a setup object is more than a queue's counters moving."""
+    if isinstance(old, ClusterQueue | LocalQueue | Cohort):
+        return (old.spec, old.deleting) != (getattr(new, "spec", None), new.deleting)
+    return True
+
+
+def local_queue_of(workload: Workload) -> Key:
+    return Key(workload.namespace, workload.spec.queue_name)
+
+
+def queued_since(workload: Workload, config: Configuration) -> Instant:
+    """A preempted Workload keeps its place. One that failed to start goes to the back."""
+    evicted = workload.evicted
+    by_eviction = config.wait_for_pods_ready.requeuing_strategy.timestamp == "Eviction"
+    if evicted and (
+        evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction)
+    ):
+        return evicted.last_transition_time
+    return workload.created
+
+
+def _holds_the_same(old: Holder, new: Standing | None) -> bool:
+    return (
+        isinstance(new, Holder)
+        and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)
+        and old.workload.priority == new.workload.priority
+    )
+
+
+def _bar(workload: Workload) -> Why | None:
+    evicted, requeued = workload.evicted, workload.condition(REQUEUED)
+    if not workload.spec.active or workload.holding(DEACTIVATION_TARGET):
+        explained = evicted and evicted.reason.startswith(f"{transitions.DEACTIVATED}DueTo")
+        because = f" ({evicted.message})" if evicted and explained else ""
+        return Why(transitions.DEACTIVATED, f"its Workload's spec.active is false{because}")
+    if workload.deleting:
+        return Why("PendingEvaluation", "its Workload is being deleted")
+    for check in workload.checks_in("Retry", "Rejected"):
+        message = f"admission check {check.name} says {check.state}: {check.message}"
+        return Why("PendingEvaluation", message.removesuffix(": "))
+    cause = f": {evicted.message}" if evicted else ""
+    if until := transitions.requeue_at(workload):
+        return Why("PendingEvaluation", f"backs off until {until:%Y-%m-%dT%H:%M:%S%z}{cause}")
+    if requeued and not requeued.holds:
+        stopped = requeued.reason.endswith("QueueStopped")
+        return Why("Suspended" if stopped else "PendingEvaluation", requeued.message)
+    return None

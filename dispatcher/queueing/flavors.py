@@ -1,0 +1,186 @@
+"""Finds a flavor for each pod set and resource group, or says why there is none."""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.queues import ResourceFlavor, ResourceGroup
+from dispatcher.api.selector import satisfies
+from dispatcher.api.workload import Admission, PodSetAssignment
+from dispatcher.queueing.demand import Demand
+from dispatcher.queueing.preemption import Eviction, Preemptor, make_room
+from dispatcher.queueing.quota import Slot, Usage
+from dispatcher.queueing.setup import Setup
+
+WAITING_FOR_QUOTA = "WaitingForQuota"
+EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
+NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+# The most hopeful first.
+MISFIT_REASONS = (WAITING_FOR_QUOTA, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
+
+
+class Fit(NamedTuple):
+    admission: Admission
+    usage: Usage
+    borrowing_height: int
+    # None if it fits in quota that is free now.
+    eviction: Eviction | None
+
+
+class Misfit(NamedTuple):
+    """The message names no free amount, so that it need not be rewritten as others come and go."""
+
+    why: Why
+    # What it would take in the first flavor that it could ever have.
+    wish: Usage
+
+
+class _Option(NamedTuple):
+    flavor: str
+    usage: Usage
+    borrowing_height: int
+    eviction: Eviction | None
+
+
+def fit(asker: Preemptor, demands: Sequence[Demand], setup: Setup) -> Fit | Misfit:
+    """With all its pods if that can be, and else with as many as can be."""
+    whole = _Search(asker, setup).assign(demands)
+    elastic = next((each for each in demands if each.fewest_pods < each.pods), None)
+    if isinstance(whole, Fit) or elastic is None:
+        return whole
+
+    def with_only(pods: int) -> Fit | Misfit:
+        fewer = [each._replace(pods=pods) if each is elastic else each for each in demands]
+        return _Search(asker, setup).assign(fewer)
+
+    sizes = range(elastic.fewest_pods, elastic.pods)
+    fitting = bisect.bisect(sizes, False, key=lambda pods: isinstance(with_only(pods), Misfit))
+    return with_only(sizes[max(0, fitting - 1)])
+
+
+class _Search:
+    def __init__(self, asker: Preemptor, setup: Setup) -> None:
+        self._asker = asker
+        self._queue = asker.queue
+        self._setup = setup
+        # Each option includes those chosen before it, so the last one is the whole.
+        self._chosen = _Option("", {}, 0, None)
+
+    def assign(self, demands: Sequence[Demand]) -> Fit | Misfit:
+        assignments = []
+        for demand in demands:
+            assignment = self._assign_pod_set(demand)
+            if isinstance(assignment, Misfit):
+                return assignment
+            assignments.append(assignment)
+        return Fit(Admission(self._queue.name, tuple(assignments)), *self._chosen[1:])
+
+    def _assign_pod_set(self, demand: Demand) -> PodSetAssignment | Misfit:
+        groups = self._queue.spec.resource_groups
+        covered = {name for group in groups for name in group.covered_resources}
+        wanted = {name: amount * demand.pods for name, amount in (*demand.per_pod, ("pods", 1))}
+        if self._setup.config.resources.quota_check_strategy == "BlockUndeclared":
+            for name, amount in wanted.items():
+                if amount and name not in covered and name != "pods":
+                    lacks = f"needs {name}, which ClusterQueue {self._queue.name} has no quota for"
+                    return Misfit(Why(NO_MATCHING_FLAVOR, lacks), {})
+        flavors: dict[str, str] = {}
+        for group in groups:
+            amounts = {name: wanted[name] for name in group.covered_resources if name in wanted}
+            if amounts:
+                option = self._best(group, demand, amounts)
+                if isinstance(option, Misfit):
+                    return option
+                self._chosen = option
+                flavors |= dict.fromkeys(amounts, option.flavor)
+        charged = {name: Quantity.of(name, wanted[name]) for name in flavors}
+        return PodSetAssignment(demand.name, flavors, charged, demand.pods)
+
+    def _best(
+        self, group: ResourceGroup, demand: Demand, amounts: dict[str, int]
+    ) -> _Option | Misfit:
+        options, misfits = [], []
+        for quotas in group.flavors:
+            option = self._try(self._setup.flavors[quotas.name], demand, amounts)
+            if isinstance(option, Misfit):
+                misfits.append(option)
+            elif self._ends_search(option):
+                return option
+            else:
+                options.append(option)
+        if options:
+            return min(options, key=self._rank)
+        hopeful = min(misfits, key=lambda each: MISFIT_REASONS.index(each.why.reason))
+        message = "; ".join(each.why.message for each in misfits)
+        return Misfit(Why(hopeful.why.reason, message), hopeful.wish)
+
+    def _try(
+        self, flavor: ResourceFlavor, demand: Demand, amounts: dict[str, int]
+    ) -> _Option | Misfit:
+        queue = self._queue
+        for mismatch in _mismatches(flavor, demand):
+            return Misfit(Why(NO_MATCHING_FLAVOR, f"flavor {flavor.name} {mismatch}"), {})
+        added = {Slot(flavor.name, name): amount for name, amount in amounts.items()}
+        usage = Counter(self._chosen.usage) + Counter(added)
+        if queue.fits(usage):
+            return _Option(flavor.name, usage, queue.borrowing_height(usage), None)
+        if too_much := [slot for slot in usage if usage[slot] > queue.capacity(slot)]:
+            most = {slot: queue.capacity(slot) for slot in too_much}
+            message = (
+                f"needs {_spelt(usage, too_much)}, but ClusterQueue {queue.name} has at most "
+                f"{_spelt(most, too_much)} of flavor {flavor.name}"
+            )
+            return Misfit(Why(EXCEEDS_MAX_QUOTA, message), {})
+        if eviction := make_room(self._asker, usage, self._setup.config.fair_sharing):
+            return _Option(flavor.name, usage, eviction.borrowing_height, eviction)
+        short = [slot for slot in usage if usage[slot] > queue.free(slot)]
+        message = (
+            f"needs {_spelt(usage, short)} of flavor {flavor.name}, "
+            f"more than is free in ClusterQueue {queue.name}"
+        )
+        return Misfit(Why(WAITING_FOR_QUOTA, message), usage)
+
+    def _ends_search(self, option: _Option) -> bool:
+        policy = self._queue.spec.flavor_fungibility
+        return (not option.borrowing_height or policy.when_can_borrow == "MayStopSearch") and (
+            not option.eviction or policy.when_can_preempt == "MayStopSearch"
+        )
+
+    def _rank(self, option: _Option) -> tuple[int, int]:
+        """Free quota, then reclaiming from others, then preempting its own; and least borrowing."""
+        harm = 0
+        if option.eviction:
+            harm = 1 + any(victim.holder.queue is self._queue for victim in option.eviction.victims)
+        if self._queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
+            return option.borrowing_height, harm
+        return harm, option.borrowing_height
+
+
+def _mismatches(flavor: ResourceFlavor, demand: Demand) -> Iterator[str]:
+    tolerations = (*demand.tolerations, *flavor.spec.tolerations)
+    for taint in flavor.spec.node_taints:
+        if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):
+            yield f"has the taint {taint.key}, which pod set {demand.name} does not tolerate"
+    # A flavor says nothing about the node labels that it does not define.
+    labels = flavor.spec.node_labels
+    for key, value in demand.node_selector:
+        if labels.get(key, value) != value:
+            yield f"has {key}={labels[key]}, but pod set {demand.name} selects {value}"
+    if demand.node_terms and not any(
+        all(
+            satisfies(labels[each.key], each.operator, each.values)
+            for each in term.match_expressions
+            if each.key in labels
+        )
+        for term in demand.node_terms
+    ):
+        yield f"does not match the node affinity of pod set {demand.name}"
+
+
+def _spelt(usage: Usage, slots: Sequence[Slot]) -> str:
+    return " and ".join(
+        f"{Quantity.of(slot.resource, usage[slot])} {slot.resource}" for slot in slots
+    )

@@ -1,0 +1,86 @@
+"""What admission adds to a job's pods: where they may run, and whose they are."""
+
+import re
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import DNS_LABEL
+from dispatcher.api.workload import PodSet, PodSetAssignment, PodSetUpdate, Workload
+from dispatcher.jobs.base import Job
+from dispatcher.queueing.setup import Setup
+
+
+class _Clash(Exception):
+    pass
+
+
+def additions(workload: Workload, job: Job, setup: Setup) -> list[PodSetUpdate] | Why:
+    """One for each of the job's pod sets, or why they contradict each other."""
+    admission = workload.status.admission
+    assert admission is not None
+    assignments = {each.name: each for each in admission.pod_set_assignments}
+    try:
+        return [
+            _addition(workload, assignments.get(ours.name), theirs, setup)
+            for ours, theirs in zip(workload.spec.pod_sets, job.pod_sets(), strict=True)
+        ]
+    except _Clash as clash:
+        return Why("FailedToStart", str(clash))
+
+
+def _addition(
+    workload: Workload, assignment: PodSetAssignment | None, pod_set: PodSet, setup: Setup
+) -> PodSetUpdate:
+    name = assignment.name if assignment else pod_set.name
+    chosen = dict.fromkeys(assignment.flavors.values() if assignment else ())
+    flavors = [setup.flavors[each].spec for each in chosen if each in setup.flavors]
+    parts = [
+        PodSetUpdate(name, node_selector=flavor.node_labels, tolerations=flavor.tolerations)
+        for flavor in flavors
+    ] + [
+        update
+        for check in workload.status.admission_checks
+        for update in check.pod_set_updates
+        if update.name == name
+    ]
+    pod = pod_set.pod
+    labels, annotations = _own_labels(workload, name), {names.WORKLOAD: workload.name}
+    return PodSetUpdate(
+        name,
+        _merged("label", pod.metadata.labels, [part.labels for part in parts], labels),
+        _merged(
+            "annotation", pod.metadata.annotations, [p.annotations for p in parts], annotations
+        ),
+        _merged("nodeSelector", pod.spec.node_selector, [p.node_selector for p in parts], {}),
+        tuple(dict.fromkeys(toleration for part in parts for toleration in part.tolerations)),
+    )
+
+
+def _own_labels(workload: Workload, pod_set: str) -> dict[str, str]:
+    admission = workload.status.admission
+    queues = {
+        names.LOCAL_QUEUE: workload.spec.queue_name,
+        names.CLUSTER_QUEUE: admission.cluster_queue if admission else "",
+    }
+    return (
+        {names.POD_SET: pod_set, names.WORKLOAD_UID: workload.uid}
+        | {
+            key: name
+            for key, name in queues.items()
+            if len(name) < 64 and re.match(DNS_LABEL, name)
+        }
+        | ({names.DISPATCHED_POD: "true"} if workload.is_copy else {})
+    )
+
+
+def _merged(
+    what: str, template: dict[str, str], parts: list[dict[str, str]], own: dict[str, str]
+) -> dict[str, str]:
+    """Our own keys replace the template's, which may be left from a job that it was based on."""
+    added = dict(own)
+    for key, value in (item for part in parts for item in part.items()):
+        earlier = added.get(key, template.get(key, value))
+        if earlier != value:
+            raise _Clash(f"the {what} {key} would have to be both {earlier!r} and {value!r}")
+        added[key] = value
+    return added

@@ -1,0 +1,262 @@
+"""Whom to evict so that a Workload fits: only those the policy allows, and none needlessly."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from dispatcher.api.config import FairSharing, ShareTest
+from dispatcher.api.meta import Instant
+from dispatcher.queueing.queue import Holder, Queue
+from dispatcher.queueing.quota import Node, Share, Slot, Usage
+
+
+class Preemptor(NamedTuple):
+    queue: Queue
+    priority: int
+    since: Instant
+    # Whether it has begun preempting already.
+    claims: bool = False
+
+
+class Victim(NamedTuple):
+    holder: Holder
+    reason: str
+
+
+class Eviction(NamedTuple):
+    """With no victims, those who are leaving anyway make enough room."""
+
+    victims: tuple[Victim, ...]
+    borrowing_height: int
+
+
+def make_room(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> Eviction | None:
+    """Leaves the quota tree as it found it."""
+    queue, policy = preemptor.queue, preemptor.queue.spec.preemption
+    if policy.within_cluster_queue == policy.reclaim_within_cohort == "Never":
+        return None
+    short = {slot for slot, amount in usage.items() if amount > queue.free(slot)}
+    if not all(_may_preempt_for(queue, slot, usage[slot], fair) for slot in short):
+        return None
+    holders = [
+        holder
+        for node in queue.root.subtree()
+        if isinstance(node, Queue)
+        for holder in node.holders.values()
+        if not short.isdisjoint(holder.usage)
+    ]
+    candidates = [holder for holder in holders if _allowed(preemptor, holder, short)]
+    if not candidates and not preemptor.claims:
+        return None
+    with ExitStack() as afterwards:
+        for holder in holders:
+            if holder.leaving:
+                afterwards.enter_context(holder.queue.charged(holder.usage, -1))
+        staying = sorted(
+            (each for each in candidates if not each.leaving), key=_expendability(queue)
+        )
+        search = (
+            _FairSearch(preemptor, usage, short, fair.preemption_strategies)
+            if fair
+            else _ClassicSearch(preemptor, usage, short)
+        )
+        return search.run(staying)
+
+
+def _may_preempt_for(queue: Queue, slot: Slot, amount: int, fair: FairSharing | None) -> bool:
+    policy = queue.spec.preemption
+    while_borrowing = policy.borrow_within_cohort.policy != "Never" or (
+        fair is not None and policy.reclaim_within_cohort != "Never"
+    )
+    cohorts = queue.path()[1:-1]
+    return (
+        while_borrowing
+        or amount <= queue.total[slot]
+        or any(node.used[slot] + amount <= node.total[slot] for node in cohorts)
+    )
+
+
+def _allowed(preemptor: Preemptor, holder: Holder, short: set[Slot]) -> bool:
+    policy = preemptor.queue.spec.preemption
+    lower = holder.workload.priority < preemptor.priority
+    if holder.queue is preemptor.queue:
+        newer_equal = (
+            holder.workload.priority == preemptor.priority and holder.since > preemptor.since
+        )
+        return {
+            "Never": False,
+            "LowerPriority": lower,
+            "LowerOrNewerEqualPriority": lower or newer_equal,
+        }[policy.within_cluster_queue]
+    reclaims = {"Never": False, "LowerPriority": lower, "Any": True}[policy.reclaim_within_cohort]
+    return reclaims and _over_quota(holder, preemptor.queue, short)
+
+
+def _branch(node: Node, other: Node) -> list[Node]:
+    """The nodes from `node` up to, but without, the lowest cohort that it shares with `other`."""
+    shared = set(other.path())
+    return [each for each in node.path() if each not in shared]
+
+
+def _over_quota(holder: Holder, queue: Queue, short: set[Slot]) -> bool:
+    slots = short.intersection(holder.usage)
+    return all(node.borrows(slots) for node in _branch(holder.queue, queue))
+
+
+def _expendability(queue: Queue) -> Callable[[Holder], tuple[bool, int, float, str]]:
+    return lambda holder: (
+        holder.queue is queue,
+        holder.workload.priority,
+        -holder.reserved_at.timestamp(),
+        holder.workload.uid,
+    )
+
+
+class _Search:
+    """Takes victims until the Workload fits and may have them, then spares all that it can."""
+
+    def __init__(self, preemptor: Preemptor, usage: Usage, short: set[Slot]) -> None:
+        self.preemptor = preemptor
+        self.queue = preemptor.queue
+        self.usage = usage
+        self.short = short
+        self.taken: list[Holder] = []
+
+    def attempts(self, candidates: list[Holder]) -> Iterator[Iterable[Holder]]:
+        """Each attempt offers victims in order, and may look at the tree as they are taken."""
+        raise NotImplementedError
+
+    def justification(self, victim: Holder) -> str | None:
+        """Why a victim in another queue may go, with the Workload charged and the victims not."""
+        raise NotImplementedError
+
+    def run(self, candidates: list[Holder]) -> Eviction | None:
+        for offered in self.attempts(candidates):
+            try:
+                if (victims := self._take(iter(offered))) is not None:
+                    return Eviction(self._spare(victims), self.queue.borrowing_height(self.usage))
+            finally:
+                for holder in self.taken:
+                    holder.queue.charge(holder.usage)
+                self.taken = []
+        return None
+
+    def _take(self, offered: Iterator[Holder]) -> tuple[Victim, ...] | None:
+        while (victims := self._enough(self.taken)) is None:
+            holder = next(offered, None)
+            if holder is None:
+                return None
+            if _over_quota(holder, self.queue, self.short):
+                holder.queue.charge(holder.usage, -1)
+                self.taken.append(holder)
+        return victims
+
+    def _spare(self, victims: tuple[Victim, ...]) -> tuple[Victim, ...]:
+        """Sparing one can lift a rule that another was taken for, so go round until none is."""
+        while True:
+            before = len(victims)
+            for holder in self.taken[::-1]:
+                others = [each for each in self.taken if each is not holder]
+                holder.queue.charge(holder.usage)
+                if (fewer := self._enough(others)) is None:
+                    holder.queue.charge(holder.usage, -1)
+                else:
+                    self.taken, victims = others, fewer
+            if len(victims) == before:
+                return victims
+
+    def _enough(self, holders: list[Holder]) -> tuple[Victim, ...] | None:
+        if not self.queue.fits(self.usage):
+            return None
+        victims = []
+        with self.queue.charged(self.usage):
+            for holder in holders:
+                own = holder.queue is self.queue
+                reason = "InClusterQueue" if own else self.justification(holder)
+                if reason is None:
+                    return None
+                victims.append(Victim(holder, reason))
+        return tuple(victims)
+
+    def _our_side(self, victim: Holder) -> Node:
+        return _branch(self.queue, victim.queue)[-1]
+
+
+class _ClassicSearch(_Search):
+    def attempts(self, candidates: list[Holder]) -> Iterator[Iterable[Holder]]:
+        """First with everyone; then without those it could only reclaim from by not borrowing."""
+        yield candidates
+        for node in self.queue.path()[:-1]:
+            fewer = [
+                each
+                for each in candidates
+                if each.queue is self.queue
+                or self._waived(each)
+                or self._our_side(each) is not node
+            ]
+            if len(fewer) < len(candidates):
+                yield (candidates := fewer)
+
+    def justification(self, victim: Holder) -> str | None:
+        if not self._our_side(victim).borrows(self.short):
+            return "InCohortReclamation"
+        return "InCohortReclaimWhileBorrowing" if self._waived(victim) else None
+
+    def _waived(self, victim: Holder) -> bool:
+        rule, priority = self.queue.spec.preemption.borrow_within_cohort, victim.workload.priority
+        return (
+            rule.policy == "LowerPriority"
+            and priority < self.preemptor.priority
+            and (rule.max_priority_threshold is None or priority <= rule.max_priority_threshold)
+        )
+
+
+class _FairSearch(_Search):
+    def __init__(
+        self, preemptor: Preemptor, usage: Usage, short: set[Slot], tests: Sequence[ShareTest]
+    ) -> None:
+        super().__init__(preemptor, usage, short)
+        self._tests = tests
+
+    def attempts(self, candidates: list[Holder]) -> Iterator[Iterable[Holder]]:
+        yield self._by_share(candidates)
+        yield [each for each in candidates if each.queue is self.queue]
+
+    def justification(self, victim: Holder) -> str | None:
+        if not self.queue.borrows(self.short):
+            return "InCohortReclamation"
+        passes = any(self._passes(test, victim) for test in self._tests)
+        return "InCohortFairSharing" if passes else None
+
+    def _by_share(self, candidates: list[Holder]) -> Iterator[Holder]:
+        for test in self._tests:
+            waiting: dict[Queue, list[Holder]] = {}
+            for holder in reversed(candidates):
+                waiting.setdefault(holder.queue, []).append(holder)
+            failed = set()
+            while waiting:
+                with self.queue.charged(self.usage):
+                    richest = min(waiting, key=_shares_from_the_top)
+                    holder = waiting[richest].pop()
+                    with richest.charged(holder.usage, -1):
+                        entitled = richest is self.queue or not self.queue.borrows(self.short)
+                        passes = entitled or self._passes(test, holder)
+                if not waiting[richest]:
+                    del waiting[richest]
+                if passes:
+                    yield holder
+                else:
+                    failed.add(holder)
+            candidates = [holder for holder in candidates if holder in failed]
+
+    def _passes(self, test: ShareTest, victim: Holder) -> bool:
+        ours, theirs = self._our_side(victim).share(), _branch(victim.queue, self.queue)[-1]
+        if test == "LessThanOrEqualToFinalShare" and ours > theirs.share():
+            return False
+        # Also of the first test, or two queues with weight 0 would take turns for ever.
+        with victim.queue.charged(victim.usage):
+            return ours < theirs.share()
+
+
+def _shares_from_the_top(queue: Queue) -> list[tuple[Share, str]]:
+    return [(-node.share(), node.name) for node in reversed(queue.path())]

@@ -1,0 +1,104 @@
+"""A ClusterQueue's books: who holds its quota, and who waits in which line."""
+
+import bisect
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant, Key
+from dispatcher.api.queues import ClusterQueue, ClusterQueueSpec
+from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.queueing.demand import Demand
+from dispatcher.queueing.quota import Node, Slot, Usage
+
+
+class Shape(NamedTuple):
+    """All that decides whether a Workload can have quota, other than its place in line."""
+
+    local_queue: Key
+    priority: int
+    demands: tuple[Demand, ...]
+    traits: Hashable
+
+
+class Waiter(NamedTuple):
+    since: Instant
+    uid: str
+    workload: Workload
+
+
+@dataclass(eq=False)
+class Line:
+    """Waiting Workloads of one shape, oldest first. If one does not fit, no later one does.
+
+    So freed quota costs one attempt per line, however many wait.
+    """
+
+    queue: "Queue"
+    shape: Shape
+    waiters: list[Waiter] = field(default_factory=list)
+    why: Why | None = None
+
+    def add(self, waiter: Waiter) -> None:
+        bisect.insort(self.waiters, waiter)
+
+    def remove(self, waiter: Waiter) -> None:
+        del self.waiters[bisect.bisect_left(self.waiters, waiter)]
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Holder:
+    workload: Workload
+    queue: "Queue"
+    usage: Usage
+    # Its time in the order of the queue, were it waiting.
+    since: Instant
+
+    @property
+    def leaving(self) -> bool:
+        return self.workload.evicted is not None
+
+    @property
+    def reserved_at(self) -> Instant:
+        reserved = self.workload.holding(QUOTA_RESERVED)
+        return reserved.last_transition_time if reserved else self.since
+
+
+class Queue(Node):
+    """It exists as long as anything names it, with or without a ClusterQueue."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.object: ClusterQueue | None = None
+        self.holders: dict[str, Holder] = {}
+        self.lines: dict[Shape, Line] = {}
+        # The lines that are worth an attempt. The others are set aside until something changes.
+        self.awake: dict[Line, None] = {}
+
+    def _forget_children(self) -> None:
+        """A queue's usage is its own."""
+
+    @property
+    def spec(self) -> ClusterQueueSpec:
+        return self.object.spec if self.object else ClusterQueueSpec()
+
+
+def usage_of(workload: Workload) -> Counter[Slot]:
+    """What a Workload is charged: its admission, less the pods that it no longer needs."""
+    usage: Counter[Slot] = Counter()
+    admission = workload.status.admission
+    sizes = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+    reclaimed = {each.name: each.count for each in workload.status.reclaimable_pods}
+    for assignment in admission.pod_set_assignments if admission else ():
+        admitted = sizes.get(assignment.name, 1) if assignment.count is None else assignment.count
+        needed = admitted
+        if assignment.name in reclaimed:
+            needed = max(
+                0, min(admitted, sizes.get(assignment.name, 0) - reclaimed[assignment.name])
+            )
+        for resource, flavor in assignment.flavors.items():
+            if admitted and (total := assignment.resource_usage.get(resource)):
+                usage[Slot(flavor, resource)] += total.amount(resource) * needed // admitted
+    return +usage

@@ -1,0 +1,223 @@
+"""One round over one quota tree: the queues bid, and the best bid is served, until none is left."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.workload import Workload
+from dispatcher.queueing import flavors, transitions
+from dispatcher.queueing.books import Books, Claim
+from dispatcher.queueing.flavors import Fit, Misfit
+from dispatcher.queueing.preemption import Eviction, Preemptor
+from dispatcher.queueing.queue import Line, Queue, Waiter
+from dispatcher.queueing.quota import Node, Share, Usage
+from dispatcher.queueing.setup import checks_for
+
+BEHIND_THE_HEAD = "waits behind an earlier Workload in ClusterQueue {}, which is StrictFIFO"
+
+
+class Bid(NamedTuple):
+    line: Line
+    waiter: Waiter
+    # A Misfit bids only as the head of a StrictFIFO queue, to keep borrowers off its quota.
+    fit: Fit | Misfit
+    usage: Usage
+    borrowing_height: int
+
+
+class Round:
+    def __init__(self, books: Books, root: Node, queues: list[Queue], now: Instant) -> None:
+        self._books = books
+        self._root = root
+        self._now = now
+        self._queues = queues
+        self._claims: dict[str, Claim] = {}
+        # How many at the front of each line have a claim in this round.
+        self._passed: Counter[Line] = Counter()
+        self._turns: dict[Queue, list[tuple[object, Line]]] = {}
+        self._victims = {uid for claim in books.claims.values() for uid in claim.victims}
+        self._until_the_end = ExitStack()
+
+    def play(self, most_writes: int) -> list[Workload]:
+        """Returns Workloads to write, each already assumed in the books."""
+        writes: list[Workload] = []
+        with self._until_the_end:
+            bids = {queue: bid for queue in self._queues if (bid := self._open(queue))}
+            current = set(bids)
+            while bids and len(writes) < most_writes:
+                queue = self._best(bids, self._root).line.queue
+                if queue in current:
+                    goes_on = self._serve(bids[queue], writes)
+                    current = set()
+                else:
+                    goes_on = True  # its bid predates the last one served
+                if goes_on and (bid := self._bid(queue)):
+                    bids[queue] = bid
+                    current.add(queue)
+                else:
+                    del bids[queue]
+        self._close(unfinished=list(bids))
+        return writes
+
+    def _open(self, queue: Queue) -> Bid | None:
+        strict = queue.spec.queueing_strategy == "StrictFIFO"
+        self._turns[queue] = []
+        for line in queue.lines.values() if strict else queue.awake:
+            self._take_turn(line)
+        queue.awake.clear()
+        return self._bid(queue)
+
+    def _take_turn(self, line: Line) -> None:
+        if self._passed[line] < len(line.waiters):
+            heapq.heappush(self._turns[line.queue], (self._order(self._next_in(line)), line))
+
+    def _next_in(self, line: Line) -> Waiter:
+        return line.waiters[self._passed[line]]
+
+    def _order(self, waiter: Waiter) -> tuple[int, bool, Instant, str]:
+        """One that has begun preempting keeps its place, but only among its own priority."""
+        claim = self._books.claims.get(waiter.uid)
+        preempting = claim is not None and claim.preempting
+        return -waiter.workload.priority, not preempting, waiter.since, waiter.uid
+
+    def _bid(self, queue: Queue) -> Bid | None:
+        """For the first Workload that could have quota. The lines before it are set aside."""
+        turns = self._turns[queue]
+        while turns:
+            line = turns[0][1]
+            waiter = self._next_in(line)
+            fit = self._attempt(line, waiter)
+            if isinstance(fit, Fit):
+                return Bid(line, waiter, fit, fit.usage, fit.borrowing_height)
+            self._explain(line, fit.why)
+            if queue.spec.queueing_strategy == "StrictFIFO" and (
+                fit.why.reason in flavors.MISFIT_REASONS
+            ):
+                return Bid(
+                    line, waiter, fit, _withheld(queue, fit), queue.borrowing_height(fit.wish)
+                )
+            heapq.heappop(turns)
+        return None
+
+    def _attempt(self, line: Line, waiter: Waiter) -> Fit | Misfit:
+        books, queue = self._books, line.queue
+        if why := books.closed_to(queue, line.shape.local_queue.namespace):
+            return Misfit(why, {})
+        claim = books.claims.get(waiter.uid)
+        asker = Preemptor(
+            queue, line.shape.priority, waiter.since, bool(claim and claim.preempting)
+        )
+        fit = flavors.fit(asker, line.shape.demands, books.setup)
+        if isinstance(fit, Misfit):
+            return fit
+        victims = [each.holder.workload for each in fit.eviction.victims] if fit.eviction else []
+        veto = books.placer.veto(waiter.workload, fit.admission, _checks(queue, fit), victims)
+        return Misfit(veto, {}) if veto else fit
+
+    def _best(self, bids: dict[Queue, Bid], node: Node) -> Bid:
+        if self._books.setup.config.fair_sharing is None or len(bids) == 1:
+            return min(bids.values(), key=lambda bid: self._rank(bid, bid.borrowing_height))
+        # Each cohort sends up its best bid, which then competes on the cohort's own share.
+        branches: dict[Node, dict[Queue, Bid]] = {}
+        for queue, bid in bids.items():
+            path = queue.path()
+            branches.setdefault(path[path.index(node) - 1], {})[queue] = bid
+        finalists = {child: self._best(among, child) for child, among in branches.items()}
+
+        def by_share(child: Node) -> tuple[object, ...]:
+            bid = finalists[child]
+            with bid.line.queue.charged(bid.usage):
+                return self._rank(bid, child.share(), borrows=bid.borrowing_height > 0)
+
+        return finalists[min(finalists, key=by_share)]
+
+    def _rank(self, bid: Bid, borrowing: Share, borrows: bool = False) -> tuple[object, ...]:
+        """A victim comes last, so that it cannot take back what it was evicted to free."""
+        return bid.waiter.uid in self._victims, borrows, borrowing, *self._order(bid.waiter)
+
+    def _serve(self, bid: Bid, writes: list[Workload]) -> bool:
+        """Returns whether the queue may bid again."""
+        line, queue, fit = bid.line, bid.line.queue, bid.fit
+        heapq.heappop(self._turns[queue])
+        if isinstance(fit, Misfit):
+            self._claim(bid, Claim(bid.usage, fit.why, preempting=False))
+        elif fit.eviction:
+            writes += self._preempt(bid, fit.eviction)
+        else:
+            writes.append(self._reserve(bid.waiter.workload, queue, fit))
+            self._take_turn(line)
+            return True
+        self._take_turn(line)
+        if queue.spec.queueing_strategy != "StrictFIFO":
+            return True
+        for _, behind in self._turns[queue]:
+            closed = self._books.closed_to(queue, behind.shape.local_queue.namespace)
+            waits = Why(flavors.WAITING_FOR_QUOTA, BEHIND_THE_HEAD.format(queue.name))
+            if behind is not line or isinstance(fit, Fit):
+                self._explain(behind, closed or waits)
+        return False
+
+    def _reserve(self, workload: Workload, queue: Queue, fit: Fit) -> Workload:
+        reserved = transitions.reserve(workload, fit.admission, _checks(queue, fit), self._now)
+        reserved = self._books.placer.nominate(reserved, self._now)
+        self._books.file(reserved.uid, reserved)
+        return reserved
+
+    def _preempt(self, bid: Bid, eviction: Eviction) -> Iterator[Workload]:
+        earlier = self._books.claims.get(bid.waiter.uid)
+        why = Why("WaitingForPreemptedWorkloads", "waits for preempted Workloads to stop")
+        claim = Claim(bid.usage, why, True, set(earlier.victims if earlier else ()))
+        message = f"Preempted to make room for Workload {bid.waiter.workload.key}"
+        for holder, reason in eviction.victims:
+            evicted = transitions.preempt(holder.workload, Why(reason, message), self._now)
+            self._books.file(evicted.uid, evicted)
+            claim.victims.add(evicted.uid)
+            yield evicted
+        self._claim(bid, claim)
+
+    def _claim(self, bid: Bid, claim: Claim) -> None:
+        self._claims[bid.waiter.uid] = claim
+        self._passed[bid.line] += 1
+        self._until_the_end.enter_context(bid.line.queue.charged(claim.usage))
+
+    def _explain(self, line: Line, why: Why) -> None:
+        if line.why != why:
+            line.why = why
+            self._books.news |= dict.fromkeys(waiter.uid for waiter in line.waiters)
+
+    def _close(self, unfinished: list[Queue]) -> None:
+        books = self._books
+        for queue in unfinished:
+            for _, line in self._turns[queue]:
+                books.wake(line)
+        for uid, old in books.claims_in(self._root).items():
+            new = self._claims.get(uid)
+            if new is None and unfinished:
+                continue  # it has not had its turn
+            if new is None:
+                del books.claims[uid]
+                books.news[uid] = None
+            if new is None or new.usage != old.usage:
+                books.freed[self._root] = None
+        for uid, claim in self._claims.items():
+            if books.claims.get(uid) != claim:
+                books.claims[uid] = claim
+                books.news[uid] = None
+
+
+def _checks(queue: Queue, fit: Fit) -> list[str]:
+    return checks_for(queue.object, fit.admission) if queue.object else []
+
+
+def _withheld(queue: Queue, head: Misfit) -> Usage:
+    """The queue's own unused quota, which it could not take back if it were lent now."""
+    if queue.spec.preemption.reclaim_within_cohort == "Any":
+        return {}
+    unused = {slot: queue.total[slot] - queue.used[slot] for slot in head.wish}
+    return {
+        slot: min(amount, unused[slot]) for slot, amount in head.wish.items() if unused[slot] > 0
+    }

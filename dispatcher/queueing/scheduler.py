@@ -1,0 +1,96 @@
+"""Decides who gets quota. It is told of each change, and assumes its decisions until they land."""
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Instant, Object
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.workload import PodSetRequest, Workload
+from dispatcher.queueing.books import Barred, Books, InLine
+from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
+from dispatcher.queueing.placer import Placer
+from dispatcher.queueing.queue import Queue
+from dispatcher.queueing.quota import Node
+from dispatcher.queueing.round import Round
+
+
+class Scheduler:
+    def __init__(self, config: Configuration, placer: Placer) -> None:
+        self.books = Books(config, placer)
+        self.setup = self.books.setup
+
+    def apply(self, old: Object | None, new: Object | None) -> None:
+        """A newer version of a Workload also ends what was assumed of it.
+
+        The write was conditional: either this version shows it, or it can no longer land.
+        """
+        self.books.apply(old, new)
+
+    def forget(self, stored: Workload, bar: Why | None = None) -> None:
+        """Drop what was assumed, because the write was refused. `bar` keeps it out of line."""
+        self.books.file(stored.uid, stored, bar)
+        self.books.news[stored.uid] = None
+
+    @property
+    def has_work(self) -> bool:
+        books = self.books
+        return bool(books.stirred or books.freed or books.news or books.forest.unsettled)
+
+    def decide(self, now: Instant, most_writes: int) -> list[Workload]:
+        """Play the next tree's round. Returns Workloads whose status is to be written."""
+        books = self.books
+        self._wake_freed_trees()
+        if not books.stirred:
+            return []
+        root = next(iter(books.stirred)).root
+        for uid in books.claims_in(root):
+            books.wake(books.line_of(uid))
+        queues = [
+            each for each in root.subtree() if isinstance(each, Queue) and each in books.stirred
+        ]
+        for queue in queues:
+            del books.stirred[queue]
+        return Round(books, root, queues, now).play(most_writes)
+
+    def take_news(self) -> list[Workload]:
+        """The waiting Workloads whose reason has changed since the last call."""
+        news, self.books.news = self.books.news, {}
+        return [self.books.standings[uid].workload for uid in news if uid in self.books.standings]
+
+    def why_waiting(self, workload: Workload) -> Why | None:
+        match self.books.standings.get(workload.uid):
+            case Barred(why=why):
+                return why
+            case InLine(line):
+                claim = self.books.claims.get(workload.uid)
+                return claim.why if claim else line.why
+            case _:
+                return None
+
+    def requests_of(self, workload: Workload) -> tuple[PodSetRequest, ...]:
+        standing = self.books.standings.get(workload.uid)
+        return tuple(
+            PodSetRequest(
+                demand.name,
+                {name: Quantity.of(name, amount * demand.pods) for name, amount in demand.per_pod},
+            )
+            for demand in (standing.line.shape.demands if isinstance(standing, InLine) else ())
+        )
+
+    def others_wait_for(self, holder: Workload) -> bool:
+        """Whether a Workload in the holder's tree waits for quota."""
+        admission = holder.status.admission
+        tree = self.queue(admission.cluster_queue).root.subtree() if admission else ()
+        lines = (line for each in tree if isinstance(each, Queue) for line in each.lines.values())
+        return any(line.why and line.why.reason == WAITING_FOR_QUOTA for line in lines)
+
+    def queue(self, name: str) -> Queue:
+        return self.books.forest.queue(name)
+
+    def _wake_freed_trees(self) -> None:
+        books = self.books
+        roots: dict[Node, None] = dict.fromkeys(books.forest.settle())
+        roots |= dict.fromkeys(node.root for node in books.freed)
+        books.freed.clear()
+        for node in (node for root in roots for node in root.subtree()):
+            for line in node.lines.values() if isinstance(node, Queue) else ():
+                books.wake(line)

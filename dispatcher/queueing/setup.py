@@ -1,0 +1,191 @@
+"""The queue setup of one cluster, and what follows from it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from dispatcher.api import conditions, names
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import Limit, LimitRange, Namespace, PriorityClass, RuntimeClass
+from dispatcher.api.meta import Key, Object
+from dispatcher.api.pods import ResourceList
+from dispatcher.api.queues import (
+    ACTIVE,
+    AdmissionCheck,
+    ClusterQueue,
+    ClusterQueueSpec,
+    LocalQueue,
+    ResourceFlavor,
+    ResourceQuota,
+    WorkloadPriorityClass,
+)
+from dispatcher.api.workload import Admission, PriorityClassRef
+from dispatcher.jobs.base import Job
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Priority(NamedTuple):
+    value: int
+    ref: PriorityClassRef | None
+
+
+class Setup:
+    def __init__(self, config: Configuration) -> None:
+        self.config = config
+        self.flavors: dict[str, ResourceFlavor] = {}
+        self.checks: dict[str, AdmissionCheck] = {}
+        self.local_queues: dict[Key, LocalQueue] = {}
+        # The LocalQueues of each ClusterQueue.
+        self.feeders: defaultdict[str, dict[Key, None]] = defaultdict(dict)
+        self.overheads: dict[str, ResourceList] = {}
+        self._namespaces: dict[str, Namespace] = {}
+        self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
+        self._workload_classes: dict[str, WorkloadPriorityClass] = {}
+        self._pod_classes: dict[str, PriorityClass] = {}
+
+    def apply(self, changed: Object, present: bool) -> None:
+        def keep(table: dict[K, V], key: K, value: V) -> None:
+            if present:
+                table[key] = value
+            else:
+                table.pop(key, None)
+
+        match changed:
+            case ResourceFlavor():
+                keep(self.flavors, changed.name, changed)
+            case AdmissionCheck():
+                keep(self.checks, changed.name, changed)
+            case LocalQueue():
+                keep(self.local_queues, changed.key, changed)
+                keep(self.feeders[changed.spec.cluster_queue], changed.key, None)
+            case RuntimeClass():
+                keep(self.overheads, changed.name, changed.overhead.pod_fixed)
+            case Namespace():
+                keep(self._namespaces, changed.name, changed)
+            case LimitRange():
+                keep(self._limit_ranges[changed.namespace], changed.name, changed)
+            case WorkloadPriorityClass():
+                keep(self._workload_classes, changed.name, changed)
+            case PriorityClass():
+                keep(self._pod_classes, changed.name, changed)
+            case _:
+                pass
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        namespace = self._namespaces.get(name)
+        return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
+
+    def limits(self, namespace: str) -> list[Limit]:
+        ranges = sorted(self._limit_ranges.get(namespace, {}).items())
+        return [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
+
+    def priority_of(self, job: Job) -> Priority | Why:
+        if name := job.labels.get(names.PRIORITY_CLASS):
+            return self.workload_priority(name)
+        named = (pod_set.pod.spec.priority_class_name for pod_set in job.pod_sets())
+        defaults = (each for each in self._pod_classes.values() if each.global_default)
+        default = min(defaults, key=lambda each: each.value, default=None)
+        name = next(filter(None, named), default.name if default else "")
+        if not name:
+            return Priority(0, None)
+        if name not in self._pod_classes:
+            return Why("Misconfigured", f"PriorityClass {name} does not exist")
+        ref = PriorityClassRef("scheduling.k8s.io", "PriorityClass", name)
+        return Priority(self._pod_classes[name].value, ref)
+
+    def workload_priority(self, name: str) -> Priority | Why:
+        if name not in self._workload_classes:
+            return Why("Misconfigured", f"WorkloadPriorityClass {name} does not exist")
+        ref = PriorityClassRef("kueue.x-k8s.io", "WorkloadPriorityClass", name)
+        return Priority(self._workload_classes[name].value, ref)
+
+    def faults(self, queue: ClusterQueue) -> Iterator[Why]:
+        """Why a ClusterQueue is not active, the most basic reason first."""
+        if queue.deleting:
+            yield Why("Terminating", "it is being deleted")
+        if queue.spec.stop_policy != "None":
+            yield Why("Stopped", f"its stopPolicy is {queue.spec.stop_policy}")
+        for name in queue.flavor_names:
+            if name not in self.flavors:
+                yield Why("FlavorNotFound", f"ResourceFlavor {name} does not exist")
+        yield from self._check_faults(queue)
+        for contradiction in _contradictions(queue.spec):
+            yield Why("InvalidSpec", contradiction)
+
+    def _check_faults(self, queue: ClusterQueue) -> Iterator[Why]:
+        rules = queue.check_rules
+        for rule in rules:
+            if rule.name not in self.checks:
+                yield Why("AdmissionCheckNotFound", f"AdmissionCheck {rule.name} does not exist")
+        checks = [self.checks[rule.name] for rule in rules if rule.name in self.checks]
+        for check in checks:
+            if not check.active:
+                state = conditions.find(check.status.conditions, ACTIVE)
+                because = (
+                    state.message if state else f"{check.spec.controller_name} has not seen it"
+                )
+                yield Why(
+                    "AdmissionCheckInactive",
+                    f"AdmissionCheck {check.name} is not active: {because}",
+                )
+        dispatching = [check.name for check in checks if check.dispatches]
+        if len(dispatching) > 1:
+            yield Why(
+                "MultipleMultiKueueAdmissionChecks",
+                f"it has more than one MultiKueue check: {', '.join(dispatching)}",
+            )
+        for name in set(dispatching) - set(checks_for(queue, None)):
+            yield Why(
+                "MultiKueueAdmissionCheckAppliedPerFlavor",
+                f"the MultiKueue check {name} does not cover all its flavors",
+            )
+
+
+def checks_for(queue: ClusterQueue, admission: Admission | None) -> list[str]:
+    """The checks on any flavor that is assigned; before any is, those on every flavor."""
+    if admission is None:
+        flavors = set(queue.flavor_names)
+        return [
+            rule.name
+            for rule in queue.check_rules
+            if not rule.on_flavors or flavors <= set(rule.on_flavors)
+        ]
+    flavors = {name for each in admission.pod_set_assignments for name in each.flavors.values()}
+    everywhere = checks_for(queue, None)
+    return [
+        rule.name
+        for rule in queue.check_rules
+        if rule.name in everywhere or flavors.intersection(rule.on_flavors)
+    ]
+
+
+def _contradictions(spec: ClusterQueueSpec) -> Iterator[str]:
+    groups = spec.resource_groups
+    covered = [name for group in groups for name in group.covered_resources]
+    flavors = [flavor.name for group in groups for flavor in group.flavors]
+    for listed in (covered, flavors):
+        for name, times in Counter(listed).items():
+            if times > 1:
+                yield f"{name} is listed more than once in resourceGroups"
+    for group in groups:
+        for flavor in group.flavors:
+            if {each.name for each in flavor.resources} != set(group.covered_resources):
+                yield f"flavor {flavor.name} must list exactly its group's coveredResources"
+            for each in flavor.resources:
+                for problem in _quota_contradictions(each, bool(spec.cohort_name)):
+                    yield f"{each.name} in flavor {flavor.name}: {problem}"
+    if spec.fair_sharing.weight.value < 0:
+        yield "fairSharing.weight is negative"
+
+
+def _quota_contradictions(quota: ResourceQuota, in_cohort: bool) -> Iterator[str]:
+    limits = [limit for limit in (quota.borrowing_limit, quota.lending_limit) if limit]
+    if any(each.value < 0 for each in (quota.nominal_quota, *limits)):
+        yield "a quota or limit is negative"
+    if limits and not in_cohort:
+        yield "borrowingLimit and lendingLimit need a cohortName"
+    if quota.lending_limit and quota.lending_limit.value > quota.nominal_quota.value:
+        yield "lendingLimit is above nominalQuota"

@@ -1,0 +1,157 @@
+"""Every change of a Workload's standing. Each is one status write."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.workload import (
+    ADMITTED,
+    DEACTIVATION_TARGET,
+    EVICTED,
+    FINISHED,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    Admission,
+    CheckState,
+    EvictionCount,
+    RequeueState,
+    SchedulingStats,
+    Workload,
+)
+from dispatcher.jobs.base import Outcome
+
+DEACTIVATED = "Deactivated"
+INACTIVE = Why(DEACTIVATED, "spec.active is false")
+SUCCEEDED = "Succeeded"
+FAILED = "Failed"
+
+
+def with_checks(workload: Workload, names: Sequence[str], now: Instant) -> Workload:
+    """With exactly these checks. New ones are Pending."""
+    if {check.name for check in workload.status.admission_checks} == set(names):
+        return workload
+    checks = (workload.check(name) or CheckState(name, "Pending", now, "") for name in names)
+    return workload.with_status(admission_checks=tuple(checks))
+
+
+def reserve(
+    workload: Workload, admission: Admission, checks: Sequence[str], now: Instant
+) -> Workload:
+    why = Why(QUOTA_RESERVED, f"Holds quota in ClusterQueue {admission.cluster_queue}")
+    workload = (
+        with_checks(workload, checks, now)
+        .with_status(admission=admission, resource_requests=())
+        .with_condition(QUOTA_RESERVED, True, why, now)
+    )
+    for type in (EVICTED, PREEMPTED):
+        if past := workload.holding(type):
+            earlier = Why(QUOTA_RESERVED, f"Earlier: {past.message}")
+            workload = workload.with_condition(type, False, earlier, now)
+    if not checks:
+        return admit(workload, now)
+    unsatisfied = Why("UnsatisfiedAdmissionChecks", "Not every admission check is Ready")
+    return workload.with_condition(ADMITTED, False, unsatisfied, now)
+
+
+def admit(workload: Workload, now: Instant) -> Workload:
+    return workload.with_condition(ADMITTED, True, Why(ADMITTED, "The job may run"), now)
+
+
+def evict(workload: Workload, why: Why, now: Instant, cause: str = "") -> Workload:
+    """End the cycle. Quota and `clusterName` stay until `release`, when the pods are gone."""
+    if not workload.evicted:
+        workload = _counted(workload, why.reason, cause)
+    if why.reason == DEACTIVATED and cause:
+        why = why._replace(reason=f"{DEACTIVATED}DueTo{cause}")
+    checks = tuple(_reset(check, now) for check in workload.status.admission_checks)
+    return workload.with_status(admission_checks=checks, nominated_cluster_names=()).with_condition(
+        EVICTED, True, why, now
+    )
+
+
+def preempt(workload: Workload, why: Why, now: Instant) -> Workload:
+    evicted = evict(workload, Why(PREEMPTED, why.message), now)
+    return evicted.with_condition(PREEMPTED, True, why, now)
+
+
+def deactivate(workload: Workload, now: Instant) -> Workload:
+    """The eviction of a Workload whose `spec.active` is false."""
+    target = workload.holding(DEACTIVATION_TARGET)
+    why = Why(DEACTIVATED, target.message) if target else INACTIVE
+    workload = (
+        evict(workload, why, now, cause=target.reason if target else "")
+        .without_condition(DEACTIVATION_TARGET)
+        .with_status(requeue_state=None)
+    )
+    return workload if workload.holds_quota else release(workload, False, now)
+
+
+def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
+    """Complete an eviction. The time of `Requeued` marks where the next cycle begins."""
+    evicted = workload.evicted
+    cause = Why(evicted.reason, evicted.message) if evicted else Why(EVICTED, "")
+    waiting = Why("PendingEvaluation", cause.message)
+    if not workload.spec.active:
+        waiting = Why(DEACTIVATED, cause.message)
+    return (
+        workload.with_status(admission=None, cluster_name="")
+        .with_condition(QUOTA_RESERVED, False, waiting, now)
+        .with_condition(ADMITTED, False, Why("NoReservation", "It holds no quota"), now)
+        .without_condition(REQUEUED)
+        .with_condition(REQUEUED, requeue, cause, now)
+    )
+
+
+def finish(workload: Workload, why: Why, now: Instant) -> Workload:
+    return workload.with_status(nominated_cluster_names=()).with_condition(FINISHED, True, why, now)
+
+
+def result(outcome: Outcome) -> Why:
+    if outcome.succeeded:
+        return Why(SUCCEEDED, outcome.message or "The job succeeded")
+    return Why(FAILED, outcome.message or "The job failed")
+
+
+def outcome_of(workload: Workload) -> Outcome | None:
+    """The job's result, if that is what the Workload finished with."""
+    finished = workload.finished
+    if finished and finished.reason in (SUCCEEDED, FAILED):
+        return Outcome(finished.reason == SUCCEEDED, finished.message)
+    return None
+
+
+def held_back(workload: Workload, until: Instant | None) -> Workload:
+    state = (workload.status.requeue_state or RequeueState()).but(requeue_at=until)
+    return workload.with_status(requeue_state=None if state == RequeueState() else state)
+
+
+def requeue_at(workload: Workload) -> Instant | None:
+    state = workload.status.requeue_state
+    return state.requeue_at if state else None
+
+
+def evictions(workload: Workload) -> Counter[tuple[str, str]]:
+    """How often it was evicted, by reason and cause."""
+    entries = workload.status.scheduling_stats.evictions
+    return Counter({(entry.reason, entry.underlying_cause): entry.count for entry in entries})
+
+
+def _counted(workload: Workload, reason: str, cause: str) -> Workload:
+    counts = evictions(workload)
+    counts[reason, cause] += 1
+    entries = tuple(EvictionCount(*key, count) for key, count in counts.items())
+    return workload.with_status(scheduling_stats=SchedulingStats(entries))
+
+
+def _reset(check: CheckState, now: Instant) -> CheckState:
+    if check.state == "Pending":
+        return check.but(message="")
+    return check.but(
+        state="Pending",
+        message=f"Reset by an eviction; it was {check.state}",
+        last_transition_time=now,
+        retry_count=(check.retry_count or 0) + 1 if check.state == "Retry" else None,
+        pod_set_updates=(),
+    )
