@@ -1,0 +1,89 @@
+"""Feeds the scheduler, and writes what it decides."""
+
+import logging
+from collections.abc import Callable
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
+
+from dispatcher.api.actions import UpdateStatus
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Object
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.kube.errors import KubeError, Stale, Unanswered
+from dispatcher.queueing.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+_MOST_IN_FLIGHT = 16
+_PAUSE_AFTER_REFUSAL = 5
+
+
+class Admitter:
+    def __init__(
+        self, context: Context, scheduler: Scheduler, on_news: Callable[[Workload], None]
+    ) -> None:
+        self._context = context
+        self._scheduler = scheduler
+        self._on_news = on_news
+        self._in_flight = 0
+        self._changed = anyio.Event()
+        for store in (*context.caches.setup, context.caches.workloads):
+            store.listen(self._apply)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as writes:
+            while True:
+                await self._changed.wait()
+                self._changed = anyio.Event()
+                while self._scheduler.has_work and self._in_flight < _MOST_IN_FLIGHT:
+                    self._decide(writes)
+                    await checkpoint()
+
+    def _apply(self, old: Object | None, new: Object | None) -> None:
+        self._scheduler.apply(old, new)
+        self._changed.set()
+
+    def _decide(self, writes: TaskGroup) -> None:
+        room = _MOST_IN_FLIGHT - self._in_flight
+        for decided in self._scheduler.decide(self._context.clock(), room):
+            self._in_flight += 1
+            writes.start_soon(self._land, decided)
+        for workload in self._scheduler.take_news():
+            self._on_news(workload)
+
+    async def _land(self, decided: Workload) -> None:
+        failure = await self._write(decided)
+        self._in_flight -= 1
+        self._changed.set()
+        if failure and not isinstance(failure, Stale):
+            log.warning("cannot write the status of Workload %s: %s", decided.key, failure)
+            if not decided.evicted:
+                self._forget(
+                    decided, Why("Misconfigured", f"its reservation was refused: {failure}")
+                )
+            await anyio.sleep(_PAUSE_AFTER_REFUSAL)
+        if failure:
+            self._forget(decided)
+
+    async def _write(self, decided: Workload) -> KubeError | None:
+        """Insists on a verdict: until there is one the write may land, so it stays assumed."""
+        insist = AsyncRetrying(
+            sleep=anyio.sleep,
+            retry=retry_if_exception_type(Unanswered),
+            wait=wait_exponential(multiplier=0.1, max=5),
+        )
+        try:
+            await insist(self._context.cluster.perform, UpdateStatus(decided))
+        except KubeError as error:
+            return error
+        return None
+
+    def _forget(self, decided: Workload, bar: Why | None = None) -> None:
+        stored = self._context.caches.workloads.get(decided.key)
+        if stored and stored.metadata.resource_version == decided.metadata.resource_version:
+            self._scheduler.forget(stored, bar)
+            self._changed.set()

@@ -1,0 +1,81 @@
+"""The webhook's certificate: kept in a Secret for all replicas, and trusted before it is served."""
+
+import logging
+import ssl
+
+import anyio
+from yarl import URL
+
+from dispatcher.api import names
+from dispatcher.api.actions import Update
+from dispatcher.api.core import Secret, Webhook, WebhookConfiguration
+from dispatcher.control.context import Context
+from dispatcher.kube.certificates import KeyPair, issue
+from dispatcher.kube.client import Scope
+from dispatcher.kube.controller import Controller
+from dispatcher.kube.kubeconfig import load_identity
+
+log = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 3600
+
+
+class CertificateKeeper:
+    def __init__(self, context: Context, program: names.Program) -> None:
+        self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.serving = anyio.Event()
+        self.pair = KeyPair(b"", b"")
+        self.hosts: list[str] = []
+        self._context = context
+        self._program = program
+        self._secret = names.certificate_secret(program)
+        self._secrets = context.cluster.watch(Secret, Scope(context.config.namespace, self._secret))
+        self._configurations = context.cluster.watch(WebhookConfiguration, Scope(name=program))
+        self._controller: Controller[str] = Controller("certificate", self._reconcile)
+
+    async def run(self) -> None:
+        for store in (self._secrets, self._configurations):
+            await self._context.cluster.watchers[store.kind].filled.wait()
+            store.on_change(lambda _: self._controller.wake(self._secret))
+        self._controller.wake(self._secret)
+        await self._controller.run()
+
+    async def _reconcile(self, key: str) -> None:
+        self._controller.wake_in(key, _RECHECK_SECONDS)
+        secret = self._secrets.named(self._secret)
+        configuration = self._configurations.named(self._program)
+        if secret is None or configuration is None:
+            missing = f"Secret {self._secret}" if configuration else "webhook configuration"
+            log.error("the %s is missing: run `hubq install`", missing)
+            return None
+        hosts = sorted({_host(webhook) for webhook in configuration.webhooks})
+        pair = KeyPair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
+        now, perform = self._context.clock(), self._context.cluster.perform
+        if not pair.serves(hosts, now):
+            new = issue(self._program, hosts, now)
+            # Other replicas serve the old one for a moment longer.
+            data = {
+                "tls.crt": new.certificate,
+                "tls.key": new.key,
+                "previous.crt": pair.certificate,
+            }
+            return await perform(Update(secret.but(data=data)))
+        bundle = pair.certificate + secret.data.get("previous.crt", b"")
+        trusting = tuple(
+            webhook.but(client_config=webhook.client_config.but(ca_bundle=bundle))
+            for webhook in configuration.webhooks
+        )
+        if trusting != configuration.webhooks:
+            await perform(Update(configuration.but(webhooks=trusting)))
+        if pair != self.pair:
+            load_identity(self.tls, *pair)
+            self.pair, self.hosts = pair, hosts
+            self.serving.set()
+        return None
+
+
+def _host(webhook: Webhook) -> str:
+    service = webhook.client_config.service
+    if service:
+        return f"{service.name}.{service.namespace}.svc"
+    return URL(webhook.client_config.url).raw_host or ""

@@ -1,0 +1,72 @@
+"""Turns the changes that the leader sees into Events, spans, metrics and log lines."""
+
+import logging
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.spans import Position
+from dispatcher.api.workload import Workload
+from dispatcher.control import story
+from dispatcher.control.context import Context
+from dispatcher.jobs.base import Job
+from dispatcher.kube.events import reference_to
+from dispatcher.placement.identity import mark_on
+
+log = logging.getLogger(__name__)
+
+
+class Chronicle:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        context.caches.workloads.listen(self._on_workload)
+        for store in context.caches.jobs.values():
+            store.listen(self._on_job)
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        context = self._context
+        if old is None:
+            return
+        if context.tracing.enabled:
+            for span in story.spans(old, new, context.clock()):
+                context.tracing.emit(span)
+        if new is None:
+            return
+        self._count(old, new)
+        for why, warning in story.events(old, new):
+            _log(new, why)
+            # Most offers are gone again before anyone could read their Events.
+            if new.owner or not new.is_copy:
+                context.events.post(reference_to(new), why, warning=warning)
+        if new.finished and not old.finished:
+            _log(new, Why(new.finished.reason, new.finished.message))
+
+    def _on_job(self, old: Job | None, new: Job | None) -> None:
+        line = new.annotations.get(names.STATUS) if new else None
+        if old and new and line and line != old.annotations.get(names.STATUS):
+            reason = line.partition(" ")[0].rstrip(":")
+            self._context.events.post(reference_to(new), Why(reason, line))
+
+    def _count(self, old: Workload, new: Workload) -> None:
+        metrics, admission = self._context.metrics, new.status.admission
+        if admission is None:
+            return
+        queue = admission.cluster_queue
+        if old.status.admission is None:
+            metrics.reserved.labels(queue).inc()
+        if new.admitted and not old.admitted:
+            metrics.admitted.labels(queue).inc()
+        if new.evicted and not old.evicted:
+            metrics.evicted.labels(queue, new.evicted.reason).inc()
+        if new.finished and not old.finished:
+            metrics.finished.labels(queue).inc()
+
+
+def _log(workload: Workload, why: Why) -> None:
+    mark = mark_on(workload)
+    fields = {
+        "workload": str(workload.key),
+        "reason": why.reason,
+        "cluster": workload.status.cluster_name or workload.annotations.get(names.CLUSTER, ""),
+        "trace_id": Position(mark.workload_uid if mark else workload.uid).trace_id,
+    }
+    log.info("%s", why.message, extra={"fields": fields})

@@ -1,0 +1,83 @@
+"""What every controller of a process shares: its cluster's caches, the clock, and telemetry."""
+
+from dataclasses import dataclass
+from random import Random
+from typing import Any, NamedTuple
+
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
+from dispatcher.api.meta import Key, Object
+from dispatcher.api.queues import (
+    AdmissionCheck,
+    ClusterQueue,
+    Cohort,
+    LocalQueue,
+    ResourceFlavor,
+    WorkloadPriorityClass,
+)
+from dispatcher.api.workload import Workload
+from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
+from dispatcher.kube.clock import Clock
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.events import Events
+from dispatcher.kube.store import Store
+from dispatcher.telemetry.metrics import Metrics
+from dispatcher.telemetry.tracing import Tracing
+
+SETUP_KINDS: tuple[type[Object], ...] = (
+    Namespace,
+    LimitRange,
+    RuntimeClass,
+    PriorityClass,
+    WorkloadPriorityClass,
+    ResourceFlavor,
+    AdmissionCheck,
+    Cohort,
+    ClusterQueue,
+    LocalQueue,
+)
+
+
+class JobKey(NamedTuple):
+    """A job and its Workload share one. A Workload with no job of ours is its own."""
+
+    kind: str
+    key: Key
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Caches:
+    def __init__(self, cluster: Cluster, config: Configuration) -> None:
+        self.setup: list[Store[Any]] = [cluster.watch(kind) for kind in SETUP_KINDS]
+        self.workloads = cluster.watch(Workload)
+        self.jobs: dict[str, Store[Job]] = {
+            kind.resource.kind: cluster.watch(kind, optional=True) for kind in kinds.enabled(config)
+        }
+
+    def key_of(self, workload: Workload) -> JobKey:
+        owner = workload.owner
+        if owner and owner.kind in self.jobs and owner.is_a(self.jobs[owner.kind].kind.resource):
+            return JobKey(owner.kind, Key(workload.namespace, owner.name))
+        return JobKey(workload.resource.kind, workload.key)
+
+    def job(self, key: JobKey) -> Job | None:
+        return self.jobs[key.kind].get(key.key) if key.kind in self.jobs else None
+
+    def job_of(self, workload: Workload) -> Job | None:
+        job, owner = self.job(self.key_of(workload)), workload.owner
+        return job if job and owner and job.uid == owner.uid else None
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Configuration
+    cluster: Cluster
+    caches: Caches
+    clock: Clock
+    random: Random
+    events: Events
+    tracing: Tracing
+    metrics: Metrics

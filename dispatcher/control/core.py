@@ -1,0 +1,24 @@
+"""The admission core: the controllers that a leader runs, on a hub and on a worker alike."""
+
+import anyio
+
+from dispatcher.control.admission import Admitter
+from dispatcher.control.chronicle import Chronicle
+from dispatcher.control.context import Context
+from dispatcher.control.queue_status import QueueStatuses
+from dispatcher.control.reconciler import Reconciler, RunnerChoice
+from dispatcher.queueing.scheduler import Scheduler
+
+
+class Core:
+    def __init__(self, context: Context, scheduler: Scheduler, runner_for: RunnerChoice) -> None:
+        self.reconciler = Reconciler(context, scheduler, runner_for)
+        self._admitter = Admitter(context, scheduler, on_news=self.reconciler.wake)
+        self._statuses = QueueStatuses(context, scheduler.books)
+        self._events = context.events
+        Chronicle(context)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for part in (self._admitter, self.reconciler, self._statuses, self._events):
+                tasks.start_soon(part.run)

@@ -1,0 +1,40 @@
+"""The placer for a cluster that runs what it admits."""
+
+from collections.abc import Hashable, Sequence
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.workload import Admission, Workload
+from dispatcher.control.context import Context
+
+
+class LocalPlacer:
+    def __init__(self, context: Context) -> None:
+        self._caches = context.caches
+
+    def traits(self, workload: Workload) -> Hashable:
+        return self._awaits_dispatch(workload)
+
+    def veto(
+        self,
+        workload: Workload,
+        admission: Admission,
+        checks: Sequence[str],
+        victims: Sequence[Workload],
+    ) -> Why | None:
+        if not self._awaits_dispatch(workload):
+            return None
+        return Why(
+            "Misconfigured",
+            f"ClusterQueue {admission.cluster_queue} runs jobs in this cluster, but the job's "
+            f"managedBy is {names.MULTIKUEUE} and cannot be changed: submit it again, or move it "
+            "to a queue that dispatches",
+        )
+
+    def nominate(self, reserved: Workload, now: Instant) -> Workload:
+        return reserved
+
+    def _awaits_dispatch(self, workload: Workload) -> bool:
+        job = self._caches.job_of(workload)
+        return job is not None and job.dispatchable

@@ -1,0 +1,67 @@
+"""The command line that `hubq-manager` and `hubq-agent` share."""
+
+import logging
+from pathlib import Path
+from random import Random
+from typing import Annotated
+
+import typer
+
+from dispatcher.api.config import ConfigError, Configuration
+from dispatcher.control.context import Caches, Context
+from dispatcher.control.process import Process, Role
+from dispatcher.control.servers import CannotListen
+from dispatcher.control.settings import load
+from dispatcher.kube import credentials
+from dispatcher.kube.client import Client
+from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.election import Deposed
+from dispatcher.kube.events import Events
+from dispatcher.kube.kubeconfig import BadKubeconfig
+from dispatcher.kube.tasks import first_of, run_until_signalled
+from dispatcher.kube.transport import connect
+from dispatcher.telemetry import logs, tracing
+from dispatcher.telemetry.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_EXPLAINED = (ConfigError, BadKubeconfig, tracing.BadTracingSetting, CannotListen, Deposed)
+
+
+def command(role: Role, summary: str) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.command(help=summary)
+    def main(
+        kubeconfig: Annotated[
+            Path | None, typer.Option(help="How to reach the cluster. Default: the pod's account.")
+        ] = None,
+        config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
+    ) -> None:
+        logs.configure()
+        try:
+            settings = load(config)
+            if settings.warning:
+                log.warning("%s", settings.warning)
+            with tracing.from_environment(role.program) as spans:
+                run_until_signalled(lambda: _run(role, kubeconfig, settings.config, spans))
+        except* _EXPLAINED as failures:
+            raise SystemExit(f"{role.program}: {first_of(failures)}") from None
+        log.info("stopped")
+
+    return app
+
+
+async def _run(
+    role: Role, kubeconfig: Path | None, config: Configuration, spans: tracing.Tracing
+) -> None:
+    access = (
+        await credentials.from_kubeconfig(kubeconfig) if kubeconfig else credentials.in_cluster()
+    )
+    async with connect(access) as transport:
+        cluster = Cluster(Client(transport))
+        events = Events(cluster.client, wall_clock, role.program)
+        caches = Caches(cluster, config)
+        context = Context(config, cluster, caches, wall_clock, Random(), events, spans, Metrics())
+        await Process(role, context).run()

@@ -1,0 +1,185 @@
+"""Keeps the status of queues true, and holds on to setup objects while they are in use."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatcher.api import conditions, names
+from dispatcher.api.actions import Update, UpdateStatus
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Key, Object
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.queues import (
+    ACTIVE,
+    AdmissionCheck,
+    ClusterQueue,
+    Cohort,
+    FlavorUsage,
+    LocalQueue,
+    QueueStatus,
+    ResourceFlavor,
+    ResourceUsage,
+)
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.kube.controller import Controller
+from dispatcher.queueing.books import Books, Standing, local_queue_of, matters
+from dispatcher.queueing.queue import Holder, Queue
+from dispatcher.queueing.quota import Slot
+
+_BATCH_SECONDS = 0.5
+_READY = Why("Ready", "It can admit Workloads")
+
+
+class Target(NamedTuple):
+    kind: type[Object]
+    key: Key
+
+    def __str__(self) -> str:
+        return f"{self.kind.resource.kind} {self.key}"
+
+
+class QueueStatuses:
+    def __init__(self, context: Context, books: Books) -> None:
+        self._context = context
+        self._books = books
+        self._controller: Controller[Target] = Controller("status", self._reconcile, 2)
+        watch = context.cluster.watch
+        self._users = watch(ClusterQueue).index(_named_by)
+        for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck):
+            watch(kind).listen(self._on_setup)
+        context.caches.workloads.on_change(self._on_workload)
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    def _on_setup(self, old: Object | None, new: Object | None) -> None:
+        for changed in filter(None, (old, new)):
+            target = Target(type(changed), changed.key)
+            if old and new and not matters(old, new):
+                self._controller.wake_in(target, _BATCH_SECONDS)
+                continue
+            self._controller.wake(target)
+            if isinstance(changed, ClusterQueue):
+                for named in _named_by(changed):
+                    self._controller.wake(named)
+            for queue in self._queues_affected_by(changed):
+                self._controller.wake(Target(ClusterQueue, queue.key))
+                for key in self._books.setup.feeders.get(queue.name, ()):
+                    self._controller.wake(Target(LocalQueue, key))
+
+    def _queues_affected_by(self, changed: Object) -> Sequence[ClusterQueue]:
+        if isinstance(changed, ClusterQueue):
+            return [changed]
+        if isinstance(changed, Cohort):
+            return [
+                each for each in self._context.cluster.watch(ClusterQueue) if each.spec.cohort_name
+            ]
+        return self._users[Target(type(changed), changed.key)]
+
+    def _on_workload(self, workload: Workload) -> None:
+        key, admission = local_queue_of(workload), workload.status.admission
+        local = self._books.setup.local_queues.get(key)
+        self._controller.wake_in(Target(LocalQueue, key), _BATCH_SECONDS)
+        queue = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""
+        self._controller.wake_in(Target(ClusterQueue, Key("", queue)), _BATCH_SECONDS)
+
+    async def _reconcile(self, target: Target) -> None:
+        cluster = self._context.cluster
+        found = cluster.watch(target.kind).get(target.key)
+        if found is None:
+            return None
+        if isinstance(found, ClusterQueue | ResourceFlavor | AdmissionCheck):
+            held = self._held(found, target)
+            if held != found:
+                return await cluster.perform(Update(held))
+        if isinstance(found, ClusterQueue | LocalQueue):
+            status = (
+                self._of_queue(found) if isinstance(found, ClusterQueue) else self._of_local(found)
+            )
+            if status != found.status:
+                await cluster.perform(UpdateStatus(found.but(status=status)))
+        return None
+
+    def _held(self, found: Object, target: Target) -> Object:
+        if not found.deleting:
+            return found.with_finalizer(names.IN_USE)
+        holds_quota = (
+            isinstance(found, ClusterQueue) and self._books.forest.queue(found.name).holders
+        )
+        return (
+            found if holds_quota or target in self._users else found.without_finalizer(names.IN_USE)
+        )
+
+    def _of_queue(self, found: ClusterQueue) -> QueueStatus:
+        queue = self._books.forest.queue(found.name)
+        fault = self._books.fault(queue)
+        status = self._counted(found, queue, self._books.under(found.name), fault)
+        metrics = self._context.metrics
+        metrics.pending.labels(found.name).set(status.pending_workloads or 0)
+        metrics.reserving.labels(found.name).set(status.reserving_workloads or 0)
+        metrics.running.labels(found.name).set(status.admitted_workloads or 0)
+        return status
+
+    def _of_local(self, found: LocalQueue) -> QueueStatus:
+        queue = self._books.forest.queue(found.spec.cluster_queue)
+        fault = self._books.fault(queue)
+        if found.spec.stop_policy != "None":
+            fault = Why("Stopped", f"its stopPolicy is {found.spec.stop_policy}")
+        elif fault and queue.object is None:
+            fault = fault._replace(message=f"ClusterQueue {queue.name} does not exist")
+        elif fault:
+            inactive = f"ClusterQueue {queue.name} is not active: {fault.message}"
+            fault = Why("ClusterQueueIsInactive", inactive)
+        return self._counted(found, queue, list(self._books.members(found.key)), fault)
+
+    def _counted(
+        self,
+        found: ClusterQueue | LocalQueue,
+        queue: Queue,
+        standings: list[Standing],
+        fault: Why | None,
+    ) -> QueueStatus:
+        holders = [each for each in standings if isinstance(each, Holder)]
+        admitted = [each for each in holders if each.workload.admitted]
+        pending = (
+            each
+            for each in standings
+            if not isinstance(each, Holder) and self._is_queued(each.workload)
+        )
+        now, generation = self._context.clock(), found.metadata.generation
+        with_borrowed = isinstance(found, ClusterQueue)
+        return found.status.but(
+            conditions=conditions.updated(
+                found.status.conditions, ACTIVE, not fault, fault or _READY, now, generation
+            ),
+            pending_workloads=sum(1 for _ in pending),
+            reserving_workloads=len(holders),
+            admitted_workloads=len(admitted),
+            flavors_reservation=_by_flavor(queue, holders, with_borrowed),
+            flavors_usage=_by_flavor(queue, admitted, with_borrowed),
+        )
+
+    def _is_queued(self, workload: Workload) -> bool:
+        local = self._books.setup.local_queues[local_queue_of(workload)]
+        return workload.spec.active and local.spec.stop_policy == "None"
+
+
+def _named_by(queue: ClusterQueue) -> list[Target]:
+    flavors = [Target(ResourceFlavor, Key("", name)) for name in queue.flavor_names]
+    return flavors + [Target(AdmissionCheck, Key("", rule.name)) for rule in queue.check_rules]
+
+
+def _by_flavor(queue: Queue, holders: list[Holder], with_borrowed: bool) -> tuple[FlavorUsage, ...]:
+    used: Counter[Slot] = Counter()
+    for holder in holders:
+        used.update(holder.usage)
+    flavors: dict[str, list[ResourceUsage]] = {}
+    for slot, quota in queue.quotas.items():
+        total = Quantity.of(slot.resource, used[slot])
+        borrowed = Quantity.of(
+            slot.resource, max(0, used[slot] - quota.nominal) if queue.parent else 0
+        )
+        entry = ResourceUsage(slot.resource, total, borrowed if with_borrowed else None)
+        flavors.setdefault(slot.flavor, []).append(entry)
+    return tuple(FlavorUsage(name, tuple(resources)) for name, resources in flavors.items())

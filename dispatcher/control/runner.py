@@ -1,0 +1,97 @@
+"""A runner starts a Workload's job, stops it, and says when its pods are gone."""
+
+from datetime import timedelta
+from typing import Protocol
+
+from dispatcher.api import names
+from dispatcher.api.actions import Action, Update, UpdateStatus, Wait
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.queueing import injection, transitions
+from dispatcher.queueing.setup import Setup
+
+
+class Runner(Protocol):
+    def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
+        """It holds quota: admit it when its checks allow, start its job, and follow it."""
+
+    async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
+        """It was evicted. None once its pods are gone."""
+
+    def rest(self, job: Job, now: Instant) -> Action:
+        """It holds no quota, and its job is suspended."""
+
+    def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
+        """It finished. None once its job shows that."""
+
+
+def next_look_at_pods(workload: Workload, now: Instant) -> Instant:
+    """Pods are not watched. Look often at first, and less so for one that takes its time."""
+    since = workload.evicted.last_transition_time if workload.evicted else now
+    return now + min(max((now - since) / 4, timedelta(seconds=0.2)), timedelta(seconds=10))
+
+
+class LocalRunner:
+    """Runs a job in the cluster that it is in."""
+
+    def __init__(self, context: Context, setup: Setup) -> None:
+        self._cluster = context.cluster
+        self._caches = context.caches
+        self._setup = setup
+
+    def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
+        if job and not job.suspended:
+            allowed = workload.admitted and job.injected
+            return Wait() if allowed else Update(job.with_suspend(True))
+        if not workload.admitted:
+            ready = not workload.checks_in("Pending")
+            return UpdateStatus(transitions.admit(workload, now)) if ready else Wait()
+        if job is None:
+            return Wait()
+        additions = injection.additions(workload, job, self._setup)
+        if isinstance(additions, Why):
+            return UpdateStatus(transitions.finish(workload, additions, now))
+        if job.with_additions(additions) is not job and job.unfrozen() is not job:
+            return UpdateStatus(job.unfrozen())
+        return Update(job.started(additions))
+
+    async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
+        if not workload.admitted:
+            return None
+        if workload.owner and workload.owner.kind not in self._caches.jobs:
+            return Wait()  # its own integration stops it and gives the quota back
+        if job:
+            # The reply to the write that started it may have been lost.
+            live = await self._cluster.read(type(job), job.key)
+            if live is None or live.metadata.resource_version != job.metadata.resource_version:
+                return Wait(now)
+            if step := _stop(workload, job):
+                return step
+        scope = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
+        pods = await self._cluster.client.list(Pod, scope)
+        gone = all(pod.finished for pod in pods.objects)
+        return None if gone else Wait(next_look_at_pods(workload, now))
+
+    def rest(self, job: Job, now: Instant) -> Action:
+        return Wait()
+
+    def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
+        return None if job.outcome or job.suspended else Update(job.with_suspend(True))
+
+
+def _stop(workload: Workload, job: Job) -> Action | None:
+    if not job.suspended:
+        return Update(job.with_suspend(True))
+    if not job.injected:
+        return None
+    if not job.stopped:
+        return Wait()
+    restored = job.restored(workload.spec.pod_sets)
+    if workload.is_copy or restored is job:  # a copy's job is never started again
+        return None
+    return Update(restored) if job.unfrozen() is job else UpdateStatus(job.unfrozen())

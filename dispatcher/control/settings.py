@@ -1,0 +1,32 @@
+"""Loads the configuration file."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from dispatcher.api.config import LARGEST_FILE, ConfigError, Configuration, parse
+from dispatcher.jobs import kinds
+
+
+class Settings(NamedTuple):
+    config: Configuration
+    source: bytes = b""
+    # Names all that the file asks for and hubq does not do.
+    warning: str = ""
+
+
+def load(path: Path | None) -> Settings:
+    if path is None:
+        return Settings(Configuration())
+    try:
+        with path.open("rb") as file:
+            source = file.read(LARGEST_FILE + 1)
+        config, inert = parse(source)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    if frameworks := kinds.unsupported(config):
+        inert.append(f"integrations.frameworks ({', '.join(frameworks)})")
+    return Settings(
+        config, source, f"{path}: no effect in hubq: {', '.join(inert)}" if inert else ""
+    )

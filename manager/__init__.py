@@ -1,0 +1,1 @@
+"""`hubq-manager`: queues jobs on the hub and dispatches them to workers."""

@@ -1,0 +1,231 @@
+"""One connection to a worker: caches of what this hub has there, and the errands that change it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from dispatcher.api import names
+from dispatcher.api.actions import Create, Delete, Update, Wait
+from dispatcher.api.meta import Key, Object
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import Workload
+from dispatcher.control import story
+from dispatcher.control.context import Context
+from dispatcher.control.runner import next_look_at_pods
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.controller import Controller
+from dispatcher.kube.errors import KubeError, NotFound, Refused, Stale
+from dispatcher.placement import errands, identity
+from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, Recall
+from dispatcher.placement.identity import Mark
+from dispatcher.placement.site import Setback, Site
+
+_CONCURRENCY = 8
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
+_NAME_RECHECK_SECONDS = 0.5
+
+
+class Hub(Protocol):
+    """What a link needs of the hub. Workloads go by UID, which is all that a stray carries."""
+
+    def view(self, uid: str, cluster: str) -> OnHub | None: ...
+
+    def wake(self, uid: str) -> None: ...
+
+    def involving(self, cluster: str) -> list[str]: ...
+
+    def knows(self, cluster: str) -> bool: ...
+
+
+class Link:
+    """Errands are queued here, by Workload, so that no other worker ever waits for this one."""
+
+    def __init__(
+        self, name: str, worker: Cluster, hub: Hub, context: Context, on_heard: Callable[[], None]
+    ) -> None:
+        self._name = name
+        self._worker = worker
+        self._hub = hub
+        self._context = context
+        self._on_heard = on_heard
+        self._origin = context.config.multi_kueue.origin
+        self._controller: Controller[str] = Controller(f"worker {name}", self._errand, _CONCURRENCY)
+        self._setbacks: dict[str, Setback] = {}
+        self._cleared: dict[str, int] = {}
+        self._met: set[str] = set()
+        ours = Scope(labels={names.ORIGIN: self._origin})
+        copies = worker.watch(Workload, ours)
+        self._job_stores = {
+            kind: worker.watch(store.kind, ours, optional=True)
+            for kind, store in context.caches.jobs.items()
+        }
+        self._copies = copies.index(_hub_uids)
+        self._jobs = [store.index(_hub_uids) for store in self._job_stores.values()]
+        copies.on_change(self._on_change)
+        for store in self._job_stores.values():
+            store.on_change(self._on_change)
+
+    async def run(self) -> None:
+        """Call once the copies are listed."""
+        self.wake_all()
+        await self._controller.run()
+
+    def wake(self, uid: str) -> None:
+        self._controller.wake(uid)
+
+    def wake_all(self) -> None:
+        for uid in {*self._hub.involving(self._name), *self.uids()}:
+            self.wake(uid)
+            self._hub.wake(uid)
+
+    def uids(self) -> set[str]:
+        return {uid for uid in set(self._copies).union(*self._jobs) if self._has_any_of(uid)}
+
+    def site(self, uid: str, kind: str) -> Site:
+        """`kind` is that of the Workload's job. A problem with one kind concerns no other."""
+        store = self._job_stores.get(kind)
+        watcher = self._worker.watchers[store.kind] if store is not None else None
+        trouble = ""
+        if watcher and isinstance(watcher.problem, Refused):
+            absent = isinstance(watcher.problem, NotFound)
+            trouble = f"it has no CRD for {kind}" if absent else str(watcher.problem)
+        return Site(
+            self._name,
+            trouble=trouble,
+            informed=watcher is None or watcher.filled.is_set(),
+            copies=tuple(filter(self._is_here, self._copies[uid])),
+            jobs=tuple(job for index in self._jobs for job in index[uid] if self._is_here(job)),
+            setback=self._setbacks.get(uid),
+            cleared=self._cleared.get(uid, 0),
+        )
+
+    def _has_any_of(self, uid: str) -> bool:
+        site = self.site(uid, "")
+        return bool(site.copies or site.jobs)
+
+    def _is_here(self, remote: Object) -> bool:
+        """One cluster may be registered under two names. Each link minds its own objects."""
+        named = remote.annotations.get(names.CLUSTER, self._name)
+        return named == self._name or not self._hub.knows(named)
+
+    def _on_change(self, remote: Object) -> None:
+        self._on_heard()
+        for uid in _hub_uids(remote):
+            self.wake(uid)
+            self._hub.wake(uid)
+
+    async def _errand(self, uid: str) -> None:
+        hub, now = self._hub.view(uid, self._name), self._context.clock()
+        site = self.site(uid, hub.kind if hub else "")
+        if not site.informed or not self._may_touch(uid, hub, site):
+            return
+        if hub is None or hub.workload.status.cluster_name != self._name:
+            self._cleared.pop(uid, None)
+        errand = errands.next_errand(hub, site, self._origin, now)
+        if not isinstance(errand, Offer | Launch):
+            self._setbacks.pop(uid, None)
+        match errand:
+            case Wait(until):
+                if until:
+                    self._controller.wake_in(uid, (until - now).total_seconds())
+            case Offer(workload, mark):
+                suffix = "".join(self._context.random.choices(_SUFFIX_LETTERS, k=5))
+                await self._create(identity.copy_of(workload, mark, self._name, suffix, now), mark)
+            case Launch():
+                await self._launch(errand)
+            case Recall():
+                await self._recall(errand, site)
+            case Update() | Delete():
+                await self._worker.perform(errand)
+
+    def _may_touch(self, uid: str, hub: OnHub | None, site: Site) -> bool:
+        """With `gcInterval: 0`, what belongs to a Workload that we never saw is left alone."""
+        if hub and (site.copies or site.jobs):
+            self._met.add(uid)
+        elif not (site.copies or site.jobs):
+            self._met.discard(uid)
+        return bool(hub or uid in self._met or self._context.config.multi_kueue.gc_interval)
+
+    async def _create(self, new: Object, mark: Mark) -> None:
+        try:
+            await self._worker.perform(Create(new))
+        except KubeError as error:
+            if not isinstance(error, Stale):
+                self._set_back(mark, str(error), final=isinstance(error, Refused))
+            raise
+        self._setbacks.pop(mark.workload_uid, None)
+
+    async def _launch(self, launch: Launch) -> None:
+        job, mark = launch.job, launch.mark
+        setback = self._setbacks.get(mark.workload_uid)
+        if setback and setback.cycle == mark.cycle and setback.final:
+            return  # the hub is about to pass this worker over
+        try:
+            await self._create(job, mark)
+        except Stale:
+            await self._name_is_taken(job, mark)
+        except Refused as refusal:
+            self._trace(launch, str(refusal))
+        else:
+            self._trace(launch)
+
+    async def _name_is_taken(self, job: Job, mark: Mark) -> None:
+        holder = await self._worker.read(type(job), job.key)
+        found = identity.mark_on(holder) if holder else None
+        what = f"{job.resource.kind} {job.key}"
+        if holder and (found is None or found.origin != mark.origin):
+            self._set_back(mark, f"someone else's {what} exists there", final=True)
+        elif found != mark:
+            # A predecessor, which its own errand is removing.
+            self._set_back(mark, f"an earlier {what} is still being removed there", final=False)
+            self._controller.wake_in(mark.workload_uid, _NAME_RECHECK_SECONDS)
+
+    async def _recall(self, recall: Recall, site: Site) -> None:
+        workload, winner = recall.workload, recall.winner
+        mark = Mark(self._origin, workload.uid, winner.cycle)
+        store, live = self._job_stores.get(winner.kind), None
+        if store is not None:
+            live = await self._worker.read(store.kind, Key(workload.namespace, winner.job))
+        match step := errands.next_recall(site.copy_named(winner.copy), live, mark):
+            case Wait():
+                pass
+            case Update() | Delete():
+                await self._worker.perform(step)
+            case CheckPods():
+                await self._check_pods(workload, mark)
+
+    async def _check_pods(self, workload: Workload, mark: Mark) -> None:
+        client = self._worker.client
+        pods = await client.list(Pod, Scope(workload.namespace, labels=mark.pod_labels()))
+        unfinished = [pod for pod in pods.objects if not pod.finished]
+        for orphan in unfinished:
+            if not orphan.deleting:
+                with suppress(Stale):
+                    await client.delete(orphan)
+        if unfinished:
+            now = self._context.clock()
+            pause = next_look_at_pods(workload, now) - now
+            self._controller.wake_in(workload.uid, pause.total_seconds())
+        else:
+            self._cleared[workload.uid] = workload.cycle
+            self._hub.wake(workload.uid)
+
+    def _set_back(self, mark: Mark, why: str, *, final: bool) -> None:
+        earlier = self._setbacks.get(mark.workload_uid)
+        since = earlier.since if earlier and earlier.cycle == mark.cycle else self._context.clock()
+        self._setbacks[mark.workload_uid] = Setback(mark.cycle, why, since, final)
+        self._hub.wake(mark.workload_uid)
+
+    def _trace(self, launch: Launch, error: str = "") -> None:
+        admitted, now = launch.workload.admitted, self._context.clock()
+        since = admitted.last_transition_time if admitted else now
+        position = story.position_of(launch.workload).under("launch")
+        span = position.span(f"launch on {self._name}", since, now, {"cluster": self._name}, error)
+        self._context.tracing.emit(span)
+
+
+def _hub_uids(remote: Object) -> list[str]:
+    mark = identity.mark_on(remote)
+    return [mark.workload_uid] if mark else []

@@ -1,0 +1,43 @@
+"""Puts the manager together."""
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.control.core import Core
+from dispatcher.control.process import Role
+from dispatcher.control.program import command
+from dispatcher.control.runner import LocalRunner, Runner
+from dispatcher.jobs.base import Job
+from dispatcher.kube import transport
+from dispatcher.queueing.scheduler import Scheduler
+from manager import workers
+from manager.dispatch import FleetPlacer, RemoteRunner
+from manager.spans import RaceTracer
+from manager.switchboard import Switchboard
+from manager.worker import Connector
+
+
+async def lead(context: Context, connect: Connector = transport.connect) -> None:
+    switchboard = Switchboard(context, connect)
+    scheduler = Scheduler(context.config, FleetPlacer(context, switchboard))
+    local = LocalRunner(context, scheduler.setup)
+    remote = RemoteRunner(context, switchboard, scheduler.others_wait_for)
+
+    def runner_for(workload: Workload, job: Job | None) -> Runner:
+        return remote if remote.claims(workload, job) else local
+
+    core = Core(context, scheduler, runner_for)
+    switchboard.wake_workload = core.reconciler.wake
+    RaceTracer(context, switchboard)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(switchboard.run)
+        tasks.start_soon(core.run)
+
+
+ROLE = Role(names.MANAGER, workers.watch, lead)
+app = command(ROLE, "Queue jobs on the hub and dispatch each to one worker.")
+
+if __name__ == "__main__":
+    app()

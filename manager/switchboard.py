@@ -1,0 +1,121 @@
+"""Joins the hub's Workloads to its workers: each side's changes wake the other."""
+
+from collections.abc import Callable
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.multikueue import MultiKueueConfig
+from dispatcher.api.queues import AdmissionCheck
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.jobs.base import Job
+from dispatcher.placement.errands import OnHub
+from dispatcher.placement.offers import Fleet
+from dispatcher.placement.record import job_kind
+from dispatcher.placement.site import Site
+from dispatcher.placement.strategies import strategy_of
+from manager.checks import UNKNOWN_WORKER, Checks
+from manager.worker import Connector
+from manager.workers import Workers
+
+
+class Switchboard:
+    def __init__(self, context: Context, connect: Connector) -> None:
+        # Set once the reconciler exists, which needs this first.
+        self.wake_workload: Callable[[Workload], None] = lambda workload: None
+        self._context = context
+        workloads = context.caches.workloads
+        self._by_uid = workloads.index(lambda workload: [workload.uid])
+        self._by_cluster = workloads.index(_clusters_involved)
+        self._of_job = workloads.index(lambda each: [each.owner.uid] if each.owner else [])
+        self._in_play = workloads.index(
+            lambda each: [each.holds_quota or bool(_clusters_involved(each))]
+        )
+        self._workers = Workers(self, context, connect, self._on_fleet_change)
+        self.checks = Checks(context, self._workers.by_name)
+        workloads.on_change(self._wake_links)
+        for store in context.caches.jobs.values():
+            store.on_change(self._on_job)
+        for kind in (MultiKueueConfig, AdmissionCheck):
+            context.cluster.watch(kind).on_change(lambda _: self._on_fleet_change())
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._workers.run)
+            tasks.start_soon(self.checks.run)
+
+    # For the cycle on the hub.
+
+    def check_of(self, workload: Workload) -> AdmissionCheck | None:
+        return self.checks.dispatching(check.name for check in workload.status.admission_checks)
+
+    def fleet(self, workload: Workload, check: AdmissionCheck, now: Instant) -> Fleet | Why:
+        config = self.checks.config_of(check)
+        if isinstance(config, Why):
+            return config
+        strategy = strategy_of(config, self._context.config.multi_kueue)
+        if isinstance(strategy, Why):
+            return strategy
+        sites = tuple(self.site(workload, name, now) for name in config.spec.clusters)
+        return Fleet(check.name, strategy, sites)
+
+    def site(self, workload: Workload, cluster: str, now: Instant) -> Site:
+        worker = self._workers.by_name.get(cluster)
+        if worker is None:
+            return Site(cluster, UNKNOWN_WORKER.message, informed=False, lost_at=now, retired=True)
+        site = worker.site(workload.uid, job_kind(workload))
+        return site.but(trouble=UNKNOWN_WORKER.message) if worker.retired else site
+
+    def excludes(self, workload: Workload, cluster: str) -> bool:
+        """Only a config that exists can take a worker out: one being replaced moves no job."""
+        check = self.check_of(workload)
+        config = self.checks.config_of(check) if check else None
+        return isinstance(config, MultiKueueConfig) and cluster not in config.spec.clusters
+
+    # For the links.
+
+    def view(self, uid: str, cluster: str) -> OnHub | None:
+        for workload in self._by_uid[uid]:
+            check = None if self.excludes(workload, cluster) else self.check_of(workload)
+            worker = self._workers.by_name.get(cluster)
+            offering = check.name if check and worker and not worker.retired else None
+            return OnHub(workload, self._context.caches.job_of(workload), offering)
+        return None
+
+    def wake(self, uid: str) -> None:
+        for workload in self._by_uid[uid]:
+            self.wake_workload(workload)
+
+    def involving(self, cluster: str) -> list[str]:
+        return [workload.uid for workload in self._by_cluster[cluster]]
+
+    def knows(self, cluster: str) -> bool:
+        return cluster in self._workers.by_name
+
+    def _wake_links(self, workload: Workload) -> None:
+        for name in _clusters_involved(workload):
+            worker = self._workers.by_name.get(name)
+            if worker and worker.link:
+                worker.link.wake(workload.uid)
+
+    def _on_job(self, job: Job) -> None:
+        for workload in self._of_job[job.uid]:
+            self._wake_links(workload)
+
+    def _on_fleet_change(self) -> None:
+        self.checks.wake_all()
+        for workload in self._in_play[True]:
+            self.wake_workload(workload)
+            self._wake_links(workload)
+
+
+def _clusters_involved(workload: Workload) -> list[str]:
+    """Those that the hub still has business with about this Workload."""
+    if workload.finished and names.IN_USE not in workload.metadata.finalizers:
+        return []
+    return list(
+        filter(None, (workload.status.cluster_name, *workload.status.nominated_cluster_names))
+    )

@@ -1,0 +1,130 @@
+"""A worker as the manager knows it: whether it can be used, and the link to it while it can."""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import NoReturn
+
+import anyio
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.kube.client import Client
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import KubeError, NotFound, Refused
+from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
+from dispatcher.kube.transport import Credentials, Transport
+from dispatcher.placement.site import Site
+from manager.link import Hub, Link
+
+log = logging.getLogger(__name__)
+
+Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
+
+CONNECTED = Why("Active", "Connected")
+_PING_SECONDS = 3
+_PING_TIMEOUT = 8
+_FIRST_DELAY = 0.25
+_LONGEST_DELAY = 4.0
+
+
+class Worker:
+    def __init__(
+        self,
+        name: str,
+        hub: Hub,
+        context: Context,
+        connect: Connector,
+        on_state_change: Callable[[str], None],
+    ) -> None:
+        self.name = name
+        # None until the first attempt to connect has an outcome.
+        self.state: Why | None = None
+        self.link: Link | None = None
+        self.retired = False
+        self._hub = hub
+        self._context = context
+        self._connect = connect
+        self._on_state_change = on_state_change
+        self._kubeconfig: bytes | Why | None = None
+        self._attempt = anyio.CancelScope()
+        self._heard = context.clock()
+
+    def use(self, kubeconfig: bytes | Why) -> None:
+        """A Why says why there is none."""
+        if kubeconfig != self._kubeconfig:
+            self._kubeconfig = kubeconfig
+            self._attempt.cancel()
+
+    def site(self, uid: str, kind: str) -> Site:
+        if self.link:
+            return self.link.site(uid, kind).but(retired=self.retired)
+        lost_at = self._heard + self._context.config.multi_kueue.worker_lost_timeout
+        trouble = self.state.message if self.state and self.state != CONNECTED else ""
+        return Site(self.name, trouble, informed=False, lost_at=lost_at, retired=self.retired)
+
+    async def run(self) -> NoReturn:
+        while True:
+            with anyio.CancelScope() as self._attempt:
+                if isinstance(self._kubeconfig, bytes):
+                    await self._stay_connected(self._kubeconfig)
+                else:
+                    self._become(self._kubeconfig)
+                await anyio.sleep_forever()
+
+    async def _stay_connected(self, kubeconfig: bytes) -> None:
+        try:
+            credentials = read_untrusted(kubeconfig)
+        except BadKubeconfig as error:
+            return self._become(Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}"))
+        delay = _FIRST_DELAY
+        while True:
+            try:
+                async with self._connect(credentials) as transport:
+                    failure = await self._serve(Cluster(Client(transport)))
+            finally:
+                self.link = None
+            delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _LONGEST_DELAY)
+            self._become(Why("ClientConnectionFailed", failure))
+            await anyio.sleep(delay)
+
+    async def _serve(self, cluster: Cluster) -> str:
+        """Until the connection fails, and then says how. The next one starts from fresh lists."""
+        link = Link(self.name, cluster, self._hub, self._context, self._hear)
+        for watcher in cluster.watchers.values():
+            watcher.on_change_of_state = link.wake_all
+        async with anyio.create_task_group() as tasks:
+            try:
+                await cluster.client.ping(_PING_TIMEOUT)
+                await cluster.watchers[Workload].relist()
+                self.link = link
+                self._become(CONNECTED)
+                tasks.start_soon(cluster.run)
+                tasks.start_soon(link.run)
+                await self._keep_pinging(cluster)
+            except NotFound:
+                failure = "it has no CRD for Workloads: run `hubq install worker` there"
+            except KubeError as error:
+                failure = str(error)
+            tasks.cancel_scope.cancel()
+        return failure
+
+    async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
+        """A watch cannot tell a quiet cluster from a dead one."""
+        while True:
+            self._hear()
+            await anyio.sleep(_PING_SECONDS)
+            await cluster.client.ping(_PING_TIMEOUT)
+            if isinstance(problem := cluster.watchers[Workload].problem, Refused):
+                raise problem
+
+    def _hear(self) -> None:
+        self._heard = self._context.clock()
+
+    def _become(self, state: Why | None) -> None:
+        if state and state != self.state:
+            level = logging.INFO if state == CONNECTED else logging.WARNING
+            log.log(level, "%s", state.message, extra={"fields": {"cluster": self.name}})
+            self.state = state
+            self._on_state_change(self.name)

@@ -1,0 +1,127 @@
+"""The hub's workers: one connection for each MultiKueueCluster, and the status that shows it."""
+
+from collections.abc import Callable
+
+import anyio
+from anyio.abc import TaskGroup
+
+from dispatcher.api import conditions
+from dispatcher.api.actions import UpdateStatus
+from dispatcher.api.conditions import ConditionsStatus, Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import Secret
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import ACTIVE, AdmissionCheck
+from dispatcher.control.context import Context
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.controller import Controller
+from manager.link import Hub
+from manager.worker import CONNECTED, Connector, Worker
+
+_KUBECONFIG_KEY = "kubeconfig"
+_RETIREMENT_RECHECK_SECONDS = 1
+
+
+def watch(cluster: Cluster, config: Configuration) -> None:
+    cluster.watch(Secret, Scope(config.namespace))
+    cluster.watch(MultiKueueCluster)
+    cluster.watch(MultiKueueConfig)
+
+
+class Workers:
+    def __init__(
+        self, hub: Hub, context: Context, connect: Connector, on_change: Callable[[], None]
+    ) -> None:
+        self.by_name: dict[str, Worker] = {}
+        self._hub = hub
+        self._context = context
+        self._connect = connect
+        self._on_change = on_change
+        self._lives: dict[str, anyio.CancelScope] = {}
+        self._tasks: TaskGroup = anyio.create_task_group()
+        self._clusters = context.cluster.watch(MultiKueueCluster)
+        self._secrets = context.cluster.watch(Secret)
+        self._controller: Controller[str] = Controller("MultiKueueCluster", self._reconcile, 2)
+        self._by_secret = self._clusters.index(_locations)
+        self._clusters.on_change(self._on_cluster)
+        self._secrets.on_change(self._on_secret)
+
+    async def run(self) -> None:
+        async with self._tasks:
+            await self._controller.run()
+
+    def _on_cluster(self, cluster: MultiKueueCluster) -> None:
+        # At once, for a Workload whose worker is unknown is given up on.
+        if cluster.name not in self.by_name:
+            self.by_name[cluster.name] = Worker(
+                cluster.name, self._hub, self._context, self._connect, self._on_state_change
+            )
+        self._controller.wake(cluster.name)
+
+    def _on_secret(self, secret: Secret) -> None:
+        for cluster in self._by_secret[secret.name]:
+            self._controller.wake(cluster.name)
+
+    def _on_state_change(self, name: str) -> None:
+        self._controller.wake(name)
+        self._on_change()
+
+    async def _reconcile(self, name: str) -> None:
+        cluster, worker = self._clusters.named(name), self.by_name.get(name)
+        if worker is None:
+            return None
+        if worker.retired != (cluster is None):
+            worker.retired = cluster is None
+            self._on_change()
+        if cluster is None:
+            return self._retire(worker)
+        worker.use(self._kubeconfig(cluster))
+        if name not in self._lives:
+            self._lives[name] = anyio.CancelScope()
+            self._tasks.start_soon(_run_within, self._lives[name], worker)
+        if worker.state:
+            await set_active(self._context, cluster, worker.state == CONNECTED, worker.state)
+
+    def _retire(self, worker: Worker) -> None:
+        """Stay connected until its jobs have moved and nothing of ours is left there."""
+        if worker.link and (worker.link.uids() or self._hub.involving(worker.name)):
+            return self._controller.wake_in(worker.name, _RETIREMENT_RECHECK_SECONDS)
+        del self.by_name[worker.name]
+        if life := self._lives.pop(worker.name, None):
+            life.cancel()
+        self._on_change()
+
+    def _kubeconfig(self, cluster: MultiKueueCluster) -> bytes | Why:
+        source = cluster.spec.cluster_source.kube_config
+        if source is None:
+            unsupported = "clusterProfileRef is not supported: use kubeConfig"
+            return Why("MultiKueueClusterProfileFeatureDisabled", unsupported)
+        if source.location_type != "Secret":
+            return Why("BadKubeConfig", "locationType: Path is not supported: use a Secret")
+        secret = self._secrets.named(source.location)
+        what = f"Secret {self._context.config.namespace}/{source.location}"
+        if secret is None:
+            return Why("BadKubeConfig", f"{what} does not exist")
+        if _KUBECONFIG_KEY not in secret.data:
+            return Why("BadKubeConfig", f"{what} has no key {_KUBECONFIG_KEY}")
+        return secret.data[_KUBECONFIG_KEY]
+
+
+async def _run_within(life: anyio.CancelScope, worker: Worker) -> None:
+    with life:
+        await worker.run()
+
+
+def _locations(cluster: MultiKueueCluster) -> list[str]:
+    source = cluster.spec.cluster_source.kube_config
+    return [source.location] if source else []
+
+
+async def set_active(
+    context: Context, target: MultiKueueCluster | AdmissionCheck, active: bool, why: Why
+) -> None:
+    current, generation = target.status.conditions, target.metadata.generation
+    changed = conditions.updated(current, ACTIVE, active, why, context.clock(), generation)
+    if changed != current:
+        await context.cluster.perform(UpdateStatus(target.but(status=ConditionsStatus(changed))))

@@ -1,0 +1,1 @@
+"""`hubq-agent`: admits work against one worker's quota."""
