@@ -1,0 +1,1 @@
+"""The `hubq` command: one module per subcommand."""

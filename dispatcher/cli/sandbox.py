@@ -1,0 +1,93 @@
+"""`hubq sandbox`."""
+
+import shlex
+import signal
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dispatcher.cli.errors import explained
+from dispatcher.sandbox.errors import SandboxError
+
+if TYPE_CHECKING:
+    from dispatcher.sandbox.background import Description
+
+app = typer.Typer(
+    help="A local fleet of real control planes, without Docker.", no_args_is_help=True
+)
+
+_DEMO_WORKERS = 3
+_NO_KUBELET = "There is no kubelet: a stand-in moves pods through their phases, and runs nothing."
+
+
+@app.command()
+def up(
+    workers: Annotated[int, typer.Option(min=1, max=20, help="About 500 MB each.")] = 3,
+) -> None:
+    """Start a hub, workers and Jaeger in the background."""
+    with explained(SandboxError):
+        _describe(_start(workers))
+
+
+@app.command()
+def down() -> None:
+    """Stop the sandbox and delete its data."""
+    from dispatcher.sandbox import background
+
+    with explained(SandboxError):
+        typer.echo("Stopped the sandbox." if background.stop() else "No sandbox is running.")
+
+
+@app.command()
+def demo() -> None:
+    """Watch a Job be evicted from one worker and finish on another."""
+    from dispatcher.cli.demo_table import show_demo
+    from dispatcher.kube.errors import KubeError
+    from dispatcher.sandbox import background
+
+    with explained(SandboxError, KubeError):
+        found = background.find()
+        if found and len(found.workers) < _DEMO_WORKERS:
+            raise SandboxError("the demo needs three workers: run `hubq sandbox down` first")
+        sandbox = found or _start(_DEMO_WORKERS)
+        try:
+            typer.echo(f"\n{_NO_KUBELET}")
+            trace_url = show_demo(sandbox)
+        except BaseException:
+            if not found:
+                background.stop(keep_files=True)
+            raise
+    _describe(sandbox)
+    typer.echo(f"\nThe trace of the Job that moved:\n{trace_url}")
+
+
+def _start(workers: int) -> "Description":
+    from dispatcher.sandbox import background, binaries
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # clean up as for Ctrl-C
+    if not binaries.present():
+        typer.echo("Downloading Kubernetes, etcd and Jaeger from conda-forge (170 MB, once)")
+        binaries.fetch()
+    began = time.monotonic()
+    return background.start(
+        workers, lambda step: typer.echo(f"{time.monotonic() - began:3.0f}s  {step}")
+    )
+
+
+def _describe(sandbox: "Description") -> None:
+    from dispatcher.sandbox import background, binaries
+
+    hub, tools = (
+        shlex.quote(str(path)) for path in (background.kubeconfig("hub"), binaries.directory())
+    )
+    typer.echo(
+        f"\nThe sandbox is running, until `hubq sandbox down`.\n{_NO_KUBELET}\n\n"
+        f"  export KUBECONFIG={hub}\n"
+        f'  export PATH="$PATH":{tools}  # for kubectl\n\n'
+        "Queue:   user-queue, in the namespace default\n"
+        f"Jaeger:  {sandbox.jaeger_url}"
+    )
+    for name in sandbox.workers:
+        typer.echo(f"{name}: {background.kubeconfig(name)}")

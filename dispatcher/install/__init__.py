@@ -1,0 +1,1 @@
+"""What hubq needs in a cluster, as data."""

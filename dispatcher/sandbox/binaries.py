@@ -1,0 +1,75 @@
+"""The sandbox's programs, at pinned versions from conda-forge, in the user's cache."""
+
+import asyncio
+import fcntl
+import hashlib
+import importlib.util
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from dispatcher.sandbox.errors import SandboxError
+
+PACKAGES = (
+    "kubernetes-server==1.34.3",
+    "kubernetes-client==1.34.3",
+    "etcd==3.4.16",
+    "jaeger-all-in-one==1.31.0",
+)
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hubq"
+
+
+def _prefix() -> Path:
+    return _cache() / f"sandbox-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:8]}"
+
+
+def directory() -> Path:
+    return _prefix() / "bin"
+
+
+def present() -> bool:
+    return (_prefix() / "complete").exists()
+
+
+def fetch() -> None:
+    """Download them unless they are there, showing progress on the terminal."""
+    if present():
+        return
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise SandboxError("conda-forge has the sandbox's programs only for Linux on x86-64")
+    if importlib.util.find_spec("rattler") is None:
+        raise SandboxError("the sandbox needs py-rattler: install hubq with the `sandbox` extra")
+    _cache().mkdir(parents=True, exist_ok=True)
+    with (_cache() / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # In a process of its own, since py-rattler can crash the interpreter as that exits.
+        command = [sys.executable, "-P", "-m", __name__]
+        if not present() and subprocess.run(command, check=False).returncode:
+            raise SandboxError("could not download the sandbox's programs from conda-forge")
+
+
+async def _download() -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        PACKAGES,
+        gateway=rattler.Gateway(cache_dir=_cache() / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, target_prefix=_prefix(), cache_dir=_cache() / "packages")
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_download())
+        (_prefix() / "complete").touch()
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+    finally:
+        os._exit(0 if present() else 1)

@@ -1,0 +1,90 @@
+"""A hub, its workers and Jaeger, as processes of this one."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.documents import Json
+from dispatcher.sandbox import queues, servers
+from dispatcher.sandbox.plane import Plane, answers
+from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
+
+Progress = Callable[[str], None]
+
+
+class Fleet:
+    def __init__(self, root: Path, workers: Sequence[str], children: Children) -> None:
+        self.hub = Plane("hub", names.MANAGER, root, children)
+        self.workers = [Plane(name, names.AGENT, root, children) for name in workers]
+        self.planes = [self.hub, *self.workers]
+        self.etcd_port = free_port()
+        self._root = root
+        self._children = children
+        self._jaeger_port, self._zipkin_port = free_port(), free_port()
+        self.jaeger_url = f"http://{LOOPBACK}:{self._jaeger_port}"
+        self.tracing = {
+            "OTEL_TRACES_EXPORTER": "zipkin",
+            "OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://{LOOPBACK}:{self._zipkin_port}/api/v2/spans",
+            "OTEL_BSP_SCHEDULE_DELAY": "500",
+            "no_proxy": LOOPBACK,
+        }
+
+    async def start(self, connections: AsyncExitStack, settings: Json, progress: Progress) -> None:
+        progress("Starting etcd and Jaeger")
+        await self._start_shared_servers()
+        progress(f"Starting {len(self.planes)} API servers")
+        await self._on_each(lambda plane: plane.start_api_server(self.etcd_port, connections))
+        progress("Installing hubq")
+        await self._on_each(lambda plane: plane.install(settings))
+        progress("Starting the controllers, the manager and the agents")
+        for plane in self.planes:
+            plane.start_controller_manager()
+        kubelet = [sys.executable, "-P", "-m", "dispatcher.sandbox.kubelet"]
+        self._children.start("kubelet", [*kubelet, *(plane.kubeconfig for plane in self.planes)])
+        await self._on_each(lambda plane: plane.start_program(self.tracing))
+        progress("Registering the workers")
+        await self._on_each(
+            lambda plane: plane.apply(queues.kueue("ResourceFlavor", queues.FLAVOR))
+        )
+        for worker in self.workers:
+            kubeconfig = worker.kubeconfig_with(await worker.token_for_hub())
+            await self.hub.apply(*queues.worker(worker.name, kubeconfig, self.hub.config.namespace))
+
+    async def _start_shared_servers(self) -> None:
+        """One etcd serves all clusters, each under a prefix of its own."""
+        start = self._children.start
+        etcd = start("etcd", servers.etcd(self._root / "data" / "etcd", self.etcd_port))
+        untraced = os.environ | {"JAEGER_DISABLED": "true"}
+        jaeger = start("jaeger", servers.jaeger(self._jaeger_port, self._zipkin_port), untraced)
+        await etcd.until(lambda: answers(f"http://{LOOPBACK}:{self.etcd_port}/health"))
+        await jaeger.until(lambda: answers(self.jaeger_url))
+
+    async def _on_each(self, step: Callable[[Plane], Coroutine[None, None, None]]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for plane in self.planes:
+                tasks.start_soon(step, plane)
+
+
+@asynccontextmanager
+async def running(
+    root: Path,
+    workers: Sequence[str],
+    settings: Json,
+    progress: Progress,
+    inherit: Sequence[int] = (),
+) -> AsyncIterator[Fleet]:
+    """`settings` go into every program's configuration, and all files under `root`."""
+    (root / "logs").mkdir(parents=True)
+    children = Children(root / "logs", inherit)
+    try:
+        async with AsyncExitStack() as connections:
+            fleet = Fleet(root, workers, children)
+            await fleet.start(connections, settings, progress)
+            yield fleet
+    finally:
+        children.kill_all()

@@ -1,0 +1,147 @@
+"""One control plane of the sandbox, and the hubq program that serves it."""
+
+import base64
+import os
+import secrets
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import aiohttp
+import yaml
+
+from dispatcher.api import config, names
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Key
+from dispatcher.install import rbac
+from dispatcher.install.installer import install
+from dispatcher.install.plan import Plan
+from dispatcher.kube import manifests
+from dispatcher.kube.certificates import issue
+from dispatcher.kube.client import Client
+from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.errors import KubeError
+from dispatcher.kube.kubeconfig import read_untrusted
+from dispatcher.kube.transport import Request, connect
+from dispatcher.sandbox import servers
+from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
+
+_MODULES = {names.MANAGER: "manager.main", names.AGENT: "worker_agent.main"}
+_TOKEN_SECONDS = 365 * 24 * 3600
+
+
+async def answers(url: str) -> bool:
+    try:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(2)) as response:
+            return response.ok
+    except (aiohttp.ClientError, TimeoutError):
+        return False
+
+
+class Plane:
+    client: Client
+    api_server: Child
+    # The manager or the agent.
+    process: Child
+
+    def __init__(self, name: str, program: names.Program, root: Path, children: Children) -> None:
+        self.name = name
+        self.program = program
+        self.port = free_port()
+        self.kubeconfig = root / f"{name}.kubeconfig"
+        self.home = root / "data" / name
+        self.webhook_port, self.health_port, self.metrics_port = (free_port() for _ in range(3))
+        self.config = config.Configuration()
+        self._children = children
+        self.pair = issue(name, [LOOPBACK], wall_clock())
+        self.home.mkdir(parents=True)
+        token = secrets.token_hex(16)
+        (self.home / "tls.crt").write_bytes(self.pair.certificate)
+        (self.home / "tls.key").write_bytes(self.pair.key)
+        (self.home / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        self.kubeconfig.touch(mode=0o600)
+        self.kubeconfig.write_text(self.kubeconfig_with(token))
+
+    def kubeconfig_with(self, token: str, port: int | None = None) -> str:
+        name = self.name
+        cluster = {
+            "server": f"https://{LOOPBACK}:{port or self.port}",
+            "certificate-authority-data": base64.b64encode(self.pair.certificate).decode(),
+        }
+        return yaml.safe_dump(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": name,
+                "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+                "clusters": [{"name": name, "cluster": cluster}],
+                "users": [{"name": name, "user": {"token": token}}],
+            }
+        )
+
+    async def start_api_server(self, etcd_port: int, connections: AsyncExitStack) -> None:
+        command = servers.api_server(self.home, self.name, self.port, etcd_port)
+        self.api_server = self._children.start(f"{self.name}-apiserver", command)
+        admin = read_untrusted(self.kubeconfig.read_bytes())
+        transport = await connections.enter_async_context(connect(admin))
+        self.client = Client(transport)
+
+        async def is_ready() -> bool:
+            try:
+                return (await transport.send(Request("GET", "/readyz", timeout=5))).status == 200
+            except KubeError:
+                return False
+
+        await self.api_server.until(is_ready)
+
+    def start_controller_manager(self) -> None:
+        """After the CRDs are there, or its garbage collector takes 30 s to notice them."""
+        self._children.start(
+            f"{self.name}-controllers", servers.controller_manager(self.kubeconfig)
+        )
+
+    async def apply(self, *objects: Json) -> None:
+        for manifest in objects:
+            await manifests.apply(self.client, manifest)
+
+    async def token_of(self, account: str) -> str:
+        resource = manifests.untyped("v1", "ServiceAccount").resource
+        request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
+        reply = await self.client.post(
+            resource, Key(self.config.namespace, account), "token", request
+        )
+        return str(reply["status"]["token"])
+
+    async def token_for_hub(self) -> str:
+        """That of an account with only the rights that a hub needs on a worker."""
+        account = rbac.service_account("hub", self.config.namespace)
+        await self.apply(account, rbac.binding(rbac.hub_access(self.config), account))
+        return await self.token_of("hub")
+
+    async def install(self, settings: Json) -> None:
+        """Install the program, with these keys in its configuration file."""
+        addresses = {
+            "webhook": {"host": LOOPBACK, "port": self.webhook_port},
+            "health": {"healthProbeBindAddress": f"{LOOPBACK}:{self.health_port}"},
+            "metrics": {"bindAddress": f"{LOOPBACK}:{self.metrics_port}"},
+        }
+        source = yaml.safe_dump(addresses | settings).encode()
+        (self.home / "config.yaml").write_bytes(source)
+        self.config, _ = config.parse(source)
+        url = f"https://{LOOPBACK}:{self.webhook_port}"
+        await install(
+            self.client, Plan(self.program, self.config, external_url=url), lambda _: None
+        )
+
+    async def start_program(self, environment: Mapping[str, str], port: int | None = None) -> None:
+        """Under its own service account. With `port`, it reaches its API server through that."""
+        kubeconfig = self.home / f"{self.program}.kubeconfig"
+        kubeconfig.write_text(self.kubeconfig_with(await self.token_of(self.program), port))
+        command: servers.Command = [sys.executable, "-P", "-m", _MODULES[self.program]]
+        command += ["--kubeconfig", kubeconfig, "--config", self.home / "config.yaml"]
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
+        self.process = self._children.start(
+            f"{self.name}-{self.program}", command, {**inherited, **environment}
+        )
+        await self.process.until(lambda: answers(f"http://{LOOPBACK}:{self.health_port}/readyz"))

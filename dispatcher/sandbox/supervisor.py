@@ -1,0 +1,58 @@
+"""The process that owns a background sandbox. It reports its start on standard output."""
+
+import sys
+
+import anyio
+
+from dispatcher.api.conditions import holding
+from dispatcher.api.meta import Key, encode
+from dispatcher.api.queues import ACTIVE, LocalQueue
+from dispatcher.kube.errors import KubeError
+from dispatcher.kube.tasks import first_of, run_until_signalled
+from dispatcher.sandbox import background, fleet, queues
+from dispatcher.sandbox.errors import SandboxError
+from dispatcher.sandbox.plane import Plane
+
+QUEUE = Key("default", "user-queue")
+
+
+def _say(line: str) -> None:
+    print(" ".join(line.split()), flush=True)
+
+
+async def _open_queue(plane: Plane, workers: int, checks: list[str]) -> None:
+    quota = {
+        "cpu": f"{8 * workers}",
+        "memory": f"{32 * workers}Gi",
+        "nvidia.com/gpu": f"{4 * workers}",
+    }
+    await plane.apply(
+        queues.cluster_queue("cluster-queue", quota, checks),
+        queues.local_queue(QUEUE.name, QUEUE.namespace, "cluster-queue"),
+    )
+
+    async def is_active() -> bool:
+        queue = await plane.client.get(LocalQueue, QUEUE)
+        return bool(queue and holding(queue.status.conditions, ACTIVE))
+
+    await plane.process.until(is_active)
+
+
+async def _run(workers: list[str], lock: int) -> None:
+    async with fleet.running(background.root(), workers, {}, _say, [lock]) as running:
+        await running.hub.apply(*queues.fleet("sandbox", workers))
+        for worker in running.workers:
+            await _open_queue(worker, 1, [])
+        await _open_queue(running.hub, len(workers), ["sandbox"])
+        description = background.Description(tuple(workers), running.jaeger_url)
+        background.description_file().write_bytes(encode(description))
+        _say(background.READY)
+        await anyio.sleep_forever()
+
+
+if __name__ == "__main__":
+    count, lock = map(int, sys.argv[1:])
+    try:
+        run_until_signalled(lambda: _run([f"worker{number + 1}" for number in range(count)], lock))
+    except* (SandboxError, KubeError) as failures:
+        _say(f"{background.FAILED}{first_of(failures)}")
