@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint format
+.PHONY: test demo down lint format
 
+# The fleet tests mostly wait for pods, so three fleets keep two cores busy.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 demo: .venv/installed
 	@$(BIN)/hubq sandbox demo
+
+down: .venv/installed
+	@$(BIN)/hubq sandbox down
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from dispatcher.placement.identity import Mark
 from dispatcher.placement.record import record_of
 from manager.switchboard import Switchboard
 
-_MOST_NAMED = 4
+_MOST_NAMED = 2
 
 
 class RaceTracer:

@@ -151,7 +151,8 @@ def _spans_of_copy(old: Workload, new: Workload | None, now: Instant) -> Iterato
         about = {"cluster": cluster, "reason": old.evicted.reason, "message": old.evicted.message}
         if old.evicted.reason != DELETED:
             since = old.evicted.last_transition_time
-            yield cycle.under("stop").span(f"stop pods{_on(cluster)}", since, now, about)
+            name = f"stop{_on(cluster)} ({old.evicted.reason})"
+            yield cycle.under("stop").span(name, since, now, about)
 
 
 def offer_step(cluster: str) -> str:

@@ -42,7 +42,7 @@ def row_of(workload: Workload) -> Row:
     status, detail = workload.status, story.standing(workload) or ""
     worker = status.cluster_name or ", ".join(status.nominated_cluster_names)
     if workload.finished:
-        state, detail = "completed", workload.finished.message
+        state, detail = "completed", workload.finished.reason
     elif not workload.holds_quota:
         state = "queued"
     elif workload.evicted:

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -19,22 +18,24 @@ LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 32000)
 _PR_SET_PDEATHSIG = 1
 _START_SECONDS = 90
-_handed_out: set[int] = set()
+_reservations: list[socket.socket] = []
 
 
 def free_port() -> int:
+    """It stays reserved against other sandboxes for as long as this process lives."""
     while True:
-        port = random.choice(_PORTS)
-        with (
-            suppress(OSError),
-            socket.socket() as tcp,
-            socket.socket(type=socket.SOCK_DGRAM) as udp,
-        ):
-            tcp.bind((LOOPBACK, port))
-            udp.bind((LOOPBACK, port))
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+        port, reservation = random.choice(_PORTS), socket.socket()
+        try:
+            reservation.bind((LOOPBACK, port))
+            with socket.socket(type=socket.SOCK_DGRAM) as udp:
+                udp.bind((LOOPBACK, port))
+        except OSError:
+            reservation.close()
+            continue
+        # Only now, so that a server, which sets this too, can bind it and the line above cannot.
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        _reservations.append(reservation)
+        return port
 
 
 class Child:

@@ -1,0 +1,12 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.fleet.invariants", "tests.fleet.world", "tests.pure.cluster")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"

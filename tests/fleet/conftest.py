@@ -1,0 +1,41 @@
+"""One fleet of real control planes for all these tests, and a namespace of its own for each."""
+
+import os
+
+import anyio
+import pytest
+
+from dispatcher.sandbox import binaries, queues
+from dispatcher.sandbox import fleet as sandbox
+from tests.fleet.recorder import Recorder
+from tests.fleet.world import SETTINGS, World
+
+PRIORITIES = {"low": -10, "high": 10, "urgent": 20}
+
+
+@pytest.fixture(scope="package")
+async def fleet(tmp_path_factory):
+    binaries.fetch()
+    root = tmp_path_factory.mktemp("fleet")
+    async with sandbox.running(root, ["east", "west", "north"], SETTINGS, print) as running:
+        for plane in running.planes:
+            for name, value in PRIORITIES.items():
+                await plane.apply(queues.kueue("WorkloadPriorityClass", name, value=value))
+        yield running
+
+
+@pytest.fixture
+async def world(fleet):
+    """Afterwards the invariants must have held after every write, and nothing be left over."""
+    name = f"test-{os.urandom(3).hex()}"
+    async with anyio.create_task_group() as tasks:
+        recorder = Recorder(fleet, name)
+        await recorder.start(tasks)
+        world = World(fleet, recorder, name)
+        for plane in fleet.planes:
+            await plane.apply(queues.namespace(name))
+        yield world
+        try:
+            await world.close()
+        finally:
+            tasks.cancel_scope.cancel()

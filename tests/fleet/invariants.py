@@ -1,0 +1,78 @@
+"""The invariants, checked after every write of a recorded history."""
+
+from dispatcher.api import names
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import Workload
+from dispatcher.jobs.base import Job
+
+
+def check(history):
+    state = Fleet()
+    for write in history:
+        state.apply(write)
+
+
+class Fleet:
+    def __init__(self):
+        self.live_pods = {}
+        self.workloads = {}
+
+    def apply(self, write):
+        _, cluster, old, new = write
+        match new or old:
+            case Pod():
+                self.live_pods.pop((new or old).uid, None)
+                if new and not new.finished and not new.spec.get("schedulingGates"):
+                    self.live_pods[new.uid] = cluster, new
+                    self.check_pod(cluster, old, new)
+            case Workload():
+                self.workloads[(new or old).uid] = new or old
+                self.check_workload(old, new)
+            case Job() if old is None and names.HUB_WORKLOAD in new.labels:
+                hub = self.workloads[new.labels[names.HUB_WORKLOAD]]
+                committed = hub.status.cluster_name or int(new.labels[names.CYCLE]) < hub.cycle
+                assert committed, f"{new.name} was launched before its commit"
+
+    def pods_of(self, uid):
+        return [
+            (cluster, pod)
+            for cluster, pod in self.live_pods.values()
+            if uid in (pod.labels.get(names.HUB_WORKLOAD), pod.labels.get(names.WORKLOAD_UID))
+        ]
+
+    def check_pod(self, cluster, old, pod):
+        uid = pod.labels.get(names.HUB_WORKLOAD) or pod.labels.get(names.WORKLOAD_UID)
+        if uid is None:
+            return
+        runs = {(where, each.labels.get(names.WORKLOAD_UID)) for where, each in self.pods_of(uid)}
+        assert len(runs) == 1, f"{pod.name} runs in two places: {runs}"
+        if old is None:
+            assert not self.workloads[uid].finished, f"{pod.name} started after its job finished"
+            assert self.workloads[uid].holds_quota, f"{pod.name} started without quota"
+
+    def check_workload(self, old, new):
+        if old is None:
+            if new.is_copy and names.HUB_WORKLOAD in new.labels:
+                self.check_offer(new, self.workloads[new.labels[names.HUB_WORKLOAD]])
+            return
+        pods = self.pods_of(old.uid)
+        if old.holds_quota and not (new and new.holds_quota):
+            assert not pods, f"{old.name} lost its quota while it had pods"
+        if new is None:
+            return
+        if new.holds_quota and not old.holds_quota:
+            assert new.spec.active, f"{new.name} got quota while inactive"
+            assert not old.finished, f"{new.name} got quota after it finished"
+        if new.cycle > old.cycle:
+            assert not new.checks_in("Ready", "Retry", "Rejected"), "an eviction left a check"
+        if new.status.nominated_cluster_names:
+            assert not new.evicted, f"{new.name} was nominated during its eviction"
+            assert not pods, f"{new.name} was nominated while it had pods"
+        if old.status.cluster_name and new.status.cluster_name != old.status.cluster_name:
+            assert not new.status.cluster_name, f"{new.name} moved without being released"
+            assert not pods, f"{new.name} lost its clusterName while it had pods"
+
+    def check_offer(self, copy, hub):
+        if int(copy.labels[names.CYCLE]) == hub.cycle:  # else it was under way as its cycle ended
+            assert hub.holds_quota and not hub.evicted, f"{copy.name} came before its cycle began"
+            assert len(hub.checks_in("Pending")) <= 1, f"{copy.name} came before checks were Ready"

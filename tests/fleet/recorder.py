@@ -1,0 +1,74 @@
+"""Every write to a namespace across the fleet, in the order of the etcd that all clusters share."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import anyio
+
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Object
+from dispatcher.api.pods import Pod as BarePod
+from dispatcher.api.workload import Workload
+from dispatcher.jobs.batch import BatchJob
+from dispatcher.kube.client import Scope
+
+
+class Pod(BarePod, frozen=True):
+    spec: Json = {}
+
+
+class Write(NamedTuple):
+    revision: int
+    cluster: str
+    old: Object | None
+    new: Object | None
+
+
+class Recorder:
+    KINDS = (Workload, BatchJob, Pod)
+
+    def __init__(self, fleet, namespace):
+        self.writes = []
+        self._planes = fleet.planes
+        self._scope = Scope(namespace)
+        self._current = defaultdict(dict)
+
+    async def start(self, tasks):
+        for plane in self._planes:
+            for kind in self.KINDS:
+                since = (await plane.client.list(kind, self._scope)).version
+                tasks.start_soon(self._follow, plane, kind, since)
+
+    def current(self, cluster, kind):
+        return list(self._current[cluster, kind].values())
+
+    async def history(self):
+        """Complete up to the moment of the call."""
+        cut = None
+        for plane in self._planes:
+            for kind in self.KINDS:
+                listing = await plane.client.list(kind, self._scope)
+                cut = cut or listing.version
+                with anyio.fail_after(20):
+                    while not self._has_reached(plane.name, kind, listing):
+                        await anyio.sleep(0.02)
+        return sorted((w for w in self.writes if w.revision <= cut), key=lambda w: w.revision)
+
+    def _has_reached(self, cluster, kind, listing):
+        mine = [w for w in self.writes if w.cluster == cluster and isinstance(w.new or w.old, kind)]
+        then = {(w.new or w.old).uid: w.new for w in mine if w.revision <= listing.version}
+        seen = {each.metadata.resource_version for each in then.values() if each}
+        return seen == {each.metadata.resource_version for each in listing.objects}
+
+    async def _follow(self, plane, kind, since):
+        current = self._current[plane.name, kind]
+
+        def record(change):
+            nonlocal since
+            since, uid = int(change.metadata.resource_version), change.metadata.uid
+            if uid:
+                self.writes.append(Write(since, plane.name, current.pop(uid, None), change.object))
+                current.update({uid: change.object} if change.object else {})
+
+        while True:
+            await plane.client.watch(kind, self._scope, since, record)

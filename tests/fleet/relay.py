@@ -1,0 +1,65 @@
+"""A relay before an API server that delivers watch events late, and all else at once."""
+
+import asyncio
+import ssl
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+import anyio
+from aiohttp import web
+
+from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.sandbox.processes import LOOPBACK, free_port
+
+
+@asynccontextmanager
+async def lagging(plane, seconds):
+    """Yields the port that it listens on."""
+    serving = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    load_identity(serving, *plane.pair)
+    trusting = ssl.create_default_context(cadata=plane.pair.certificate.decode())
+    connector = aiohttp.TCPConnector(ssl=trusting, limit=0)
+
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=aiohttp.ClientTimeout()
+    ) as session:
+
+        async def forward(request):
+            url = f"https://{LOOPBACK}:{plane.port}{request.raw_path}"
+            headers = {key: request.headers[key] for key in ("Authorization", "Content-Type")}
+            body = await request.read()
+            async with session.request(request.method, url, data=body, headers=headers) as upstream:
+                if "watch" not in request.query:
+                    return web.Response(status=upstream.status, body=await upstream.read())
+                response = web.StreamResponse(status=upstream.status)
+                await response.prepare(request)
+                await _copy_late(upstream, response, seconds)
+                return response
+
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", forward)
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        port = free_port()
+        await web.TCPSite(runner, LOOPBACK, port, ssl_context=serving).start()
+        try:
+            yield port
+        finally:
+            await runner.cleanup()
+
+
+async def _copy_late(upstream, response, seconds):
+    held = asyncio.Queue()
+
+    async def hold():
+        async for chunk in upstream.content.iter_any():
+            held.put_nowait((anyio.current_time() + seconds, chunk))
+        held.put_nowait(None)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(hold)
+        with suppress(ConnectionError):
+            while entry := await held.get():
+                await anyio.sleep_until(entry[0])
+                await response.write(entry[1])
+        tasks.cancel_scope.cancel()
