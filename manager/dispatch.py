@@ -1,18 +1,19 @@
 """The hub's placer and runner, which send a Workload round the dispatch cycle."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from dispatcher.api.actions import Action, Later, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import Admission, Workload
+from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.placer import LocalPlacer
 from dispatcher.jobs.base import Job
 from dispatcher.placement import cycle, offers
 from dispatcher.placement.record import record_of
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
+from dispatcher.queueing.placer import Proposal
 from manager.switchboard import Switchboard
 
 
@@ -24,15 +25,10 @@ class FleetPlacer(LocalPlacer):
     def traits(self, workload: Workload) -> Hashable:
         return super().traits(workload), record_of(workload).stranded
 
-    def veto(
-        self,
-        workload: Workload,
-        admission: Admission,
-        checks: Sequence[str],
-        victims: Sequence[Workload],
-    ) -> Why | None:
+    def veto(self, proposal: Proposal) -> Why | None:
+        workload, _, checks, victims = proposal
         if self._switchboard.checks.dispatching(checks) is None:
-            return super().veto(workload, admission, checks, victims)
+            return super().veto(proposal)
         if victims and (record_of(workload).stranded or not self._awaits_dispatch(workload)):
             return Why(
                 WAITING_FOR_QUOTA,

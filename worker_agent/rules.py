@@ -1,10 +1,11 @@
 """The agent's rules for copies, the Workloads that a hub offers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from dispatcher.api.conditions import Why
-from dispatcher.api.workload import Admission, Workload
+from dispatcher.api.workload import Workload
 from dispatcher.control.placer import LocalPlacer
+from dispatcher.queueing.placer import Proposal
 
 
 class CopyRules(LocalPlacer):
@@ -13,16 +14,10 @@ class CopyRules(LocalPlacer):
     def traits(self, workload: Workload) -> Hashable:
         return super().traits(workload), _had_its_turn(workload)
 
-    def veto(
-        self,
-        workload: Workload,
-        admission: Admission,
-        checks: Sequence[str],
-        victims: Sequence[Workload],
-    ) -> Why | None:
-        if _had_its_turn(workload):
+    def veto(self, proposal: Proposal) -> Why | None:
+        if _had_its_turn(proposal.workload):
             return Why("PendingEvaluation", "it was evicted here, and its hub places it anew")
-        return super().veto(workload, admission, checks, victims)
+        return super().veto(proposal)
 
 
 def _had_its_turn(workload: Workload) -> bool:

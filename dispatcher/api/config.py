@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
-import yaml
 from msgspec import Meta
 
+from dispatcher.api import files
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.duration import Duration
 from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
 from dispatcher.api.pods import Named, ResourceList
 from dispatcher.api.selector import LabelSelector, Requirement
 
-LARGEST_FILE = 1 << 20
+LARGEST_FILE = 256 << 10
 
 ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
 INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
@@ -279,30 +279,15 @@ def parse(source: bytes) -> tuple[Configuration, list[str]]:
 
 
 def _only_document(source: bytes) -> Any:
-    if len(source) > LARGEST_FILE:
-        raise ConfigError("it is larger than 1 MiB")
     try:
-        documents = [each for each in yaml.load_all(source, _Loader) if each is not None]
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise ConfigError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
+        documents = files.documents(source, LARGEST_FILE)
+    except files.BadFile as error:
+        raise ConfigError(str(error)) from None
     if len(documents) > 1:
         documents = [each for each in documents if dig(each, "kind") == "Configuration"]
         if len(documents) != 1:
             raise ConfigError(f"{len(documents)} of its documents are a Configuration, not one")
     return documents[0] if documents else {}
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads a key with no value as absent, like Kubernetes, and refuses one given twice."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise ConfigError(f"line {key.start_mark.line + 1}: {key.value!r} is given twice")
-            seen.add(str(key.value))
-        mapping = super().construct_mapping(node, deep)
-        return {key: value for key, value in mapping.items() if value is not None}
 
 
 def _with_path_first(complaint: str) -> str:

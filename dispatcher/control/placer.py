@@ -1,12 +1,13 @@
 """The placer for a cluster that runs what it admits."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import Admission, Workload
+from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
+from dispatcher.queueing.placer import Proposal
 
 
 class LocalPlacer:
@@ -16,20 +17,14 @@ class LocalPlacer:
     def traits(self, workload: Workload) -> Hashable:
         return self._awaits_dispatch(workload)
 
-    def veto(
-        self,
-        workload: Workload,
-        admission: Admission,
-        checks: Sequence[str],
-        victims: Sequence[Workload],
-    ) -> Why | None:
-        if not self._awaits_dispatch(workload):
+    def veto(self, proposal: Proposal) -> Why | None:
+        if not self._awaits_dispatch(proposal.workload):
             return None
         return Why(
             "Misconfigured",
-            f"ClusterQueue {admission.cluster_queue} runs jobs in this cluster, but the job's "
-            f"managedBy is {names.MULTIKUEUE} and cannot be changed: submit it again, or move it "
-            "to a queue that dispatches",
+            f"ClusterQueue {proposal.admission.cluster_queue} runs jobs in this cluster, but the "
+            f"job's managedBy is {names.MULTIKUEUE} and cannot be changed: submit it again, or "
+            "move it to a queue that dispatches",
         )
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:

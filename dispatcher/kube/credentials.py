@@ -5,14 +5,16 @@ import ssl
 import tempfile
 from pathlib import Path
 
-import yaml
 from kubernetes_asyncio import config as loaders
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import kube_config
 
+from dispatcher.api.documents import Json
 from dispatcher.kube.errors import Unanswered
-from dispatcher.kube.kubeconfig import BadKubeconfig, describe_yaml_error
+from dispatcher.kube.kubeconfig import BadKubeconfig, first_document
 from dispatcher.kube.transport import Credentials
+
+_LARGEST = 16 << 20
 
 
 def in_cluster() -> Credentials:
@@ -59,13 +61,23 @@ async def from_kubeconfig(path: Path | None, context: str | None = None) -> Cred
 
 
 def _loader(paths: str, context: str | None, scratch: str) -> kube_config.KubeConfigLoader:
-    merged = kube_config.KubeConfigMerger(paths).config
-    if merged is None:
+    """Of several files, the first to name something wins."""
+    listed = (Path(path).expanduser() for path in paths.split(os.pathsep) if path)
+    files = {path: first_document(path.read_bytes(), _LARGEST) for path in listed if path.exists()}
+    if not files:
         raise BadKubeconfig("there is no such file")
-    # The library's errors quote a node's name, and it names nodes after their content.
+    merged: Json = {}
     for section in ("clusters", "contexts", "users"):
-        for entry in merged.value[section]:
-            entry.name = f"{section}[{entry.value.get('name')}]"
+        entries = {
+            # The library's errors quote these names. Its own would be the entries' content.
+            entry["name"]: kube_config.ConfigNode(f"{section}[{entry['name']}]", entry, str(path))
+            for path, document in reversed(files.items())
+            for entry in document.get(section, ())
+            if "name" in entry
+        }
+        merged[section] = list(entries.values())
+    current = (document.get("current-context") for document in files.values())
+    merged["current-context"] = next(filter(None, current), None)
     return kube_config.KubeConfigLoader(
         merged, active_context=context, config_base_path=None, temp_file_path=scratch
     )
@@ -83,12 +95,6 @@ def _tls(settings: Configuration) -> ssl.SSLContext:
 
 
 def _describe(error: Exception) -> str:
-    match error:
-        case yaml.YAMLError():
-            return describe_yaml_error(error)
-        case UnicodeDecodeError():
-            return "it is not UTF-8 text"
-        case BadKubeconfig() | loaders.ConfigException() | OSError():
-            return " ".join(str(error).split())
-        case _:
-            return "it does not have the form of a kubeconfig"
+    if isinstance(error, BadKubeconfig | loaders.ConfigException | OSError):
+        return " ".join(str(error).split())
+    return "it does not have the form of a kubeconfig"

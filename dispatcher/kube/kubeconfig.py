@@ -9,14 +9,14 @@ import tempfile
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-import yaml
 from msgspec import Meta
 from yarl import URL
 
+from dispatcher.api import files
 from dispatcher.api.documents import Json
 from dispatcher.kube.transport import Credentials
 
-LARGEST = 1 << 20
+LARGEST = 256 << 10
 
 _UNSAFE_IN_CLUSTER = ("certificate-authority", "insecure-skip-tls-verify")
 _UNSAFE_IN_USER = (
@@ -62,7 +62,7 @@ P = TypeVar("P", bound=_Part)
 
 
 def read_untrusted(source: bytes) -> Credentials:
-    file = _convert(_document(source), _File, "the kubeconfig")
+    file = _convert(first_document(source), _File, "the kubeconfig")
     contexts = file.contexts or []
     chosen = file.current_context or (contexts[0].get("name") if len(contexts) == 1 else None)
     if not chosen:
@@ -89,22 +89,13 @@ def read_untrusted(source: bytes) -> Credentials:
     )
 
 
-def describe_yaml_error(error: Exception) -> str:
-    """Only the place, since the parser's own message quotes the line."""
-    mark = getattr(error, "problem_mark", None)
-    return "it is not valid YAML" + (f" (line {mark.line + 1})" if mark else "")
-
-
-def _document(source: bytes) -> Any:
-    if len(source) > LARGEST:
-        raise BadKubeconfig("it is larger than 1 MiB")
+def first_document(source: bytes, largest: int = LARGEST) -> Any:
+    """The only one that kubectl reads."""
     try:
-        documents = [each for each in yaml.safe_load_all(source) if each is not None]
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise BadKubeconfig(describe_yaml_error(error)) from None
-    if not documents:
-        raise BadKubeconfig("it is empty")
-    return documents[0]  # as kubectl reads it
+        documents = files.documents(source, largest)
+    except files.BadFile as error:
+        raise BadKubeconfig(str(error)) from None
+    return documents[0] if documents else {}
 
 
 def _entry(
@@ -119,7 +110,7 @@ def _entry(
             raise BadKubeconfig(
                 f"{kind}.{field} is not allowed: use an inline CA, token or client certificate"
             )
-    return _convert({key: value for key, value in found.items() if value is not None}, wanted, kind)
+    return _convert(found, wanted, kind)
 
 
 def _convert(value: Any, wanted: type[P], what: str) -> P:

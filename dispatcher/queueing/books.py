@@ -177,8 +177,8 @@ class Books:
     def _line_up(self, queue: Queue, shape: Shape, since: Instant, workload: Workload) -> InLine:
         line = queue.lines.get(shape) or queue.lines.setdefault(shape, Line(queue, shape))
         waiter = Waiter(since, workload.uid, workload)
-        line.add(waiter)
-        if line.waiters[0] is waiter or line in queue.awake:
+        ahead = line.add(waiter)
+        if ahead is None or ahead.uid in self.claims:
             self.wake(line)
         return InLine(line, waiter)
 

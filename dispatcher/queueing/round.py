@@ -12,6 +12,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.queueing import flavors, transitions
 from dispatcher.queueing.books import Books, Claim
 from dispatcher.queueing.flavors import Fit, Misfit
+from dispatcher.queueing.placer import Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
 from dispatcher.queueing.queue import Line, Queue, Waiter
 from dispatcher.queueing.quota import Node, Share, Usage
@@ -115,7 +116,9 @@ class Round:
         if isinstance(fit, Misfit):
             return fit
         victims = [each.holder.workload for each in fit.eviction.victims] if fit.eviction else []
-        veto = books.placer.veto(waiter.workload, fit.admission, _checks(queue, fit), victims)
+        veto = books.placer.veto(
+            Proposal(waiter.workload, fit.admission, _checks(queue, fit), victims)
+        )
         return Misfit(veto, {}) if veto else fit
 
     def _best(self, bids: dict[Queue, Bid], node: Node) -> Bid:

@@ -130,12 +130,12 @@ class Side:
         listing = await self.client.list(Event, Scope(self.world.name))
         return [each for each in listing.objects if each.involved_object.name == name]
 
-    async def kubectl(self, *arguments, stdin=None):
+    async def kubectl(self, *arguments, stdin=None, check=True):
         """Returns all that it printed."""
         command = [binaries.directory() / "kubectl", "--kubeconfig", self.plane.kubeconfig]
         command += ["--cache-dir", self.plane.home / "kubectl", "--namespace", self.world.name]
         done = await anyio.run_process([*command, *arguments], input=stdin, check=False)
-        assert done.returncode == 0, done.stderr.decode()
+        assert done.returncode == 0 or not check, done.stderr.decode()
         return done.stdout.decode() + done.stderr.decode()
 
     async def stop_program(self):

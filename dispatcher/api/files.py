@@ -1,0 +1,40 @@
+"""Reads the YAML or JSON files that users write, as Kubernetes' own tools read them."""
+
+from typing import Any
+
+import yaml
+
+
+class BadFile(Exception):
+    """The message gives a place and never a value, which may be a secret."""
+
+
+class _Loader(yaml.SafeLoader):
+    def scan_to_next_token(self) -> None:
+        """JSON may be indented with tabs."""
+        super().scan_to_next_token()
+        while self.flow_level and self.peek() == "\t":
+            self.forward()
+            super().scan_to_next_token()
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """A key with no value is absent, and one given twice is a mistake."""
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise BadFile(f"line {key.start_mark.line + 1} repeats a key")
+            seen.add(key.value)
+        mapping = super().construct_mapping(node, deep)
+        return {key: value for key, value in mapping.items() if value is not None}
+
+
+def documents(source: bytes, largest: int) -> list[Any]:
+    """Those that are not empty."""
+    if len(source) > largest:
+        raise BadFile(f"it is larger than {largest >> 10} KiB")
+    try:
+        return [each for each in yaml.load_all(source, _Loader) if each is not None]
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
+        raise BadFile(f"it is not valid YAML{place}") from None

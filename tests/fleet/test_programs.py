@@ -1,0 +1,119 @@
+"""The manager and the agent as processes."""
+
+from contextlib import suppress
+
+import aiohttp
+import yaml
+
+from dispatcher.api import names
+from dispatcher.api.core import Lease, Secret, WebhookConfiguration
+from dispatcher.api.meta import Key
+from dispatcher.kube.errors import Unanswered
+from dispatcher.sandbox.plane import answers
+from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
+from tests.commands import fails, path_of
+from tests.fleet.world import eventually
+
+
+async def get(port, path):
+    try:
+        async with aiohttp.request("GET", f"http://{LOOPBACK}:{port}{path}") as response:
+            return response.status, await response.text()
+    except aiohttp.ClientError:
+        return None, ""
+
+
+def config_file(directory, health_port):
+    config = {
+        "webhook": {"host": LOOPBACK, "port": free_port()},
+        "health": {"healthProbeBindAddress": f"{LOOPBACK}:{health_port}"},
+        "metrics": {"bindAddress": "0"},
+    }
+    (directory / "config.yaml").write_text(yaml.safe_dump(config))
+    return directory / "config.yaml"
+
+
+def start_another_agent(world, directory, kubeconfig):
+    children, port = Children(directory), free_port()
+    world.cleanups.callback(children.kill_all)
+    command = [
+        path_of(names.AGENT),
+        "--kubeconfig",
+        kubeconfig,
+        "--config",
+        config_file(directory, port),
+    ]
+    return children.start("agent", command), port
+
+
+async def test_it_is_alive_but_not_ready_until_its_caches_are_full(world, tmp_path):
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(world.east.plane.kubeconfig_with("wrong"))
+    agent, port = start_another_agent(world, tmp_path, kubeconfig)
+
+    async def explains():
+        status, text = await get(port, "/readyz")
+        return status == 503 and "Unauthorized" in text
+
+    await eventually(explains)
+    assert await get(port, "/healthz") == (200, "ok\n")
+    agent.process.terminate()
+    assert agent.process.wait(10) == 0
+
+
+async def test_a_second_replica_stands_by_and_takes_over(world, tmp_path):
+    east = world.east
+    await east.resize(1)
+    first = await east.submit("first")
+    await first.running()
+    second = await east.submit("second")
+    standby, port = start_another_agent(world, tmp_path, east.plane.home / "hubq-agent.kubeconfig")
+    await standby.until(lambda: answers(f"http://{LOOPBACK}:{port}/readyz"))
+    assert "leading" not in standby.log.read_text()
+
+    await east.stop_program()
+    try:
+        await eventually(lambda: "leading" in standby.log.read_text())
+        await world.quiet()
+        assert not second.workload.holds_quota
+        await first.finish()
+        await second.running()
+        standby.process.terminate()
+        assert standby.process.wait(10) == 0
+        lease = await east.client.get(Lease, Key("kueue-system", names.AGENT))
+        assert lease.spec.holder_identity == ""
+    finally:
+        await east.start_program()
+
+
+async def test_a_lost_certificate_is_replaced_without_a_restart(world):
+    north, key = world.north, Key("kueue-system", names.certificate_secret(names.AGENT))
+    await north.resize(1)
+    before = await north.client.get(Secret, key)
+    await north.client.update(before.but(data={}))
+
+    async def replaced():
+        hooks = await north.client.get(WebhookConfiguration, Key("", names.AGENT))
+        return before.data["tls.crt"] not in hooks.webhooks[0].client_config.ca_bundle
+
+    async def accepted():
+        with suppress(Unanswered):  # the API server reads the new bundle a moment later
+            return await north.submit("train")
+
+    await eventually(replaced)
+    await (await eventually(accepted)).running()
+
+
+async def test_metrics_count_admissions(world):
+    await world.dispatch(east=1)
+    await (await world.hub.submit("train")).running()
+
+    status, text = await get(world.hub.plane.metrics_port, "/metrics")
+    assert status == 200
+    assert f'kueue_admitted_workloads_total{{cluster_queue="{world.name}"}} 1.0' in text
+
+
+async def test_a_port_that_is_taken_is_named(fleet, tmp_path):
+    config = config_file(tmp_path, fleet.hub.health_port)
+    line = fails(names.MANAGER, "--kubeconfig", fleet.hub.kubeconfig, "--config", config)
+    assert "health.healthProbeBindAddress: cannot listen" in line

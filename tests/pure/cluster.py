@@ -1,0 +1,114 @@
+"""A scheduler with no API server behind it: what it decides has happened."""
+
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from dispatcher.api import queues as api
+from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Metadata, decode_scalar, raw
+from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
+from dispatcher.jobs.base import Outcome
+from dispatcher.queueing import transitions
+from dispatcher.queueing.scheduler import Scheduler
+from dispatcher.sandbox import queues
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+SUCCESS = Outcome(True, "")
+
+
+class Anywhere:
+    def traits(self, workload):
+        return None
+
+    def veto(self, proposal):
+        return None
+
+    def nominate(self, reserved, now):
+        return reserved
+
+
+def pod_set(requests, count=1, name="main", min_count=None, **spec):
+    containers = [{"name": "main", "resources": {"requests": requests}}]
+    return PodSet(raw({"spec": {"containers": containers} | spec}), name, count, min_count)
+
+
+class Cluster:
+    def __init__(self, placer=None, **config):
+        settings = msgspec.convert(config, Configuration, dec_hook=decode_scalar)
+        self.scheduler = Scheduler(settings, placer or Anywhere())
+        self.now = START
+        self.workloads = {}
+        # Every write, as the names of those reserved and of those preempted.
+        self.reserved, self.preempted = [], []
+        self._objects = {}
+        self.flavor(queues.FLAVOR)
+
+    def apply(self, *manifests):
+        for manifest in manifests:
+            self.put(getattr(api, manifest["kind"]).of(manifest))
+
+    def put(self, new):
+        self.scheduler.apply(self._objects.get((type(new), new.key)), new)
+        self._objects[type(new), new.key] = new
+        if isinstance(new, Workload):
+            self.workloads[new.name] = new
+
+    def flavor(self, name, **spec):
+        self.apply(queues.kueue("ResourceFlavor", name, spec=spec))
+
+    def queue(self, name, cpu=0, **spec):
+        """Its LocalQueue has the same name. It preempts only if it is told to."""
+        manifest = queues.cluster_queue(name, {"cpu": cpu}, **{"preemption": {}} | spec)
+        self.apply(manifest, queues.local_queue(name, "default", name))
+
+    def submit(self, name, queue, cpu=1, priority=0, pod_sets=None, settle=True):
+        metadata = Metadata(name, "default", name, "1", creation_timestamp=self._tick())
+        spec = WorkloadSpec(tuple(pod_sets or [pod_set({"cpu": cpu})]), queue, priority)
+        self.put(Workload(metadata=metadata, spec=spec))
+        if settle:
+            self.settle()
+
+    def settle(self, most_writes=100, on_write=None):
+        for _ in range(1000):
+            if not self.scheduler.has_work:
+                return
+            for decided in self.scheduler.decide(self._tick(), most_writes):
+                (self.preempted if decided.evicted else self.reserved).append(decided.name)
+                if on_write:
+                    on_write(decided)
+                self.put(decided)
+            self.scheduler.take_news()
+        raise AssertionError("the scheduler never came to rest")
+
+    def finish(self, name):
+        self.put(
+            transitions.finish(self.workloads[name], transitions.result(SUCCESS), self._tick())
+        )
+        self.settle()
+
+    def stop(self, *names, settle=True):
+        """The pods of these victims, or else of all, are gone."""
+        for name in names or self.stopping:
+            self.put(transitions.release(self.workloads[name], True, self._tick()))
+            if settle:
+                self.settle()
+
+    @property
+    def running(self):
+        return {
+            name for name, each in self.workloads.items() if each.holds_quota and not each.evicted
+        }
+
+    @property
+    def stopping(self):
+        return sorted(
+            name for name, each in self.workloads.items() if each.holds_quota and each.evicted
+        )
+
+    def why(self, name):
+        return self.scheduler.why_waiting(self.workloads[name])
+
+    def _tick(self):
+        self.now += timedelta(seconds=1)
+        return self.now

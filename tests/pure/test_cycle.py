@@ -1,0 +1,178 @@
+"""The rules of the dispatch cycle that only rare timing would reach on a real fleet."""
+
+from datetime import timedelta
+
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
+from dispatcher.api.conditions import LONGEST_MESSAGE
+from dispatcher.api.workload import Admission
+from dispatcher.jobs.batch import BatchJob
+from dispatcher.jobs.workloads import adopted, workload_for
+from dispatcher.placement import cycle, identity, offers, record
+from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, next_errand, next_recall
+from dispatcher.placement.identity import Mark
+from dispatcher.placement.offers import Fleet
+from dispatcher.placement.site import Setback, Site
+from dispatcher.placement.strategies import AllAtOnce, Incremental
+from dispatcher.queueing import transitions
+from tests.pure.cluster import START as NOW
+
+JOB = BatchJob.of(
+    {
+        "metadata": {"name": "train", "namespace": "ml", "uid": "job"},
+        "spec": {"suspend": True, "managedBy": names.MULTIKUEUE, "template": {}},
+    }
+)
+RUNNING = JOB.with_suspend(False)
+MARK = Mark("us", "hub", 1)
+QUOTA = Admission("q")
+RESERVED = transitions.reserve(workload_for(JOB, NOW).with_metadata(uid="hub"), QUOTA, ["mk"], NOW)
+OFFERED = RESERVED.with_status(nominated_cluster_names=("east",))
+STOPPED = {"conditions": [{"type": "Suspended", "status": "True"}]}
+COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}
+
+
+def admitted_copy(mark=MARK, suffix="first"):
+    copy = identity.copy_of(RESERVED, mark, "east", suffix, NOW).with_metadata(uid=suffix)
+    return transitions.reserve(copy, QUOTA, [], NOW)
+
+
+COPY = admitted_copy()
+
+
+def remote(status=None, mark=MARK):
+    return (
+        identity.job_for(JOB, COPY, mark, "east")
+        .with_metadata(uid="remote")
+        .but_at({"status": status})
+    )
+
+
+def seek(workload, *copies):
+    fleet = Fleet("mk", AllAtOnce(), (Site("east", copies=copies),))
+    return cycle.seek(workload, JOB, fleet, "us", lambda: False, NOW)
+
+
+COMMITTED = seek(OFFERED, COPY).object
+EVICTED = cycle.retry(COMMITTED, "moved", NOW)
+
+
+def follow(**site):
+    return cycle.follow(COMMITTED, RUNNING, Site("east", **site), True, "us", NOW)
+
+
+def errand(workload, job=RUNNING, **site):
+    return next_errand(OnHub(workload, job, "mk"), Site("east", **site), "us", NOW)
+
+
+def test_one_write_commits():
+    status = COMMITTED.status
+    assert (status.cluster_name, status.nominated_cluster_names) == ("east", ())
+    assert COMMITTED.admitted and COMMITTED.check("mk").state == "Ready"
+    assert record.record_of(COMMITTED).winner.copy == COPY.name
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        admitted_copy(MARK._replace(cycle=2)),
+        admitted_copy(MARK._replace(origin="them")),
+        admitted_copy(MARK._replace(workload_uid="predecessor")),
+        transitions.reserve(cycle.retry(COPY, "and admitted again", NOW), QUOTA, [], NOW),
+        COPY.with_spec(active=False),
+    ],
+    ids=["cycle", "origin", "uid", "evicted-once", "inactive"],
+)
+def test_only_a_fresh_copy_of_this_very_cycle_wins(copy):
+    assert not isinstance(seek(OFFERED, copy), UpdateStatus)
+    assert errand(OFFERED, copies=(copy,)) == Delete(copy)
+
+
+def test_no_job_is_launched_before_the_commit_or_twice_after_it():
+    assert isinstance(errand(OFFERED), Offer)
+    assert errand(OFFERED, copies=(COPY,)) == Wait()
+    assert isinstance(errand(COMMITTED, copies=(COPY,)), Launch)
+    assert errand(COMMITTED, copies=(adopted(COPY, remote()),)) == Wait()
+
+
+def test_a_create_that_lands_late_does_not_pass_for_the_winner():
+    late = admitted_copy(suffix="later")
+    assert errand(COMMITTED, copies=(late,)) == Delete(late)
+    assert follow(copies=(late,)).object.evicted
+
+
+def test_an_eviction_keeps_the_cluster_until_its_pods_were_seen_gone():
+    assert (EVICTED.status.cluster_name, EVICTED.holds_quota, EVICTED.cycle) == ("east", True, 2)
+    assert cycle.recall(EVICTED, JOB, Site("east", cleared=1), "us", NOW) == Wait()
+    assert cycle.recall(EVICTED, JOB, Site("east", cleared=2), "us", NOW) is None
+
+
+def test_a_result_reached_during_an_eviction_stands():
+    step = cycle.recall(EVICTED, JOB, Site("east", jobs=(remote(COMPLETE),)), "us", NOW)
+    assert step.object.finished.reason == "Succeeded"
+
+
+def test_a_recall_disarms_the_copy_then_stops_the_job_then_deletes_it_as_it_was_seen():
+    inactive = COPY.with_spec(active=False)
+    assert next_recall(COPY, None, MARK) == Update(inactive)
+    assert next_recall(inactive, remote().with_suspend(False), MARK).object.suspended
+    assert next_recall(inactive, remote(STOPPED | {"terminating": 1}), MARK) == Wait()
+    assert next_recall(inactive, remote(COMPLETE), MARK) == Wait()
+    assert next_recall(inactive, remote(STOPPED), MARK) == Delete(remote(STOPPED), unchanged=True)
+    assert next_recall(inactive, None, MARK).object is inactive
+    assert next_recall(None, None, MARK) == CheckPods()
+
+
+def test_a_recall_leaves_someone_elses_job_alone():
+    for theirs in (JOB, remote(mark=MARK._replace(origin="them"))):
+        assert next_recall(None, theirs.with_suspend(False), MARK) == CheckPods()
+
+
+def test_copies_stay_until_the_result_is_on_the_hubs_job():
+    done = remote(COMPLETE)
+    finished = follow(copies=(COPY,), jobs=(done,)).object
+    assert errand(finished, copies=(COPY,), jobs=(done,)) == Wait()
+    shown = cycle.conclude(finished, RUNNING, Site("east", jobs=(done,)), "us", NOW).object
+    assert errand(finished, shown, copies=(COPY,), jobs=(done,)) == Delete(done)
+
+
+def test_a_silent_worker_keeps_its_job_until_it_counts_as_lost():
+    soon = NOW + timedelta(seconds=1)
+    assert follow(informed=False, lost_at=soon) == Wait(soon)
+    assert "was lost" in follow(informed=False, lost_at=NOW).object.evicted.message
+
+
+def test_a_worker_that_will_not_take_the_job_is_passed_over_for_longer_each_time():
+    hesitant = Setback(1, "webhook down", NOW, final=False)
+    assert follow(copies=(COPY,), setback=hesitant) == Wait(NOW + cycle.LAUNCH_PATIENCE)
+    once = record.record_of(follow(copies=(COPY,), setback=hesitant.but(final=True)).object)
+    twice = once.passing_over("east", "again", NOW)
+    assert [(each.passed_over["east"].until - NOW).seconds for each in (once, twice)] == [5, 10]
+
+
+def test_the_record_fits_its_condition_however_many_were_passed_over():
+    many = record.Record()
+    for number in range(200):
+        many = many.passing_over(f"worker-{number}", "x" * 999, NOW)
+    written = record.with_record(RESERVED, many, NOW)
+    assert len(written.condition(record.CONDITION).message) <= LONGEST_MESSAGE
+    assert "worker-199" in record.record_of(written).passed_over
+
+
+def test_incremental_adds_a_step_of_usable_workers_each_round():
+    sites = (
+        Site("a"),
+        Site("down", trouble="unreachable"),
+        Site("b"),
+        Site("c"),
+        Site("d"),
+        Site("e"),
+    )
+    fleet, minute = Fleet("mk", Incremental(2, timedelta(minutes=1)), sites), timedelta(minutes=1)
+    workload, seen = RESERVED, []
+    for elapsed in (0, 0.9, 1, 2, 3):
+        workload, _ = offers.nominated(workload, fleet, NOW + elapsed * minute)
+        seen.append("".join(workload.status.nominated_cluster_names))
+    assert seen == ["ab", "ab", "abcd", "abcde", "abcde"]

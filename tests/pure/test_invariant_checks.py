@@ -1,0 +1,47 @@
+"""The checks that the fleet tests rely on can fail."""
+
+import pytest
+
+from dispatcher.api.meta import Metadata
+from dispatcher.queueing import transitions
+from tests.fleet import invariants
+from tests.fleet.recorder import Pod, Write
+from tests.pure.test_cycle import COMMITTED, EVICTED, MARK, NOW, QUOTA, admitted_copy
+
+RELEASED = transitions.release(EVICTED, True, NOW)
+RUNNING = [
+    ("hub", None, COMMITTED),
+    ("east", None, Pod(metadata=Metadata(uid="1", labels=MARK.labels()))),
+]
+
+
+@pytest.mark.parametrize(
+    ("write", "complaint"),
+    [
+        (("west", None, Pod(metadata=Metadata(uid="2", labels=MARK.labels()))), "two places"),
+        (("hub", EVICTED, RELEASED), "lost its quota"),
+        (("hub", COMMITTED, COMMITTED.with_status(cluster_name="west")), "without being released"),
+        (
+            ("hub", EVICTED, EVICTED.with_status(nominated_cluster_names=("west",))),
+            "during its eviction",
+        ),
+        (
+            (
+                "hub",
+                RELEASED,
+                transitions.reserve(RELEASED.with_spec(active=False), QUOTA, [], NOW),
+            ),
+            "inactive",
+        ),
+    ],
+)
+def test_a_breach_is_caught(write, complaint):
+    invariants.check(Write(0, *each) for each in RUNNING)
+    with pytest.raises(AssertionError, match=complaint):
+        invariants.check(Write(0, *each) for each in (*RUNNING, write))
+
+
+def test_an_offer_during_an_eviction_is_caught():
+    history = [("hub", None, EVICTED), ("west", None, admitted_copy(MARK._replace(cycle=2)))]
+    with pytest.raises(AssertionError, match="before its cycle began"):
+        invariants.check(Write(0, *each) for each in history)

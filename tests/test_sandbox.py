@@ -1,0 +1,112 @@
+"""`hubq sandbox`: it works, and leaves nothing running."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from dispatcher.sandbox import binaries
+from tests.commands import fails, path_of, run
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    binaries.fetch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    yield tmp_path / "hubq" / "sandbox"
+    run("hubq", "sandbox", "down")
+
+
+def processes(home):
+    """Those that hold the sandbox's lock, which each inherits, or name its directory."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            files = [str(each.readlink()) for each in (process / "fd").iterdir()]
+            if str(home) in " ".join([*files, (process / "cmdline").read_text()]):
+                found.append(int(process.name))
+    return found
+
+
+def listening_addresses(pids):
+    sockets = {
+        str(fd.readlink())
+        for pid in pids
+        for fd in Path(f"/proc/{pid}/fd").iterdir()
+        if fd.exists()
+    }
+    listening = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
+    return {
+        row[1].partition(":")[0]
+        for table, state in listening.items()
+        if Path("/proc/net", table).exists()
+        for row in map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+        if row[3] == state and f"socket:[{row[9]}]" in sockets
+    }
+
+
+def kubectl(home, *arguments):
+    command = [binaries.directory() / "kubectl", "--kubeconfig", home / "hub.kubeconfig"]
+    return subprocess.check_output([*command, "--cache-dir", home / "cache", *arguments], text=True)
+
+
+def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
+    done = run("hubq", "sandbox", "demo")
+    assert done.returncode == 0, done.stderr
+    assert "There is no kubelet" in done.stdout
+    story = re.findall(r"s +train +([a-z-]+) *(\S*)", done.stdout)
+    assert [state for state, _ in story] == [
+        *("queued", "offered", "running", "evicted"),
+        *("queued", "offered", "re-admitted", "completed"),
+    ]
+    assert dict(story)["running"] != dict(story)["re-admitted"]
+
+    url = done.stdout.split()[-1]
+    with urllib.request.urlopen(url.replace("/trace/", "/api/traces/")) as response:
+        spans = {span["operationName"] for span in json.load(response)["data"][0]["spans"]}
+    assert spans >= {"cycle 1", "cycle 2", f"evict from {dict(story)['running']}"}
+
+    assert listening_addresses(processes(home)) == {"0100007F"}
+    assert "running already" in fails("hubq", "sandbox", "up")
+    job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()
+    kubectl(home, "wait", "--for=condition=Complete", "--timeout=60s", job)
+
+    assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
+    assert processes(home) == []
+    assert run("hubq", "sandbox", "down").stdout == "No sandbox is running.\n"
+
+
+@pytest.mark.parametrize("victim", ["the command", "the supervisor"])
+def test_an_interrupted_start_leaves_nothing_running(home, victim):
+    command = [path_of("hubq"), "sandbox", "up", "--workers", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as up:
+        next(line for line in up.stdout if "API servers" in line)
+        assert len(processes(home)) >= 3
+        if victim == "the command":
+            up.send_signal(signal.SIGINT)
+        else:
+            os.kill(int(home.with_suffix(".lock").read_text()), signal.SIGKILL)
+    assert up.returncode != 0
+    assert processes(home) == []
+
+
+def test_a_failed_start_names_the_server_and_leaves_nothing_running(home, tmp_path, monkeypatch):
+    real = binaries.directory()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    binaries.directory().mkdir(parents=True)
+    (binaries.directory().parent / "complete").touch()
+    for name in ("etcd", "jaeger-all-in-one"):
+        (binaries.directory() / name).symlink_to(real / name)
+    (binaries.directory() / "kube-apiserver").write_text("#!/bin/sh\necho out of memory\nexit 1\n")
+    (binaries.directory() / "kube-apiserver").chmod(0o755)
+
+    assert "apiserver did not start: out of memory" in fails("hubq", "sandbox", "up", "--workers=1")
+    assert processes(home) == []
