@@ -3,9 +3,9 @@ BIN := .venv/bin
 
 .PHONY: test demo down lint format
 
-# The fleet tests mostly wait for pods, so three fleets keep two cores busy.
+# The fleet tests mostly wait for pods, so two fleets fit on two cores.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 demo: .venv/installed
 	@$(BIN)/hubq sandbox demo

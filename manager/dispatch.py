@@ -32,7 +32,7 @@ class FleetPlacer(LocalPlacer):
         if victims and (record_of(workload).stranded or not self._awaits_dispatch(workload)):
             return Why(
                 WAITING_FOR_QUOTA,
-                "waits for free quota: while no worker can run it, it preempts nobody",
+                "waits for free quota, and preempts nobody: no worker could run it so far",
             )
         return None
 

@@ -8,7 +8,7 @@ from dispatcher.api import names
 from dispatcher.api.actions import Create, Delete, Update, Wait
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.pods import Pod
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import Workload, WorkloadStatus
 from dispatcher.control import story
 from dispatcher.control.context import Context
 from dispatcher.control.runner import next_look_at_pods
@@ -16,11 +16,12 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import KubeError, NotFound, Refused, Stale
+from dispatcher.kube.errors import NotFound, Refused, Stale, Unanswered
 from dispatcher.placement import errands, identity
-from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, Recall
+from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, Recall, Withdraw
 from dispatcher.placement.identity import Mark
-from dispatcher.placement.site import Setback, Site
+from dispatcher.placement.site import Site, why_spent
+from manager.setbacks import Setbacks
 
 _CONCURRENCY = 8
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
@@ -52,7 +53,7 @@ class Link:
         self._on_heard = on_heard
         self._origin = context.config.multi_kueue.origin
         self._controller: Controller[str] = Controller(f"worker {name}", self._errand, _CONCURRENCY)
-        self._setbacks: dict[str, Setback] = {}
+        self._setbacks = Setbacks()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
         ours = Scope(labels={names.ORIGIN: self._origin})
@@ -97,7 +98,7 @@ class Link:
             informed=watcher is None or watcher.filled.is_set(),
             copies=tuple(filter(self._is_here, self._copies[uid])),
             jobs=tuple(job for index in self._jobs for job in index[uid] if self._is_here(job)),
-            setback=self._setbacks.get(uid),
+            setback=self._setbacks.of(uid),
             cleared=self._cleared.get(uid, 0),
         )
 
@@ -121,18 +122,22 @@ class Link:
         site = self.site(uid, hub.kind if hub else "")
         if not site.informed or not self._may_touch(uid, hub, site):
             return
-        if hub is None or hub.workload.status.cluster_name != self._name:
+        status = hub.workload.status if hub and not hub.workload.finished else WorkloadStatus()
+        if status.cluster_name != self._name:
             self._cleared.pop(uid, None)
-        errand = errands.next_errand(hub, site, self._origin, now)
-        if not isinstance(errand, Offer | Launch):
-            self._setbacks.pop(uid, None)
-        match errand:
+            if self._name not in status.nominated_cluster_names:
+                self._setbacks.forget(uid)
+        match errand := errands.next_errand(hub, site, self._origin, now):
             case Wait(until):
                 if until:
                     self._controller.wake_in(uid, (until - now).total_seconds())
             case Offer(workload, mark):
                 suffix = "".join(self._context.random.choices(_SUFFIX_LETTERS, k=5))
                 await self._create(identity.copy_of(workload, mark, self._name, suffix, now), mark)
+            case Withdraw(copy, mark):
+                await self._worker.perform(Delete(copy))
+                self._setbacks.turned_down(mark, why_spent(copy), now)
+                self._hub.wake(uid)
             case Launch():
                 await self._launch(errand)
             case Recall():
@@ -151,15 +156,17 @@ class Link:
     async def _create(self, new: Object, mark: Mark) -> None:
         try:
             await self._worker.perform(Create(new))
-        except KubeError as error:
-            if not isinstance(error, Stale):
-                self._set_back(mark, str(error), final=isinstance(error, Refused))
+        except (Refused, Unanswered) as error:
+            # Each copy has a new name, which would make each refusal look like news.
+            why = str(error).replace(f' "{new.name}"', "").replace(new.name, "it")
+            why = why if isinstance(new, Workload) else str(error)
+            self._set_back(mark, why, final=isinstance(error, Refused))
             raise
-        self._setbacks.pop(mark.workload_uid, None)
+        self._setbacks.overcome(mark.workload_uid)
 
     async def _launch(self, launch: Launch) -> None:
         job, mark = launch.job, launch.mark
-        setback = self._setbacks.get(mark.workload_uid)
+        setback = self._setbacks.of(mark.workload_uid)
         if setback and setback.cycle == mark.cycle and setback.final:
             return  # the hub is about to pass this worker over
         try:
@@ -213,9 +220,7 @@ class Link:
             self._hub.wake(workload.uid)
 
     def _set_back(self, mark: Mark, why: str, *, final: bool) -> None:
-        earlier = self._setbacks.get(mark.workload_uid)
-        since = earlier.since if earlier and earlier.cycle == mark.cycle else self._context.clock()
-        self._setbacks[mark.workload_uid] = Setback(mark.cycle, why, since, final)
+        self._setbacks.not_created(mark, why, self._context.clock(), final=final)
         self._hub.wake(mark.workload_uid)
 
     def _trace(self, launch: Launch, error: str = "") -> None:

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from typing import NoReturn
 
 import anyio
 
 from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.client import Client
@@ -25,6 +27,7 @@ Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
 CONNECTED = Why("Active", "Connected")
 _PING_SECONDS = 3
 _PING_TIMEOUT = 8
+_RETIREMENT_PATIENCE = timedelta(seconds=15)
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 4.0
 
@@ -49,7 +52,8 @@ class Worker:
         self._on_state_change = on_state_change
         self._kubeconfig: bytes | Why | None = None
         self._attempt = anyio.CancelScope()
-        self._heard = context.clock()
+        self._last_usable = b""
+        self._heard = self._connected = context.clock()
 
     def use(self, kubeconfig: bytes | Why) -> None:
         """A Why says why there is none."""
@@ -57,12 +61,25 @@ class Worker:
             self._kubeconfig = kubeconfig
             self._attempt.cancel()
 
+    def retire(self) -> None:
+        """Its Secret may have gone a moment before it, and its jobs still have to be stopped."""
+        self.retired = True
+        if self._last_usable:
+            self.use(self._last_usable)
+
+    @property
+    def lost_at(self) -> Instant:
+        timeout: timedelta = self._context.config.multi_kueue.worker_lost_timeout
+        return self._heard + (min(timeout, _RETIREMENT_PATIENCE) if self.retired else timeout)
+
     def site(self, uid: str, kind: str) -> Site:
         if self.link:
-            return self.link.site(uid, kind).but(retired=self.retired)
-        lost_at = self._heard + self._context.config.multi_kueue.worker_lost_timeout
+            site = self.link.site(uid, kind).but(retired=self.retired)
+            # It answers, but will not show us jobs of this kind.
+            blind = self._connected + self._context.config.multi_kueue.worker_lost_timeout
+            return site if site.informed else site.but(lost_at=blind)
         trouble = self.state.message if self.state and self.state != CONNECTED else ""
-        return Site(self.name, trouble, informed=False, lost_at=lost_at, retired=self.retired)
+        return Site(self.name, trouble, informed=False, lost_at=self.lost_at, retired=self.retired)
 
     async def run(self) -> NoReturn:
         while True:
@@ -78,7 +95,7 @@ class Worker:
             credentials = read_untrusted(kubeconfig)
         except BadKubeconfig as error:
             return self._become(Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}"))
-        delay = _FIRST_DELAY
+        self._last_usable, delay = kubeconfig, _FIRST_DELAY
         while True:
             try:
                 async with self._connect(credentials) as transport:
@@ -92,13 +109,18 @@ class Worker:
     async def _serve(self, cluster: Cluster) -> str:
         """Until the connection fails, and then says how. The next one starts from fresh lists."""
         link = Link(self.name, cluster, self._hub, self._context, self._hear)
+
+        def on_watcher_change() -> None:
+            link.wake_all()
+            self._on_state_change(self.name)
+
         for watcher in cluster.watchers.values():
-            watcher.on_change_of_state = link.wake_all
+            watcher.on_change_of_state = on_watcher_change
         async with anyio.create_task_group() as tasks:
             try:
                 await cluster.client.ping(_PING_TIMEOUT)
                 await cluster.watchers[Workload].relist()
-                self.link = link
+                self.link, self._connected = link, self._context.clock()
                 self._become(CONNECTED)
                 tasks.start_soon(cluster.run)
                 tasks.start_soon(link.run)

@@ -85,7 +85,9 @@ class Workers:
 
     def _retire(self, worker: Worker) -> None:
         """Stay connected until its jobs have moved and nothing of ours is left there."""
-        if worker.link and (worker.link.uids() or self._hub.involving(worker.name)):
+        worker.retire()
+        business = self._hub.involving(worker.name) or (worker.link and worker.link.uids())
+        if business and self._context.clock() < worker.lost_at:
             return self._controller.wake_in(worker.name, _RETIREMENT_RECHECK_SECONDS)
         del self.by_name[worker.name]
         if life := self._lives.pop(worker.name, None):

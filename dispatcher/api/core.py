@@ -1,7 +1,5 @@
 """The built-in kinds that hubq reads or writes, other than pods and jobs."""
 
-from typing import Literal
-
 from dispatcher.api.meta import Instant, Model, Object, Resource
 from dispatcher.api.pods import ResourceList
 
@@ -81,13 +79,13 @@ class Event(Object, frozen=True):
     resource = Resource("v1", "Event", "events")
 
     involved_object: ObjectReference
-    type: Literal["Normal", "Warning"]
-    reason: str
-    message: str
-    first_timestamp: Instant
-    last_timestamp: Instant
-    count: int
-    reporting_component: str
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    first_timestamp: Instant | None = None
+    last_timestamp: Instant | None = None
+    count: int = 0
+    reporting_component: str = ""
 
 
 class ServiceReference(Model, frozen=True):

@@ -34,7 +34,9 @@ def documents(source: bytes, largest: int) -> list[Any]:
         raise BadFile(f"it is larger than {largest >> 10} KiB")
     try:
         return [each for each in yaml.load_all(source, _Loader) if each is not None]
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except BadFile:
+        raise
+    except Exception as error:  # a tag such as `!!bool` on other text can raise anything
         mark = getattr(error, "problem_mark", None)
         place = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
         raise BadFile(f"it is not valid YAML{place}") from None

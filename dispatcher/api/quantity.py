@@ -9,6 +9,8 @@ _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 PATTERN = rf"^({_NUMBER})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{{1,3}}))?$"
 
 LONGEST = 100
+# Far past Kubernetes' own 64 bits, and short enough to spell.
+_MOST = 10**40
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _FACTORS = {suffix: Fraction(10) ** power for suffix, power in _DECIMAL.items()} | {
@@ -34,6 +36,7 @@ class Quantity:
     @classmethod
     def of(cls, resource: str, amount: int) -> Self:
         """The inverse of `amount`, in the shortest usual spelling."""
+        amount = max(-_MOST, min(amount, _MOST))
         if resource == "cpu":
             return cls(f"{amount}m" if amount % 1000 else str(amount // 1000))
         spellings = [str(amount)]
@@ -63,4 +66,4 @@ class Quantity:
 
 def amount_of(resource: str, value: Fraction) -> int:
     """What quota is counted in: millicores for CPU, whole units otherwise, rounded up."""
-    return math.ceil(value * 1000 if resource == "cpu" else value)
+    return max(-_MOST, min(math.ceil(value * 1000 if resource == "cpu" else value), _MOST))

@@ -232,6 +232,11 @@ class Workload(Object, frozen=True):
         return names.ORIGIN in self.labels
 
     @property
+    def adopted(self) -> bool:
+        """Whether it has or had a job. Orphaning takes the owner away and leaves the label."""
+        return self.owner is not None or names.JOB_UID in self.labels
+
+    @property
     def created(self) -> Instant:
         """Finer than `creationTimestamp`, which counts whole seconds."""
         stamped = self.metadata.creation_timestamp or datetime.fromtimestamp(0, UTC)

@@ -60,7 +60,7 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
     """For a job that has no Workload. A Why says what keeps it from having one."""
     if job.outcome or job.deleting or not manages(job, setup):
         return Wait()
-    if prebuilt and not (prebuilt.owner or prebuilt.finished or prebuilt.deleting):
+    if prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting):
         return Update(workloads.adopted(prebuilt, job))
     if not job.suspended:
         return Update(job.with_suspend(True))
@@ -92,6 +92,8 @@ def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Acti
     """An evicted Workload's pods are gone."""
     if workload.deleting and workload.metadata.finalizers == (names.IN_USE,):
         return Update(workload.without_finalizer(names.IN_USE))
+    if (late := workload.checks_in("Retry")) and not workload.checks_in("Rejected"):
+        workload = _retry(workload, late, now)
     return UpdateStatus(transitions.release(workload, _may_requeue(workload, scheduler), now))
 
 
@@ -107,7 +109,7 @@ def _deactivation(workload: Workload, now: Instant) -> Action | None:
     if workload.spec.active:
         if target:
             return Update(workload.with_spec(active=False))
-        for check in workload.checks_in("Rejected") if workload.holds_quota else ():
+        for check in workload.checks_in("Rejected"):
             why = Why("AdmissionCheck", _verdict(check.name, "rejected it", check.message))
             return UpdateStatus(workload.with_condition(DEACTIVATION_TARGET, True, why, now))
         return None

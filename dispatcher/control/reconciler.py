@@ -161,6 +161,7 @@ class Reconciler:
                 if now < due:
                     self._controller.wake_in(key, (due - now).total_seconds())
                 else:
+                    self._due[key] = now + _PATIENCE / 4  # one may call for another, but no flood
                     await self._write(key, write)
             case _:
                 await self._write(key, action)

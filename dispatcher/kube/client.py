@@ -21,6 +21,7 @@ T = TypeVar("T", bound=Object)
 
 PAGE = 500
 WATCH_SECONDS = 300
+_NOT_KUBERNETES = "the reply is not that of a Kubernetes API server"
 _AS_HUBQ = {"fieldManager": names.FIELD_MANAGER}
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
 
@@ -99,7 +100,7 @@ class Client:
 
     async def get(self, kind: type[T], key: Key) -> T | None:
         try:
-            return kind.parse(await self._call(Request("GET", _path(kind.resource, key))))
+            return _reply(kind, await self._call(Request("GET", _path(kind.resource, key))))
         except NotFound:
             return None
 
@@ -142,7 +143,9 @@ class Client:
 
     async def create(self, new: T) -> T:
         path = _path(new.resource, Key(new.namespace, ""))
-        return new.parse(await self._call(Request("POST", path, _AS_HUBQ, encode(new.document()))))
+        return _reply(
+            type(new), await self._call(Request("POST", path, _AS_HUBQ, encode(new.document())))
+        )
 
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
@@ -158,7 +161,7 @@ class Client:
         path = _path(changed.resource, changed.key) + ("/status" if status else "")
         request = Request("PATCH", path, _AS_HUBQ, encode(patch), "application/merge-patch+json")
         try:
-            return changed.parse(await self._call(request))
+            return _reply(type(changed), await self._call(request))
         except NotFound as error:
             raise Stale(str(error)) from None
 
@@ -184,7 +187,7 @@ class Client:
             reply = await self._call(request)
         except NotFound:
             return None
-        return None if _read(reply, _Kinded).kind == "Status" else doomed.parse(reply)
+        return None if _read(reply, _Kinded).kind == "Status" else _reply(type(doomed), reply)
 
     async def apply(self, resource: Resource, manifest: Json, field_manager: str) -> None:
         """Server-side apply, taking over any field that the manifest sets."""
@@ -244,7 +247,16 @@ def _read(body: bytes | Raw, wanted: type[R]) -> R:
     try:
         return decode(body, wanted)
     except msgspec.DecodeError:
-        raise Unanswered("the reply is not that of a Kubernetes API server") from None
+        raise Unanswered(_NOT_KUBERNETES) from None
+
+
+def _reply(kind: type[T], body: bytes) -> T:
+    try:
+        return kind.parse(body)
+    except msgspec.ValidationError as error:
+        raise Refused(f"the {kind.resource.kind} in the reply is malformed: {error}") from None
+    except msgspec.DecodeError:
+        raise Unanswered(_NOT_KUBERNETES) from None
 
 
 def _readable(kind: type[T], source: Raw) -> T | None:

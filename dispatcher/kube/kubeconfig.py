@@ -6,6 +6,7 @@ No error here quotes a value from the file, since errors end up in conditions.
 import re
 import ssl
 import tempfile
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -36,7 +37,7 @@ class _Part(msgspec.Struct, rename="kebab"):
 class _Cluster(_Part):
     server: str
     certificate_authority_data: str = ""
-    tls_server_name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.:_-]{0,253}$")] = ""
+    tls_server_name: Annotated[str, Meta(pattern=r"^([\w:-]{1,63}(\.[\w-]{1,63})*)?$")] = ""
     proxy_url: str = ""
 
 
@@ -85,7 +86,7 @@ def read_untrusted(source: bytes) -> Credentials:
         _tls(cluster, user),
         authorization,
         cluster.tls_server_name or None,
-        cluster.proxy_url or None,
+        _proxy(cluster.proxy_url),
     )
 
 
@@ -128,6 +129,13 @@ def _server(text: str) -> str:
     except ValueError:
         pass
     raise BadKubeconfig("cluster.server is not a plain https URL")
+
+
+def _proxy(text: str) -> str | None:
+    with suppress(ValueError):
+        if not text or (text.isascii() and URL(text).scheme in ("http", "https")):
+            return text or None
+    raise BadKubeconfig("cluster.proxy-url is not an http or https URL")
 
 
 def _tls(cluster: _Cluster, user: _User) -> ssl.SSLContext:

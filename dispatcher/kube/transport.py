@@ -90,7 +90,8 @@ class HttpTransport:
                     yield response
         except TimeoutError:
             raise Unanswered(f"{self._server} did not answer in {request.timeout:g}s") from None
-        except (aiohttp.ClientError, OSError) as error:
+        # A UnicodeError is a host name or a proxy's password that cannot be encoded.
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise Unanswered(f"cannot reach {self._server}: {_cause(error)}") from None
 
 

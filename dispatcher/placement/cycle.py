@@ -10,17 +10,18 @@ from dispatcher.api import names
 from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import EVICTED, Workload
+from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import offers
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.offers import Fleet
 from dispatcher.placement.record import Winner, backoff, record_of, with_record
-from dispatcher.placement.site import Site, is_spent
+from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.queueing import transitions
 
 # How long a winner may fail to take the job without saying no.
 LAUNCH_PATIENCE = timedelta(seconds=15)
+ADOPTION_PATIENCE = timedelta(seconds=60)
 _STRANDED = "NoWorkerCanRun"
 _STRANDED_RECHECK = timedelta(seconds=1)
 
@@ -113,8 +114,21 @@ def follow(
         return Wait(site.lost_at)
     if copy is None or (is_spent(copy) and not transitions.outcome_of(copy)):
         return UpdateStatus(_after_losing(workload, site.name, copy, now))
-    if remote is not None:
+    if remote is not None and copy.adopted:
         return _show(job, job.mirroring(remote, now)) or Wait()
+    return _await_start(workload, site, remote, now)
+
+
+def _await_start(workload: Workload, site: Site, remote: Job | None, now: Instant) -> Action:
+    if remote and workload.admitted:
+        times = (remote.metadata.creation_timestamp, workload.admitted.last_transition_time)
+        deadline = max(filter(None, times)) + ADOPTION_PATIENCE
+        why = "nothing there starts the job: is its agent down, or its namespace not managed?"
+        return (
+            Wait(deadline)
+            if now < deadline
+            else UpdateStatus(_pass_over(workload, site.name, why, now))
+        )
     setback = site.setback_in(workload.cycle)
     if setback is None:
         return Wait()
@@ -128,10 +142,7 @@ def _after_losing(
 ) -> Workload:
     if copy and copy.finished and copy.finished.reason != "OwnerNotFound":
         return _pass_over(workload, cluster, copy.finished.message, now)
-    if copy is None or copy.deleting or copy.finished:
-        return retry(workload, f"Its job or copy was deleted on worker {cluster}", now)
-    evicted = copy.condition(EVICTED)
-    cause = evicted.message if evicted else "its copy was deactivated"
+    cause = why_spent(copy) if copy else "its job or its copy was deleted"
     return retry(workload, f"Evicted on worker {cluster}: {cause}", now)
 
 

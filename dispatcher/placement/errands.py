@@ -31,6 +31,13 @@ class Offer(Model, frozen=True):
     mark: Mark
 
 
+class Withdraw(Model, frozen=True):
+    """The worker has turned this offer down, as by an admission check of its own."""
+
+    copy: Workload
+    mark: Mark
+
+
 class Launch(Model, frozen=True):
     workload: Workload
     job: Job
@@ -44,7 +51,7 @@ class Recall(Model, frozen=True):
     winner: Winner
 
 
-Errand = Offer | Launch | Recall | Update | Delete | Wait
+Errand = Offer | Withdraw | Launch | Recall | Update | Delete | Wait
 
 
 def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Errand:
@@ -86,8 +93,18 @@ def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
         return _remove(site) or Wait(passed_over.until if passed_over else None)
     standing = [copy for copy in site.copies_of(mark) if not is_spent(copy)]
     if not standing:
-        return _remove(site) or Offer(workload, mark)
+        return _offer_anew(workload, site, mark, now)
     return _remove(site, keep=standing) or _reprioritise(standing[0], workload) or Wait()
+
+
+def _offer_anew(workload: Workload, site: Site, mark: Mark, now: Instant) -> Errand:
+    for spent in site.copies_of(mark):
+        if not spent.deleting:
+            return Withdraw(spent, mark)
+    setback = site.setback_in(mark.cycle)
+    if setback and setback.retry_at and now < setback.retry_at:
+        return _remove(site) or Wait(setback.retry_at)
+    return _remove(site) or Offer(workload, mark)
 
 
 def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
@@ -96,8 +113,8 @@ def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
         return stray
     if copy is None or is_spent(copy):
         return Wait()
-    # A copy with an owner has had its job. Making another would run it twice in one cycle.
-    if remote is None and copy.owner is None and hub.job is not None:
+    # A second job for one copy would run beside whatever the first has left.
+    if remote is None and not copy.adopted and hub.job is not None:
         return Launch(hub.workload, job_for(hub.job, copy, mark, site.name), mark)
     return _reprioritise(copy, hub.workload) or Wait()
 

@@ -52,8 +52,8 @@ def nominated(workload: Workload, fleet: Fleet, now: Instant) -> tuple[Workload,
     choice = fleet.strategy.choose(Field(kept, record.round_started, candidates), now)
     if tuple(choice.nominated) != current:
         workload = workload.with_status(nominated_cluster_names=tuple(choice.nominated))
-        if len(choice.nominated) > len(kept):
-            workload = with_record(workload, record.but(round_started=now), now)
+    if len(choice.nominated) > len(kept) or (choice.look_again and not record.round_started):
+        workload = with_record(workload, record.but(round_started=now), now)
     times = (choice.look_again, *(entry.until for entry in passed_over.values()))
     return workload, min(filter(None, times), default=None)
 

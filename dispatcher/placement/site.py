@@ -1,7 +1,7 @@
 """One worker, as the cycle of one Workload sees it."""
 
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import EVICTED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.identity import Mark, mark_on
 
@@ -14,6 +14,8 @@ class Setback(Model, frozen=True):
     since: Instant
     # The worker said no, as opposed to not answering or not being ready yet.
     final: bool
+    # No new offer before this.
+    retry_at: Instant | None = None
 
 
 class Site(Model, frozen=True):
@@ -51,4 +53,14 @@ class Site(Model, frozen=True):
 
 def is_spent(copy: Workload) -> bool:
     """A copy gets one chance. The count shows an eviction even if it was admitted again since."""
-    return copy.cycle > 1 or copy.deleting or not copy.spec.active or copy.finished is not None
+    orphaned = copy.adopted and copy.owner is None
+    return bool(
+        copy.cycle > 1 or copy.deleting or not copy.spec.active or copy.finished or orphaned
+    )
+
+
+def why_spent(copy: Workload) -> str:
+    if copy.deleting or (copy.adopted and copy.owner is None):
+        return "its job or its copy was deleted"
+    ending = copy.finished or copy.condition(EVICTED)
+    return ending.message if ending else "its copy was deactivated"

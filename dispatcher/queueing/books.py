@@ -70,7 +70,10 @@ class Books:
         if isinstance(changed, Workload):
             self.file(changed.uid, changed if new else None)
             return
-        self.setup.apply(changed, present=new is not None)
+        if old:
+            self.setup.apply(old, present=False)
+        if new:
+            self.setup.apply(new, present=True)
         if old and new and not matters(old, new):
             return
         match changed:

@@ -18,8 +18,6 @@ from dispatcher.queueing.queue import Line, Queue, Waiter
 from dispatcher.queueing.quota import Node, Share, Usage
 from dispatcher.queueing.setup import checks_for
 
-BEHIND_THE_HEAD = "waits behind an earlier Workload in ClusterQueue {}, which is StrictFIFO"
-
 
 class Bid(NamedTuple):
     line: Line
@@ -159,9 +157,8 @@ class Round:
             return True
         for _, behind in self._turns[queue]:
             closed = self._books.closed_to(queue, behind.shape.local_queue.namespace)
-            waits = Why(flavors.WAITING_FOR_QUOTA, BEHIND_THE_HEAD.format(queue.name))
             if behind is not line or isinstance(fit, Fit):
-                self._explain(behind, closed or waits)
+                self._explain(behind, closed or _behind(bid))
         return False
 
     def _reserve(self, workload: Workload, queue: Queue, fit: Fit) -> Workload:
@@ -210,6 +207,20 @@ class Round:
             if books.claims.get(uid) != claim:
                 books.claims[uid] = claim
                 books.news[uid] = None
+
+
+def _behind(head: Bid) -> Why:
+    """The head is named only if it is stuck, or every new head would rewrite every message."""
+    stuck = isinstance(head.fit, Misfit) and head.fit.why.reason != flavors.WAITING_FOR_QUOTA
+    whom = (
+        f"Workload {head.waiter.workload.key}, which can never fit,"
+        if stuck
+        else "another Workload"
+    )
+    queue = head.line.queue.name
+    return Why(
+        flavors.WAITING_FOR_QUOTA, f"waits behind {whom} in the StrictFIFO ClusterQueue {queue}"
+    )
 
 
 def _checks(queue: Queue, fit: Fit) -> list[str]:

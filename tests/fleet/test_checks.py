@@ -1,5 +1,7 @@
 """Admission checks that other controllers own."""
 
+import pytest
+
 from tests.fleet.world import eventually
 
 
@@ -58,3 +60,40 @@ async def test_a_worker_is_chosen_only_once_its_own_checks_are_ready(world):
         status=True,
     )
     await job.running()
+
+
+@pytest.mark.parametrize("verdict", ["Retry", "Rejected"])
+async def test_a_verdict_that_comes_during_an_eviction_counts(world, verdict):
+    first, second = (
+        await world.outside_check("a", world.east),
+        await world.outside_check("b", world.east),
+    )
+    await world.east.resize(1, [first, second])
+    job = await world.east.submit("train", stops=2)
+    await eventually(lambda: job.workload and job.workload.holds_quota)
+    for check in (first, second):
+        await job.set_check(check, "Ready")
+    await job.running()
+
+    await job.set_check(first, "Retry")
+    await eventually(lambda: job.workload.evicted)
+    await job.set_check(second, verdict)
+    if verdict == "Rejected":
+        await job.says("spec.active is false")
+    else:
+        await eventually(lambda: job.workload.cycle == 2 and not job.workload.evicted)
+    assert states(job) == ["Pending"] * 2
+
+
+async def test_an_offer_that_a_workers_check_rejects_is_reported_and_not_repeated_at_once(world):
+    await world.dispatch(east=1)
+    gate = await world.outside_check("gate", world.east)
+    await world.east.resize(1, [gate])
+    job = await world.hub.submit("train")
+    (copy,) = await eventually(lambda: [each for each in world.east.workloads if each.holds_quota])
+
+    rejected = copy.with_check(gate, "Rejected", "not on a Sunday", copy.created)
+    await world.east.client.update(rejected, status=True)
+    await job.says("east: ", "not on a Sunday")
+    assert world.east.workloads == []
+    await eventually(lambda: world.east.workloads)

@@ -150,12 +150,15 @@ async def test_a_worker_taken_out_of_the_config_is_drained(world):
 async def test_a_worker_whose_registration_is_deleted_is_cleaned_before_it_is_let_go(world):
     name, east = world.named("east"), world.east.plane
     kubeconfig = east.kubeconfig_with(await east.token_for_hub())
-    await world.temporarily(world.hub, *queues.worker(name, kubeconfig, "kueue-system"))
+    secret, cluster = queues.worker(name, kubeconfig, "kueue-system")
+    await world.temporarily(world.hub, secret, cluster)
     await world.dispatch(east=1, west=0, clusters=[name, "west"])
     job = await world.hub.submit("train", stops=1)
     await job.running()
     await world.west.resize(1)
 
-    await world.hub.client.delete(await world.hub.get(MultiKueueCluster, name))
+    await world.remove(world.hub, secret)
+    await world.hub.active(MultiKueueCluster, name, "BadKubeConfig")
+    await world.remove(world.hub, cluster)
     await eventually(lambda: job.workload.status.cluster_name == "west")
     await eventually(lambda: not world.east.copies)

@@ -1,5 +1,7 @@
 """A mistake is named on the job, holds up no other job, and can be mended."""
 
+import json
+
 import pytest
 import yaml
 
@@ -196,3 +198,27 @@ async def test_edits_that_cannot_be_honoured_are_refused_with_the_reason(world):
         await job.relabel(names.QUEUE, "another")
     with pytest.raises(Refused, match="changed, but not removed"):
         await job.relabel(names.PRIORITY_CLASS, None)
+
+
+async def test_a_worker_that_keeps_refusing_the_offer_causes_no_writes(world):
+    await world.dispatch(east=1)
+    metadata = {"name": "none", "namespace": world.name}
+    hard = {"count/workloads.kueue.x-k8s.io": "0"}
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": metadata,
+        "spec": {"hard": hard},
+    }
+    await world.east.apply(quota)
+    status = json.dumps({"status": {"hard": hard, "used": hard}})
+    await world.east.kubectl(
+        "patch", "quota/none", "--subresource=status", "--type=merge", "-p", status
+    )
+    job = await world.hub.submit("train")
+
+    await job.says("east: ", "exceeded quota")
+    await world.quiet()
+    assert len({each.check(world.name).message for each in job.history[1:]}) <= 3
+    await world.remove(world.east, quota)
+    await job.running()

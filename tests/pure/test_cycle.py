@@ -6,22 +6,38 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
-from dispatcher.api.conditions import LONGEST_MESSAGE
+from dispatcher.api.conditions import LONGEST_MESSAGE, Why
+from dispatcher.api.config import Configuration
 from dispatcher.api.workload import Admission
+from dispatcher.control import lifecycle
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.workloads import adopted, workload_for
 from dispatcher.placement import cycle, identity, offers, record
-from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, next_errand, next_recall
+from dispatcher.placement.errands import (
+    CheckPods,
+    Launch,
+    Offer,
+    OnHub,
+    Withdraw,
+    next_errand,
+    next_recall,
+)
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.offers import Fleet
 from dispatcher.placement.site import Setback, Site
 from dispatcher.placement.strategies import AllAtOnce, Incremental
 from dispatcher.queueing import transitions
+from dispatcher.queueing.setup import Setup
 from tests.pure.cluster import START as NOW
 
 JOB = BatchJob.of(
     {
-        "metadata": {"name": "train", "namespace": "ml", "uid": "job"},
+        "metadata": {
+            "name": "train",
+            "namespace": "ml",
+            "uid": "job",
+            "labels": {names.QUEUE: "q"},
+        },
         "spec": {"suspend": True, "managedBy": names.MULTIKUEUE, "template": {}},
     }
 )
@@ -87,7 +103,7 @@ def test_one_write_commits():
 )
 def test_only_a_fresh_copy_of_this_very_cycle_wins(copy):
     assert not isinstance(seek(OFFERED, copy), UpdateStatus)
-    assert errand(OFFERED, copies=(copy,)) == Delete(copy)
+    assert errand(OFFERED, copies=(copy,)) in (Delete(copy), Withdraw(copy, MARK))
 
 
 def test_no_job_is_launched_before_the_commit_or_twice_after_it():
@@ -176,3 +192,24 @@ def test_incremental_adds_a_step_of_usable_workers_each_round():
         workload, _ = offers.nominated(workload, fleet, NOW + elapsed * minute)
         seen.append("".join(workload.status.nominated_cluster_names))
     assert seen == ["ab", "ab", "abcd", "abcde", "abcde"]
+
+
+def test_a_copy_whose_job_was_deleted_with_its_pods_orphaned_gets_no_second_job():
+    orphan = adopted(COPY, remote()).with_metadata(owner_references=())
+    assert errand(COMMITTED, copies=(orphan,)) == Wait()
+    assert "was deleted" in follow(copies=(orphan,)).object.evicted.message
+    assert isinstance(lifecycle.first_step(remote(), orphan, Setup(Configuration()), NOW), Why)
+
+
+def test_a_worker_that_never_starts_the_job_is_passed_over():
+    site = Site("east", copies=(COPY,), jobs=(remote(),))
+    deadline = cycle.follow(COMMITTED, RUNNING, site, True, "us", NOW).until
+    evicted = cycle.follow(COMMITTED, RUNNING, site, True, "us", deadline).object
+    assert "nothing there starts the job" in record.record_of(evicted).passed_over["east"].why
+
+
+def test_nominations_from_before_a_switch_to_incremental_start_a_round():
+    fleet = Fleet("mk", Incremental(1, timedelta(minutes=1)), (Site("east"), Site("west")))
+    started, round_ends = offers.nominated(OFFERED, fleet, NOW)
+    widened, _ = offers.nominated(started, fleet, round_ends)
+    assert widened.status.nominated_cluster_names == ("east", "west")

@@ -82,10 +82,11 @@ async def test_a_client_certificate_will_do_for_a_token(read):
         CLEAN.replace("current-context: east", "current-context: gone"),
         CLEAN.replace("  user:\n    token", "  usr:\n    token"),
         CLEAN.replace(CERTIFICATE, TOKEN),
+        CLEAN.replace(TOKEN, f"!!bool {TOKEN}"),
         TOKEN,
         "",
     ],
-    ids=["yaml", "context", "misspelt", "ca", "text", "empty"],
+    ids=["yaml", "context", "misspelt", "ca", "tag", "text", "empty"],
 )
 async def test_no_error_quotes_a_secret(read, broken):
     with pytest.raises(BadKubeconfig) as error:
@@ -107,6 +108,8 @@ async def test_no_error_quotes_a_secret(read, broken):
         (kubeconfig(user={"token": "a\r\nX-Header: b"}), "user.token has"),
         (kubeconfig(user={"token": ""}), "the user has neither"),
         (kubeconfig(user={"client-certificate-data": CERTIFICATE}), "user.client-certificate-data"),
+        (kubeconfig({"tls-server-name": ".example"}), "cluster is malformed"),
+        (kubeconfig({"proxy-url": "http://a:密码@127.0.0.1:1"}), "cluster.proxy-url is not"),
         (kubeconfig(padding="x" * LARGEST), "it is larger than 256 KiB"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -6,6 +6,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import Metadata
 from dispatcher.queueing import flavors
+from dispatcher.sandbox import queues
 from tests.pure.cluster import Anywhere, Cluster, pod_set
 
 LOWER = {"withinClusterQueue": "LowerPriority"}
@@ -42,7 +43,7 @@ def test_a_strict_queue_moves_on_when_its_head_leaves_or_is_outranked(cluster):
     cluster.queue("q", 2, queueingStrategy="StrictFIFO")
     cluster.submit("huge", "q", 9)
     cluster.submit("behind", "q")
-    assert "StrictFIFO" in cluster.why("behind").message
+    assert "behind Workload default/huge, which can never fit" in cluster.why("behind").message
     cluster.submit("high", "q", priority=1)
     assert cluster.running == {"high"}
     cluster.finish("huge")
@@ -154,3 +155,18 @@ def test_a_malformed_template_is_its_own_workloads_problem(cluster):
     cluster.submit("sound", "q")
     assert cluster.running == {"sound"}
     assert "'plenty' is not a quantity" in cluster.why("broken").message
+
+
+@pytest.mark.parametrize("cpu", ["10e99", "1e999"])
+def test_an_absurd_request_is_only_too_big(cluster, cpu):
+    cluster.queue("q", 1)
+    cluster.submit("absurd", "q", pod_sets=[pod_set({"cpu": cpu}, count=2**31 - 1)])
+    assert cluster.why("absurd").reason == "ExceedsMaxQuota"
+    assert cluster.scheduler.requests_of(cluster.workloads["absurd"])
+
+
+def test_a_local_queue_that_loses_its_cluster_queue_no_longer_feeds_it(cluster):
+    cluster.queue("q", 0)
+    cluster.submit("job", "q")
+    cluster.apply(queues.local_queue("q", "default", ""))
+    assert cluster.scheduler.books.under("q") == []
