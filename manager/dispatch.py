@@ -9,6 +9,7 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.placer import LocalPlacer
+from dispatcher.control.progress import Sighting
 from dispatcher.jobs.base import Job
 from dispatcher.placement import cycle, offers
 from dispatcher.placement.record import record_of
@@ -23,13 +24,13 @@ class FleetPlacer(LocalPlacer):
         self._switchboard = switchboard
 
     def traits(self, workload: Workload) -> Hashable:
-        return super().traits(workload), record_of(workload).stranded
+        return super().traits(workload), self._can_dispatch(workload), record_of(workload).stranded
 
     def veto(self, proposal: Proposal) -> Why | None:
         workload, _, checks, victims = proposal
         if self._switchboard.checks.dispatching(checks) is None:
             return super().veto(proposal)
-        if victims and (record_of(workload).stranded or not self._awaits_dispatch(workload)):
+        if victims and (record_of(workload).stranded or not self._can_dispatch(workload)):
             return Why(
                 WAITING_FOR_QUOTA,
                 "waits for free quota, and preempts nobody: no worker could run it so far",
@@ -40,12 +41,16 @@ class FleetPlacer(LocalPlacer):
         check = self._switchboard.check_of(reserved)
         if not (
             check
-            and self._awaits_dispatch(reserved)
+            and self._can_dispatch(reserved)
             and offers.other_checks_ready(reserved, check.name)
         ):
             return reserved
         fleet = self._switchboard.fleet(reserved, check, now)
         return reserved if isinstance(fleet, Why) else offers.nominated(reserved, fleet, now)[0]
+
+    def _can_dispatch(self, workload: Workload) -> bool:
+        job = self._caches.job_of(workload)
+        return job is not None and job.dispatchable
 
 
 class RemoteRunner:
@@ -61,7 +66,7 @@ class RemoteRunner:
 
     def claims(self, workload: Workload, job: Job | None) -> bool:
         """A job that was admitted on the hub stays there, even if its queue begins to dispatch."""
-        if workload.status.cluster_name or (job and job.dispatchable):
+        if workload.status.cluster_name or (job and not job.may_run_here):
             return True
         return not workload.admitted and self._switchboard.check_of(workload) is not None
 
@@ -79,6 +84,11 @@ class RemoteRunner:
             return Wait() if explained == workload else Later(UpdateStatus(explained))
         others_wait = partial(self._others_wait_for, workload)
         return cycle.seek(workload, job, fleet, self._origin, others_wait, now)
+
+    def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
+        site = self._switchboard.site(workload, workload.status.cluster_name, now)
+        copy, remote = cycle.on_worker(workload, site, self._origin)
+        return Sighting(remote, copy)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if not workload.status.cluster_name:

@@ -12,6 +12,7 @@ from dispatcher.api.workload import Workload, WorkloadStatus
 from dispatcher.control import story
 from dispatcher.control.context import Context
 from dispatcher.control.runner import next_look_at_pods
+from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
@@ -56,10 +57,10 @@ class Link:
         self._setbacks = Setbacks()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
-        ours = Scope(labels={names.ORIGIN: self._origin})
-        copies = worker.watch(Workload, ours)
+        ours = {names.ORIGIN: self._origin}
+        copies = worker.watch(Workload, Scope(labels=ours))
         self._job_stores = {
-            kind: worker.watch(store.kind, ours, optional=True)
+            kind: worker.watch(store.kind, Scope(labels=ours | store.kind.watched), optional=True)
             for kind, store in context.caches.jobs.items()
         }
         self._copies = copies.index(_hub_uids)
@@ -232,5 +233,7 @@ class Link:
 
 
 def _hub_uids(remote: Object) -> list[str]:
-    mark = identity.mark_on(remote)
-    return [mark.workload_uid] if mark else []
+    mark, owner = identity.mark_on(remote), remote.owner
+    # An operator may hand our labels down to what it creates, as KubeRay does to a RayCluster.
+    child = isinstance(remote, Job) and owner and any(owner.is_a(k.resource) for k in kinds.KINDS)
+    return [mark.workload_uid] if mark and not child else []

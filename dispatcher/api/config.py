@@ -21,27 +21,21 @@ INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
 
 # Keys that Kueue knows and that change nothing here.
 _INERT = (
-    "admissionFairSharing",
     "clientConnection",
     "controller",
-    "fairSharing",
     "featureGates",
     "integrations.externalFrameworks",
-    "integrations.labelKeysToCopy",
     "internalCertManagement",
     "leaderElection.resourceLock",
-    "manageJobsWithoutQueueName",
     "metrics.customLabels",
     "metrics.enableClusterQueueResources",
     "metrics.localQueueMetrics",
     "multiKueue.clusterProfile",
     "multiKueue.externalFrameworks",
-    "objectRetentionPolicies",
     "pprofBindAddress",
     "resources.deviceClassMappings",
     "tls",
     "visibilityServer",
-    "waitForPodsReady",
     "webhook.certDir",
 )
 
@@ -310,6 +304,10 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
     election = config.leader_election
     if not election.lease_duration > election.renew_deadline > election.retry_period > Duration():
         yield "leaderElection", "needs leaseDuration > renewDeadline > retryPeriod > 0"
+    if not config.wait_for_pods_ready.timeout:
+        yield "waitForPodsReady.timeout", "must be more than 0"
+    if config.admission_fair_sharing and not config.admission_fair_sharing.usage_sampling_interval:
+        yield "admissionFairSharing.usageSamplingInterval", "must be more than 0"
     dispatcher = config.multi_kueue.dispatcher_name
     if dispatcher.startswith("kueue.x-k8s.io/") and dispatcher not in (ALL_AT_ONCE, INCREMENTAL):
         yield (

@@ -1,7 +1,9 @@
 """The built-in kinds that hubq reads or writes, other than pods and jobs."""
 
+from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant, Model, Object, Resource
 from dispatcher.api.pods import ResourceList
+from dispatcher.api.selector import LabelSelector
 
 
 class Namespace(Object, frozen=True):
@@ -91,6 +93,8 @@ class Event(Object, frozen=True):
 class ServiceReference(Model, frozen=True):
     namespace: str
     name: str
+    path: str = ""
+    port: int | None = None
 
 
 class WebhookClient(Model, frozen=True):
@@ -102,6 +106,14 @@ class WebhookClient(Model, frozen=True):
 class Webhook(Model, frozen=True):
     name: str
     client_config: WebhookClient
+    rules: tuple[Json, ...] = ()
+    namespace_selector: LabelSelector = LabelSelector()
+    object_selector: LabelSelector = LabelSelector()
+    match_conditions: tuple[Json, ...] = ()
+    admission_review_versions: tuple[str, ...] = ()
+    side_effects: str = ""
+    failure_policy: str = ""
+    timeout_seconds: int | None = None
 
 
 class WebhookConfiguration(Object, frozen=True):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import ValidationError
+
 Json = dict[str, Any]
 
 
@@ -19,8 +21,14 @@ def dig(document: Any, path: str, default: Any = None) -> Any:
 
 def put(document: Json, path: str, value: Any) -> None:
     """Set the value at a dotted path, making objects on the way. None removes it."""
+    try:
+        _put(document, path, value)
+    except (AttributeError, TypeError, ValueError):
+        raise ValidationError(f"{path}: something on this path is not an object") from None
+
+
+def _put(node: Any, path: str, value: Any) -> None:
     *parents, last = path.split(".")
-    node: Any = document
     for step in parents:
         if isinstance(node, list):
             node = node[int(step)]

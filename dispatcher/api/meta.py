@@ -17,6 +17,8 @@ DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 DNS_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 
 T = TypeVar("T")
+# A raw field is left out of the JSON only while it holds the very object that is its default.
+ABSENT = msgspec.Raw()
 
 
 def schema(**keywords: Any) -> Meta:
@@ -177,6 +179,9 @@ class Object(Model, frozen=True, kw_only=True):
 
     def with_annotation(self, key: str, value: str) -> Self:
         return self.with_metadata(annotations=self.annotations | {key: value})
+
+    def with_labels(self, labels: dict[str, str]) -> Self:
+        return self.with_metadata(labels=self.labels | labels)
 
     def with_finalizer(self, finalizer: str) -> Self:
         if finalizer in self.metadata.finalizers:

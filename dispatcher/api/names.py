@@ -10,6 +10,21 @@ QUEUE = "kueue.x-k8s.io/queue-name"
 PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 MAX_EXECUTION_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 PREBUILT_WORKLOAD = "kueue.x-k8s.io/prebuilt-workload-name"
+GATED_BY = "kueue.x-k8s.io/admission-gated-by"
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
+ELASTIC = "kueue.x-k8s.io/elastic-job"
+POD_GROUP = "kueue.x-k8s.io/pod-group-name"
+PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
+
+# A LocalQueue or WorkloadPriorityClass of this name is given to new jobs that name none.
+DEFAULT = "default"
+
+# On Pods that are queued one by one. The first is both a label and a finalizer.
+MANAGED = "kueue.x-k8s.io/managed"
+SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
+ADMISSION_GATE = "kueue.x-k8s.io/admission"
+TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 
 # Set by operators, on a MultiKueueConfig.
 STRATEGY = "hubq.dev/strategy"
@@ -39,6 +54,9 @@ CLUSTER = "hubq.dev/cluster"
 
 # The controller of a MultiKueue admission check, and the `managedBy` of a job that it dispatches.
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+PROVISIONING_REQUEST = "kueue.x-k8s.io/provisioning-request"
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 FIELD_MANAGER = "hubq"
 
@@ -46,6 +64,8 @@ Program = Literal["hubq-manager", "hubq-agent"]
 MANAGER: Program = "hubq-manager"
 AGENT: Program = "hubq-agent"
 WEBHOOK_PATH = "/admit"
+LABELLED_WEBHOOK = "jobs.hubq.dev"
+UNLABELLED_WEBHOOK = "unlabelled.jobs.hubq.dev"
 
 
 def certificate_secret(program: Program) -> str:

@@ -9,6 +9,7 @@ from dispatcher.api.conditions import Conditions, ConditionsStatus
 from dispatcher.api.meta import (
     Count,
     Immutable,
+    Instant,
     Model,
     Name,
     Object,
@@ -145,6 +146,10 @@ class ClusterQueueSpec(Model, frozen=True):
     admission_scope: AdmissionScope | None = None
     concurrent_admission_policy: Raw = Raw()
 
+    @property
+    def orders_by_usage(self) -> bool:
+        return self.admission_scope == AdmissionScope("UsageBasedAdmissionFairSharing")
+
 
 class ResourceUsage(Model, frozen=True):
     name: str
@@ -159,7 +164,7 @@ class FlavorUsage(Model, frozen=True):
 
 class PastUsage(Model, frozen=True):
     consumed_resources: ResourceList
-    last_update: str
+    last_update: Instant
 
 
 class FairShareStatus(Model, frozen=True):

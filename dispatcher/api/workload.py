@@ -9,6 +9,7 @@ from msgspec import Raw
 from dispatcher.api import conditions, names
 from dispatcher.api.conditions import Condition, Conditions, Why
 from dispatcher.api.meta import (
+    ABSENT,
     DNS_LABEL,
     Count,
     Instant,
@@ -47,7 +48,7 @@ class PodSet(Model, frozen=True):
     name: PodSetName = "main"
     count: Count = 1
     min_count: Positive | None = None
-    topology_request: Raw = Raw()
+    topology_request: Raw = ABSENT
 
     @property
     def pod(self) -> PodTemplate:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
-from dispatcher.api.meta import Key, Object
+from dispatcher.api.meta import Key, Object, OwnerReference
 from dispatcher.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -18,6 +18,7 @@ from dispatcher.api.queues import (
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.events import Events
@@ -54,12 +55,18 @@ class Caches:
         self.setup: list[Store[Any]] = [cluster.watch(kind) for kind in SETUP_KINDS]
         self.workloads = cluster.watch(Workload)
         self.jobs: dict[str, Store[Job]] = {
-            kind.resource.kind: cluster.watch(kind, optional=True) for kind in kinds.enabled(config)
+            kind.resource.kind: cluster.watch(kind, Scope(labels=kind.watched), optional=True)
+            for kind in kinds.enabled(config)
         }
+
+    def store_of(self, owner: OwnerReference | None) -> Store[Job] | None:
+        """The cache of an owner's kind, if that is queued here."""
+        store = self.jobs.get(owner.kind) if owner else None
+        return store if owner and store is not None and owner.is_a(store.kind.resource) else None
 
     def key_of(self, workload: Workload) -> JobKey:
         owner = workload.owner
-        if owner and owner.kind in self.jobs and owner.is_a(self.jobs[owner.kind].kind.resource):
+        if owner and self.store_of(owner) is not None:
             return JobKey(owner.kind, Key(workload.namespace, owner.name))
         return JobKey(workload.resource.kind, workload.key)
 

@@ -6,6 +6,7 @@ from dispatcher.control.admission import Admitter
 from dispatcher.control.chronicle import Chronicle
 from dispatcher.control.context import Context
 from dispatcher.control.queue_status import QueueStatuses
+from dispatcher.control.reach import Reach
 from dispatcher.control.reconciler import Reconciler, RunnerChoice
 from dispatcher.queueing.scheduler import Scheduler
 
@@ -15,10 +16,17 @@ class Core:
         self.reconciler = Reconciler(context, scheduler, runner_for)
         self._admitter = Admitter(context, scheduler, on_news=self.reconciler.wake)
         self._statuses = QueueStatuses(context, scheduler.books)
+        self._reach = Reach(context)
         self._events = context.events
         Chronicle(context)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for part in (self._admitter, self.reconciler, self._statuses, self._events):
+            for part in (
+                self._admitter,
+                self.reconciler,
+                self._statuses,
+                self._reach,
+                self._events,
+            ):
                 tasks.start_soon(part.run)

@@ -26,6 +26,7 @@ from dispatcher.queueing.setup import Priority, Setup, checks_for
 DELETED = "Deleted"
 _JOB_CHANGED = "JobChanged"
 _LIFTED = {
+    _JOB_CHANGED: Why("Rewritten", "It matches its job again"),
     "ClusterQueueStopped": Why("ClusterQueueRestarted", "Its ClusterQueue admits again"),
     "LocalQueueStopped": Why("LocalQueueRestarted", "Its LocalQueue admits again"),
     transitions.DEACTIVATED: Why("Reactivated", "spec.active is true again"),
@@ -53,7 +54,20 @@ Step = Action | Ask
 
 def manages(job: Job, setup: Setup) -> bool:
     namespace = setup.namespace_labels(job.namespace)
-    return bool(job.queue) and setup.config.managed_namespaces.matches(namespace)
+    return wants_queueing(job, setup) and setup.config.managed_namespaces.matches(namespace)
+
+
+def wants_queueing(job: Job, setup: Setup) -> bool:
+    # A Pod with a gate has nobody else to lift it.
+    return bool(job.queue or job.watched) or setup.config.manage_jobs_without_queue_name
+
+
+def let_go(job: Job, workload: Workload | None) -> Update | None:
+    """A Pod's finalizer keeps its result until its Workload has it."""
+    needed = workload and not workload.finished if job.outcome else not job.deleting
+    if needed or names.MANAGED not in job.metadata.finalizers:
+        return None
+    return Update(job.without_finalizer(names.MANAGED))
 
 
 def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) -> Action | Why:
@@ -63,14 +77,17 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
     if prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting):
         return Update(workloads.adopted(prebuilt, job))
     if not job.suspended:
-        return Update(job.with_suspend(True))
+        return workloads.halt(job, None, now)
     if job.prebuilt_workload:
         missing = f"the prebuilt Workload {job.prebuilt_workload} is missing or not free"
         return Why("Misconfigured", missing)
+    for flaw in job.flaws():
+        return Why("Misconfigured", flaw)
     priority = setup.priority_of(job)
     if isinstance(priority, Why):
         return priority
-    return Create(_with_priority(workloads.workload_for(job, now), priority))
+    workload = workloads.workload_for(job, setup.config.integrations.label_keys_to_copy, now)
+    return Create(_with_priority(workload, priority))
 
 
 def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
@@ -79,6 +96,8 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return Ask.CONCLUDE
     if job and job.outcome and not workload.status.cluster_name:
         return UpdateStatus(transitions.finish(workload, transitions.result(job.outcome), now))
+    if workload.deleting and job and not job.resumable and not job.outcome:
+        return workloads.halt(job, workload, now)
     if workload.holds_quota and workload.evicted:
         return Ask.STOP
     if step := _deactivation(workload, now) or _out_of_sync(workload, job, now):
@@ -94,6 +113,10 @@ def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Acti
         return Update(workload.without_finalizer(names.IN_USE))
     if (late := workload.checks_in("Retry")) and not workload.checks_in("Rejected"):
         workload = _retry(workload, late, now)
+    if workload.evicted and workload.evicted.reason == _JOB_CHANGED:
+        # It is rewritten first, or it could be given quota for what the job no longer is.
+        outdated = workload.with_status(reclaimable_pods=())
+        return UpdateStatus(transitions.release(outdated, False, now))
     return UpdateStatus(transitions.release(workload, _may_requeue(workload, scheduler), now))
 
 
@@ -121,7 +144,7 @@ def _deactivation(workload: Workload, now: Instant) -> Action | None:
 
 def _out_of_sync(workload: Workload, job: Job | None, now: Instant) -> Action | None:
     """A prebuilt Workload is not ours to rewrite. If its job has started, it is evicted first."""
-    if job is None or not job.prebuilt_workload or (workload.holds_quota and job.injected):
+    if job is None or not job.prebuilt_workload or job.was_started_for(workload.name):
         return None
     if (
         job.suspended
@@ -209,13 +232,15 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return UpdateStatus(
             transitions.finish(workload, Why("OwnerNotFound", "The job was deleted"), now)
         )
-    if job_deleted or (job and not job.queue):
+    if job_deleted or (job and not wants_queueing(job, scheduler.setup)):
         return Delete(workload)
     if job and not job.suspended:
-        return Update(job.with_suspend(True))
+        return workloads.halt(job, workload, now)
     current = _reprioritised(
         workloads.in_step(workload, job) if job else workload, job, scheduler.setup
     )
+    if current.spec.pod_sets != workload.spec.pod_sets and workload.status.reclaimable_pods:
+        return UpdateStatus(workload.with_status(reclaimable_pods=()))
     if current != workload:
         return Update(current)
     if (requeued := _requeued(workload, scheduler, now)) is not workload:

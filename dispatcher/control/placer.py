@@ -32,4 +32,4 @@ class LocalPlacer:
 
     def _awaits_dispatch(self, workload: Workload) -> bool:
         job = self._caches.job_of(workload)
-        return job is not None and job.dispatchable
+        return job is not None and not job.may_run_here

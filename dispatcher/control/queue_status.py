@@ -1,7 +1,9 @@
 """Keeps the status of queues true, and holds on to setup objects while they are in use."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import NamedTuple
 
 from dispatcher.api import conditions, names
@@ -14,6 +16,8 @@ from dispatcher.api.queues import (
     AdmissionCheck,
     ClusterQueue,
     Cohort,
+    CohortStatus,
+    FairShareStatus,
     FlavorUsage,
     LocalQueue,
     QueueStatus,
@@ -25,9 +29,10 @@ from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.queueing.books import Books, Standing, local_queue_of, matters
 from dispatcher.queueing.queue import Holder, Queue
-from dispatcher.queueing.quota import Slot
+from dispatcher.queueing.quota import Node, Slot
 
 _BATCH_SECONDS = 0.5
+_LARGEST_SHARE = 2**63 - 1
 _READY = Why("Ready", "It can admit Workloads")
 
 
@@ -37,6 +42,10 @@ class Target(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind.resource.kind} {self.key}"
+
+
+# Stands for every share, since a change of one quota can move them all.
+_SHARES = Target(Cohort, Key("", ""))
 
 
 class QueueStatuses:
@@ -63,6 +72,8 @@ class QueueStatuses:
             if isinstance(changed, ClusterQueue):
                 for named in _named_by(changed):
                     self._controller.wake(named)
+            if isinstance(changed, ClusterQueue | Cohort) and self._context.config.fair_sharing:
+                self._controller.wake_in(_SHARES, _BATCH_SECONDS)
             for queue in self._queues_affected_by(changed):
                 self._controller.wake(Target(ClusterQueue, queue.key))
                 for key in self._books.setup.feeders.get(queue.name, ()):
@@ -83,9 +94,15 @@ class QueueStatuses:
         self._controller.wake_in(Target(LocalQueue, key), _BATCH_SECONDS)
         queue = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""
         self._controller.wake_in(Target(ClusterQueue, Key("", queue)), _BATCH_SECONDS)
+        if self._context.config.fair_sharing:
+            for cohort in self._books.forest.queue(queue).path()[1:]:
+                self._controller.wake_in(Target(Cohort, Key("", cohort.name)), _BATCH_SECONDS)
 
     async def _reconcile(self, target: Target) -> None:
         cluster = self._context.cluster
+        if target == _SHARES:
+            for node in (*cluster.watch(ClusterQueue), *cluster.watch(Cohort)):
+                self._controller.wake(Target(type(node), node.key))
         found = cluster.watch(target.kind).get(target.key)
         if found is None:
             return None
@@ -93,13 +110,37 @@ class QueueStatuses:
             held = self._held(found, target)
             if held != found:
                 return await cluster.perform(Update(held))
-        if isinstance(found, ClusterQueue | LocalQueue):
-            status = (
-                self._of_queue(found) if isinstance(found, ClusterQueue) else self._of_local(found)
-            )
-            if status != found.status:
-                await cluster.perform(UpdateStatus(found.but(status=status)))
+        if (current := self._with_status(found)) != found:
+            await cluster.perform(UpdateStatus(current))
         return None
+
+    def _with_status(self, found: Object) -> Object:
+        forest = self._books.forest
+        match found:
+            case ClusterQueue():
+                share = self._share(forest.queue(found.name))
+                return found.but(status=self._of_queue(found).but(fair_sharing=share))
+            case LocalQueue():
+                past = self._past_usage(found)
+                return found.but(status=self._of_local(found).but(fair_sharing=past))
+            case Cohort():
+                return found.but(status=CohortStatus(self._share(forest.cohorts[found.name])))
+            case _:
+                return found
+
+    def _share(self, node: Node) -> FairShareStatus | None:
+        if self._context.config.fair_sharing is None:
+            return None
+        return FairShareStatus(math.ceil(min(1000 * node.share(), _LARGEST_SHARE)))
+
+    def _past_usage(self, local: LocalQueue) -> FairShareStatus | None:
+        meter, now = self._books.meter, self._context.clock()
+        if not (meter and self._books.forest.queue(local.spec.cluster_queue).spec.orders_by_usage):
+            return None
+        if (wait := meter.next_sample(local, now) - now) > timedelta():
+            self._controller.wake_in(Target(LocalQueue, local.key), wait.total_seconds())
+            return local.status.fair_sharing
+        return FairShareStatus(0, meter.sample(local, now))
 
     def _held(self, found: Object, target: Target) -> Object:
         if not found.deleting:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Later, Update, Wait, Write
+from dispatcher.api.actions import Action, Create, Later, Update, UpdateStatus, Wait, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace, PriorityClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from dispatcher.api.workload import Workload
-from dispatcher.control import lifecycle, story
+from dispatcher.control import ancestry, lifecycle, progress, retention, story
 from dispatcher.control.context import Context, JobKey
 from dispatcher.control.lifecycle import Ask, Case
 from dispatcher.control.runner import Runner
@@ -92,9 +92,12 @@ class Reconciler:
         self._controller.cancel_timer(key)
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
-        actions = [await self._next_action(workload) for workload in workloads]
+        own = next((each for each in workloads if job and self._caches.job_of(each)), None)
+        if job and (release := lifecycle.let_go(job, own)):
+            return await self._write(key, release)
+        actions = [await self._next_action(key, workload) for workload in workloads]
         self._hindered.discard(key)
-        if job and not any(each.owner and each.owner.uid == job.uid for each in workloads):
+        if job and not own and await self._needs_workload(job):
             actions.append(self._first_action(key, job))
         if not any(isinstance(action, Later) for action in actions):
             self._due.pop(key, None)
@@ -111,21 +114,35 @@ class Reconciler:
         ):
             await self._context.cluster.read(self._caches.jobs[key.kind].kind, key.key)
 
+    async def _needs_workload(self, job: Job) -> bool:
+        return not await ancestry.has_queued_ancestor(self._context, job.namespace, job)
+
     def _first_action(self, key: JobKey, job: Job) -> Action:
         prebuilt = self._caches.workloads.get(Key(job.namespace, job.prebuilt_workload))
         step = lifecycle.first_step(job, prebuilt, self._scheduler.setup, self._context.clock())
-        if job.queue and not job.outcome:
+        if lifecycle.wants_queueing(job, self._scheduler.setup) and not job.outcome:
             self._hindered.add(key)
         return _announcing(Wait(), job, story.waiting(step)) if isinstance(step, Why) else step
 
-    async def _next_action(self, workload: Workload) -> Action:
+    async def _next_action(self, key: JobKey, workload: Workload) -> Action:
         case, now = self._case(workload), self._context.clock()
+        config = self._context.config
         step = lifecycle.next_step(case, self._scheduler, now)
         if isinstance(step, Ask):
             step = await self._ask(step, workload, case.job, now)
-        if isinstance(step, Wait) and not workload.holds_quota and not workload.finished:
-            step = Wait(step.until or transitions.requeue_at(workload))
+        if workload.holds_quota:
+            self._wake_at(key, progress.next_deadline(workload, config.wait_for_pods_ready, now))
+        elif not workload.finished:
+            self._wake_at(key, transitions.requeue_at(workload))
+        if step == Wait() and not workload.holds_quota:
+            step = self._expire(workload, case.job, now)
         return _announcing(step, case.job, story.standing(workload))
+
+    def _expire(self, workload: Workload, job: Job | None, now: Instant) -> Action:
+        if workload.finished and names.IN_USE in workload.metadata.finalizers:
+            return Wait()  # its job does not show the result yet
+        policy = self._context.config.object_retention_policies.workloads
+        return retention.next_step(workload, job, policy, now)
 
     def _case(self, workload: Workload) -> Case:
         job = self._caches.job_of(workload)
@@ -140,7 +157,7 @@ class Reconciler:
         runner = self._runner_for(workload, job)
         match ask:
             case Ask.RUN:
-                return runner.run(workload, job, now)
+                return self._run(runner, workload, job, now)
             case Ask.STOP:
                 stopping = await runner.stop(workload, job, now)
                 return stopping or lifecycle.once_stopped(workload, self._scheduler, now)
@@ -150,16 +167,28 @@ class Reconciler:
                 concluding = runner.conclude(workload, job, now) if job else None
                 return concluding or lifecycle.once_concluded(workload)
 
+    def _run(self, runner: Runner, workload: Workload, job: Job | None, now: Instant) -> Action:
+        """What ends the run comes first, and what only informs people last."""
+        seen, policy = runner.sight(workload, job, now), self._context.config.wait_for_pods_ready
+        news = progress.next_step(workload, seen, policy, now)
+        if isinstance(news, UpdateStatus):
+            return news
+        step = runner.run(workload, job, now)
+        return news if news and isinstance(step, Later | Wait) else step
+
+    def _wake_at(self, key: JobKey, when: Instant | None) -> None:
+        if when:
+            self._controller.wake_in(key, (when - self._context.clock()).total_seconds())
+
     async def _act(self, key: JobKey, action: Action) -> None:
         now = self._context.clock()
         match action:
             case Wait(until):
-                if until:
-                    self._controller.wake_in(key, (until - now).total_seconds())
+                self._wake_at(key, until)
             case Later(write):
                 due = self._due.setdefault(key, now + _PATIENCE)
                 if now < due:
-                    self._controller.wake_in(key, (due - now).total_seconds())
+                    self._wake_at(key, due)
                 else:
                     self._due[key] = now + _PATIENCE / 4  # one may call for another, but no flood
                     await self._write(key, write)
@@ -172,9 +201,15 @@ class Reconciler:
         except Refused as refusal:
             if self._refusals.get(key) != str(refusal):
                 self._refusals[key] = str(refusal)
-                about = reference_to(self._caches.job(key) or write.object)
-                self._context.events.post(about, Why("WriteRefused", str(refusal)), warning=True)
+                await self._report(key, write, Why("WriteRefused", str(refusal)))
             raise
+
+    async def _report(self, key: JobKey, write: Write, refusal: Why) -> None:
+        job = self._caches.job(key)
+        self._context.events.post(reference_to(job or write.object), refusal, warning=True)
+        if job and isinstance(write, Create):  # there is no Workload to say why it waits
+            explained = job.with_annotation(names.STATUS, story.waiting(refusal))
+            await self._context.cluster.perform(Update(explained))
 
 
 def _announcing(action: Action, job: Job | None, standing: str | None) -> Action:

@@ -10,6 +10,8 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
+from dispatcher.control.progress import Sighting
+from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.queueing import injection, transitions
@@ -19,6 +21,9 @@ from dispatcher.queueing.setup import Setup
 class Runner(Protocol):
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         """It holds quota: admit it when its checks allow, start its job, and follow it."""
+
+    def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
+        """Its job, in the cluster that runs it."""
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         """It was evicted. None once its pods are gone."""
@@ -46,8 +51,8 @@ class LocalRunner:
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if job and not job.suspended:
-            allowed = workload.admitted and job.injected
-            return Wait() if allowed else Update(job.with_suspend(True))
+            allowed = workload.admitted and job.was_started_for(workload.name)
+            return Wait() if allowed else workloads.halt(job, workload, now)
         if not workload.admitted:
             ready = not workload.checks_in("Pending")
             return UpdateStatus(transitions.admit(workload, now)) if ready else Wait()
@@ -58,7 +63,10 @@ class LocalRunner:
             return UpdateStatus(transitions.finish(workload, additions, now))
         if job.with_additions(additions) is not job and job.unfrozen() is not job:
             return UpdateStatus(job.unfrozen())
-        return Update(job.started(additions))
+        return Update(workloads.fitted(job, workload).with_additions(additions).with_suspend(False))
+
+    def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
+        return Sighting(job)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if not workload.admitted:
@@ -70,7 +78,7 @@ class LocalRunner:
             live = await self._cluster.read(type(job), job.key)
             if live is None or live.metadata.resource_version != job.metadata.resource_version:
                 return Wait(now)
-            if step := _stop(workload, job):
+            if step := _stop(workload, job, now):
                 return step
         scope = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
         pods = await self._cluster.client.list(Pod, scope)
@@ -81,17 +89,17 @@ class LocalRunner:
         return Wait()
 
     def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
-        return None if job.outcome or job.suspended else Update(job.with_suspend(True))
+        return None if job.outcome or job.suspended else workloads.halt(job, workload, now)
 
 
-def _stop(workload: Workload, job: Job) -> Action | None:
+def _stop(workload: Workload, job: Job, now: Instant) -> Action | None:
     if not job.suspended:
-        return Update(job.with_suspend(True))
-    if not job.injected:
+        return workloads.halt(job, workload, now)
+    if not job.was_started_for(workload.name):
         return None
     if not job.stopped:
         return Wait()
-    restored = job.restored(workload.spec.pod_sets)
+    restored = workloads.as_submitted(job, workload)
     if workload.is_copy or restored is job:  # a copy's job is never started again
         return None
     return Update(restored) if job.unfrozen() is job else UpdateStatus(job.unfrozen())

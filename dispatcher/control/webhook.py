@@ -1,20 +1,22 @@
 """Suspends a job as it is submitted, and refuses edits that hubq could not honour."""
 
-import re
-from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, ValidationError
 
 from dispatcher.api import names
 from dispatcher.api.core import Namespace
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import DNS_NAME, Key, Model, Object, decode, encode
-from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
+from dispatcher.api.meta import Key, Model, decode, encode
+from dispatcher.api.queues import LocalQueue, WorkloadPriorityClass
+from dispatcher.control import ancestry, objections
 from dispatcher.control.context import Context
+from dispatcher.control.route import Route, find, route_of
+from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
-
-T = TypeVar("T", bound=Object)
+from dispatcher.jobs.deployment import Deployment
+from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.submission import Submission
 
 
 class _Kind(Model, frozen=True):
@@ -35,118 +37,115 @@ class _Review(Model, frozen=True):
 
 
 class Verdict(NamedTuple):
-    job: Job
+    job: Submission
     refusal: str = ""
     warning: str = ""
-
-
-class Route(NamedTuple):
-    dispatches: bool
-    # The object that would tell, if it does not exist.
-    unknown: str = ""
 
 
 class Webhook:
     def __init__(self, context: Context, *, on_hub: bool) -> None:
         self._context = context
+        self._cluster = context.cluster
         self._on_hub = on_hub
+        self._kinds = {kind.resource.kind: kind for kind in kinds.intercepted(context.config)}
 
     async def review(self, body: bytes) -> bytes:
         """An AdmissionReview in, and one out."""
         request = decode(body, _Review).request
         response: Json = {"uid": request.uid, "allowed": True}
-        store = self._context.caches.jobs.get(request.kind.kind)
-        if store is not None and await self._manages(request.namespace):
-            job = store.kind.parse(bytes(request.object))
-            old = (
-                store.kind.parse(bytes(request.old_object))
-                if request.operation == "UPDATE"
-                else None
-            )
-            response |= _as_response(job, await self.judge(request.namespace, old, job))
+        if kind := self._kinds.get(request.kind.kind):
+            new = kind.parse(bytes(request.object))
+            old = kind.parse(bytes(request.old_object)) if request.operation == "UPDATE" else None
+            response |= _as_response(new, await self.judge(request.namespace, old, new))
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return encode(review | {"response": response})
 
-    async def judge(self, namespace: str, old: Job | None, job: Job) -> Verdict:
-        if refusal := next(_objections(old, job), ""):
-            return Verdict(job, refusal)
-        if not job.queue or (old and old.queue == job.queue):
+    async def judge(self, namespace: str, old: Submission | None, new: Submission) -> Verdict:
+        if not await self._has_a_say(namespace, old or new):
+            return Verdict(new)
+        try:
+            if old:
+                return await self._judge_edit(namespace, old, new)
+            return await self._judge_new(namespace, new)
+        except ValidationError as error:
+            return Verdict(new, f"the {new.resource.kind} is malformed: {error}")
+
+    async def _has_a_say(self, namespace: str, job: Submission) -> bool:
+        config = self._context.config
+        found = await find(self._cluster, Namespace, Key("", namespace))
+        if found is None or not config.managed_namespaces.matches(found.labels):
+            return False
+        if isinstance(job, PodJob) and job.framework not in config.integrations.frameworks:
+            return names.SUSPENDING_PARENT in job.annotations
+        return not await ancestry.has_queued_ancestor(self._context, namespace, job)
+
+    async def _judge_new(self, namespace: str, job: Submission) -> Verdict:
+        if not job.queue and isinstance(job, PodJob) and job.tied_to_a_node:
             return Verdict(job)
-        route = await self._route(Key(namespace, job.queue))
-        if old:
-            return Verdict(job, warning=_mismatch(job, route) if self._on_hub else "")
-        job = job.with_suspend(True)
-        warning = route.unknown and f"{route.unknown} does not exist, so the job waits for it"
-        if not self._on_hub or not route.dispatches or job.managed_by:
+        has_parent = ancestry.parents_cache(self._context, job) is not None
+        if names.QUEUE not in job.labels and not has_parent and self._has_default_queue(namespace):
+            job = job.with_labels({names.QUEUE: names.DEFAULT})
+        if not self._queues(job):
+            return Verdict(job)
+        if refusal := next(objections.to_creating(job), ""):
+            return Verdict(job, refusal)
+        if self._cluster.watch(WorkloadPriorityClass).named(names.DEFAULT):
+            job = job.with_labels({names.PRIORITY_CLASS: names.DEFAULT} | job.labels)
+        job, route = job.held(), await self._route(namespace, job)
+        warning = _waits_for(route)
+        if not (self._on_hub and route.dispatches and isinstance(job, Job)):
             return Verdict(job, warning=warning)
-        # `managedBy` cannot be added later, so a queue that is unknown is taken to dispatch.
-        warning = warning and f"{warning}; it can then run on a worker, but not on the hub"
-        return Verdict(job.marked_dispatchable(), warning=warning)
+        marked = job if job.managed_by else job.marked_dispatchable()
+        if warning and marked is not job:
+            # `managedBy` cannot be added later, so a queue that is unknown is taken to dispatch.
+            warning += "; it can then run on a worker, but not on the hub"
+        return Verdict(marked, warning=warning)
 
-    async def _manages(self, name: str) -> bool:
-        namespace = await self._find(Namespace, Key("", name), live=False)
-        return namespace is not None and self._context.config.managed_namespaces.matches(
-            namespace.labels
-        )
+    async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
+        finished = isinstance(old, Job) and old.outcome
+        if finished or not (self._queues(old) or self._queues(new)):
+            return Verdict(new)
+        if refusal := next(
+            objections.to_changing(old, new, self._has_default_queue(namespace)), ""
+        ):
+            return Verdict(new, refusal)
+        if isinstance(new, Deployment):
+            new = new.held()
+        if not new.queue or old.queue == new.queue:
+            return Verdict(new)
+        route = await self._route(namespace, new)
+        mismatch = _mismatch(new, route) if self._on_hub and isinstance(new, Job) else ""
+        return Verdict(new, warning=_waits_for(route) or mismatch)
 
-    async def _route(self, queue: Key) -> Route:
+    def _queues(self, job: Submission) -> bool:
+        return bool(job.queue) or self._context.config.manage_jobs_without_queue_name
+
+    def _has_default_queue(self, namespace: str) -> bool:
+        return self._cluster.watch(LocalQueue).get(Key(namespace, names.DEFAULT)) is not None
+
+    async def _route(self, namespace: str, job: Submission) -> Route:
         """A hub reads live before it keeps a job, since that cannot be undone either."""
-        route = await self._follow(queue, live=False)
-        return (
-            await self._follow(queue, live=True) if self._on_hub and not route.dispatches else route
-        )
-
-    async def _follow(self, key: Key, live: bool) -> Route:
-        local = await self._find(LocalQueue, key, live)
-        if local is None or not local.spec.cluster_queue:
-            return Route(True, f"LocalQueue {key}")
-        queue = await self._find(ClusterQueue, Key("", local.spec.cluster_queue), live)
-        if queue is None:
-            return Route(True, f"ClusterQueue {local.spec.cluster_queue}")
-        route = Route(False)
-        for rule in queue.check_rules:
-            check = await self._find(AdmissionCheck, Key("", rule.name), live)
-            if check is None:
-                route = Route(True, f"AdmissionCheck {rule.name}")
-            elif check.dispatches:
-                return Route(True)
+        if not job.queue:
+            return Route(True, f"its label {names.QUEUE}")
+        queue = Key(namespace, job.queue)
+        route = await route_of(self._cluster, queue, live=False)
+        if self._on_hub and not route.dispatches:
+            return await route_of(self._cluster, queue, live=True)
         return route
 
-    async def _find(self, kind: type[T], key: Key, live: bool) -> T | None:
-        """What the cache lacks may have been applied a moment ago, from the job's own file."""
-        cluster = self._context.cluster
-        cached = None if live else cluster.watch(kind).get(key)
-        return cached or await cluster.read(kind, key)
 
-
-def _objections(old: Job | None, job: Job) -> Iterator[str]:
-    for label in (names.QUEUE, names.PRIORITY_CLASS):
-        value, before = job.labels.get(label), old.labels.get(label) if old else None
-        if value is not None and value != before and not re.fullmatch(DNS_NAME, value):
-            yield f"the label {label} must be a name in lower case, and {value!r} is not"
-    if old is None or old.outcome:
-        return
-    if old.queue != job.queue and not old.suspended:
-        yield f"the label {names.QUEUE} can change only while the job is suspended"
-    if old.queue and not job.queue and job.dispatchable:
-        yield f"the label {names.QUEUE} cannot be removed: nothing else would run this job"
-    had, has = (names.PRIORITY_CLASS in each.labels for each in (old, job))
-    if had and not has:
-        yield f"the label {names.PRIORITY_CLASS} can be changed, but not removed"
-    if has and not had and not old.suspended:
-        yield f"the label {names.PRIORITY_CLASS} can be added only while the job is suspended"
+def _waits_for(route: Route) -> str:
+    return route.unknown and f"{route.unknown} does not exist, so the job waits for it"
 
 
 def _mismatch(job: Job, route: Route) -> str:
-    if route.unknown:
-        return f"{route.unknown} does not exist, so the job waits for it"
-    if route.dispatches == job.dispatchable:
+    if job.dispatchable if route.dispatches else job.may_run_here:
         return ""
     where = "to workers" if route.dispatches else "to the hub"
     return f"queue {job.queue} sends jobs {where}, which this job's managedBy rules out"
 
 
-def _as_response(submitted: Job, verdict: Verdict) -> Json:
+def _as_response(submitted: Submission, verdict: Verdict) -> Json:
     if verdict.refusal:
         return {"allowed": False, "status": {"code": 403, "message": verdict.refusal}}
     response: Json = {"warnings": [verdict.warning]} if verdict.warning else {}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import inspect as types
 
 from dispatcher.api import quantity
+from dispatcher.api.carried import ProvisioningRequestConfig, Topology
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object, plain
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
@@ -84,6 +85,8 @@ KINDS: dict[type[Object], _Presentation] = {
     ResourceFlavor: _Presentation(("flavor", "flavors", "rf")),
     WorkloadPriorityClass: _Presentation(("wpc",), (_column("Value", ".value", "integer"),)),
     AdmissionCheck: _Presentation(("ac",), (_condition("Active", "Active"), _AGE)),
+    Topology: _Presentation(()),
+    ProvisioningRequestConfig: _Presentation(()),
     MultiKueueConfig: _Presentation(("mkconf",)),
     MultiKueueCluster: _Presentation(
         ("mkc",),

@@ -49,14 +49,16 @@ def _allow(verbs: str, of: Iterable[type[Object]], part: str = "", name: str = "
 
 def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
     jobs = kinds.enabled(config)
+    deletes_jobs = config.object_retention_policies.workloads.after_deactivated_by_kueue is not None
     rules = [
         *_allow(_READ, [Namespace, LimitRange, RuntimeClass, PriorityClass]),
         *_allow(_READ, [WorkloadPriorityClass, LocalQueue, Cohort]),
         *_allow(f"{_READ} patch", [ClusterQueue, ResourceFlavor, AdmissionCheck, *jobs]),
         *_allow(f"{_READ} create patch delete", [Workload]),
-        *_allow("patch", [Workload, ClusterQueue, LocalQueue, *jobs], part="status"),
+        *_allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
         # For an owner reference that blocks the job's deletion, where that is enforced.
         *_allow("update", jobs, part="finalizers"),
+        *_allow("delete", [kind for kind in jobs if deletes_jobs or not kind.resumable]),
         *_allow("list", [Pod]),
         *_allow("create", [Event]),
         *_allow(f"{_READ} patch", [WebhookConfiguration], name=program),

@@ -7,19 +7,33 @@ from dispatcher.api.documents import Json
 from dispatcher.api.meta import plain
 from dispatcher.jobs import kinds
 
-_LABELS = "(has({0}.metadata.labels) ? {0}.metadata.labels : {{}})"
+_JUDGED = {
+    "labels": (names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME, names.MANAGED),
+    "annotations": (names.GATED_BY,),
+}
 # So that updates which hubq has no say in, its own among them, neither wait for it nor need it.
-_NEW_OR_RELABELLED = (
-    f"request.operation == 'CREATE' || {_LABELS.format('object')} != {_LABELS.format('oldObject')}"
+_CONCERNS_US = " || ".join(
+    [
+        "request.operation == 'CREATE'",
+        *(
+            f"object.metadata.?{part}[?'{key}'] != oldObject.metadata.?{part}[?'{key}']"
+            for part, keys in _JUDGED.items()
+            for key in keys
+        ),
+        "request.kind.kind == 'Deployment' && "
+        "object.spec.template.metadata != oldObject.spec.template.metadata",
+    ]
 )
 
 
 def configuration(program: names.Program, config: Configuration, client: Json) -> Json:
-    """Without `caBundle`, which the process keeps."""
+    """Without `caBundle`, and the entry for unlabelled jobs, which the process keeps."""
     queued = [
         {"key": names.QUEUE, "operator": "Exists"},
         # A hub creates its jobs suspended.
         {"key": names.ORIGIN, "operator": "DoesNotExist"},
+        # The pods of a job that has quota.
+        {"key": names.WORKLOAD_UID, "operator": "DoesNotExist"},
     ]
     rules = [
         {
@@ -28,15 +42,15 @@ def configuration(program: names.Program, config: Configuration, client: Json) -
             "resources": [kind.resource.plural],
             "operations": ["CREATE", "UPDATE"],
         }
-        for kind in kinds.enabled(config)
+        for kind in kinds.intercepted(config)
     ]
     webhook = {
-        "name": "jobs.hubq.dev",
+        "name": names.LABELLED_WEBHOOK,
         "clientConfig": client,
         "rules": rules,
         "namespaceSelector": plain(config.managed_namespaces),
         "objectSelector": {"matchExpressions": queued},
-        "matchConditions": [{"name": "new-or-relabelled", "expression": _NEW_OR_RELABELLED}],
+        "matchConditions": [{"name": "concerns-hubq", "expression": _CONCERNS_US}],
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Fail",

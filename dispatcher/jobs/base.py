@@ -1,15 +1,17 @@
 """What hubq needs of any kind of job. An adapter mostly says where its kind keeps things."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-from msgspec import Raw, json
-
 from dispatcher.api import names
-from dispatcher.api.config import Framework
-from dispatcher.api.documents import Json, dig, put
-from dispatcher.api.meta import Instant, Metadata, Object, decode, encode, plain, raw
-from dispatcher.api.workload import PodSet, PodSetUpdate
+from dispatcher.api.actions import Update, Write
+from dispatcher.api.conditions import Why
+from dispatcher.api.documents import Json, dig
+from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
+from dispatcher.api.workload import MOST_POD_SETS, PodSet, PodSetUpdate
+from dispatcher.jobs import topology
+from dispatcher.jobs.submission import Submission, new_condition
 
 # What starting a job adds to in a pod template, and stopping it puts back.
 _INJECTED = ("metadata.labels", "metadata.annotations", "spec.nodeSelector", "spec.tolerations")
@@ -21,6 +23,8 @@ class PodGroup(NamedTuple):
     name: str
     template_path: str
     size: int
+    # If it would rather start with this few than wait.
+    fewest: int | None = None
 
 
 class Outcome(NamedTuple):
@@ -28,17 +32,18 @@ class Outcome(NamedTuple):
     message: str
 
 
-class Job(Object, frozen=True):
-    framework: ClassVar[Framework]
+class Job(Submission, frozen=True):
     suspend_path: ClassVar[str] = "spec.suspend"
     managed_by_path: ClassVar[str] = "spec.managedBy"
+    ttl_path: ClassVar[str] = "spec.ttlSecondsAfterFinished"
     # The value of `managedBy` that means the same as none.
     own_controller: ClassVar[str] = ""
     success_condition: ClassVar[str] = "Complete"
     failure_condition: ClassVar[str] = "Failed"
-
-    spec: Raw = Raw()
-    status: Raw = Raw()
+    # Whether it can be stopped and started again. If not, to stop it is to delete it.
+    resumable: ClassVar[bool] = True
+    # Labels that all queued objects of the kind carry, so that no others need be watched.
+    watched: ClassVar[dict[str, str]] = {}
 
     # What an adapter must say.
 
@@ -46,8 +51,13 @@ class Job(Object, frozen=True):
         raise NotImplementedError
 
     @property
-    def stopped(self) -> bool:
-        """Whether its controller reports that it is suspended and has no pod left."""
+    def pods_ready(self) -> bool:
+        """Whether its controller reports that all its pods are ready, or have done their work."""
+        raise NotImplementedError
+
+    @property
+    def busy(self) -> bool:
+        """Whether its controller reports pods, or has yet to finish suspending it."""
         raise NotImplementedError
 
     # What an adapter may say differently.
@@ -59,52 +69,52 @@ class Job(Object, frozen=True):
                 return Outcome(succeeded, condition.get("message", ""))
         return None
 
+    def pods_needed(self) -> dict[str, int]:
+        """The most pods that a pod set can still need at once, where its progress tells."""
+        return {}
+
+    @property
+    def pod_priority_class(self) -> str:
+        named = (pod_set.pod.spec.priority_class_name for pod_set in self.pod_sets())
+        return next(filter(None, named), "")
+
+    def flaws(self) -> Iterator[str]:
+        """Why no Workload could stand for it."""
+        if not 1 <= (count := len(self.pod_groups())) <= MOST_POD_SETS:
+            yield f"it has {count} pod templates, and needs from 1 to {MOST_POD_SETS}"
+
+    def template(self, group: PodGroup) -> Json:
+        """A pod set's template as a Workload carries it."""
+        return self.read(group.template_path, Json, {})
+
+    def resized(self, pods: int) -> Self:
+        """With this size for the group that has a `fewest`."""
+        return self
+
     def unfrozen(self) -> Self:
         """With a status that lets the templates of this suspended job change."""
         return self
 
     def portable(self) -> Self:
         """Without what ties it to the cluster that it was submitted to."""
-        return self.but_at({self.managed_by_path: None})
+        # With a TTL the worker's job could vanish before the hub has seen its result.
+        return self.but_at({self.managed_by_path: None, self.ttl_path: None})
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
         """The hub's job, with the status of the one that runs on a worker."""
-        return self.but_at({"status": remote.at("status")})
+        return self.but_at({"status": remote.at("status")}) if remote.at("status") else self
 
     def at_rest(self, now: Instant) -> Self:
         """The hub's job, with the status of one that runs nowhere."""
-        return self
+        return self.but_at({"status": None}) if self.at("status") else self
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
         """The hub's job, finished, when its status on the worker is no longer to be had."""
         type = self.success_condition if outcome.succeeded else self.failure_condition
         condition = new_condition(type, True, "FinishedOnWorker", outcome.message, now)
-        return self.but_at({"status.conditions": [condition]})
+        return self.but_at({"status": {"conditions": [condition]}})
 
-    # What follows from that.
-
-    def at(self, path: str, default: Any = None) -> Any:
-        part, _, rest = path.partition(".")
-        source = encode(self.metadata) if part == "metadata" else getattr(self, part)
-        return dig(json.decode(source or b"null"), rest, default)
-
-    def but_at(self, changes: Mapping[str, Any]) -> Self:
-        """With values set by path, where None removes one. Itself, if that changes nothing."""
-        if all(self.at(path) == value for path, value in changes.items()):
-            return self
-        document = self.document()
-        for path, value in changes.items():
-            put(document, path, value)
-        return self.revised(document)
-
-    def holding(self, type: str) -> Json | None:
-        conditions: list[Json] = self.at("status.conditions", [])
-        true = (each for each in conditions if each.get("status") == "True")
-        return next((each for each in true if each.get("type") == type), None)
-
-    @property
-    def queue(self) -> str:
-        return self.labels.get(names.QUEUE, "")
+    # What its submitter asks for.
 
     @property
     def prebuilt_workload(self) -> str:
@@ -112,8 +122,22 @@ class Job(Object, frozen=True):
         return self.annotations.get(key) or self.labels.get(key, "")
 
     @property
-    def suspended(self) -> bool:
-        return bool(self.at(self.suspend_path))
+    def max_execution_seconds(self) -> int | None:
+        return positive(self.labels.get(names.MAX_EXECUTION_TIME, ""))
+
+    @property
+    def gated_by(self) -> set[str]:
+        listed = self.annotations.get(names.GATED_BY, "").split(",")
+        return {gate.strip() for gate in listed} - {""}
+
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        templates = ((group, self.template(group)) for group in self.pod_groups())
+        return tuple(
+            PodSet(raw(template), name.lower(), size, fewest, topology.request_in(template))
+            for (name, _, size, fewest), template in templates
+        )
+
+    # Where it may run.
 
     @property
     def managed_by(self) -> str:
@@ -125,28 +149,47 @@ class Job(Object, frozen=True):
         """Whether the hub's own controller leaves it alone."""
         return self.managed_by == names.MULTIKUEUE
 
+    @property
+    def may_run_here(self) -> bool:
+        return not self.dispatchable
+
     def marked_dispatchable(self) -> Self:
         return self.but_at({self.managed_by_path: names.MULTIKUEUE})
+
+    # Starting and stopping.
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.at(self.suspend_path))
+
+    @property
+    def waiting(self) -> bool:
+        """Whether its submitter sees it as not started, here or on a worker."""
+        return self.suspended
+
+    @property
+    def stopped(self) -> bool:
+        return self.suspended and not self.busy
 
     def with_suspend(self, suspend: bool) -> Self:
         return self.but_at({self.suspend_path: suspend})
 
-    def template(self, group: PodGroup) -> Json:
-        """A pod set's template as a Workload carries it."""
-        template: Json = self.at(group.template_path, {})
-        return template
+    def held(self) -> Self:
+        return self.with_suspend(True)
 
-    def pod_sets(self) -> tuple[PodSet, ...]:
-        return tuple(
-            PodSet(raw(self.template(group)), group.name.lower(), group.size)
-            for group in self.pod_groups()
-        )
+    def dispatched(self) -> Self:
+        """The hub's job while it runs on a worker."""
+        return self.with_suspend(False)
 
-    @property
-    def injected(self) -> bool:
-        """Whether its templates carry what `started` added."""
+    def halt(self, why: Why, now: Instant) -> Write:
+        """The next write that it takes to stop it."""
+        return Update(self.with_suspend(True))
+
+    def was_started_for(self, workload_name: str) -> bool:
+        """Whether its templates carry what admission adds."""
         return any(
-            names.WORKLOAD in self.at(_within(group, "metadata.annotations"), {})
+            self.read(_within(group, "metadata.annotations"), Json, {}).get(names.WORKLOAD)
+            == workload_name
             for group in self.pod_groups()
         )
 
@@ -162,9 +205,6 @@ class Job(Object, frozen=True):
                     changes[path] = _joined(self.at(path), extra)
         return self.but_at(changes)
 
-    def started(self, additions: Sequence[PodSetUpdate]) -> Self:
-        return self.with_additions(additions).with_suspend(False)
-
     def restored(self, pod_sets: Sequence[PodSet]) -> Self:
         """With its templates as they were before it was started."""
         originals = {pod_set.name: decode(pod_set.template, Json) for pod_set in pod_sets}
@@ -173,6 +213,8 @@ class Job(Object, frozen=True):
             by_position = list(originals.values())[min(position, len(originals) - 1)]
             original = originals.get(group.name.lower(), by_position)
             changes |= {_within(group, field): dig(original, field) for field in _INJECTED}
+            if "metadata" not in original:
+                changes[_within(group, "metadata")] = None
         return self.but_at(changes)
 
     def recreated(self, metadata: Metadata, pod_labels: dict[str, str]) -> Self:
@@ -183,18 +225,9 @@ class Job(Object, frozen=True):
         return self.of(fresh.with_additions(marks).document())
 
 
-def timestamp(now: Instant) -> str:
-    return now.strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def new_condition(type: str, holds: bool, reason: str, message: str, now: Instant) -> Json:
-    return {
-        "type": type,
-        "status": str(holds),
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": timestamp(now),
-    }
+def positive(text: str) -> int | None:
+    """The number in a label or annotation, if a Workload's field can hold it."""
+    return int(text) if re.fullmatch("[0-9]{1,10}", text) and 0 < int(text) < 2**31 else None
 
 
 def _within(group: PodGroup, field: str) -> str:

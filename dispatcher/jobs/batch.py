@@ -1,12 +1,14 @@
 """batch/v1 Job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
+from dispatcher.api import names
 from dispatcher.api.documents import Json, dig, put
-from dispatcher.api.meta import Instant, Metadata, Resource
+from dispatcher.api.meta import Instant, Metadata, Model, Resource
 from dispatcher.api.workload import PodSet
-from dispatcher.jobs.base import Job, Outcome, PodGroup, new_condition, timestamp
+from dispatcher.jobs.base import Job, Outcome, PodGroup, positive
+from dispatcher.jobs.submission import new_condition, timestamp
 
 _TEMPLATE_LABELS = "spec.template.metadata.labels"
 # The API server adds these to the template of a Job without a manual selector.
@@ -21,13 +23,28 @@ _INTERIM = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
 _LIVE_COUNTS = ("active", "ready", "terminating")
 
 
+class JobSize(Model, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+
+    @property
+    def pods_at_once(self) -> int:
+        return (
+            self.parallelism
+            if self.completions is None
+            else min(self.parallelism, self.completions)
+        )
+
+
 class BatchJob(Job, frozen=True):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
 
     def pod_groups(self) -> list[PodGroup]:
-        return [PodGroup("main", "spec.template", pods_at_once(self.at("spec", {})))]
+        size = self.read("spec", JobSize, JobSize()).pods_at_once
+        fewest = positive(self.annotations.get(names.MIN_PARALLELISM, ""))
+        return [PodGroup("main", "spec.template", size, min(fewest or 0, size) or None)]
 
     def template(self, group: PodGroup) -> Json:
         template = super().template(group)
@@ -35,14 +52,41 @@ class BatchJob(Job, frozen=True):
         return template
 
     @property
-    def stopped(self) -> bool:
+    def pods_ready(self) -> bool:
+        uncounted = len(self.at("status.uncountedTerminatedPods.succeeded", []))
+        up: int = self.at("status.ready", 0) + self._done + uncounted
+        return up >= self.read("spec", JobSize, JobSize()).pods_at_once
+
+    @property
+    def busy(self) -> bool:
         status = self.at("status", {})
-        busy = status.get("active") or status.get("terminating")
+        running = status.get("active") or status.get("terminating")
         # In either case the controller is about to report something that may be the result.
         concluding = status.get("uncountedTerminatedPods") or any(
             map(self.holding, _INTERIM.values())
         )
-        return self.suspended and bool(self.holding("Suspended")) and not (busy or concluding)
+        return bool(running or concluding or not self.holding("Suspended"))
+
+    def pods_needed(self) -> dict[str, int]:
+        if self._completions_follow:
+            return {}  # its completions are not settled until it has run to the end
+        completions = self.at("spec.completions", self.at("spec.parallelism", 1))
+        return {"main": completions - self._done} if self._done else {}
+
+    def flaws(self) -> Iterator[str]:
+        parallelism = self.at("spec.parallelism", 1)
+        fewest = self.annotations.get(names.MIN_PARALLELISM)
+        if fewest is not None and not 0 < (positive(fewest) or 0) <= parallelism:
+            yield f"{names.MIN_PARALLELISM} must be a number from 1 to spec.parallelism"
+        indexed = self.at("spec.completionMode") == "Indexed"
+        if self._completions_follow and not (
+            indexed and self.at("spec.completions") == parallelism
+        ):
+            yield f"{names.COMPLETIONS_FOLLOW} needs an Indexed Job whose two are equal"
+
+    def resized(self, pods: int) -> Self:
+        completions = {"spec.completions": pods} if self._completions_follow else {}
+        return self.but_at({"spec.parallelism": pods} | completions)
 
     def unfrozen(self) -> Self:
         return self.but_at({"status.startTime": None})
@@ -54,12 +98,10 @@ class BatchJob(Job, frozen=True):
         return restored.but_at({_TEMPLATE_LABELS: restored.at(_TEMPLATE_LABELS, {}) | generated})
 
     def portable(self) -> Self:
-        # With a TTL the worker's Job could vanish before the hub has seen its result.
-        changes: Json = {"spec.ttlSecondsAfterFinished": None}
-        if not self.at("spec.manualSelector"):
-            labels = self._own(self.at(_TEMPLATE_LABELS, {}))
-            changes |= {"spec.selector": None, _TEMPLATE_LABELS: labels}
-        return super().portable().but_at(changes)
+        if self.at("spec.manualSelector"):
+            return super().portable()
+        labels = self._own(self.at(_TEMPLATE_LABELS, {}))
+        return super().portable().but_at({"spec.selector": None, _TEMPLATE_LABELS: labels})
 
     def recreated(self, metadata: Metadata, pod_labels: dict[str, str]) -> Self:
         return super().recreated(metadata.but(labels=self._own(metadata.labels)), pod_labels)
@@ -100,16 +142,21 @@ class BatchJob(Job, frozen=True):
         status = self.at("status", {}) | {"conditions": []}
         return self.but_at({"status": _final(status, final, None, now)})
 
+    @property
+    def _done(self) -> int:
+        """Completions that will not be tried again."""
+        spans = (span.split("-") for span in self.at("status.failedIndexes", "").split(",") if span)
+        given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+        return given_up + int(self.at("status.succeeded", 0))
+
+    @property
+    def _completions_follow(self) -> bool:
+        return self.annotations.get(names.COMPLETIONS_FOLLOW, "").lower() == "true"
+
     def _own(self, labels: dict[str, str]) -> dict[str, str]:
         if self.at("spec.manualSelector"):
             return labels
         return {key: value for key, value in labels.items() if key not in _GENERATED}
-
-
-def pods_at_once(job_spec: Json) -> int:
-    parallelism: int = dig(job_spec, "parallelism", 1)
-    completions: int = dig(job_spec, "completions", parallelism)
-    return min(parallelism, completions)
 
 
 def _final(status: Json, final: Json, completed: str | None, now: Instant) -> Json:

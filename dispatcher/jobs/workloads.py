@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import msgspec
 
 from dispatcher.api import names
+from dispatcher.api.actions import Write
+from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant, Metadata, decode
-from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
+from dispatcher.api.workload import PodSet, Workload
 from dispatcher.jobs.base import Job
 
 _LONGEST_STEM = 247
@@ -22,14 +24,19 @@ def workload_name(job: Job) -> str:
     return f"{f'{kind.lower()}-{job.name}'[:_LONGEST_STEM].rstrip('.')}-{digest[:5]}"
 
 
-def workload_for(job: Job, now: Instant) -> Workload:
+def workload_for(job: Job, labels_to_copy: Sequence[str], now: Instant) -> Workload:
+    carried = {
+        key: value
+        for key, value in job.annotations.items()
+        if key == names.ELASTIC or key.startswith(names.PROVISIONING_PREFIX)
+    }
     metadata = Metadata(
         name=workload_name(job),
         namespace=job.namespace,
-        annotations={names.CREATED: now.isoformat()},
+        labels={key: job.labels[key] for key in labels_to_copy if key in job.labels},
+        annotations=carried | {names.CREATED: now.isoformat()},
     )
-    spec = WorkloadSpec(pod_sets=job.pod_sets(), queue_name=job.queue)
-    return adopted(Workload(metadata=metadata, spec=spec), job)
+    return adopted(in_step(Workload(metadata=metadata), job), job)
 
 
 def adopted(workload: Workload, job: Job) -> Workload:
@@ -42,18 +49,30 @@ def adopted(workload: Workload, job: Job) -> Workload:
 
 def in_step(workload: Workload, job: Job) -> Workload:
     """A Workload without quota, rewritten to what its job now asks for."""
-    workload = workload.with_spec(queue_name=job.queue or workload.spec.queue_name)
+    if job.prebuilt_workload:
+        return workload.with_spec(queue_name=job.queue or workload.spec.queue_name)
+    annotations = dict(workload.annotations)
+    annotations.pop(names.GATED_BY, None)
+    if job.gated_by:
+        annotations[names.GATED_BY] = ",".join(sorted(job.gated_by))
     pod_sets = job.pod_sets()
-    if job.prebuilt_workload or _whole(pod_sets) == _whole(workload.spec.pod_sets):
-        return workload
-    return workload.with_spec(pod_sets=pod_sets)
+    return workload.with_metadata(annotations=annotations).with_spec(
+        queue_name=job.queue,
+        maximum_execution_time_seconds=job.max_execution_seconds,
+        pod_sets=workload.spec.pod_sets if _same(pod_sets, workload.spec.pod_sets) else pod_sets,
+    )
 
 
 def drift(workload: Workload, job: Job) -> str | None:
     """How a job differs from what its Workload is charged for, if it does."""
     ours, theirs = workload.spec.pod_sets, job.pod_sets()
-    if [each.count for each in ours] != [each.count for each in theirs]:
+    sizes = [each.count for each in ours]
+    if job.was_started_for(workload.name):
+        sizes = [_granted(workload, each) for each in ours]
+    if sizes != [each.count for each in theirs]:
         return "its number of pods differs"
+    if job.max_execution_seconds != workload.spec.maximum_execution_time_seconds:
+        return "its maximum execution time differs"
     try:
         same = [_charged(each) for each in ours] == [_charged(each) for each in theirs]
     except msgspec.ValidationError:
@@ -61,8 +80,48 @@ def drift(workload: Workload, job: Job) -> str | None:
     return None if same else "its pods' resources differ"
 
 
-def _whole(pod_sets: Sequence[PodSet]) -> list[object]:
-    return [(each.name, each.count, decode(each.template, Json)) for each in pod_sets]
+def fitted(job: Job, workload: Workload) -> Job:
+    """With no more pods than it was admitted with."""
+    for pod_set in workload.spec.pod_sets:
+        if (granted := _granted(workload, pod_set)) < pod_set.count:
+            return job.resized(granted)
+    return job
+
+
+def as_submitted(job: Job, workload: Workload) -> Job:
+    """Without what starting it changed. A size that someone has set since is kept."""
+    restored = job.restored(workload.spec.pod_sets)
+    for pod_set, group in zip(workload.spec.pod_sets, job.pod_groups(), strict=False):
+        if group.size == _granted(workload, pod_set) < pod_set.count:
+            return restored.resized(pod_set.count)
+    return restored
+
+
+def halt(job: Job, workload: Workload | None, now: Instant) -> Write:
+    """The next write to stop a job that may not run."""
+    why = Why("NotAdmitted", "Its Workload is not admitted")
+    if workload is None:
+        why = Why("NoMatchingWorkload", "It has no Workload")
+    elif workload.deleting:
+        why = Why("WorkloadDeleted", "Its Workload was deleted")
+    elif evicted := workload.evicted:
+        why = Why(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+    return job.halt(why, now)
+
+
+def _granted(workload: Workload, pod_set: PodSet) -> int:
+    """The size that a pod set runs at: less than its count only after a partial admission."""
+    admission = workload.status.admission
+    assignments = admission.pod_set_assignments if admission and pod_set.min_count else ()
+    counts = (each.count for each in assignments if each.name == pod_set.name)
+    return next(counts, None) or pod_set.count
+
+
+def _same(ours: Sequence[PodSet], theirs: Sequence[PodSet]) -> bool:
+    def whole(each: PodSet) -> object:
+        return each.name, each.count, each.min_count, decode(each.template, Json)
+
+    return list(map(whole, ours)) == list(map(whole, theirs))
 
 
 def _charged(pod_set: PodSet) -> object:

@@ -1,5 +1,6 @@
 """Calls for objects that are given as manifests, of kinds that need no type of their own."""
 
+import re
 from functools import cache
 
 from dispatcher.api.documents import Json
@@ -12,7 +13,8 @@ _FIELD_MANAGER = "hubq-install"
 @cache
 def untyped(api_version: str, kind: str, namespaced: bool = True) -> type[Object]:
     """For kinds whose plural is regular, as those of all that hubq applies are."""
-    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    stem = re.sub("y$", "i", kind.lower())
+    plural = stem + ("es" if stem.endswith(("s", "i")) else "s")
     return type(kind, (Object,), {"resource": Resource(api_version, kind, plural, namespaced)})
 
 

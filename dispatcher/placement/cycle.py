@@ -11,6 +11,7 @@ from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
+from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import offers
 from dispatcher.placement.identity import Mark
@@ -35,10 +36,10 @@ def seek(
     now: Instant,
 ) -> Action:
     """It holds quota on the hub, and has no worker yet."""
+    if job and not job.suspended:
+        return workloads.halt(job, workload, now)
     if job is None or not job.dispatchable:
         return UpdateStatus(workload.with_check(fleet.check, "Rejected", _unfit(job), now))
-    if not job.suspended:
-        return Update(job.with_suspend(True))
     if not offers.other_checks_ready(workload, fleet.check):
         return _waiting(workload, job, fleet, "", None, now)
 
@@ -102,9 +103,11 @@ def follow(
     workload: Workload, job: Job, site: Site, in_fleet: bool, origin: str, now: Instant
 ) -> Action:
     """It is committed to a worker."""
-    if job.suspended:
-        return Update(job.with_suspend(False))
-    copy, remote = _on_worker(workload, site, origin)
+    if not job.dispatchable:  # someone has lifted a Pod's gate, so that it runs on the hub too
+        return workloads.halt(job, workload, now)
+    if job.dispatched() is not job:
+        return Update(job.dispatched())
+    copy, remote = on_worker(workload, site, origin)
     if outcome := _outcome(copy, remote):
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
     if site.is_lost(now) or site.retired or not in_fleet:
@@ -143,12 +146,21 @@ def _after_losing(
     if copy and copy.finished and copy.finished.reason != "OwnerNotFound":
         return _pass_over(workload, cluster, copy.finished.message, now)
     cause = why_spent(copy) if copy else "its job or its copy was deleted"
+    if copy and not copy.adopted:
+        workload = _never_ran(workload, now)
     return retry(workload, f"Evicted on worker {cluster}: {cause}", now)
 
 
 def _pass_over(workload: Workload, cluster: str, why: str, now: Instant) -> Workload:
     noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
-    return retry(noted, f"Worker {cluster} cannot run it: {why}", now)
+    return retry(_never_ran(noted, now), f"Worker {cluster} cannot run it: {why}", now)
+
+
+def _never_ran(workload: Workload, now: Instant) -> Workload:
+    record = record_of(workload)
+    return with_record(
+        workload, record.but(winner=record.winner and record.winner.but(ran=False)), now
+    )
 
 
 def retry(workload: Workload, message: str, now: Instant) -> Workload:
@@ -160,11 +172,13 @@ def recall(
     workload: Workload, job: Job | None, site: Site, origin: str, now: Instant
 ) -> Action | None:
     """It was evicted, and its worker may have pods. None once that has none, or is given up on."""
-    copy, remote = _on_worker(workload, site, origin)
+    copy, remote = on_worker(workload, site, origin)
     if outcome := _outcome(copy, remote):
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
-    if job and not job.suspended and not job.outcome:
-        return Update(job.with_suspend(True))
+    winner = record_of(workload).winner
+    used_up = job and not job.resumable and winner and winner.ran
+    if job and not job.outcome and (used_up or not job.suspended):
+        return workloads.halt(job, workload, now)
     if site.cleared == workload.cycle or site.is_lost(now):
         return None
     mirror = _show(job, job.mirroring(remote, now)) if job and remote else None
@@ -181,7 +195,7 @@ def conclude(workload: Workload, job: Job, site: Site, origin: str, now: Instant
     outcome = transitions.outcome_of(workload)
     if job.outcome or outcome is None:
         return None
-    _, remote = _on_worker(workload, site, origin)
+    _, remote = on_worker(workload, site, origin)
     if remote and remote.outcome:
         return UpdateStatus(job.mirroring(remote, now))
     if site.informed or site.is_lost(now):
@@ -189,7 +203,7 @@ def conclude(workload: Workload, job: Job, site: Site, origin: str, now: Instant
     return Wait(site.lost_at)
 
 
-def _on_worker(workload: Workload, site: Site, origin: str) -> tuple[Workload | None, Job | None]:
+def on_worker(workload: Workload, site: Site, origin: str) -> tuple[Workload | None, Job | None]:
     winner = record_of(workload).winner
     if winner is None:
         return None, None
@@ -198,7 +212,7 @@ def _on_worker(workload: Workload, site: Site, origin: str) -> tuple[Workload | 
 
 def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
     """The job's word, or its copy's if the job is gone."""
-    if remote:
+    if remote and (remote.outcome or not remote.deleting):
         return remote.outcome
     return transitions.outcome_of(copy) if copy else None
 

@@ -104,7 +104,7 @@ def _offer_anew(workload: Workload, site: Site, mark: Mark, now: Instant) -> Err
     setback = site.setback_in(mark.cycle)
     if setback and setback.retry_at and now < setback.retry_at:
         return _remove(site) or Wait(setback.retry_at)
-    return _remove(site) or Offer(workload, mark)
+    return _remove(site) or (Wait() if site.trouble else Offer(workload, mark))
 
 
 def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
@@ -152,7 +152,7 @@ def next_recall(
     if live_job and found and found.pod_labels() == mark.pod_labels():
         if live_job.deleting or (live_job.outcome and found == mark):
             return Wait()
-        if live_job.outcome or live_job.stopped:
+        if live_job.outcome or live_job.stopped or not live_job.resumable:
             # Only at this version, or a result that arrives just now would be lost.
             return Delete(live_job, unchanged=True)
         return Wait() if live_job.suspended else Update(live_job.with_suspend(True))

@@ -16,7 +16,7 @@ _HUB_ONLY = (
     names.STATUS,
     names.PRIORITY_CLASS,
     names.PREBUILT_WORKLOAD,
-    "kubectl.kubernetes.io/last-applied-configuration",
+    names.LAST_APPLIED,
 )
 
 

@@ -27,6 +27,8 @@ class Winner(Model, frozen=True):
     copy: str
     kind: str
     job: str
+    # False once it is known that the job never started there.
+    ran: bool = True
 
 
 class PassedOver(Model, frozen=True):

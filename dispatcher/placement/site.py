@@ -1,7 +1,8 @@
 """One worker, as the cycle of one Workload sees it."""
 
+from dispatcher.api.conditions import Condition
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.workload import EVICTED, Workload
+from dispatcher.api.workload import DEACTIVATION_TARGET, EVICTED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.identity import Mark, mark_on
 
@@ -62,5 +63,10 @@ def is_spent(copy: Workload) -> bool:
 def why_spent(copy: Workload) -> str:
     if copy.deleting or (copy.adopted and copy.owner is None):
         return "its job or its copy was deleted"
-    ending = copy.finished or copy.condition(EVICTED)
+    ending = ending_of(copy)
     return ending.message if ending else "its copy was deactivated"
+
+
+def ending_of(copy: Workload) -> Condition | None:
+    """A worker deactivates a copy one write before it evicts it."""
+    return copy.finished or copy.holding(DEACTIVATION_TARGET) or copy.condition(EVICTED)

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
-from dispatcher.api.workload import DEACTIVATION_TARGET, REQUEUED, Workload
-from dispatcher.queueing import transitions
+from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
+from dispatcher.queueing import transitions, unsupported
 from dispatcher.queueing.demand import demands_of
 from dispatcher.queueing.forest import Forest
+from dispatcher.queueing.past_usage import Meter
 from dispatcher.queueing.placer import Placer
+from dispatcher.queueing.precedents import Precedents, is_news
 from dispatcher.queueing.queue import Holder, Line, Queue, Shape, Waiter, usage_of
 from dispatcher.queueing.quota import Node, Usage
 from dispatcher.queueing.setup import Setup
@@ -27,6 +30,10 @@ class InLine(NamedTuple):
     @property
     def workload(self) -> Workload:
         return self.waiter.workload
+
+    @property
+    def queue(self) -> Queue:
+        return self.line.queue
 
 
 class Barred(NamedTuple):
@@ -56,12 +63,17 @@ class Books:
         self.placer = placer
         self.standings: dict[str, Standing] = {}
         self.claims: dict[str, Claim] = {}
+        self.precedents = Precedents()
         # Queues that something changed for since their last round.
         self.stirred: dict[Queue, None] = {}
         # Trees in which quota was freed, so that every line deserves another attempt.
         self.freed: dict[Node, None] = {}
         # Workloads whose reason for waiting may have changed.
         self.news: dict[str, None] = {}
+        # With `blockAdmission`: who holds quota without ready pods, and the queues that wait.
+        self.unready: set[str] = set()
+        self.blocked: dict[Node, None] = {}
+        self.meter = Meter(config.admission_fair_sharing) if config.admission_fair_sharing else None
         self._members: defaultdict[Key, dict[str, None]] = defaultdict(dict)
 
     def apply(self, old: Object | None, new: Object | None) -> None:
@@ -74,13 +86,19 @@ class Books:
             self.setup.apply(old, present=False)
         if new:
             self.setup.apply(new, present=True)
-        if old and new and not matters(old, new):
-            return
+        if isinstance(new, LocalQueue) and self.meter:
+            self.stirred[self.forest.queue(new.spec.cluster_queue)] = None  # it may have a new head
+        if not (old and new) or matters(old, new):
+            self._follow_setup(changed, present=new is not None)
+
+    def _follow_setup(self, changed: Object, present: bool) -> None:
+        if isinstance(changed, ClusterQueue | Cohort):
+            self.freed |= dict.fromkeys(self.precedents.forget_all())
         match changed:
             case ClusterQueue():
-                self.forest.set_queue(changed.name, changed if new else None)
+                self.forest.set_queue(changed.name, changed if present else None)
             case Cohort():
-                self.forest.set_cohort(changed.name, changed if new else None)
+                self.forest.set_cohort(changed.name, changed if present else None)
             case LocalQueue():
                 self._refile([changed.key])
             case LimitRange():
@@ -96,6 +114,10 @@ class Books:
         old = self.standings.pop(uid, None)
         if old:
             self._strike(uid, old)
+        if isinstance(old, Holder | InLine) and is_news(old.workload, workload):
+            root = old.queue.root
+            if self.precedents.forget(root):
+                self.freed[root] = None
         new = self._enter(workload, bar) if workload and not workload.finished else None
         if new:
             self.standings[uid] = new
@@ -104,6 +126,9 @@ class Books:
             self.freed[old.queue] = None
         if isinstance(old, InLine):
             self._after_leaving(uid, old, new)
+        if self.blocked and not self.unready:
+            self.freed |= self.blocked
+            self.blocked = {}
 
     def members(self, local_queue: Key) -> Iterator[Standing]:
         return (self.standings[uid] for uid in self._members.get(local_queue, ()))
@@ -120,13 +145,23 @@ class Books:
 
     def claims_in(self, root: Node) -> dict[str, Claim]:
         return {
-            uid: claim for uid, claim in self.claims.items() if self.line_of(uid).queue.root is root
+            uid: claim
+            for uid, claim in self.claims.items()
+            if self.place_of(uid).queue.root is root
         }
 
-    def line_of(self, uid: str) -> Line:
+    def victims_of_waiters(self, root: Node) -> Iterator[str]:
+        """Those who were preempted for a Workload that still waits."""
+        for claim in self.claims_in(root).values():
+            yield from claim.victims
+        for uid in self.precedents.preemptors(root):
+            if isinstance(self.standings.get(uid), InLine):
+                yield from self.precedents.victims_of(root, uid)
+
+    def place_of(self, uid: str) -> InLine:
         standing = self.standings[uid]
         assert isinstance(standing, InLine)
-        return standing.line
+        return standing
 
     def fault(self, queue: Queue) -> Why | None:
         """Why a queue admits nothing, in the terms of its Active condition."""
@@ -134,7 +169,8 @@ class Books:
             return Why("ClusterQueueDoesNotExist", "it does not exist")
         return next(self.setup.faults(queue.object), None) or self.forest.fault(queue)
 
-    def closed_to(self, queue: Queue, namespace: str) -> Why | None:
+    def closed_to(self, line: Line) -> Why | None:
+        queue, namespace = line.queue, line.shape.local_queue.namespace
         if queue.object is None:
             return Why("Misconfigured", f"ClusterQueue {queue.name} does not exist")
         if fault := self.fault(queue):
@@ -146,7 +182,7 @@ class Books:
         if not selector.matches(self.setup.namespace_labels(namespace)):
             closed = f"the namespaceSelector of ClusterQueue {queue.name} excludes {namespace}"
             return Why("Misconfigured", closed)
-        return None
+        return None if self.setup.dispatches(queue.object) else line.shape.unsupported
 
     def wake(self, line: Line) -> None:
         line.queue.awake[line] = None
@@ -154,28 +190,39 @@ class Books:
 
     def _enter(self, workload: Workload, bar: Why | None) -> Standing:
         since = queued_since(workload, self.setup.config)
+        key = local_queue_of(workload)
         if admission := workload.status.admission:
             queue = self.forest.queue(admission.cluster_queue)
-            holder = queue.holders[workload.uid] = Holder(
-                workload, queue, usage_of(workload), since
-            )
-            queue.charge(holder.usage)
-            return holder
-        key = local_queue_of(workload)
+            return self._hold(Holder(workload, queue, usage_of(workload), since))
         local = self.setup.local_queues.get(key)
         if why := bar or _bar(workload):
             return Barred(workload, why)
         if local is None:
             missing = f"LocalQueue {key.name} does not exist in namespace {key.namespace}"
-            return Barred(workload, Why("Misconfigured", missing))
+            unnamed = f"it names no queue: give it the label {names.QUEUE}"
+            return Barred(workload, Why("Misconfigured", missing if key.name else unnamed))
         if local.spec.stop_policy != "None":
             return Barred(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
         limits, rules = self.setup.limits(key.namespace), self.setup.config.resources
         demands = demands_of(workload, limits, self.setup.overheads, rules)
         if isinstance(demands, Why):
             return Barred(workload, demands)
-        shape = Shape(key, workload.priority, demands, self.placer.traits(workload))
+        if why := unsupported.to_queue(workload):
+            return Barred(workload, why)
+        traits = self.placer.traits(workload)
+        shape = Shape(key, workload.priority, demands, traits, unsupported.to_run(workload))
         return self._line_up(self.forest.queue(local.spec.cluster_queue), shape, since, workload)
+
+    def _hold(self, holder: Holder) -> Holder:
+        workload, queue = holder.workload, holder.queue
+        queue.holders[workload.uid] = holder
+        queue.charge(holder.usage)
+        if self.meter:
+            self.meter.charge(local_queue_of(workload), holder.usage)
+        starting = not (holder.leaving or workload.holding(PODS_READY))
+        if starting and self.setup.config.wait_for_pods_ready.block_admission:
+            self.unready.add(workload.uid)
+        return holder
 
     def _line_up(self, queue: Queue, shape: Shape, since: Instant, workload: Workload) -> InLine:
         line = queue.lines.get(shape) or queue.lines.setdefault(shape, Line(queue, shape))
@@ -194,6 +241,9 @@ class Books:
             case Holder(queue=queue):
                 del queue.holders[uid]
                 queue.charge(standing.usage, -1)
+                self.unready.discard(uid)
+                if self.meter:
+                    self.meter.charge(key, standing.usage, -1)
             case InLine(line, waiter):
                 line.remove(waiter)
             case Barred():
@@ -271,6 +321,8 @@ def _bar(workload: Workload) -> Why | None:
         return Why(transitions.DEACTIVATED, f"its Workload's spec.active is false{because}")
     if workload.deleting:
         return Why("PendingEvaluation", "its Workload is being deleted")
+    if gates := workload.annotations.get(names.GATED_BY):
+        return Why("AdmissionGated", f"{names.GATED_BY} holds it back: {gates}")
     for check in workload.checks_in("Retry", "Rejected"):
         message = f"admission check {check.name} says {check.state}: {check.message}"
         return Why("PendingEvaluation", message.removesuffix(": "))

@@ -1,6 +1,6 @@
 """Whom to evict so that a Workload fits: only those the policy allows, and none needlessly."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ class Preemptor(NamedTuple):
     since: Instant
     # Whether it has begun preempting already.
     claims: bool = False
+    # Whom it has preempted before, each with the cycle that this was to end.
+    precedents: Mapping[str, int] = {}
 
 
 class Victim(NamedTuple):
@@ -45,7 +47,11 @@ def make_room(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> E
         for holder in node.holders.values()
         if not short.isdisjoint(holder.usage)
     ]
-    candidates = [holder for holder in holders if _allowed(preemptor, holder, short)]
+    candidates = [
+        holder
+        for holder in holders
+        if _allowed(preemptor, holder, short) and not _again(preemptor, holder)
+    ]
     if not candidates and not preemptor.claims:
         return None
     with ExitStack() as afterwards:
@@ -90,6 +96,12 @@ def _allowed(preemptor: Preemptor, holder: Holder, short: set[Slot]) -> bool:
         }[policy.within_cluster_queue]
     reclaims = {"Never": False, "LowerPriority": lower, "Any": True}[policy.reclaim_within_cohort]
     return reclaims and _over_quota(holder, preemptor.queue, short)
+
+
+def _again(preemptor: Preemptor, holder: Holder) -> bool:
+    """An eviction that was decided on and never landed does not count."""
+    cycle = holder.workload.cycle
+    return not holder.leaving and cycle > preemptor.precedents.get(holder.workload.uid, cycle)
 
 
 def _branch(node: Node, other: Node) -> list[Node]:

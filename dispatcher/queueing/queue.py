@@ -21,6 +21,8 @@ class Shape(NamedTuple):
     priority: int
     demands: tuple[Demand, ...]
     traits: Hashable
+    # Why it cannot run in this cluster, whatever the quota.
+    unsupported: Why | None = None
 
 
 class Waiter(NamedTuple):

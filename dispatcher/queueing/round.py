@@ -1,22 +1,30 @@
 """One round over one quota tree: the queues bid, and the best bid is served, until none is left."""
 
 import heapq
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.queueing import flavors, transitions
-from dispatcher.queueing.books import Books, Claim
+from dispatcher.queueing.books import Books, Claim, InLine
 from dispatcher.queueing.flavors import Fit, Misfit
 from dispatcher.queueing.placer import Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
 from dispatcher.queueing.queue import Line, Queue, Waiter
 from dispatcher.queueing.quota import Node, Share, Usage
 from dispatcher.queueing.setup import checks_for
+
+_BLOCKED = Why("WaitingForPodsReady", "waits until the pods of all admitted Workloads are ready")
+
+
+class Turn(NamedTuple):
+    order: tuple[object, ...]
+    line: Line
+    waiter: Waiter
 
 
 class Bid(NamedTuple):
@@ -35,10 +43,19 @@ class Round:
         self._now = now
         self._queues = queues
         self._claims: dict[str, Claim] = {}
-        # How many at the front of each line have a claim in this round.
-        self._passed: Counter[Line] = Counter()
-        self._turns: dict[Queue, list[tuple[object, Line]]] = {}
-        self._victims = {uid for claim in books.claims.values() for uid in claim.victims}
+        self._served: set[str] = set()
+        self._turns: dict[Queue, list[Turn]] = {}
+        self._victims = set(books.victims_of_waiters(root))
+        # If every line has its turn, none can miss what a lapsed claim frees.
+        self._complete = all(
+            len(each.awake) == len(each.lines) for each in root.subtree() if isinstance(each, Queue)
+        )
+        # Those that have begun preempting. They are at the front of their lines.
+        self._preemptors: dict[Queue, list[InLine]] = {}
+        for uid, claim in books.claims_in(root).items():
+            if claim.preempting:
+                place = books.place_of(uid)
+                self._preemptors.setdefault(place.queue, []).append(place)
         self._until_the_end = ExitStack()
 
     def play(self, most_writes: int) -> list[Workload]:
@@ -71,11 +88,17 @@ class Round:
         return self._bid(queue)
 
     def _take_turn(self, line: Line) -> None:
-        if self._passed[line] < len(line.waiters):
-            heapq.heappush(self._turns[line.queue], (self._order(self._next_in(line)), line))
+        ahead = (each.waiter for each in self._preemptors.get(line.queue, ()) if each.line is line)
+        in_order = chain(sorted(ahead), line.waiters)
+        if waiter := next((each for each in in_order if each.uid not in self._served), None):
+            heapq.heappush(self._turns[line.queue], self._turn(line, waiter))
 
-    def _next_in(self, line: Line) -> Waiter:
-        return line.waiters[self._passed[line]]
+    def _turn(self, line: Line, waiter: Waiter) -> Turn:
+        books, past_usage = self._books, 0.0
+        # Not while one of the queue preempts, or its victim could come before it.
+        if books.meter and line.queue.spec.orders_by_usage and line.queue not in self._preemptors:
+            past_usage = books.meter.standing(books.setup.local_queues[line.shape.local_queue])
+        return Turn((past_usage, *self._order(waiter)), line, waiter)
 
     def _order(self, waiter: Waiter) -> tuple[int, bool, Instant, str]:
         """One that has begun preempting keeps its place, but only among its own priority."""
@@ -87,8 +110,7 @@ class Round:
         """For the first Workload that could have quota. The lines before it are set aside."""
         turns = self._turns[queue]
         while turns:
-            line = turns[0][1]
-            waiter = self._next_in(line)
+            _, line, waiter = turns[0]
             fit = self._attempt(line, waiter)
             if isinstance(fit, Fit):
                 return Bid(line, waiter, fit, fit.usage, fit.borrowing_height)
@@ -104,13 +126,21 @@ class Round:
 
     def _attempt(self, line: Line, waiter: Waiter) -> Fit | Misfit:
         books, queue = self._books, line.queue
-        if why := books.closed_to(queue, line.shape.local_queue.namespace):
+        if why := books.closed_to(line):
             return Misfit(why, {})
         claim = books.claims.get(waiter.uid)
         asker = Preemptor(
-            queue, line.shape.priority, waiter.since, bool(claim and claim.preempting)
+            queue,
+            line.shape.priority,
+            waiter.since,
+            bool(claim and claim.preempting),
+            books.precedents.victims_of(self._root, waiter.uid),
         )
-        fit = flavors.fit(asker, line.shape.demands, books.setup)
+        demands = line.shape.demands
+        if queue.object and books.setup.dispatches(queue.object):
+            # How many of its pods it starts with is up to its worker.
+            demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
+        fit = flavors.fit(asker, demands, books.setup)
         if isinstance(fit, Misfit):
             return fit
         victims = [each.holder.workload for each in fit.eviction.victims] if fit.eviction else []
@@ -144,22 +174,32 @@ class Round:
         """Returns whether the queue may bid again."""
         line, queue, fit = bid.line, bid.line.queue, bid.fit
         heapq.heappop(self._turns[queue])
+        self._served.add(bid.waiter.uid)
         if isinstance(fit, Misfit):
             self._claim(bid, Claim(bid.usage, fit.why, preempting=False))
         elif fit.eviction:
             writes += self._preempt(bid, fit.eviction)
+        elif self._books.unready:
+            self._block(bid)
         else:
             writes.append(self._reserve(bid.waiter.workload, queue, fit))
+            if queue.spec.orders_by_usage:
+                self._turns[queue] = sorted(self._turn(*each[1:]) for each in self._turns[queue])
             self._take_turn(line)
             return True
-        self._take_turn(line)
         if queue.spec.queueing_strategy != "StrictFIFO":
             return True
-        for _, behind in self._turns[queue]:
-            closed = self._books.closed_to(queue, behind.shape.local_queue.namespace)
+        for _, behind, _ in self._turns[queue]:
             if behind is not line or isinstance(fit, Fit):
-                self._explain(behind, closed or _behind(bid))
+                self._explain(behind, self._books.closed_to(behind) or _behind(bid))
         return False
+
+    def _block(self, bid: Bid) -> None:
+        self._books.blocked[bid.line.queue] = None
+        self._explain(bid.line, _BLOCKED)
+        claim = self._books.claims.get(bid.waiter.uid)
+        if claim and claim.preempting:
+            self._claim(bid, Claim(bid.usage, _BLOCKED, True, claim.victims))
 
     def _reserve(self, workload: Workload, queue: Queue, fit: Fit) -> Workload:
         reserved = transitions.reserve(workload, fit.admission, _checks(queue, fit), self._now)
@@ -175,14 +215,15 @@ class Round:
         for holder, reason in eviction.victims:
             evicted = transitions.preempt(holder.workload, Why(reason, message), self._now)
             self._books.file(evicted.uid, evicted)
+            self._books.precedents.note(self._root, bid.waiter.uid, holder.workload)
             claim.victims.add(evicted.uid)
             yield evicted
         self._claim(bid, claim)
 
     def _claim(self, bid: Bid, claim: Claim) -> None:
         self._claims[bid.waiter.uid] = claim
-        self._passed[bid.line] += 1
         self._until_the_end.enter_context(bid.line.queue.charged(claim.usage))
+        self._take_turn(bid.line)
 
     def _explain(self, line: Line, why: Why) -> None:
         if line.why != why:
@@ -192,7 +233,7 @@ class Round:
     def _close(self, unfinished: list[Queue]) -> None:
         books = self._books
         for queue in unfinished:
-            for _, line in self._turns[queue]:
+            for _, line, _ in self._turns[queue]:
                 books.wake(line)
         for uid, old in books.claims_in(self._root).items():
             new = self._claims.get(uid)
@@ -201,7 +242,7 @@ class Round:
             if new is None:
                 del books.claims[uid]
                 books.news[uid] = None
-            if new is None or new.usage != old.usage:
+            if not self._complete and (new is None or new.usage != old.usage):
                 books.freed[self._root] = None
         for uid, claim in self._claims.items():
             if books.claims.get(uid) != claim:

@@ -43,7 +43,7 @@ class Scheduler:
             return []
         root = next(iter(books.stirred)).root
         for uid in books.claims_in(root):
-            books.wake(books.line_of(uid))
+            books.wake(books.place_of(uid).line)
         queues = [
             each for each in root.subtree() if isinstance(each, Queue) and each in books.stirred
         ]

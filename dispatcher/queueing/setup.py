@@ -22,6 +22,7 @@ from dispatcher.api.queues import (
 )
 from dispatcher.api.workload import Admission, PriorityClassRef
 from dispatcher.jobs.base import Job
+from dispatcher.queueing.unsupported import lacking
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -85,10 +86,9 @@ class Setup:
     def priority_of(self, job: Job) -> Priority | Why:
         if name := job.labels.get(names.PRIORITY_CLASS):
             return self.workload_priority(name)
-        named = (pod_set.pod.spec.priority_class_name for pod_set in job.pod_sets())
         defaults = (each for each in self._pod_classes.values() if each.global_default)
         default = min(defaults, key=lambda each: each.value, default=None)
-        name = next(filter(None, named), default.name if default else "")
+        name = job.pod_priority_class or (default.name if default else "")
         if not name:
             return Priority(0, None)
         if name not in self._pod_classes:
@@ -111,16 +111,34 @@ class Setup:
         for name in queue.flavor_names:
             if name not in self.flavors:
                 yield Why("FlavorNotFound", f"ResourceFlavor {name} does not exist")
+        for need in self._unsupported(queue):
+            yield Why("Unsupported", lacking(*need))
         yield from self._check_faults(queue)
         for contradiction in _contradictions(queue.spec):
             yield Why("InvalidSpec", contradiction)
 
+    def dispatches(self, queue: ClusterQueue) -> bool:
+        return any(check.dispatches for check in self._checks_of(queue))
+
+    def _checks_of(self, queue: ClusterQueue) -> list[AdmissionCheck]:
+        return [self.checks[rule.name] for rule in queue.check_rules if rule.name in self.checks]
+
+    def _unsupported(self, queue: ClusterQueue) -> Iterator[tuple[str, str]]:
+        if queue.spec.concurrent_admission_policy:
+            yield "concurrent admission", "spec.concurrentAdmissionPolicy"
+        for check in self._checks_of(queue):
+            if check.spec.controller_name == names.PROVISIONING_REQUEST and not check.active:
+                yield "ProvisioningRequests", f"spec.controllerName of AdmissionCheck {check.name}"
+        # The flavors of a queue that dispatches are only for accounting.
+        for name in () if self.dispatches(queue) else queue.flavor_names:
+            if name in self.flavors and self.flavors[name].spec.topology_name:
+                yield "topology-aware scheduling", f"spec.topologyName of ResourceFlavor {name}"
+
     def _check_faults(self, queue: ClusterQueue) -> Iterator[Why]:
-        rules = queue.check_rules
-        for rule in rules:
+        for rule in queue.check_rules:
             if rule.name not in self.checks:
                 yield Why("AdmissionCheckNotFound", f"AdmissionCheck {rule.name} does not exist")
-        checks = [self.checks[rule.name] for rule in rules if rule.name in self.checks]
+        checks = self._checks_of(queue)
         for check in checks:
             if not check.active:
                 state = conditions.find(check.status.conditions, ACTIVE)

@@ -10,6 +10,7 @@ from dispatcher.api.workload import (
     DEACTIVATION_TARGET,
     EVICTED,
     FINISHED,
+    PODS_READY,
     PREEMPTED,
     QUOTA_RESERVED,
     REQUEUED,
@@ -26,6 +27,8 @@ DEACTIVATED = "Deactivated"
 INACTIVE = Why(DEACTIVATED, "spec.active is false")
 SUCCEEDED = "Succeeded"
 FAILED = "Failed"
+OUT_OF_TIME = "MaximumExecutionTimeExceeded"
+STARTING = Why("WaitForStart", "Not all its pods have been ready yet")
 
 
 def with_checks(workload: Workload, names: Sequence[str], now: Instant) -> Workload:
@@ -44,6 +47,7 @@ def reserve(
         with_checks(workload, checks, now)
         .with_status(admission=admission, resource_requests=())
         .with_condition(QUOTA_RESERVED, True, why, now)
+        .with_condition(PODS_READY, False, STARTING, now)
     )
     for type in (EVICTED, PREEMPTED):
         if past := workload.holding(type):
@@ -95,6 +99,12 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
     waiting = Why("PendingEvaluation", cause.message)
     if not workload.spec.active:
         waiting = Why(DEACTIVATED, cause.message)
+    if workload.admitted:
+        ran = None if cause.reason.endswith(OUT_OF_TIME) else round(seconds_run(workload, now))
+        workload = workload.with_status(accumulated_past_execution_time_seconds=ran)
+        workload = workload.with_condition(PODS_READY, False, STARTING, now)
+    if workload.status.cluster_name:
+        workload = workload.with_status(reclaimable_pods=())  # it starts afresh
     return (
         workload.with_status(admission=None, cluster_name="")
         .with_condition(QUOTA_RESERVED, False, waiting, now)
@@ -102,6 +112,13 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
         .without_condition(REQUEUED)
         .with_condition(REQUEUED, requeue, cause, now)
     )
+
+
+def seconds_run(workload: Workload, now: Instant) -> float:
+    """For how long it has been admitted, over all its cycles."""
+    admitted = workload.admitted
+    current = (now - admitted.last_transition_time).total_seconds() if admitted else 0
+    return max(0, current) + (workload.status.accumulated_past_execution_time_seconds or 0)
 
 
 def finish(workload: Workload, why: Why, now: Instant) -> Workload:

@@ -11,7 +11,7 @@ from dispatcher.api import pods
 from dispatcher.api.actions import UpdateStatus
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key, Object
-from dispatcher.jobs.base import new_condition, timestamp
+from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.kube import credentials
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock

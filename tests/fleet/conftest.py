@@ -7,6 +7,7 @@ import pytest
 
 from dispatcher.sandbox import binaries, queues
 from dispatcher.sandbox import fleet as sandbox
+from tests.fleet.operators import ML_KINDS, small_crd
 from tests.fleet.recorder import Recorder
 from tests.fleet.world import SETTINGS, World
 
@@ -21,6 +22,8 @@ async def fleet(tmp_path_factory):
         for plane in running.planes:
             for name, value in PRIORITIES.items():
                 await plane.apply(queues.kueue("WorkloadPriorityClass", name, value=value))
+        for plane in running.planes[:-1]:  # north is the worker without operators
+            await plane.apply(*map(small_crd, ML_KINDS))
         yield running
 
 

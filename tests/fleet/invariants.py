@@ -46,7 +46,7 @@ class Fleet:
             return
         runs = {(where, each.labels.get(names.WORKLOAD_UID)) for where, each in self.pods_of(uid)}
         assert len(runs) == 1, f"{pod.name} runs in two places: {runs}"
-        if old is None:
+        if old is None or old.spec.get("schedulingGates"):
             assert not self.workloads[uid].finished, f"{pod.name} started after its job finished"
             assert self.workloads[uid].holds_quota, f"{pod.name} started without quota"
 

@@ -11,16 +11,21 @@ from dispatcher.api.core import Event
 from dispatcher.api.meta import Key
 from dispatcher.api.queues import AdmissionCheck, LocalQueue
 from dispatcher.api.workload import Workload
+from dispatcher.jobs import kinds
 from dispatcher.jobs.batch import BatchJob
+from dispatcher.jobs.pod import PodJob
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import NotFound, Stale
 from dispatcher.sandbox import binaries, kubelet, queues
 from tests.fleet import invariants
 from tests.fleet.recorder import Pod
 
-SETTINGS = {"multiKueue": {"incrementalDispatcherConfig": {"stepSize": 1}}}
+SETTINGS = {
+    "integrations": {"frameworks": ["deployment", *(kind.framework for kind in kinds.KINDS)]},
+    "multiKueue": {"incrementalDispatcherConfig": {"stepSize": 1}},
+}
 FOREVER = "inf"
 # Long enough for every batched write to have been made.
 QUIET_SECONDS = 1.5
@@ -104,6 +109,12 @@ class Side:
 
         return await eventually(condition)
 
+    async def holds_nothing(self, queue):
+        def idle(found):
+            return found.status.reserving_workloads == found.status.pending_workloads == 0
+
+        await self.sees(LocalQueue, queue, idle)
+
     async def resize(self, cpu, checks=(), queue="queue", **spec):
         """Creates or changes a LocalQueue and the ClusterQueue behind it."""
         name = self.world.named(queue)
@@ -115,6 +126,12 @@ class Side:
     async def submit(
         self, name, queue="queue", priority=None, labels=None, annotations=None, job=None, **pod
     ):
+        spec = {"template": pod_template(**pod), "backoffLimit": 0} | (job or {})
+        return await self.create(BatchJob, name, spec, queue, priority, labels, annotations)
+
+    async def create(
+        self, kind, name, spec, queue="queue", priority=None, labels=None, annotations=None
+    ):
         chosen = {names.QUEUE: queue, names.PRIORITY_CLASS: priority} | (labels or {})
         metadata = {
             "name": name,
@@ -122,9 +139,25 @@ class Side:
             "labels": {key: value for key, value in chosen.items() if value},
             "annotations": annotations or {},
         }
-        spec = {"template": pod_template(**pod), "backoffLimit": 0} | (job or {})
-        created = await self.client.create(BatchJob.of({"metadata": metadata, "spec": spec}))
+        created = await self.client.create(kind.of({"metadata": metadata, "spec": spec}))
         return Submitted(self, created)
+
+    async def sees(self, kind, name, condition=bool):
+        """Waits until the object, or None if there is none, meets the condition."""
+
+        async def met():
+            found = await self.get(kind, name)
+            return condition(found) and [found]
+
+        return (await eventually(met))[0]
+
+    async def delete_all(self):
+        """All that was submitted here. What a hub has sent is for the hub to remove."""
+        for kind in reversed(kinds.intercepted(self.plane.config)):
+            with suppress(NotFound):
+                for each in (await self.client.list(kind, Scope(self.world.name))).objects:
+                    if names.ORIGIN not in each.labels and not (each.owner and kind is PodJob):
+                        await self.client.delete(each)
 
     async def events(self, name):
         listing = await self.client.list(Event, Scope(self.world.name))
@@ -247,10 +280,11 @@ class Submitted:
 
     async def finish(self, pods=None):
         """Lets its running pods, or that many of them, exit."""
+        await self.cut_short(kubelet.RUN_SECONDS, pods)
+
+    async def cut_short(self, stage, pods=None):
         for side, pod in self.pods[:pods]:
-            await side.edit(
-                Pod, pod.name, lambda pod: pod.with_annotation(kubelet.RUN_SECONDS, "0")
-            )
+            await side.edit(Pod, pod.name, lambda pod: pod.with_annotation(stage, "0"))
 
     async def edit_workload(self, change, status=False):
         await eventually(lambda: self.workload)
@@ -344,9 +378,7 @@ class World:
         async with self.cleanups:
             for side in self.sides:
                 assert side.plane.process.process.poll() is None, self.log(side)[-3000:]
-                for job in (await side.client.list(BatchJob, Scope(self.name))).objects:
-                    if names.ORIGIN not in job.labels:
-                        await side.client.delete(job)
+                await side.delete_all()
             await eventually(lambda: not any(side.copies or side.pods for side in self.sides))
             await eventually(
                 lambda: not any(w.owner for side in self.sides for w in side.workloads)

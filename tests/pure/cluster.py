@@ -33,6 +33,16 @@ def pod_set(requests, count=1, name="main", min_count=None, **spec):
     return PodSet(raw({"spec": {"containers": containers} | spec}), name, count, min_count)
 
 
+def resource_groups(cpu, **limits):
+    """`cpu` is the quota of the usual flavor, or of each flavor by name."""
+    by_flavor = cpu if isinstance(cpu, dict) else {queues.FLAVOR: cpu}
+    flavors = [
+        {"name": name, "resources": [{"name": "cpu", "nominalQuota": quota} | limits]}
+        for name, quota in by_flavor.items()
+    ]
+    return {"resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}
+
+
 class Cluster:
     def __init__(self, placer=None, **config):
         settings = msgspec.convert(config, Configuration, dec_hook=decode_scalar)
@@ -62,6 +72,10 @@ class Cluster:
         manifest = queues.cluster_queue(name, {"cpu": cpu}, **{"preemption": {}} | spec)
         self.apply(manifest, queues.local_queue(name, "default", name))
 
+    def cohort(self, name, parent="", cpu=0, weight=1, **limits):
+        spec = {"parentName": parent, "fairSharing": {"weight": weight}}
+        self.apply(queues.kueue("Cohort", name, spec=spec | resource_groups(cpu, **limits)))
+
     def submit(self, name, queue, cpu=1, priority=0, pod_sets=None, settle=True):
         metadata = Metadata(name, "default", name, "1", creation_timestamp=self._tick())
         spec = WorkloadSpec(tuple(pod_sets or [pod_set({"cpu": cpu})]), queue, priority)
@@ -69,23 +83,25 @@ class Cluster:
         if settle:
             self.settle()
 
-    def settle(self, most_writes=100, on_write=None):
+    def settle(self, most_writes=100, on_round=None):
         for _ in range(1000):
             if not self.scheduler.has_work:
                 return
-            for decided in self.scheduler.decide(self._tick(), most_writes):
+            writes = self.scheduler.decide(self._tick(), most_writes)
+            for decided in writes:
                 (self.preempted if decided.evicted else self.reserved).append(decided.name)
-                if on_write:
-                    on_write(decided)
                 self.put(decided)
+            if on_round:
+                on_round(writes)
             self.scheduler.take_news()
         raise AssertionError("the scheduler never came to rest")
 
-    def finish(self, name):
+    def finish(self, name, settle=True):
         self.put(
             transitions.finish(self.workloads[name], transitions.result(SUCCESS), self._tick())
         )
-        self.settle()
+        if settle:
+            self.settle()
 
     def stop(self, *names, settle=True):
         """The pods of these victims, or else of all, are gone."""
@@ -105,6 +121,10 @@ class Cluster:
         return sorted(
             name for name, each in self.workloads.items() if each.holds_quota and each.evicted
         )
+
+    def flavors_of(self, name):
+        assignments = self.workloads[name].status.admission.pod_set_assignments
+        return [each.flavors["cpu"] for each in assignments]
 
     def why(self, name):
         return self.scheduler.why_waiting(self.workloads[name])

@@ -44,7 +44,9 @@ JOB = BatchJob.of(
 RUNNING = JOB.with_suspend(False)
 MARK = Mark("us", "hub", 1)
 QUOTA = Admission("q")
-RESERVED = transitions.reserve(workload_for(JOB, NOW).with_metadata(uid="hub"), QUOTA, ["mk"], NOW)
+RESERVED = transitions.reserve(
+    workload_for(JOB, (), NOW).with_metadata(uid="hub"), QUOTA, ["mk"], NOW
+)
 OFFERED = RESERVED.with_status(nominated_cluster_names=("east",))
 STOPPED = {"conditions": [{"type": "Suspended", "status": "True"}]}
 COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}

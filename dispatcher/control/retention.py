@@ -1,0 +1,35 @@
+"""Deletes what has been over for long enough, by `objectRetentionPolicies`. Pure."""
+
+from dispatcher.api.actions import Delete, Wait
+from dispatcher.api.config import WorkloadRetention
+from dispatcher.api.meta import Instant, Object
+from dispatcher.api.workload import REQUEUED, Workload
+from dispatcher.jobs.base import Job
+from dispatcher.queueing import transitions
+
+
+def next_step(
+    workload: Workload, job: Job | None, policy: WorkloadRetention, now: Instant
+) -> Delete | Wait:
+    """For a Workload that holds no quota, and has nothing else to do."""
+    expiry = None if workload.is_copy or workload.deleting else _expiry(workload, job, policy)
+    if expiry is None:
+        return Wait()
+    doomed, due = expiry
+    return Delete(doomed, unchanged=True) if now >= due else Wait(due)
+
+
+def _expiry(
+    workload: Workload, job: Job | None, policy: WorkloadRetention
+) -> tuple[Object, Instant] | None:
+    if workload.finished:
+        # A job without a result would get a new Workload, and run.
+        if policy.after_finished is None or (job and not job.outcome):
+            return None
+        return workload, workload.finished.last_transition_time + policy.after_finished
+    stopped = workload.condition(REQUEUED)
+    if workload.spec.active or stopped is None or policy.after_deactivated_by_kueue is None:
+        return None
+    if not stopped.reason.startswith(f"{transitions.DEACTIVATED}DueTo"):
+        return None  # a person did it
+    return job or workload, stopped.last_transition_time + policy.after_deactivated_by_kueue

@@ -1,0 +1,56 @@
+"""JobSet."""
+
+from dispatcher.api.meta import Model, Resource
+from dispatcher.jobs.base import Job, PodGroup
+from dispatcher.jobs.batch import JobSize
+
+
+class _JobTemplate(Model, frozen=True):
+    spec: JobSize = JobSize()
+
+
+class _Replicated(Model, frozen=True):
+    name: str
+    replicas: int = 1
+    template: _JobTemplate = _JobTemplate()
+
+    def pods(self, done: int = 0) -> int:
+        return (self.replicas - done) * self.template.spec.pods_at_once
+
+
+class _Counts(Model, frozen=True):
+    name: str
+    active: int = 0
+    ready: int = 0
+    succeeded: int = 0
+
+
+class JobSet(Job, frozen=True):
+    resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+    framework = "jobset.x-k8s.io/jobset"
+    own_controller = "jobset.sigs.k8s.io/jobset-controller"
+    success_condition = "Completed"
+
+    def pod_groups(self) -> list[PodGroup]:
+        return [
+            PodGroup(jobs.name, f"spec.replicatedJobs.{at}.template.spec.template", jobs.pods())
+            for at, (jobs, _) in enumerate(self._parts())
+        ]
+
+    @property
+    def pods_ready(self) -> bool:
+        return all(count.ready + count.succeeded >= jobs.replicas for jobs, count in self._parts())
+
+    @property
+    def busy(self) -> bool:
+        return any(count.active for _, count in self._parts())
+
+    def pods_needed(self) -> dict[str, int]:
+        if self.at("spec.failurePolicy.maxRestarts") or self.at("spec.failurePolicy.rules"):
+            return {}  # a restart runs the Jobs that succeeded again
+        return {jobs.name: jobs.pods(done=count.succeeded) for jobs, count in self._parts()}
+
+    def _parts(self) -> list[tuple[_Replicated, _Counts]]:
+        counts = {c.name: c for c in self.read("status.replicatedJobsStatus", list[_Counts], [])}
+        replicated = self.read("spec.replicatedJobs", list[_Replicated], [])
+        return [(jobs, counts.get(jobs.name, _Counts(jobs.name))) for jobs in replicated]

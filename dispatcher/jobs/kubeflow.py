@@ -1,0 +1,53 @@
+"""Kubeflow's PyTorchJob and MPIJob."""
+
+from typing import ClassVar
+
+from dispatcher.api.meta import Resource
+from dispatcher.jobs.base import Job, PodGroup
+
+
+class KubeflowJob(Job, frozen=True):
+    replicas_path: ClassVar[str]
+    roles: ClassVar[tuple[str, ...]]
+
+    suspend_path = "spec.runPolicy.suspend"
+    managed_by_path = "spec.runPolicy.managedBy"
+    ttl_path = "spec.runPolicy.ttlSecondsAfterFinished"
+    success_condition = "Succeeded"
+
+    def pod_groups(self) -> list[PodGroup]:
+        paths = {role: f"{self.replicas_path}.{role}" for role in self.roles}
+        return [
+            PodGroup(role, f"{path}.template", self.read(f"{path}.replicas", int, 1))
+            for role, path in paths.items()
+            if self.at(path)
+        ]
+
+    @property
+    def pods_ready(self) -> bool:
+        return self.holding("Running") is not None
+
+    @property
+    def busy(self) -> bool:
+        return any(self.at(f"status.replicaStatuses.{role}.active") for role in self.roles)
+
+    @property
+    def pod_priority_class(self) -> str:
+        named: str = self.at("spec.runPolicy.schedulingPolicy.priorityClass", "")
+        return named or super().pod_priority_class
+
+
+class PyTorchJob(KubeflowJob, frozen=True):
+    resource = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
+    framework = "kubeflow.org/pytorchjob"
+    own_controller = "kubeflow.org/training-operator"
+    replicas_path = "spec.pytorchReplicaSpecs"
+    roles = ("Master", "Worker")
+
+
+class MPIJob(KubeflowJob, frozen=True):
+    resource = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
+    framework = "kubeflow.org/mpijob"
+    own_controller = "kubeflow.org/mpi-operator"
+    replicas_path = "spec.mpiReplicaSpecs"
+    roles = ("Launcher", "Worker")

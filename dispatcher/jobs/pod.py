@@ -1,0 +1,153 @@
+"""A Pod that is queued by itself. It waits behind a scheduling gate, and cannot be restarted."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from dispatcher.api import names, pods
+from dispatcher.api.actions import Delete, UpdateStatus, Write
+from dispatcher.api.conditions import Why
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Instant
+from dispatcher.jobs.base import Job, Outcome, PodGroup
+from dispatcher.jobs.submission import new_condition
+
+_TERMINATION_TARGET = "TerminationTarget"
+_ENDS = {"Succeeded": True, "Failed": False}
+# A cluster works these out as it admits a pod, and refuses one that brings other values.
+_COMPUTED = ("spec.priority", "spec.preemptionPolicy", "spec.overhead", "spec.ephemeralContainers")
+_MIRRORED = (
+    "phase",
+    "reason",
+    "message",
+    "startTime",
+    "hostIP",
+    "hostIPs",
+    "podIP",
+    "podIPs",
+    "initContainerStatuses",
+    "containerStatuses",
+)
+
+
+class PodJob(Job, frozen=True):
+    resource = pods.Pod.resource
+    framework = "pod"
+    resumable = False
+    watched = {names.MANAGED: "true"}
+
+    def pod_groups(self) -> list[PodGroup]:
+        return [PodGroup("main", "", 1)]
+
+    def template(self, group: PodGroup) -> Json:
+        annotations = {
+            key: value
+            for key, value in self.annotations.items()
+            if key not in (names.STATUS, names.LAST_APPLIED)
+        }
+        metadata = {"labels": self.labels, "annotations": annotations}
+        return {"metadata": metadata, "spec": self.with_suspend(False).at("spec")}
+
+    def flaws(self) -> Iterator[str]:
+        if self.at("spec.nodeName"):
+            yield "with spec.nodeName it would start at once, without quota"
+
+    @property
+    def tied_to_a_node(self) -> bool:
+        """Such as a node's own daemons, which nobody means to queue."""
+        return bool(self.at("spec.nodeName") or (self.owner and self.owner.kind == "DaemonSet"))
+
+    @property
+    def pods_ready(self) -> bool:
+        return self.holding("Ready") is not None
+
+    @property
+    def busy(self) -> bool:
+        return not self.suspended
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """A pod that is deleted ends in one of the final phases too, but that is no result."""
+        phase = self.at("status.phase")
+        # The finalizer is taken off a pod that is deleted before it has finished.
+        finished_first = names.MANAGED in self.metadata.finalizers
+        killed = self.deleting and (self.holding(_TERMINATION_TARGET) or not finished_first)
+        if phase not in _ENDS or killed:
+            return None
+        return Outcome(_ENDS[phase], self.at("status.message", ""))
+
+    # The gate stands in for both `suspend` and `managedBy`.
+
+    @property
+    def suspended(self) -> bool:
+        return names.ADMISSION_GATE in self._gates
+
+    @property
+    def waiting(self) -> bool:
+        return self.suspended and self.at("status.phase", "Pending") == "Pending"
+
+    @property
+    def dispatchable(self) -> bool:
+        return self.suspended
+
+    @property
+    def may_run_here(self) -> bool:
+        return True
+
+    def marked_dispatchable(self) -> Self:
+        return self
+
+    def dispatched(self) -> Self:
+        return self
+
+    def with_suspend(self, suspend: bool) -> Self:
+        """A gate can be added only to a pod that has not been created yet."""
+        ours = (names.ADMISSION_GATE, names.TOPOLOGY_GATE)
+        others = [gate for gate in self._gates if gate not in ours]
+        gates = [*others, names.ADMISSION_GATE] if suspend else others
+        return self.but_at({"spec.schedulingGates": [{"name": gate} for gate in gates] or None})
+
+    def held(self) -> Self:
+        gated = self.with_suspend(True).with_labels(self.watched)
+        # A Deployment's pods have no result that the finalizer would have to keep.
+        serves = names.SUSPENDING_PARENT in self.annotations
+        return gated if serves else gated.with_finalizer(names.MANAGED)
+
+    def halt(self, why: Why, now: Instant) -> Write:
+        if self.holding(_TERMINATION_TARGET):
+            return Delete(self, unchanged=True)
+        target = new_condition(_TERMINATION_TARGET, True, why.reason, why.message, now)
+        others = (each for each in self._conditions if each["type"] != _TERMINATION_TARGET)
+        return UpdateStatus(self.but_at({"status.conditions": [*others, target]}))
+
+    def portable(self) -> Self:
+        return self.but_at(dict.fromkeys(_COMPUTED))
+
+    def mirroring(self, remote: Self, now: Instant) -> Self:
+        if remote.at("status.phase") in _ENDS and not remote.outcome:
+            return self
+        # The hub's cluster autoscaler would add a node for a pod that is shown as unschedulable.
+        own = () if remote.holding("PodScheduled") else ("PodScheduled",)
+        conditions = [each for each in self._conditions if each["type"] in own] + [
+            {key: value for key, value in each.items() if key != "observedGeneration"}
+            for each in remote._conditions
+            if each["type"] not in (*own, _TERMINATION_TARGET)
+        ]
+        changes = {f"status.{field}": remote.at(f"status.{field}") for field in _MIRRORED}
+        return self.but_at(changes | {"status.conditions": conditions or None})
+
+    def at_rest(self, now: Instant) -> Self:
+        return self
+
+    def ended(self, outcome: Outcome, now: Instant) -> Self:
+        phase = "Succeeded" if outcome.succeeded else "Failed"
+        unready = new_condition("Ready", False, "PodCompleted", "", now)
+        status = {"phase": phase, "message": outcome.message, "conditions": [unready]}
+        return self.but_at({f"status.{field}": value for field, value in status.items()})
+
+    @property
+    def _gates(self) -> list[str]:
+        return [gate["name"] for gate in self.at("spec.schedulingGates", [])]
+
+    @property
+    def _conditions(self) -> list[Json]:
+        return list(self.at("status.conditions", []))

@@ -1,0 +1,68 @@
+"""Anything that people put a queue label on, read and changed by path."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+from msgspec import Raw, ValidationError, convert, json
+
+from dispatcher.api import names
+from dispatcher.api.config import Framework
+from dispatcher.api.documents import Json, dig, put
+from dispatcher.api.meta import Instant, Object, encode
+
+T = TypeVar("T")
+
+
+class Submission(Object, frozen=True):
+    framework: ClassVar[Framework]
+
+    spec: Raw = Raw()
+    status: Raw = Raw()
+
+    def held(self) -> Self:
+        """As the webhook lets it in: so that no pod of it runs before it has quota."""
+        raise NotImplementedError
+
+    @property
+    def queue(self) -> str:
+        return self.labels.get(names.QUEUE, "")
+
+    def at(self, path: str, default: Any = None) -> Any:
+        part, _, rest = path.partition(".")
+        source = encode(self.metadata) if part == "metadata" else getattr(self, part)
+        return dig(json.decode(source or b"null"), rest, default)
+
+    def read(self, path: str, wanted: type[T], default: T) -> T:
+        """Like `at`, but checked: a webhook sees an object before it is validated."""
+        try:
+            return convert(self.at(path, default), wanted)
+        except ValidationError as error:
+            raise ValidationError(f"{path}: {error}") from None
+
+    def but_at(self, changes: Mapping[str, Any]) -> Self:
+        """With values set by path, where None removes one. Itself, if that changes nothing."""
+        if all(self.at(path) == value for path, value in changes.items()):
+            return self
+        document = self.document()
+        for path, value in changes.items():
+            put(document, path, value)
+        return self.revised(document)
+
+    def holding(self, type: str) -> Json | None:
+        conditions = self.read("status.conditions", list[Json], [])
+        true = (each for each in conditions if each.get("status") == "True")
+        return next((each for each in true if each.get("type") == type), None)
+
+
+def timestamp(now: Instant) -> str:
+    return now.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def new_condition(type: str, holds: bool, reason: str, message: str, now: Instant) -> Json:
+    return {
+        "type": type,
+        "status": str(holds),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": timestamp(now),
+    }

@@ -1,0 +1,217 @@
+"""JobSets, Kubeflow's and Ray's jobs. The tests play their operators."""
+
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.meta import plain
+from dispatcher.api.queues import LocalQueue
+from dispatcher.jobs.base import Outcome
+from dispatcher.jobs.batch import BatchJob
+from dispatcher.jobs.jobset import JobSet
+from dispatcher.jobs.kubeflow import MPIJob, PyTorchJob
+from dispatcher.jobs.ray import RayCluster, RayJob
+from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import KubeError, Refused
+from dispatcher.sandbox import queues
+from tests import upstream
+from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated, small_crd
+from tests.fleet.world import eventually, pod_template
+
+SAMPLES = {
+    JobSet: "sample-jobset",
+    PyTorchJob: "sample-pytorchjob",
+    MPIJob: "sample-mpijob",
+    RayJob: "ray-job-sample",
+    RayCluster: "ray-cluster-sample",
+}
+every_kind = pytest.mark.parametrize("kind", ML_KINDS, ids=lambda kind: kind.resource.kind)
+
+
+async def resize(side, cpu, checks=()):
+    quota = {"cpu": cpu, "memory": "1Ti"}
+    await side.apply(
+        queues.cluster_queue(side.world.name, quota, checks),
+        queues.local_queue("queue", side.world.name, side.world.name),
+    )
+
+
+async def dispatch(world, **workers):
+    await world.dispatch(**workers)
+    await resize(world.hub, 100, [world.name])
+    for name, cpu in workers.items():
+        await resize(getattr(world, name), cpu)
+
+
+async def report(side, job, status):
+    await side.edit(job.kind, job.name, lambda found: found.but_at({"status": status}), status=True)
+
+
+async def started(side, job):
+    return await side.sees(job.kind, job.name, lambda found: found and not found.suspended)
+
+
+async def suspended(side, job):
+    return await side.sees(job.kind, job.name, lambda found: found.suspended)
+
+
+async def install(side, crd, kind):
+    """Replaces the CRD's schema, and waits until that is served."""
+    await side.apply(crd)
+
+    async def served():
+        try:
+            return await side.client.list(kind, Scope(side.world.name))
+        except KubeError:
+            return None
+
+    await eventually(served)
+
+
+async def moves_and_finishes(world, job):
+    script, hub, east, west = SCRIPTS[job.kind], world.hub, world.east, world.west
+    assert job.created.suspended and job.created.dispatchable
+    remote = await started(east, job)
+    assert not remote.managed_by and not remote.at(job.kind.ttl_path)
+    assert all(each.pod.metadata.labels[names.HUB_WORKLOAD] for each in remote.pod_sets())
+
+    await report(east, job, script.ready)
+    await hub.sees(job.kind, job.name, lambda found: found.pods_ready and not found.suspended)
+    await eventually(lambda: job.workload.holding("PodsReady"))
+
+    await resize(west, 9)
+    await east.submit("urgent", priority="high", cpu=9)
+    await suspended(east, job)
+    await suspended(hub, job)
+    await job.says("Stopping on worker east")
+    assert west.copies == []
+
+    await report(east, job, script.suspended)
+    await started(west, job)
+    assert await east.get(job.kind, job.name) is None
+    if script.succeeded:
+        await report(west, job, script.succeeded)
+        assert (await job.ended()).succeeded
+    else:
+        await job.delete()
+    await west.sees(job.kind, job.name, lambda found: found is None)
+
+
+@every_kind
+async def test_it_is_dispatched_mirrored_and_moved_only_once_it_has_stopped(world, kind):
+    await dispatch(world, east=9, west=0)
+    job = await world.hub.create(kind, "train", SCRIPTS[kind].spec)
+    await moves_and_finishes(world, job)
+    pod_sets = job.history[0].spec.pod_sets
+    assert [(each.name, each.count) for each in pod_sets] == SCRIPTS[kind].pod_sets
+
+
+@every_kind
+async def test_so_is_kueues_sample_on_the_real_crd(world, kind):
+    (crd,) = upstream.documents(f"job-crds/{kind.resource.plural}.yaml")
+    (sample,) = upstream.documents(f"examples/jobs/{SAMPLES[kind]}.yaml")
+    # Without its operator nothing could convert between versions.
+    served = [each for each in crd["spec"]["versions"] if each["name"] == kind.resource.version]
+    real = small_crd(kind)
+    real["spec"]["versions"] = [each | {"storage": True} for each in served]
+    for side in (world.hub, world.east, world.west):
+        await install(side, real, kind)
+        world.cleanups.push_async_callback(install, side, small_crd(kind), kind)
+    await dispatch(world, east=9, west=0)
+    await moves_and_finishes(world, await world.hub.create(kind, "sample", sample["spec"]))
+
+
+@pytest.mark.parametrize("kind", ML_KINDS[:-1], ids=lambda kind: kind.resource.kind)
+async def test_on_its_own_cluster_it_is_started_restored_and_can_fail(world, kind):
+    east, script = world.east, SCRIPTS[kind]
+    await resize(east, 3)
+    job = await east.create(kind, "train", script.spec)
+    running = await started(east, job)
+    labels = [each.pod.metadata.labels[names.POD_SET] for each in running.pod_sets()]
+    assert labels == [name for name, _ in script.pod_sets]
+    await report(east, job, script.ready)
+
+    urgent = await east.submit("urgent", priority="high", cpu=3)
+    await suspended(east, job)
+    await urgent.says("waits for preempted")
+    await report(east, job, script.suspended)
+    await urgent.running()
+    restored = await east.get(kind, job.name)
+    assert [plain(each.pod) for each in restored.pod_sets()] == [
+        plain(each.pod) for each in job.created.pod_sets()
+    ]
+
+    await urgent.finish()
+    await started(east, job)
+    await report(east, job, script.failed)
+    assert (await eventually(lambda: job.workload.finished)).reason == "Failed"
+
+
+async def test_a_jobset_gives_back_the_quota_of_its_finished_jobs(world):
+    await dispatch(world, east=2)
+    job = await world.hub.create(JobSet, "train", SCRIPTS[JobSet].spec)
+    await started(world.east, job)
+    after = await world.hub.submit("after", cpu="1500m")
+    workers, driver = replicated("succeeded")[0], replicated("active ready")[1]
+    await report(world.east, job, {"replicatedJobsStatus": [workers, driver]})
+    await after.running()
+    (spare,) = await eventually(lambda: job.workload.status.reclaimable_pods)
+    assert (spare.name, spare.count) == ("workers", 3)
+    await report(world.east, job, SCRIPTS[JobSet].succeeded)
+    assert await job.ended() == Outcome(True, "scripted")
+
+
+async def test_what_an_operator_creates_for_a_queued_job_is_left_alone(world):
+    await dispatch(world, east=9)
+    job = await world.hub.create(RayJob, "train", SCRIPTS[RayJob].spec)
+    parent = await started(world.east, job)
+    inherited = parent.metadata.but(name="child", owner_references=(parent.as_owner(),))
+    fresh = inherited.but(uid="", resource_version="", creation_timestamp=None)
+    spec = SCRIPTS[RayCluster].spec
+    cluster = await world.east.client.create(RayCluster.of({"metadata": fresh, "spec": spec}))
+    submitter = await world.east.client.create(
+        BatchJob.of(
+            {
+                "metadata": fresh.but(labels={names.QUEUE: "queue"}),
+                "spec": {"template": pod_template(runs=0)},
+            }
+        )
+    )
+
+    await world.east.sees(BatchJob, "child", lambda found: found.outcome)
+    await world.quiet()
+    assert not submitter.suspended
+    assert await world.east.get(RayCluster, "child") == cluster
+    assert len(world.east.workloads) == 1
+    await world.east.client.delete(cluster)
+
+
+async def test_a_missing_crd_affects_only_its_kind_until_it_arrives(world):
+    north = world.north
+    await dispatch(world, north=9)
+    job = await world.hub.create(MPIJob, "train", SCRIPTS[MPIJob].spec)
+    await job.says("north: it has no CRD for MPIJob")
+    assert await (await world.hub.submit("plain")).running() is north
+
+    await world.temporarily(north, small_crd(MPIJob))
+    await started(north, job)
+    await job.delete()
+    await north.sees(MPIJob, job.name, lambda found: found is None)
+
+
+async def test_a_job_that_no_workload_could_stand_for_is_refused_or_says_why(world):
+    await resize(world.east, 9)
+    await world.east.active(LocalQueue, "queue", "Ready")
+    ray = SCRIPTS[RayJob].spec
+    for kind, spec, complaint in (
+        (RayJob, ray | {"shutdownAfterJobFinishes": False}, "spec.shutdownAfterJobFinishes"),
+        (RayJob, ray | {"clusterSelector": {"a": "b"}}, "spec.clusterSelector"),
+        (RayCluster, SCRIPTS[RayCluster].spec | {"enableInTreeAutoscaling": True}, "Autoscaling"),
+        (JobSet, {"replicatedJobs": [{"name": f"j{n}"} for n in range(19)]}, "19 pod templates"),
+        (JobSet, {"replicatedJobs": [{"name": "j", "replicas": "two"}]}, "spec.replicatedJobs"),
+        (MPIJob, SCRIPTS[MPIJob].spec | {"runPolicy": "fast"}, "spec.runPolicy.suspend"),
+    ):
+        with pytest.raises(Refused, match=complaint):
+            await world.east.create(kind, "flawed", spec)
+
+    odd = await world.east.create(JobSet, "odd", {"replicatedJobs": [{"name": "under_score"}]})
+    await odd.says("Waiting", "under_score")

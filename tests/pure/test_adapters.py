@@ -1,0 +1,110 @@
+"""What is particular to Pods and to the ML kinds."""
+
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.meta import Metadata
+from dispatcher.jobs.base import Outcome
+from dispatcher.jobs.jobset import JobSet
+from dispatcher.jobs.kubeflow import MPIJob
+from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.ray import RayJob
+from dispatcher.jobs.workloads import drift, workload_for
+from tests.fleet.operators import ML_KINDS, SCRIPTS
+from tests.pure.cluster import START
+
+DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+KEPT = {"finalizers": [names.MANAGED]}
+EVICTED = {"conditions": [{"type": "TerminationTarget", "status": "True"}]}
+
+
+def job(kind, status=None, annotations=None, **spec):
+    metadata = {"name": "job", "annotations": annotations or {}}
+    return kind.of(
+        {"metadata": metadata, "spec": SCRIPTS[kind].spec | spec, "status": status or {}}
+    )
+
+
+def pod(status=None, metadata=None, **spec):
+    return PodJob.of({"metadata": metadata or {}, "spec": spec, "status": status or {}})
+
+
+@pytest.mark.parametrize("kind", ML_KINDS)
+def test_a_recreated_job_matches_the_workload_of_its_original(kind):
+    original = job(kind).marked_dispatchable().but_at({kind.ttl_path: 0})
+    remote = original.recreated(Metadata("job"), {"ours": "1"})
+    assert drift(workload_for(original, (), START), remote) is None
+    assert remote.suspended and not remote.managed_by and remote.at(kind.ttl_path) is None
+
+
+@pytest.mark.parametrize("kind", ML_KINDS[:-1])
+@pytest.mark.parametrize("succeeded", [True, False])
+def test_a_result_can_be_shown_without_the_job_that_reached_it(kind, succeeded):
+    outcome = Outcome(succeeded, "so it went")
+    assert job(kind, SCRIPTS[kind].ready).ended(outcome, START).outcome == outcome
+
+
+def test_a_jobset_that_may_restart_keeps_the_quota_of_its_finished_jobs():
+    done = SCRIPTS[JobSet].succeeded
+    assert job(JobSet, done).pods_needed() == {"workers": 0, "driver": 0}
+    assert job(JobSet, done, failurePolicy={"maxRestarts": 1}).pods_needed() == {}
+
+
+def test_kubeflows_scheduling_policy_outranks_the_templates():
+    templated = job(MPIJob).but_at(
+        {"spec.mpiReplicaSpecs.Worker.template.spec.priorityClassName": "pod"}
+    )
+    assert templated.pod_priority_class == "pod"
+    policy = {"spec.runPolicy.schedulingPolicy.priorityClass": "gang"}
+    assert templated.but_at(policy).pod_priority_class == "gang"
+
+
+def test_what_kuberay_adds_to_the_head_is_charged():
+    ray = job(RayJob, annotations={"ray.io/ft-enabled": "true"}, submissionMode="SidecarMode")
+    head, workers = ray.but_at({"spec.rayClusterSpec.enableInTreeAutoscaling": True}).pod_sets()
+    requests = {
+        each.name: [str(amount) for amount in each.resources.requests.values()]
+        for each in head.pod.spec.containers
+    }
+    assert requests == {
+        "main": ["0.5", "256Mi"],
+        "autoscaler": ["500m", "512Mi"],
+        "ray-job-submitter": ["500m", "200Mi"],
+    }
+    assert len(workers.pod.spec.containers) == 1
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status", "is_result"),
+    [
+        ({}, {}, True),
+        (DELETED | KEPT, {}, True),
+        ({}, EVICTED, True),
+        (DELETED, {}, False),
+        (DELETED | KEPT, EVICTED, False),
+    ],
+)
+def test_the_phase_of_a_pod_that_was_killed_is_no_result(metadata, status, is_result):
+    ended = pod(status | {"phase": "Succeeded"}, metadata)
+    assert bool(ended.outcome) == is_result
+    assert bool(pod().mirroring(ended, START).outcome) == is_result
+
+
+def test_a_pods_mirror_never_shows_it_as_unschedulable():
+    gated = {"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}
+    hub = pod({"phase": "Pending", "qosClass": "BestEffort", "conditions": [gated]})
+    stuck = {
+        "phase": "Pending",
+        "qosClass": "Burstable",
+        "conditions": [gated | {"reason": "Unschedulable"}],
+    }
+    assert hub.mirroring(pod(stuck), START) is hub
+
+
+def test_a_recreated_pod_keeps_other_gates_and_loses_what_its_cluster_computed():
+    gates = [{"name": name} for name in ("mine", names.TOPOLOGY_GATE, names.ADMISSION_GATE)]
+    original = pod(priority=7, priorityClassName="high", overhead={"cpu": 1}, schedulingGates=gates)
+    assert original.recreated(Metadata("pod"), {}).at("spec") == {
+        "priorityClassName": "high",
+        "schedulingGates": [gates[0], gates[2]],
+    }
