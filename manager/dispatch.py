@@ -50,7 +50,7 @@ class FleetPlacer(LocalPlacer):
 
     def _can_dispatch(self, workload: Workload) -> bool:
         job = self._caches.job_of(workload)
-        return job is not None and job.dispatchable
+        return job is not None and job.dispatchable and not job.held_by_others
 
 
 class RemoteRunner:

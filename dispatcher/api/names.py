@@ -36,6 +36,7 @@ STATUS = "hubq.dev/status"
 # On Workloads.
 JOB_UID = "kueue.x-k8s.io/job-uid"
 CREATED = "hubq.dev/created"
+POD_SETS_DIGEST = "hubq.dev/pod-sets-digest"
 IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 # On the pods of a started job.

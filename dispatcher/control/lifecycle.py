@@ -100,7 +100,7 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return workloads.halt(job, workload, now)
     if workload.holds_quota and workload.evicted:
         return Ask.STOP
-    if step := _deactivation(workload, now) or _out_of_sync(workload, job, now):
+    if step := _deactivation(workload, now) or _out_of_sync(case, scheduler.setup, now):
         return step
     if workload.holds_quota:
         return _with_quota(case, scheduler, now)
@@ -142,15 +142,12 @@ def _deactivation(workload: Workload, now: Instant) -> Action | None:
     return None
 
 
-def _out_of_sync(workload: Workload, job: Job | None, now: Instant) -> Action | None:
+def _out_of_sync(case: Case, setup: Setup, now: Instant) -> Action | None:
     """A prebuilt Workload is not ours to rewrite. If its job has started, it is evicted first."""
+    workload, job, _ = case
     if job is None or not job.prebuilt_workload or job.was_started_for(workload.name):
         return None
-    if (
-        job.suspended
-        and not workload.status.cluster_name
-        and (how := workloads.drift(workload, job))
-    ):
+    if job.suspended and not workload.status.cluster_name and (how := _drift(workload, job, setup)):
         why = Why("OutOfSync", f"the job does not match its Workload: {how}")
         return UpdateStatus(transitions.finish(workload, why, now))
     return None
@@ -162,7 +159,7 @@ def _with_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     assert admission is not None
     if retrying := workload.checks_in("Retry"):
         return UpdateStatus(_retry(workload, retrying, now))
-    if why := _job_gone_or_changed(case) or _queue_stopped(workload, scheduler):
+    if why := _job_gone_or_changed(case, scheduler.setup) or _queue_stopped(workload, scheduler):
         return UpdateStatus(transitions.evict(workload, why, now))
     if queue := scheduler.queue(admission.cluster_queue).object:
         checked = transitions.with_checks(workload, checks_for(queue, admission), now)
@@ -176,7 +173,7 @@ def _retry(workload: Workload, checks: list[CheckState], now: Instant) -> Worklo
     message = "; ".join(_verdict(each.name, "asked for a retry", each.message) for each in checks)
     evicted = transitions.evict(workload, Why("AdmissionCheck", message), now)
     delays = [
-        each.last_transition_time + timedelta(seconds=each.requeue_after_seconds)
+        min(each.last_transition_time, now) + timedelta(seconds=each.requeue_after_seconds)
         for each in checks
         if each.requeue_after_seconds
     ]
@@ -188,7 +185,18 @@ def _verdict(check: str, verdict: str, message: str) -> str:
     return f"Admission check {check} {verdict}: {message}".removesuffix(": ")
 
 
-def _job_gone_or_changed(case: Case) -> Why | None:
+def _drift(workload: Workload, job: Job, setup: Setup) -> str | None:
+    """A LimitRange fills in a Pod as it is created, and a copy is charged for that already."""
+    how = workloads.drift(workload, job)
+    if how == workloads.OTHER_RESOURCES and workload.is_copy:
+        charged = setup.demands_of(workload)
+        actual = setup.demands_of(workload.with_spec(pod_sets=job.pod_sets()))
+        if not isinstance(charged, Why) and not isinstance(actual, Why):
+            return None if [d.per_pod for d in charged] == [d.per_pod for d in actual] else how
+    return how
+
+
+def _job_gone_or_changed(case: Case, setup: Setup) -> Why | None:
     workload, job, job_deleted = case
     if job_deleted or workload.deleting:
         return Why(DELETED, f"The {'job' if job_deleted else 'Workload'} was deleted")
@@ -198,7 +206,7 @@ def _job_gone_or_changed(case: Case) -> Why | None:
         return Why(_JOB_CHANGED, "The job was marked as finished on the hub")
     if job.queue != workload.spec.queue_name and not workload.admitted:
         return Why(_JOB_CHANGED, "The job's queue label changed")
-    how = workloads.drift(workload, job)
+    how = _drift(workload, job, setup)
     return Why(_JOB_CHANGED, f"The job changed: {how}") if how else None
 
 
@@ -236,6 +244,8 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return Delete(workload)
     if job and not job.suspended:
         return workloads.halt(job, workload, now)
+    if job and not job.prebuilt_workload and any(job.flaws()):
+        return Delete(workload)  # it was edited, and will say why it gets no other
     current = _reprioritised(
         workloads.in_step(workload, job) if job else workload, job, scheduler.setup
     )

@@ -132,8 +132,8 @@ class Reconciler:
             step = await self._ask(step, workload, case.job, now)
         if workload.holds_quota:
             self._wake_at(key, progress.next_deadline(workload, config.wait_for_pods_ready, now))
-        elif not workload.finished:
-            self._wake_at(key, transitions.requeue_at(workload))
+        elif (backoff_ends := transitions.requeue_at(workload)) and backoff_ends > now:
+            self._wake_at(key, backoff_ends)
         if step == Wait() and not workload.holds_quota:
             step = self._expire(workload, case.job, now)
         return _announcing(step, case.job, story.standing(workload))

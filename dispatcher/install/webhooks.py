@@ -12,9 +12,8 @@ _JUDGED = {
     "annotations": (names.GATED_BY,),
 }
 # So that updates which hubq has no say in, its own among them, neither wait for it nor need it.
-_CONCERNS_US = " || ".join(
+_JUDGED_EDIT = " || ".join(
     [
-        "request.operation == 'CREATE'",
         *(
             f"object.metadata.?{part}[?'{key}'] != oldObject.metadata.?{part}[?'{key}']"
             for part, keys in _JUDGED.items()
@@ -24,6 +23,9 @@ _CONCERNS_US = " || ".join(
         "object.spec.template.metadata != oldObject.spec.template.metadata",
     ]
 )
+# The pods of a job that has quota are created with this label.
+_UNSTARTED = f"!object.metadata.?labels[?'{names.WORKLOAD_UID}'].hasValue()"
+_CONCERNS_US = f"request.operation == 'CREATE' ? {_UNSTARTED} : ({_JUDGED_EDIT})"
 
 
 def configuration(program: names.Program, config: Configuration, client: Json) -> Json:
@@ -32,8 +34,6 @@ def configuration(program: names.Program, config: Configuration, client: Json) -
         {"key": names.QUEUE, "operator": "Exists"},
         # A hub creates its jobs suspended.
         {"key": names.ORIGIN, "operator": "DoesNotExist"},
-        # The pods of a job that has quota.
-        {"key": names.WORKLOAD_UID, "operator": "DoesNotExist"},
     ]
     rules = [
         {

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+from msgspec import convert
+
 from dispatcher.api import names
 from dispatcher.api.actions import Update, Write
 from dispatcher.api.conditions import Why
@@ -25,6 +27,7 @@ class PodGroup(NamedTuple):
     size: int
     # If it would rather start with this few than wait.
     fewest: int | None = None
+    ranks: topology.Ranks = ()
 
 
 class Outcome(NamedTuple):
@@ -80,7 +83,7 @@ class Job(Submission, frozen=True):
 
     def flaws(self) -> Iterator[str]:
         """Why no Workload could stand for it."""
-        if not 1 <= (count := len(self.pod_groups())) <= MOST_POD_SETS:
+        if not 1 <= (count := len(self.pod_sets())) <= MOST_POD_SETS:
             yield f"it has {count} pod templates, and needs from 1 to {MOST_POD_SETS}"
 
     def template(self, group: PodGroup) -> Json:
@@ -131,10 +134,10 @@ class Job(Submission, frozen=True):
         return {gate.strip() for gate in listed} - {""}
 
     def pod_sets(self) -> tuple[PodSet, ...]:
-        templates = ((group, self.template(group)) for group in self.pod_groups())
+        templates = ((group, _without_repeats(self.template(group))) for group in self.pod_groups())
         return tuple(
-            PodSet(raw(template), name.lower(), size, fewest, topology.request_in(template))
-            for (name, _, size, fewest), template in templates
+            PodSet(raw(template), name.lower(), size, fewest, topology.request_in(template, ranks))
+            for (name, _, size, fewest, ranks), template in templates
         )
 
     # Where it may run.
@@ -152,6 +155,11 @@ class Job(Submission, frozen=True):
     @property
     def may_run_here(self) -> bool:
         return not self.dispatchable
+
+    @property
+    def held_by_others(self) -> str:
+        """What someone has yet to do to it here, which would not reach it on a worker."""
+        return ""
 
     def marked_dispatchable(self) -> Self:
         return self.but_at({self.managed_by_path: names.MULTIKUEUE})
@@ -209,7 +217,7 @@ class Job(Submission, frozen=True):
         """With its templates as they were before it was started."""
         originals = {pod_set.name: decode(pod_set.template, Json) for pod_set in pod_sets}
         changes: Json = {}
-        for position, group in enumerate(self.pod_groups()):
+        for position, group in enumerate(self.pod_groups() if originals else ()):
             by_position = list(originals.values())[min(position, len(originals) - 1)]
             original = originals.get(group.name.lower(), by_position)
             changes |= {_within(group, field): dig(original, field) for field in _INJECTED}
@@ -228,6 +236,17 @@ class Job(Submission, frozen=True):
 def positive(text: str) -> int | None:
     """The number in a label or annotation, if a Workload's field can hold it."""
     return int(text) if re.fullmatch("[0-9]{1,10}", text) and 0 < int(text) < 2**31 else None
+
+
+def _without_repeats(template: Json) -> Json:
+    """A pod may set a variable twice, and the last value counts. Kueue's CRD refuses that."""
+    for part in ("containers", "initContainers"):
+        for container in convert(dig(template, f"spec.{part}", []), list[Any]):
+            if variables := convert(dig(container, "env", []), list[Json]):
+                container["env"] = list(
+                    {str(each.get("name")): each for each in variables}.values()
+                )
+    return template
 
 
 def _within(group: PodGroup, field: str) -> str:

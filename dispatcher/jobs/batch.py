@@ -20,6 +20,7 @@ _GENERATED = (
 )
 # Each announces the final condition, and the API server never lets it be taken back.
 _INTERIM = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
+BY_COMPLETION = (("podIndexLabel", "batch.kubernetes.io/job-completion-index"),)
 _LIVE_COUNTS = ("active", "ready", "terminating")
 
 
@@ -44,7 +45,9 @@ class BatchJob(Job, frozen=True):
     def pod_groups(self) -> list[PodGroup]:
         size = self.read("spec", JobSize, JobSize()).pods_at_once
         fewest = positive(self.annotations.get(names.MIN_PARALLELISM, ""))
-        return [PodGroup("main", "spec.template", size, min(fewest or 0, size) or None)]
+        return [
+            PodGroup("main", "spec.template", size, min(fewest or 0, size) or None, BY_COMPLETION)
+        ]
 
     def template(self, group: PodGroup) -> Json:
         template = super().template(group)
@@ -74,14 +77,13 @@ class BatchJob(Job, frozen=True):
         return {"main": completions - self._done} if self._done else {}
 
     def flaws(self) -> Iterator[str]:
-        parallelism = self.at("spec.parallelism", 1)
+        yield from super().flaws()
+        size = self.read("spec", JobSize, JobSize())
         fewest = self.annotations.get(names.MIN_PARALLELISM)
-        if fewest is not None and not 0 < (positive(fewest) or 0) <= parallelism:
-            yield f"{names.MIN_PARALLELISM} must be a number from 1 to spec.parallelism"
+        if fewest is not None and not 0 < (positive(fewest) or 0) < size.pods_at_once:
+            yield f"{names.MIN_PARALLELISM} must be above 0, and below parallelism and completions"
         indexed = self.at("spec.completionMode") == "Indexed"
-        if self._completions_follow and not (
-            indexed and self.at("spec.completions") == parallelism
-        ):
+        if self._completions_follow and not (indexed and size.completions == size.parallelism):
             yield f"{names.COMPLETIONS_FOLLOW} needs an Indexed Job whose two are equal"
 
     def resized(self, pods: int) -> Self:

@@ -2,7 +2,8 @@
 
 from dispatcher.api.meta import Model, Resource
 from dispatcher.jobs.base import Job, PodGroup
-from dispatcher.jobs.batch import JobSize
+from dispatcher.jobs.batch import BY_COMPLETION, JobSize
+from dispatcher.jobs.topology import Ranks
 
 
 class _JobTemplate(Model, frozen=True):
@@ -16,6 +17,11 @@ class _Replicated(Model, frozen=True):
 
     def pods(self, done: int = 0) -> int:
         return (self.replicas - done) * self.template.spec.pods_at_once
+
+    @property
+    def ranks(self) -> Ranks:
+        by_job = ("subGroupIndexLabel", "jobset.sigs.k8s.io/job-index")
+        return (*BY_COMPLETION, by_job, ("subGroupCount", self.replicas))
 
 
 class _Counts(Model, frozen=True):
@@ -33,7 +39,12 @@ class JobSet(Job, frozen=True):
 
     def pod_groups(self) -> list[PodGroup]:
         return [
-            PodGroup(jobs.name, f"spec.replicatedJobs.{at}.template.spec.template", jobs.pods())
+            PodGroup(
+                jobs.name,
+                f"spec.replicatedJobs.{at}.template.spec.template",
+                jobs.pods(),
+                ranks=jobs.ranks,
+            )
             for at, (jobs, _) in enumerate(self._parts())
         ]
 

@@ -5,6 +5,8 @@ from typing import ClassVar
 from dispatcher.api.meta import Resource
 from dispatcher.jobs.base import Job, PodGroup
 
+_BY_REPLICA = (("podIndexLabel", "training.kubeflow.org/replica-index"),)
+
 
 class KubeflowJob(Job, frozen=True):
     replicas_path: ClassVar[str]
@@ -18,7 +20,9 @@ class KubeflowJob(Job, frozen=True):
     def pod_groups(self) -> list[PodGroup]:
         paths = {role: f"{self.replicas_path}.{role}" for role in self.roles}
         return [
-            PodGroup(role, f"{path}.template", self.read(f"{path}.replicas", int, 1))
+            PodGroup(
+                role, f"{path}.template", self.read(f"{path}.replicas", int, 1), ranks=_BY_REPLICA
+            )
             for role, path in paths.items()
             if self.at(path)
         ]

@@ -93,6 +93,11 @@ class PodJob(Job, frozen=True):
     def may_run_here(self) -> bool:
         return True
 
+    @property
+    def held_by_others(self) -> str:
+        gates = ", ".join(self.with_suspend(False)._gates)
+        return gates and f"its scheduling gates must be lifted first: {gates}"
+
     def marked_dispatchable(self) -> Self:
         return self
 

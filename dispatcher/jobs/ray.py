@@ -27,7 +27,13 @@ _SUBMITTER_GROUP = PodGroup("submitter", "spec.submitterPodTemplate", 1)
 class _Workers(Model, frozen=True):
     group_name: str
     replicas: int = 1
+    min_replicas: int = 0
+    max_replicas: int = 2**31
     num_of_hosts: int = 1
+
+    @property
+    def size(self) -> int:
+        return max(self.min_replicas, min(self.replicas, self.max_replicas))
 
 
 class Ray(Job, frozen=True):
@@ -39,9 +45,7 @@ class Ray(Job, frozen=True):
     def pod_groups(self) -> list[PodGroup]:
         workers = f"{self.cluster_spec}.workerGroupSpecs"
         return [self._head] + [
-            PodGroup(
-                group.group_name, f"{workers}.{at}.template", group.replicas * group.num_of_hosts
-            )
+            PodGroup(group.group_name, f"{workers}.{at}.template", group.size * group.num_of_hosts)
             for at, group in enumerate(self.read(workers, list[_Workers], []))
         ]
 
@@ -63,6 +67,19 @@ class Ray(Job, frozen=True):
         yield from super().flaws()
         if self._autoscales and self.annotations.get(names.ELASTIC) != "true":
             yield f"with {self.cluster_spec}.enableInTreeAutoscaling it would outgrow its quota"
+
+    def portable(self) -> Self:
+        """With what KubeRay only implies spelt out, or Kueue would call it out of sync."""
+        workers = f"{self.cluster_spec}.workerGroupSpecs"
+        changes: Json = {
+            f"{workers}.{at}.replicas": group.size
+            for at, group in enumerate(self.read(workers, list[_Workers], []))
+        }
+        path = f"{self._head.template_path}.spec.containers.0.resources"
+        asked = self.read(f"{path}.limits", Json, {}) | self.read(f"{path}.requests", Json, {})
+        for name in _REDIS_CLEANUP if self._cleans_up_redis else ():
+            changes[f"{path}.requests.{name}"] = asked.get(name)
+        return super().portable().but_at(changes)
 
     def _beside_the_head(self) -> Iterator[Json]:
         if self._autoscales:
@@ -153,5 +170,5 @@ def _request_at_least(container: Json, floor: dict[str, str]) -> None:
     resources = decode(encode(container), Container).resources
     asked = resources.limits | resources.requests
     for name, least in floor.items():
-        if asked.get(name, Quantity(0)).value < Quantity(least).value:
-            put(container, f"resources.requests.{name}", least)
+        most = max(asked.get(name, Quantity(0)), Quantity(least), key=lambda each: each.value)
+        put(container, f"resources.requests.{name}", most.spelling)

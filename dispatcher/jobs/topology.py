@@ -1,26 +1,33 @@
 """The topology that a pod template asks for. hubq only carries it to a Kueue worker."""
 
-from msgspec import Raw, convert
+from msgspec import DecodeError, Raw, ValidationError, convert
 
+from dispatcher.api import names
 from dispatcher.api.documents import Json, dig
-from dispatcher.api.meta import ABSENT, raw
+from dispatcher.api.meta import ABSENT, decode, raw
 
-# Each annotation, and its field in a pod set's `topologyRequest`.
-FIELDS = {
-    "kueue.x-k8s.io/podset-required-topology": "required",
-    "kueue.x-k8s.io/podset-preferred-topology": "preferred",
-    "kueue.x-k8s.io/podset-unconstrained-topology": "unconstrained",
-    "kueue.x-k8s.io/podset-slice-required-topology": "podSetSliceRequiredTopology",
-    "kueue.x-k8s.io/podset-slice-size": "podSetSliceSize",
-    "kueue.x-k8s.io/podset-group-name": "podSetGroupName",
+# How a kind numbers its pods, so that neighbours in rank can be neighbours in the network.
+Ranks = tuple[tuple[str, str | int], ...]
+
+# Each annotation, with its field in a pod set's `topologyRequest`, and that field's type.
+_FIELDS: dict[str, tuple[str, type]] = {
+    "required-topology": ("required", str),
+    "preferred-topology": ("preferred", str),
+    "unconstrained-topology": ("unconstrained", bool),
+    "slice-required-topology": ("podSetSliceRequiredTopology", str),
+    "slice-required-topology-constraints": ("podsetSliceRequiredTopologyConstraints", list),
+    "slice-size": ("podSetSliceSize", int),
+    "group-name": ("podSetGroupName", str),
 }
 
 
-def request_in(template: Json) -> Raw:
+def request_in(template: Json, ranks: Ranks) -> Raw:
     annotations = convert(dig(template, "metadata.annotations", {}), dict[str, str])
-    request: Json = {field: annotations[key] for key, field in FIELDS.items() if key in annotations}
-    if "unconstrained" in request:
-        request["unconstrained"] = request["unconstrained"] == "true"
-    if (size := request.pop("podSetSliceSize", "")).isdecimal():
-        request["podSetSliceSize"] = int(size[:10])
-    return raw(request) if request else ABSENT
+    request: Json = {}
+    for suffix, (field, kind) in _FIELDS.items():
+        if (text := annotations.get(key := f"{names.POD_SET}-{suffix}")) is not None:
+            try:
+                request[field] = text if kind is str else decode(text, kind)
+            except DecodeError as error:
+                raise ValidationError(f"{key}: {error}") from None
+    return raw(request | dict(ranks)) if request else ABSENT

@@ -8,11 +8,11 @@ import msgspec
 from dispatcher.api import names
 from dispatcher.api.actions import Write
 from dispatcher.api.conditions import Why
-from dispatcher.api.documents import Json
-from dispatcher.api.meta import Instant, Metadata, decode
+from dispatcher.api.meta import Instant, Metadata, plain
 from dispatcher.api.workload import PodSet, Workload
 from dispatcher.jobs.base import Job
 
+OTHER_RESOURCES = "its pods' resources differ"
 _LONGEST_STEM = 247
 
 
@@ -25,16 +25,11 @@ def workload_name(job: Job) -> str:
 
 
 def workload_for(job: Job, labels_to_copy: Sequence[str], now: Instant) -> Workload:
-    carried = {
-        key: value
-        for key, value in job.annotations.items()
-        if key == names.ELASTIC or key.startswith(names.PROVISIONING_PREFIX)
-    }
     metadata = Metadata(
         name=workload_name(job),
         namespace=job.namespace,
         labels={key: job.labels[key] for key in labels_to_copy if key in job.labels},
-        annotations=carried | {names.CREATED: now.isoformat()},
+        annotations={names.CREATED: now.isoformat()},
     )
     return adopted(in_step(Workload(metadata=metadata), job), job)
 
@@ -51,33 +46,44 @@ def in_step(workload: Workload, job: Job) -> Workload:
     """A Workload without quota, rewritten to what its job now asks for."""
     if job.prebuilt_workload:
         return workload.with_spec(queue_name=job.queue or workload.spec.queue_name)
-    annotations = dict(workload.annotations)
+    annotations = {key: text for key, text in workload.annotations.items() if not _is_carried(key)}
+    annotations |= {key: text for key, text in job.annotations.items() if _is_carried(key)}
     annotations.pop(names.GATED_BY, None)
     if job.gated_by:
         annotations[names.GATED_BY] = ",".join(sorted(job.gated_by))
+    # Templates are not compared, since a server does not store them quite as they were sent.
     pod_sets = job.pod_sets()
-    return workload.with_metadata(annotations=annotations).with_spec(
-        queue_name=job.queue,
-        maximum_execution_time_seconds=job.max_execution_seconds,
-        pod_sets=workload.spec.pod_sets if _same(pod_sets, workload.spec.pod_sets) else pod_sets,
-    )
+    digest = hashlib.sha256(msgspec.json.encode(plain(pod_sets), order="sorted")).hexdigest()[:16]
+    if annotations.get(names.POD_SETS_DIGEST) != digest or _charges_differ(workload, job):
+        workload = workload.with_spec(pod_sets=pod_sets)
+    return workload.with_metadata(
+        annotations=annotations | {names.POD_SETS_DIGEST: digest}
+    ).with_spec(queue_name=job.queue, maximum_execution_time_seconds=job.max_execution_seconds)
+
+
+def _is_carried(annotation: str) -> bool:
+    return annotation == names.ELASTIC or annotation.startswith(names.PROVISIONING_PREFIX)
 
 
 def drift(workload: Workload, job: Job) -> str | None:
     """How a job differs from what its Workload is charged for, if it does."""
+    if job.max_execution_seconds != workload.spec.maximum_execution_time_seconds:
+        return "its maximum execution time differs"
+    return _charges_differ(workload, job)
+
+
+def _charges_differ(workload: Workload, job: Job) -> str | None:
     ours, theirs = workload.spec.pod_sets, job.pod_sets()
     sizes = [each.count for each in ours]
     if job.was_started_for(workload.name):
         sizes = [_granted(workload, each) for each in ours]
     if sizes != [each.count for each in theirs]:
         return "its number of pods differs"
-    if job.max_execution_seconds != workload.spec.maximum_execution_time_seconds:
-        return "its maximum execution time differs"
     try:
         same = [_charged(each) for each in ours] == [_charged(each) for each in theirs]
     except msgspec.ValidationError:
         same = False
-    return None if same else "its pods' resources differ"
+    return None if same else OTHER_RESOURCES
 
 
 def fitted(job: Job, workload: Workload) -> Job:
@@ -115,13 +121,6 @@ def _granted(workload: Workload, pod_set: PodSet) -> int:
     assignments = admission.pod_set_assignments if admission and pod_set.min_count else ()
     counts = (each.count for each in assignments if each.name == pod_set.name)
     return next(counts, None) or pod_set.count
-
-
-def _same(ours: Sequence[PodSet], theirs: Sequence[PodSet]) -> bool:
-    def whole(each: PodSet) -> object:
-        return each.name, each.count, each.min_count, decode(each.template, Json)
-
-    return list(map(whole, ours)) == list(map(whole, theirs))
 
 
 def _charged(pod_set: PodSet) -> object:

@@ -16,6 +16,8 @@ K = TypeVar("K", bound=Hashable)
 
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 10.0
+# What one object's content can cause, such as a time in the year 9999. Any other error is a bug.
+_MALFORMED = (msgspec.ValidationError, OverflowError)
 
 
 class Controller(Generic[K]):
@@ -68,7 +70,7 @@ class Controller(Generic[K]):
             try:
                 await self._reconcile(key)
                 self._failures.pop(key, None)
-            except (KubeError, msgspec.ValidationError) as error:
+            except (KubeError, *_MALFORMED) as error:
                 self._retry(key, error)
             finally:
                 self._busy.remove(key)

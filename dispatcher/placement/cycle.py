@@ -40,8 +40,8 @@ def seek(
         return workloads.halt(job, workload, now)
     if job is None or not job.dispatchable:
         return UpdateStatus(workload.with_check(fleet.check, "Rejected", _unfit(job), now))
-    if not offers.other_checks_ready(workload, fleet.check):
-        return _waiting(workload, job, fleet, "", None, now)
+    if job.held_by_others or not offers.other_checks_ready(workload, fleet.check):
+        return _waiting(workload, job, fleet, job.held_by_others, None, now)
 
     mark = Mark(origin, workload.uid, workload.cycle)
     widened, look_again = offers.nominated(workload, fleet, now)

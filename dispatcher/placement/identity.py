@@ -13,6 +13,7 @@ _LONGEST_STEM = 57
 # The priority label would make a stock worker rewrite the priority that the copy carries.
 _HUB_ONLY = (
     names.JOB_UID,
+    names.POD_SETS_DIGEST,
     names.STATUS,
     names.PRIORITY_CLASS,
     names.PREBUILT_WORKLOAD,

@@ -13,7 +13,6 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
 from dispatcher.queueing import transitions, unsupported
-from dispatcher.queueing.demand import demands_of
 from dispatcher.queueing.forest import Forest
 from dispatcher.queueing.past_usage import Meter
 from dispatcher.queueing.placer import Placer
@@ -203,8 +202,7 @@ class Books:
             return Barred(workload, Why("Misconfigured", missing if key.name else unnamed))
         if local.spec.stop_policy != "None":
             return Barred(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
-        limits, rules = self.setup.limits(key.namespace), self.setup.config.resources
-        demands = demands_of(workload, limits, self.setup.overheads, rules)
+        demands = self.setup.demands_of(workload)
         if isinstance(demands, Why):
             return Barred(workload, demands)
         if why := unsupported.to_queue(workload):

@@ -48,7 +48,7 @@ def demands_of(
         except (_Invalid, msgspec.ValidationError) as problem:
             return Why("Misconfigured", f"pod set {pod_set.name}: {problem}")
         demands.append(_demand(pod_set, spec, request, reclaimed.get(pod_set.name, 0)))
-    return tuple(demands)
+    return tuple(demands) or Why("Misconfigured", "it has no pod sets")
 
 
 def _demand(pod_set: PodSet, spec: PodSpec, request: Amounts, reclaimed: int) -> Demand:

@@ -45,6 +45,13 @@ class _Option(NamedTuple):
     eviction: Eviction | None
 
 
+class _Cost(NamedTuple):
+    """Of one choice alone. Harm is 0 in free quota, 1 if it reclaims, 2 if it evicts its own."""
+
+    harm: int
+    borrowing_height: int
+
+
 def fit(asker: Preemptor, demands: Sequence[Demand], setup: Setup) -> Fit | Misfit:
     """With all its pods if that can be, and else with as many as can be."""
     whole = _Search(asker, setup).assign(demands)
@@ -107,12 +114,12 @@ class _Search:
             option = self._try(self._setup.flavors[quotas.name], demand, amounts)
             if isinstance(option, Misfit):
                 misfits.append(option)
-            elif self._ends_search(option):
+            elif self._ends_search(cost := self._cost(option, amounts)):
                 return option
             else:
-                options.append(option)
+                options.append((self._rank(cost), option))
         if options:
-            return min(options, key=self._rank)
+            return min(options, key=lambda ranked: ranked[0])[1]
         hopeful = min(misfits, key=lambda each: MISFIT_REASONS.index(each.why.reason))
         message = "; ".join(each.why.message for each in misfits)
         return Misfit(Why(hopeful.why.reason, message), hopeful.wish)
@@ -143,20 +150,26 @@ class _Search:
         )
         return Misfit(Why(WAITING_FOR_QUOTA, message), usage)
 
-    def _ends_search(self, option: _Option) -> bool:
+    def _cost(self, option: _Option, amounts: dict[str, int]) -> _Cost:
+        """Victims that an earlier choice needs must not hide that this flavor is free."""
+        queue, slots = self._queue, {Slot(option.flavor, name) for name in amounts}
+        own = {slot: amount for slot, amount in option.usage.items() if slot in slots}
+        if option.eviction is None or queue.fits(own):
+            return _Cost(0, queue.borrowing_height(own))
+        victims = (each.holder for each in option.eviction.victims)
+        own_victim = any(each.queue is queue and slots & each.usage.keys() for each in victims)
+        return _Cost(1 + own_victim, option.borrowing_height)
+
+    def _ends_search(self, cost: _Cost) -> bool:
         policy = self._queue.spec.flavor_fungibility
-        return (not option.borrowing_height or policy.when_can_borrow == "MayStopSearch") and (
-            not option.eviction or policy.when_can_preempt == "MayStopSearch"
+        return (not cost.borrowing_height or policy.when_can_borrow == "MayStopSearch") and (
+            not cost.harm or policy.when_can_preempt == "MayStopSearch"
         )
 
-    def _rank(self, option: _Option) -> tuple[int, int]:
-        """Free quota, then reclaiming from others, then preempting its own; and least borrowing."""
-        harm = 0
-        if option.eviction:
-            harm = 1 + any(victim.holder.queue is self._queue for victim in option.eviction.victims)
+    def _rank(self, cost: _Cost) -> tuple[int, int]:
         if self._queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
-            return option.borrowing_height, harm
-        return harm, option.borrowing_height
+            return cost.borrowing_height, cost.harm
+        return cost
 
 
 def _mismatches(flavor: ResourceFlavor, demand: Demand) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from datetime import timedelta
+from fractions import Fraction
 
 from dispatcher.api.config import AdmissionFairSharing
 from dispatcher.api.meta import Instant, Key
@@ -27,7 +28,7 @@ class Meter:
         weights, weight = self._settings.resource_weights, local.spec.fair_sharing.weight.value
         averages = self._averages(local, self._settings.usage_sampling_interval)
         used = sum(weights.get(name, 1) * units for name, units in averages.items())
-        return used / float(weight) if weight > 0 else math.inf
+        return used / _bounded(weight) if weight > 0 else math.inf
 
     def next_sample(self, local: LocalQueue, now: Instant) -> Instant:
         last = _last_sample(local)
@@ -42,9 +43,9 @@ class Meter:
 
     def _averages(self, local: LocalQueue, elapsed: timedelta) -> dict[str, float]:
         half_life, last = self._settings.usage_half_life_time, _last_sample(local)
-        kept = 0.5 ** (elapsed / half_life) if half_life else 0
+        kept = 0.5 ** max(0, elapsed / half_life) if half_life else 0
         past = last.consumed_resources if last else {}
-        averages = {name: kept * float(quantity.value) for name, quantity in past.items()}
+        averages = {name: kept * _bounded(quantity.value) for name, quantity in past.items()}
         for name, amount in self._held.get(local.key, Counter()).items():
             units = amount / 1000 if name == "cpu" else amount
             averages[name] = averages.get(name, 0) + (1 - kept) * units
@@ -54,3 +55,8 @@ class Meter:
 def _last_sample(local: LocalQueue) -> PastUsage | None:
     shares = local.status.fair_sharing
     return shares.admission_fair_sharing_status if shares else None
+
+
+def _bounded(value: Fraction) -> float:
+    """A quantity can be far larger or smaller than a float."""
+    return float(min(max(value, Fraction(1, 10**30)), Fraction(10**30)))

@@ -15,8 +15,11 @@ class Precedents:
         # By root and preemptor: each victim, and the cycle that was to be ended.
         self._trees: dict[Node, dict[str, dict[str, int]]] = {}
 
-    def note(self, root: Node, preemptor: str, victim: Workload) -> None:
-        self._trees.setdefault(root, {}).setdefault(preemptor, {})[victim.uid] = victim.cycle
+    def note(self, root: Node, preemptor: Workload, victim: Workload) -> None:
+        tree = self._trees.setdefault(root, {})
+        if preemptor.cycle == 1:  # a newcomer is part of no circle
+            tree.pop(victim.uid, None)
+        tree.setdefault(preemptor.uid, {})[victim.uid] = victim.cycle
 
     def victims_of(self, root: Node, preemptor: str) -> Mapping[str, int]:
         return self._trees.get(root, {}).get(preemptor, {})

@@ -215,7 +215,7 @@ class Round:
         for holder, reason in eviction.victims:
             evicted = transitions.preempt(holder.workload, Why(reason, message), self._now)
             self._books.file(evicted.uid, evicted)
-            self._books.precedents.note(self._root, bid.waiter.uid, holder.workload)
+            self._books.precedents.note(self._root, bid.waiter.workload, holder.workload)
             claim.victims.add(evicted.uid)
             yield evicted
         self._claim(bid, claim)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from dispatcher.api import conditions, names
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
-from dispatcher.api.core import Limit, LimitRange, Namespace, PriorityClass, RuntimeClass
+from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.pods import ResourceList
 from dispatcher.api.queues import (
@@ -20,8 +20,9 @@ from dispatcher.api.queues import (
     ResourceQuota,
     WorkloadPriorityClass,
 )
-from dispatcher.api.workload import Admission, PriorityClassRef
+from dispatcher.api.workload import Admission, PriorityClassRef, Workload
 from dispatcher.jobs.base import Job
+from dispatcher.queueing.demand import Demand, demands_of
 from dispatcher.queueing.unsupported import lacking
 
 K = TypeVar("K")
@@ -41,7 +42,7 @@ class Setup:
         self.local_queues: dict[Key, LocalQueue] = {}
         # The LocalQueues of each ClusterQueue.
         self.feeders: defaultdict[str, dict[Key, None]] = defaultdict(dict)
-        self.overheads: dict[str, ResourceList] = {}
+        self._overheads: dict[str, ResourceList] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
         self._workload_classes: dict[str, WorkloadPriorityClass] = {}
@@ -63,7 +64,7 @@ class Setup:
                 keep(self.local_queues, changed.key, changed)
                 keep(self.feeders[changed.spec.cluster_queue], changed.key, None)
             case RuntimeClass():
-                keep(self.overheads, changed.name, changed.overhead.pod_fixed)
+                keep(self._overheads, changed.name, changed.overhead.pod_fixed)
             case Namespace():
                 keep(self._namespaces, changed.name, changed)
             case LimitRange():
@@ -79,9 +80,10 @@ class Setup:
         namespace = self._namespaces.get(name)
         return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
 
-    def limits(self, namespace: str) -> list[Limit]:
-        ranges = sorted(self._limit_ranges.get(namespace, {}).items())
-        return [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
+    def demands_of(self, workload: Workload) -> tuple[Demand, ...] | Why:
+        ranges = sorted(self._limit_ranges.get(workload.namespace, {}).items())
+        limits = [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
+        return demands_of(workload, limits, self._overheads, self.config.resources)
 
     def priority_of(self, job: Job) -> Priority | Why:
         if name := job.labels.get(names.PRIORITY_CLASS):

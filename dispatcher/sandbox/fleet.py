@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from dispatcher.sandbox.plane import Plane, answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 
 Progress = Callable[[str], None]
+# By cluster. The garbage collector takes 30 s to notice one that comes after it has started.
+Crds = Mapping[str, Sequence[Json]]
 
 
 class Fleet:
@@ -34,7 +36,9 @@ class Fleet:
             "no_proxy": LOOPBACK,
         }
 
-    async def start(self, connections: AsyncExitStack, settings: Json, progress: Progress) -> None:
+    async def start(
+        self, connections: AsyncExitStack, settings: Json, progress: Progress, crds: Crds
+    ) -> None:
         progress("Starting etcd and Jaeger")
         await self._start_shared_servers()
         progress(f"Starting {len(self.planes)} API servers")
@@ -43,6 +47,7 @@ class Fleet:
         await self._on_each(lambda plane: plane.install(settings))
         progress("Starting the controllers, the manager and the agents")
         for plane in self.planes:
+            await plane.apply(*crds.get(plane.name, ()))
             plane.start_controller_manager()
         kubelet = [sys.executable, "-P", "-m", "dispatcher.sandbox.kubelet"]
         self._children.start("kubelet", [*kubelet, *(plane.kubeconfig for plane in self.planes)])
@@ -77,6 +82,7 @@ async def running(
     settings: Json,
     progress: Progress,
     inherit: Sequence[int] = (),
+    crds: Crds | None = None,
 ) -> AsyncIterator[Fleet]:
     """`settings` go into every program's configuration, and all files under `root`."""
     (root / "logs").mkdir(parents=True)
@@ -84,7 +90,7 @@ async def running(
     try:
         async with AsyncExitStack() as connections:
             fleet = Fleet(root, workers, children)
-            await fleet.start(connections, settings, progress)
+            await fleet.start(connections, settings, progress, crds or {})
             yield fleet
     finally:
         children.kill_all()

@@ -18,12 +18,14 @@ PRIORITIES = {"low": -10, "high": 10, "urgent": 20}
 async def fleet(tmp_path_factory):
     binaries.fetch()
     root = tmp_path_factory.mktemp("fleet")
-    async with sandbox.running(root, ["east", "west", "north"], SETTINGS, print) as running:
+    # North is the worker without operators.
+    crds = dict.fromkeys(("hub", "east", "west"), tuple(map(small_crd, ML_KINDS)))
+    async with sandbox.running(
+        root, ["east", "west", "north"], SETTINGS, print, crds=crds
+    ) as running:
         for plane in running.planes:
             for name, value in PRIORITIES.items():
                 await plane.apply(queues.kueue("WorkloadPriorityClass", name, value=value))
-        for plane in running.planes[:-1]:  # north is the worker without operators
-            await plane.apply(*map(small_crd, ML_KINDS))
         yield running
 
 

@@ -194,7 +194,7 @@ async def test_a_missing_crd_affects_only_its_kind_until_it_arrives(world):
 
     await world.temporarily(north, small_crd(MPIJob))
     await started(north, job)
-    await job.delete()
+    await report(north, job, SCRIPTS[MPIJob].succeeded)
     await north.sees(MPIJob, job.name, lambda found: found is None)
 
 
@@ -215,3 +215,9 @@ async def test_a_job_that_no_workload_could_stand_for_is_refused_or_says_why(wor
 
     odd = await world.east.create(JobSet, "odd", {"replicatedJobs": [{"name": "under_score"}]})
     await odd.says("Waiting", "under_score")
+
+    waiting = await world.east.create(RayJob, "edited", ray, queue="none")
+    await waiting.says("LocalQueue none")
+    unbounded = {"spec.shutdownAfterJobFinishes": False}
+    await world.east.edit(RayJob, "edited", lambda found: found.but_at(unbounded))
+    await waiting.says("spec.shutdownAfterJobFinishes")

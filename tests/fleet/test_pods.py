@@ -99,13 +99,30 @@ async def test_a_pod_whose_gate_is_lifted_by_hand_is_deleted(world):
 
 
 async def test_pod_edits_that_would_strand_it_are_refused(world):
-    await world.hub.resize(0)
-    pod = await submit_pod(world.hub, "pod")
-    for label in (names.QUEUE, names.MANAGED):
-        with pytest.raises(Refused, match=f"{label} cannot be"):
-            await pod.relabel(label, None)
+    await world.hub.resize(1)
+    running = await submit_pod(world.hub, "running")
+    await running.running()
+    for pod in (running, await submit_pod(world.hub, "waiting")):
+        for label in (names.QUEUE, names.MANAGED):
+            with pytest.raises(Refused, match=f"the label {label} can"):
+                await pod.relabel(label, None)
     with pytest.raises(Refused, match=r"spec\.nodeName"):
         await submit_pod(world.hub, "placed", nodeName="node")
+
+
+async def test_a_pod_is_sent_once_its_other_gates_are_lifted_and_may_be_filled_in_there(world):
+    await world.dispatch(east=1)
+    limits = [{"type": "Container", "default": {"cpu": 2}}]
+    metadata = {"name": "usual", "namespace": world.name}
+    await world.east.apply(
+        {"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": {"limits": limits}}
+    )
+    pod = await submit_pod(world.hub, "pod", schedulingGates=[{"name": "example.com/x"}])
+    await pod.says("lifted first: example.com/x")
+    ours = {"spec.schedulingGates": [{"name": names.ADMISSION_GATE}]}
+    await world.hub.edit(PodJob, "pod", lambda pod: pod.but_at(ours))
+    await pod.running()
+    assert world.east.pods[0].spec["containers"][0]["resources"]["limits"] == {"cpu": "2"}
 
 
 async def test_a_deployment_shows_ready_replicas_scales_and_rolls_across_workers(world):

@@ -3,13 +3,13 @@
 import pytest
 
 from dispatcher.api import names
-from dispatcher.api.meta import Metadata
+from dispatcher.api.meta import Metadata, plain
 from dispatcher.jobs.base import Outcome
 from dispatcher.jobs.jobset import JobSet
 from dispatcher.jobs.kubeflow import MPIJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.ray import RayJob
-from dispatcher.jobs.workloads import drift, workload_for
+from dispatcher.jobs.workloads import drift, in_step, workload_for
 from tests.fleet.operators import ML_KINDS, SCRIPTS
 from tests.pure.cluster import START
 
@@ -108,3 +108,51 @@ def test_a_recreated_pod_keeps_other_gates_and_loses_what_its_cluster_computed()
         "priorityClassName": "high",
         "schedulingGates": [gates[0], gates[2]],
     }
+
+
+def test_a_fault_tolerant_head_with_only_limits_asks_for_them_on_its_worker():
+    path = "spec.rayClusterSpec.headGroupSpec.template.spec.containers.0.resources"
+    ray = job(RayJob, annotations={"ray.io/ft-enabled": "true"}).but_at(
+        {path: {"limits": {"cpu": 2}}}
+    )
+    assert ray.recreated(ray.metadata, {}).at(f"{path}.requests") == {"cpu": 2}
+    assert ray.pod_sets()[0].pod.spec.containers[0].resources.requests["cpu"].value == 2
+
+
+def test_a_topology_request_is_carried_with_the_ranks_of_its_pods():
+    asked = {
+        "kueue.x-k8s.io/podset-unconstrained-topology": "true",
+        "kueue.x-k8s.io/podset-slice-required-topology-constraints": '[{"topology":"r","size":2}]',
+    }
+    path = "spec.mpiReplicaSpecs.Worker.template.metadata.annotations"
+    launcher, workers = job(MPIJob).but_at({path: asked}).pod_sets()
+    assert "topologyRequest" not in plain(launcher)
+    assert plain(workers)["topologyRequest"] == {
+        "unconstrained": True,
+        "podsetSliceRequiredTopologyConstraints": [{"topology": "r", "size": 2}],
+        "podIndexLabel": "training.kubeflow.org/replica-index",
+    }
+
+
+def test_a_variable_that_is_set_twice_keeps_its_first_place_and_its_last_value():
+    variables = [{"name": name, "value": value} for name, value in ("a1", "b2", "a3")]
+    (pod_set,) = pod(containers=[{"env": variables}]).pod_sets()
+    assert plain(pod_set)["template"]["spec"]["containers"][0]["env"] == variables[:0:-1]
+
+
+def test_a_ray_group_is_charged_for_no_fewer_than_its_minimum():
+    group = "spec.rayClusterSpec.workerGroupSpecs.0"
+    ray = job(RayJob).but_at({f"{group}.replicas": 0, f"{group}.minReplicas": 3})
+    assert ray.pod_sets()[1].count == 6
+    assert ray.portable().at(f"{group}.replicas") == 3
+
+
+def test_a_workload_follows_its_job_and_ignores_how_a_server_stores_its_template():
+    original = job(MPIJob, annotations={names.ELASTIC: "true"})
+    workload = workload_for(original, (), START)
+    defaulted = original.but_at({"spec.mpiReplicaSpecs.Worker.template.spec.dnsPolicy": "None"})
+    stored = workload.with_spec(pod_sets=defaulted.pod_sets())
+    assert in_step(stored, original) == stored
+    assert in_step(workload, defaulted).spec == stored.spec
+    assert names.ELASTIC not in in_step(workload, job(MPIJob)).annotations
+    assert in_step(workload.with_spec(pod_sets=()), original) == workload

@@ -97,3 +97,11 @@ def test_a_job_is_stopped_only_when_nothing_runs_and_no_result_is_on_its_way():
         {"conditions": true("Suspended", "SuccessCriteriaMet")},
     ):
         assert not job(suspended | busy, suspend=True).stopped
+
+
+def test_a_minimum_must_be_below_the_pods_that_run_at_once():
+    def flaws(fewest):
+        sized = job(parallelism=4, completions=2)
+        return list(sized.with_annotation("kueue.x-k8s.io/job-min-parallelism", fewest).flaws())
+
+    assert [bool(flaws(fewest)) for fewest in ("0", "1", "2", "one")] == [True, False, True, True]

@@ -8,7 +8,7 @@ import pytest
 
 from dispatcher.api.meta import Key
 from dispatcher.api.quantity import Quantity
-from dispatcher.api.queues import FairShareStatus, PastUsage
+from dispatcher.api.queues import FairShare, FairShareStatus, PastUsage
 from dispatcher.sandbox import queues
 from tests.pure.cluster import START, Cluster
 
@@ -116,3 +116,11 @@ def test_past_usage_moves_halfway_to_the_present_in_a_half_life(by_usage):
     assert meter.sample(local, later) == PastUsage({"cpu": Quantity(5)}, later)
     by_usage.finish("job")
     assert meter.sample(local, START + timedelta(days=1)).consumed_resources == {}
+
+
+@pytest.mark.parametrize("absurd", ["1e999", "1e-999", "-1"])
+def test_an_absurd_weight_or_past_usage_is_only_an_extreme_one(by_usage, absurd):
+    local = local_queue(by_usage, "heavy", absurd)
+    by_usage.put(local.but(spec=local.spec.but(fair_sharing=FairShare(Quantity(absurd)))))
+    by_usage.submit("job", "heavy")
+    assert by_usage.running == {"job"}

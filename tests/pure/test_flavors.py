@@ -148,3 +148,29 @@ def test_reclaimable_pods_free_their_quota_and_are_not_asked_for_again(cluster):
     cluster.stop()
     cluster.finish("urgent")
     assert cluster.running == {"big", "next"}
+
+
+def test_a_victim_that_one_group_needs_does_not_hide_a_free_flavor_of_another(cluster):
+    gpus = [
+        {"name": n, "resources": [{"name": "gpu", "nominalQuota": 1}]} for n in ("first", "second")
+    ]
+    groups = [*resource_groups(1)["resourceGroups"], {"coveredResources": ["gpu"], "flavors": gpus}]
+    cluster.queue("q", resourceGroups=groups, preemption={"withinClusterQueue": "LowerPriority"})
+    cluster.submit("cpu", "q")
+    cluster.submit("gpu", "q", pod_sets=[pod_set({"gpu": 1})])
+    cluster.submit("both", "q", priority=1, pod_sets=[pod_set({"cpu": 1, "gpu": 1})])
+    assert cluster.preempted == ["cpu"]
+
+
+def test_one_that_a_newcomer_displaced_may_preempt_its_old_victim_again(cluster):
+    lower = {"withinClusterQueue": "LowerPriority"}
+    cluster.queue("q", preemption=lower, **resource_groups({"first": 1, "second": 1}))
+    in_a = [pod_set({"cpu": 1}, nodeSelector={"zone": "a"})]
+    cluster.submit("low", "q")
+    cluster.submit("high", "q", priority=5, pod_sets=in_a)
+    cluster.stop()
+    cluster.put(cluster.workloads["high"].with_spec(pod_sets=(pod_set({"cpu": 1}),)))
+    cluster.submit("urgent", "q", priority=9, pod_sets=in_a)
+    cluster.stop()
+    cluster.stop()
+    assert cluster.running == {"urgent", "high"}
