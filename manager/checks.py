@@ -8,6 +8,7 @@ from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
+from dispatcher.placement.loss import policy_on
 from dispatcher.placement.strategies import strategy_of
 from manager.worker import CONNECTED, Worker
 from manager.workers import set_active
@@ -56,6 +57,8 @@ class Checks:
             return False, config
         if isinstance(strategy := strategy_of(config, self._context.config.multi_kueue), Why):
             return False, strategy
+        if isinstance(policy := policy_on(config), Why):
+            return False, policy
         states = {name: self._state(name) for name in config.spec.clusters}
         troubles = [
             f"{name}: {state.message}"

@@ -45,7 +45,7 @@ class FleetPlacer(LocalPlacer):
             and offers.other_checks_ready(reserved, check.name)
         ):
             return reserved
-        fleet = self._switchboard.fleet(reserved, check, now)
+        fleet = self._switchboard.fleet(reserved, check)
         return reserved if isinstance(fleet, Why) else offers.nominated(reserved, fleet, now)[0]
 
     def _can_dispatch(self, workload: Workload) -> bool:
@@ -73,12 +73,12 @@ class RemoteRunner:
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         board, cluster = self._switchboard, workload.status.cluster_name
         if cluster:
-            site, member = board.site(workload, cluster, now), not board.excludes(workload, cluster)
+            site, member = board.site(workload, cluster), not board.excludes(workload, cluster)
             return cycle.follow(workload, job, site, member, self._origin, now) if job else Wait()
         check = board.check_of(workload)
         if check is None:
             return UpdateStatus(cycle.retry(workload, "Its ClusterQueue no longer dispatches", now))
-        fleet = board.fleet(workload, check, now)
+        fleet = board.fleet(workload, check)
         if isinstance(fleet, Why):
             explained = workload.with_check(check.name, "Pending", fleet.message, now)
             return Wait() if explained == workload else Later(UpdateStatus(explained))
@@ -86,19 +86,19 @@ class RemoteRunner:
         return cycle.seek(workload, job, fleet, self._origin, others_wait, now)
 
     def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
-        site = self._switchboard.site(workload, workload.status.cluster_name, now)
+        site = self._switchboard.site(workload, workload.status.cluster_name)
         copy, remote = cycle.on_worker(workload, site, self._origin)
         return Sighting(remote, copy)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if not workload.status.cluster_name:
             return None  # an offer that never won has no pods
-        site = self._switchboard.site(workload, workload.status.cluster_name, now)
+        site = self._switchboard.site(workload, workload.status.cluster_name)
         return cycle.recall(workload, job, site, self._origin, now)
 
     def rest(self, job: Job, now: Instant) -> Action:
         return cycle.rest(job, now) if job.dispatchable else Wait()
 
     def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
-        site = self._switchboard.site(workload, workload.status.cluster_name, now)
+        site = self._switchboard.site(workload, workload.status.cluster_name)
         return cycle.conclude(workload, job, site, self._origin, now)

@@ -78,7 +78,7 @@ class Link:
         self._controller.wake(uid)
 
     def wake_all(self) -> None:
-        for uid in {*self._hub.involving(self._name), *self.uids()}:
+        for uid in sorted({*self._hub.involving(self._name), *self.uids()}):
             self.wake(uid)
             self._hub.wake(uid)
 

@@ -6,8 +6,8 @@ from dispatcher.api import names
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.core import Core
-from dispatcher.control.process import Role
 from dispatcher.control.program import command
+from dispatcher.control.replica import Role
 from dispatcher.control.runner import LocalRunner, Runner
 from dispatcher.jobs.base import Job
 from dispatcher.kube import transport

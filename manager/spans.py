@@ -42,7 +42,7 @@ class RaceTracer:
 
     def _offer(self, workload: Workload, cluster: str, won: bool) -> None:
         now = self._context.clock()
-        site = self._switchboard.site(workload, cluster, now)
+        site = self._switchboard.site(workload, cluster)
         mark = Mark(self._context.config.multi_kueue.origin, workload.uid, workload.cycle)
         copies = site.copies_of(mark)
         since = copies[0].created if copies else record_of(workload).round_started or now

@@ -6,13 +6,14 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Instant
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
+from dispatcher.placement import loss
 from dispatcher.placement.errands import OnHub
+from dispatcher.placement.loss import Contact
 from dispatcher.placement.offers import Fleet
 from dispatcher.placement.record import job_kind
 from dispatcher.placement.site import Site
@@ -27,6 +28,7 @@ class Switchboard:
         # Set once the reconciler exists, which needs this first.
         self.wake_workload: Callable[[Workload], None] = lambda workload: None
         self._context = context
+        self._leading_since = context.clock()
         workloads = context.caches.workloads
         self._by_uid = workloads.index(lambda workload: [workload.uid])
         self._by_cluster = workloads.index(_clusters_involved)
@@ -52,22 +54,33 @@ class Switchboard:
     def check_of(self, workload: Workload) -> AdmissionCheck | None:
         return self.checks.dispatching(check.name for check in workload.status.admission_checks)
 
-    def fleet(self, workload: Workload, check: AdmissionCheck, now: Instant) -> Fleet | Why:
+    def fleet(self, workload: Workload, check: AdmissionCheck) -> Fleet | Why:
         config = self.checks.config_of(check)
         if isinstance(config, Why):
             return config
         strategy = strategy_of(config, self._context.config.multi_kueue)
         if isinstance(strategy, Why):
             return strategy
-        sites = tuple(self.site(workload, name, now) for name in config.spec.clusters)
-        return Fleet(check.name, strategy, sites)
+        job = self._context.caches.job_of(workload)
+        terms = loss.terms_for(workload, job, config, self._context.config)
+        if isinstance(terms, Why):
+            return terms
+        sites = tuple(self._view_of(workload, name)[0] for name in config.spec.clusters)
+        return Fleet(check.name, strategy, sites, terms)
 
-    def site(self, workload: Workload, cluster: str, now: Instant) -> Site:
+    def site(self, workload: Workload, cluster: str) -> Site:
+        site, contact = self._view_of(workload, cluster)
+        lost_at, given_up_at = loss.deadlines(workload, contact, self._context.config)
+        return site.but(lost_at=lost_at, given_up_at=given_up_at)
+
+    def _view_of(self, workload: Workload, cluster: str) -> tuple[Site, Contact]:
         worker = self._workers.by_name.get(cluster)
-        if worker is None:
-            return Site(cluster, UNKNOWN_WORKER.message, informed=False, lost_at=now, retired=True)
-        site = worker.site(workload.uid, job_kind(workload))
-        return site.but(trouble=UNKNOWN_WORKER.message) if worker.retired else site
+        site, contact = Site(cluster, informed=False), Contact(self._leading_since, retired=True)
+        if worker:
+            site, contact = worker.site(workload.uid, job_kind(workload))
+        if contact.retired:
+            site = site.but(trouble=UNKNOWN_WORKER.message, retired=True)
+        return site, contact
 
     def excludes(self, workload: Workload, cluster: str) -> bool:
         """Only a config that exists can take a worker out: one being replaced moves no job."""

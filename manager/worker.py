@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from datetime import timedelta
 from typing import NoReturn
 
 import anyio
 
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.client import Client
@@ -17,7 +15,9 @@ from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
 from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
 from dispatcher.kube.transport import Credentials, Transport
+from dispatcher.placement.loss import Contact
 from dispatcher.placement.site import Site
+from manager.echo import Echoer
 from manager.link import Hub, Link
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,7 @@ Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
 
 CONNECTED = Why("Active", "Connected")
 _PING_SECONDS = 3
-_PING_TIMEOUT = 8
-_RETIREMENT_PATIENCE = timedelta(seconds=15)
+_PING_TIMEOUT = 7
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 4.0
 
@@ -53,7 +52,8 @@ class Worker:
         self._kubeconfig: bytes | Why | None = None
         self._attempt = anyio.CancelScope()
         self._last_usable = b""
-        self._heard = self._connected = context.clock()
+        self._echoer: Echoer | None = None
+        self.heard = self._connected = context.clock()
 
     def use(self, kubeconfig: bytes | Why) -> None:
         """A Why says why there is none."""
@@ -67,19 +67,14 @@ class Worker:
         if self._last_usable:
             self.use(self._last_usable)
 
-    @property
-    def lost_at(self) -> Instant:
-        timeout: timedelta = self._context.config.multi_kueue.worker_lost_timeout
-        return self._heard + (min(timeout, _RETIREMENT_PATIENCE) if self.retired else timeout)
-
-    def site(self, uid: str, kind: str) -> Site:
-        if self.link:
-            site = self.link.site(uid, kind).but(retired=self.retired)
-            # It answers, but will not show us jobs of this kind.
-            blind = self._connected + self._context.config.multi_kueue.worker_lost_timeout
-            return site if site.informed else site.but(lost_at=blind)
-        trouble = self.state.message if self.state and self.state != CONNECTED else ""
-        return Site(self.name, trouble, informed=False, lost_at=self.lost_at, retired=self.retired)
+    def site(self, uid: str, kind: str) -> tuple[Site, Contact]:
+        contact = Contact(self.heard, self.retired)
+        if self.link and self._echoer:
+            site = self.link.site(uid, kind).but(has_agent=self._echoer.has_agent)
+            return site, contact if site.informed else contact._replace(blind_since=self._connected)
+        connecting = self.state is None or self.state == CONNECTED
+        trouble = "" if connecting or not self.state else self.state.message
+        return Site(self.name, trouble, informed=False, has_agent=connecting), contact
 
     async def run(self) -> NoReturn:
         while True:
@@ -92,19 +87,22 @@ class Worker:
 
     async def _stay_connected(self, kubeconfig: bytes) -> None:
         try:
-            credentials = read_untrusted(kubeconfig)
+            credentials = read_untrusted(kubeconfig, self._context.config.hubq.exec_plugins)
         except BadKubeconfig as error:
             return self._become(Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}"))
         self._last_usable, delay = kubeconfig, _FIRST_DELAY
-        while True:
-            try:
-                async with self._connect(credentials) as transport:
-                    failure = await self._serve(Cluster(Client(transport)))
-            finally:
-                self.link = None
-            delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _LONGEST_DELAY)
-            self._become(Why("ClientConnectionFailed", failure))
-            await anyio.sleep(delay)
+        may_write = self._context.cluster.client.may_write
+        async with self._connect(credentials) as transport:
+            client = Client(transport, may_write)
+            while True:
+                began = anyio.current_time()
+                try:
+                    failure = await self._serve(Cluster(client))
+                finally:
+                    self.link = None
+                delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _LONGEST_DELAY)
+                self._become(Why("ClientConnectionFailed", failure))
+                await anyio.sleep_until(max(began + delay, anyio.current_time() + _FIRST_DELAY))
 
     async def _serve(self, cluster: Cluster) -> str:
         """Until the connection fails, and then says how. The next one starts from fresh lists."""
@@ -114,16 +112,19 @@ class Worker:
             link.wake_all()
             self._on_state_change(self.name)
 
+        settings = self._context.config.multi_kueue
+        echoer = Echoer(self.name, cluster, settings, self._hear, on_watcher_change)
         for watcher in cluster.watchers.values():
             watcher.on_change_of_state = on_watcher_change
         async with anyio.create_task_group() as tasks:
             try:
-                await cluster.client.ping(_PING_TIMEOUT)
+                await self._ping(cluster)
                 await cluster.watchers[Workload].relist()
-                self.link, self._connected = link, self._context.clock()
+                self.link, self._echoer, self._connected = link, echoer, self._context.clock()
                 self._become(CONNECTED)
                 tasks.start_soon(cluster.run)
                 tasks.start_soon(link.run)
+                tasks.start_soon(echoer.run)
                 await self._keep_pinging(cluster)
             except NotFound:
                 failure = "it has no CRD for Workloads: run `hubq install worker` there"
@@ -135,14 +136,17 @@ class Worker:
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
         """A watch cannot tell a quiet cluster from a dead one."""
         while True:
-            self._hear()
             await anyio.sleep(_PING_SECONDS)
-            await cluster.client.ping(_PING_TIMEOUT)
+            await self._ping(cluster)
             if isinstance(problem := cluster.watchers[Workload].problem, Refused):
                 raise problem
 
+    async def _ping(self, cluster: Cluster) -> None:
+        await cluster.client.ping(Workload, _PING_TIMEOUT)
+        self._hear()
+
     def _hear(self) -> None:
-        self._heard = self._context.clock()
+        self.heard = self._context.clock()
 
     def _become(self, state: Why | None) -> None:
         if state and state != self.state:

@@ -16,6 +16,7 @@ from dispatcher.control.context import Context
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
+from dispatcher.placement.loss import RETIREMENT_PATIENCE
 from manager.link import Hub
 from manager.worker import CONNECTED, Connector, Worker
 
@@ -86,8 +87,8 @@ class Workers:
     def _retire(self, worker: Worker) -> None:
         """Stay connected until its jobs have moved and nothing of ours is left there."""
         worker.retire()
-        business = self._hub.involving(worker.name) or (worker.link and worker.link.uids())
-        if business and self._context.clock() < worker.lost_at:
+        answers = self._context.clock() < worker.heard + RETIREMENT_PATIENCE
+        if self._hub.involving(worker.name) or (answers and worker.link and worker.link.uids()):
             return self._controller.wake_in(worker.name, _RETIREMENT_RECHECK_SECONDS)
         del self.by_name[worker.name]
         if life := self._lives.pop(worker.name, None):

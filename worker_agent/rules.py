@@ -3,8 +3,10 @@
 from collections.abc import Hashable
 
 from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.placer import LocalPlacer
+from dispatcher.placement import lease
 from dispatcher.queueing.placer import Proposal
 
 
@@ -18,6 +20,12 @@ class CopyRules(LocalPlacer):
         if _had_its_turn(proposal.workload):
             return Why("PendingEvaluation", "it was evicted here, and its hub places it anew")
         return super().veto(proposal)
+
+    def nominate(self, reserved: Workload, now: Instant) -> Workload:
+        if lease.length_of(reserved) is None:
+            return reserved
+        why = Why("AgentRuns", "The agent stops it if its hub falls silent")
+        return reserved.with_condition(lease.FENCED, True, why, now)
 
 
 def _had_its_turn(workload: Workload) -> bool:

@@ -61,6 +61,7 @@ Framework = Literal[
 ]
 NamespaceName = Annotated[str, Meta(max_length=63, pattern=DNS_LABEL)]
 NotNegative = Annotated[int, Meta(ge=0)]
+Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 UrlPath = Annotated[str, Meta(pattern=r"^/?[A-Za-z0-9_./-]+$")]
 
 
@@ -223,6 +224,27 @@ class VisibilityServer(Section, frozen=True):
     bind_port: int = 0
 
 
+class AllowedPlugin(Section, frozen=True):
+    command: Annotated[str, Meta(min_length=1)]
+    # Those that a kubeconfig may set, and those that come from the manager's own environment.
+    env: tuple[Variable, ...] = ()
+    inherit_env: tuple[Variable, ...] = ()
+    args_pattern: str = ".*"
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.args_pattern)
+        except re.error as error:
+            raise ValueError(f"argsPattern is not a regular expression: {error}") from None
+
+
+class OwnSettings(Section, frozen=True):
+    """Those that Kueue has no key for."""
+
+    fence_margin: Duration = Duration(seconds=10)
+    exec_plugins: tuple[AllowedPlugin, ...] = ()
+
+
 class Configuration(Section, frozen=True):
     api_version: Literal["config.kueue.x-k8s.io/v1beta2"] = "config.kueue.x-k8s.io/v1beta2"
     kind: Literal["Configuration"] = "Configuration"
@@ -240,6 +262,7 @@ class Configuration(Section, frozen=True):
     admission_fair_sharing: AdmissionFairSharing | None = None
     resources: ResourceRules = ResourceRules()
     object_retention_policies: Retention = Retention()
+    hubq: OwnSettings = OwnSettings()
     client_connection: ClientConnection = ClientConnection()
     controller: ControllerTuning = ControllerTuning()
     feature_gates: dict[str, bool] = {}
@@ -304,6 +327,8 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
     election = config.leader_election
     if not election.lease_duration > election.renew_deadline > election.retry_period > Duration():
         yield "leaderElection", "needs leaseDuration > renewDeadline > retryPeriod > 0"
+    if not config.multi_kueue.worker_lost_timeout:
+        yield "multiKueue.workerLostTimeout", "must be more than 0"
     if not config.wait_for_pods_ready.timeout:
         yield "waitForPodsReady.timeout", "must be more than 0"
     if config.admission_fair_sharing and not config.admission_fair_sharing.usage_sampling_interval:

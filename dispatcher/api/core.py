@@ -63,6 +63,10 @@ class LeaseSpec(Model, frozen=True):
     renew_time: str | None = None
 
 
+def micro_time(now: Instant) -> str:
+    return now.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
 class Lease(Object, frozen=True):
     resource = Resource("coordination.k8s.io/v1", "Lease", "leases")
 

@@ -29,6 +29,8 @@ TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 # Set by operators, on a MultiKueueConfig.
 STRATEGY = "hubq.dev/strategy"
 ROUND_TIMEOUT = "hubq.dev/round-timeout"
+# There, or on a job.
+ON_WORKER_LOST = "hubq.dev/on-worker-lost"
 
 # On a job: where it runs or why it waits, for `kubectl describe`.
 STATUS = "hubq.dev/status"
@@ -52,6 +54,13 @@ ORIGIN = "kueue.x-k8s.io/multikueue-origin"
 HUB_WORKLOAD = "hubq.dev/hub-workload-uid"
 CYCLE = "hubq.dev/cycle"
 CLUSTER = "hubq.dev/cluster"
+FENCE_SECONDS = "hubq.dev/fence-seconds"
+
+# On a Workload or a job. It is set only to make a write fail that may still be under way.
+SEAL = "hubq.dev/seal"
+
+# The Lease that an agent beats in.
+BEAT = "hubq-beat"
 
 # The controller of a MultiKueue admission check, and the `managedBy` of a job that it dispatches.
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"

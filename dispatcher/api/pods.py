@@ -78,6 +78,7 @@ class PodSpec(Model, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    termination_grace_period_seconds: int = 30
 
     @property
     def node_terms(self) -> tuple[NodeSelectorTerm, ...]:

@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 from typing import Self
 
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
@@ -25,13 +26,8 @@ class Quantity:
     __slots__ = ("spelling", "value")
 
     def __init__(self, spelling: str | int | float) -> None:
-        text = str(spelling)
-        parts = _match(text) if len(text) <= LONGEST else None
-        if parts is None:
-            raise ValueError(f"{text[:LONGEST]!r} is not a quantity such as 2, 500m or 1Gi")
-        number, suffix, exponent = parts.groups()
         self.spelling = spelling
-        self.value = Fraction(number) * _FACTORS[suffix or ""] * Fraction(10) ** int(exponent or 0)
+        self.value = _value_of(str(spelling))
 
     @classmethod
     def of(cls, resource: str, amount: int) -> Self:
@@ -62,6 +58,15 @@ class Quantity:
 
     def __repr__(self) -> str:
         return f"Quantity({self.spelling!r})"
+
+
+@lru_cache(maxsize=4096)
+def _value_of(text: str) -> Fraction:
+    parts = _match(text) if len(text) <= LONGEST else None
+    if parts is None:
+        raise ValueError(f"{text[:LONGEST]!r} is not a quantity such as 2, 500m or 1Gi")
+    number, suffix, exponent = parts.groups()
+    return Fraction(number) * _FACTORS[suffix or ""] * Fraction(10) ** int(exponent or 0)
 
 
 def amount_of(resource: str, value: Fraction) -> int:

@@ -32,6 +32,7 @@ REQUEUED = "Requeued"
 FINISHED = "Finished"
 PODS_READY = "PodsReady"
 DEACTIVATION_TARGET = "DeactivationTarget"
+UNREACHABLE = "hubq.dev/WorkerUnreachable"
 
 MOST_POD_SETS = 18
 MOST_CLUSTERS = 1000

@@ -8,7 +8,8 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
-from dispatcher.api.actions import UpdateStatus
+from dispatcher.api import names
+from dispatcher.api.actions import Update, UpdateStatus, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Object
 from dispatcher.api.workload import Workload
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _MOST_IN_FLIGHT = 16
 _PAUSE_AFTER_REFUSAL = 5
+# An API server gives up on a request after this many seconds.
+_LONGEST_FLIGHT = 60
 
 
 class Admitter:
@@ -35,6 +38,7 @@ class Admitter:
             store.listen(self._apply)
 
     async def run(self) -> None:
+        await self._seal()
         async with anyio.create_task_group() as writes:
             while True:
                 await self._changed.wait()
@@ -42,6 +46,25 @@ class Admitter:
                 while self._scheduler.has_work and self._in_flight < _MOST_IN_FLIGHT:
                     self._decide(writes)
                     await checkpoint()
+
+    async def _seal(self) -> None:
+        """The last leader's reservations may yet land, on quota that we are about to give out.
+
+        Each is conditional on its Workload's version, so any write to that Workload ends it.
+        """
+        seal = f"{self._context.random.getrandbits(32):08x}"
+        room = anyio.Semaphore(_MOST_IN_FLIGHT)
+
+        async def touch(workload: Workload) -> None:
+            async with room:
+                await self._write(Update(workload.with_annotation(names.SEAL, seal)))
+
+        with anyio.move_on_after(_LONGEST_FLIGHT) as patience:
+            async with anyio.create_task_group() as touches:
+                for workload in self._scheduler.contenders(_MOST_IN_FLIGHT):
+                    touches.start_soon(touch, workload)
+        if patience.cancelled_caught:
+            log.warning("some waiting Workloads could not be written for %ds", _LONGEST_FLIGHT)
 
     def _apply(self, old: Object | None, new: Object | None) -> None:
         self._scheduler.apply(old, new)
@@ -56,7 +79,7 @@ class Admitter:
             self._on_news(workload)
 
     async def _land(self, decided: Workload) -> None:
-        failure = await self._write(decided)
+        failure = await self._write(UpdateStatus(decided))
         self._in_flight -= 1
         self._changed.set()
         if failure and not isinstance(failure, Stale):
@@ -69,7 +92,7 @@ class Admitter:
         if failure:
             self._forget(decided)
 
-    async def _write(self, decided: Workload) -> KubeError | None:
+    async def _write(self, write: Write) -> KubeError | None:
         """Insists on a verdict: until there is one the write may land, so it stays assumed."""
         insist = AsyncRetrying(
             sleep=anyio.sleep,
@@ -77,7 +100,7 @@ class Admitter:
             wait=wait_exponential(multiplier=0.1, max=5),
         )
         try:
-            await insist(self._context.cluster.perform, UpdateStatus(decided))
+            await insist(self._context.cluster.perform, write)
         except KubeError as error:
             return error
         return None

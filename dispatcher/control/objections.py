@@ -4,20 +4,26 @@ import re
 from collections.abc import Iterator
 
 from dispatcher.api import names
+from dispatcher.api.conditions import Why
 from dispatcher.api.meta import DNS_NAME
 from dispatcher.jobs.base import Job, positive
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.submission import Submission
+from dispatcher.placement import loss
 
 
 def to_creating(new: Submission) -> Iterator[str]:
     yield from _to_labels(new, {})
+    if isinstance(policy := loss.policy_on(new), Why):
+        yield policy.message
     if isinstance(new, Job):
         yield from new.flaws()
 
 
 def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> Iterator[str]:
     yield from _to_labels(new, old.labels)
+    if isinstance(policy := loss.policy_on(new), Why) and policy != loss.policy_on(old):
+        yield policy.message
     if old.queue and not new.queue and has_default_queue:
         yield f"the label {names.QUEUE} cannot be removed where a LocalQueue is named default"
     if names.PRIORITY_CLASS in old.labels and names.PRIORITY_CLASS not in new.labels:

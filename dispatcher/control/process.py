@@ -1,39 +1,20 @@
-"""The life of a manager or an agent: fill the caches, serve, lead, and stop cleanly."""
+"""A manager or an agent as a process: a replica, with its probes, metrics and webhook."""
 
 import logging
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import NamedTuple
 
 import anyio
-from anyio.abc import TaskGroup
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from dispatcher.api import names
-from dispatcher.api.config import Configuration, address
-from dispatcher.api.meta import Key
+from dispatcher.api.config import address
 from dispatcher.control import servers
 from dispatcher.control.certificate import CertificateKeeper
 from dispatcher.control.context import Context
+from dispatcher.control.replica import Replica, Role
 from dispatcher.control.webhook import Webhook
-from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.election import Election
-from dispatcher.kube.errors import KubeError
 
 log = logging.getLogger(__name__)
-
-_RESIGN_SECONDS = 2
-
-
-class Role(NamedTuple):
-    """What sets a manager apart from an agent."""
-
-    program: names.Program
-    # Asks for the caches that only this role needs.
-    watch: Callable[[Cluster, Configuration], None]
-    # Runs the controllers, once the caches are full and this replica leads.
-    lead: Callable[[Context], Awaitable[None]]
 
 
 class Process:
@@ -41,25 +22,16 @@ class Process:
         self._role = role
         self._context = context
         self._serving = False
-        role.watch(context.cluster, context.config)
+        self._replica = Replica(role, context, socket.gethostname())
         self._keeper = CertificateKeeper(context, role.program)
-        settings = context.config.leader_election
-        lease = Key(context.config.lease_namespace, settings.resource_name or role.program)
-        identity = f"{role.program}_{socket.gethostname()}_{context.random.getrandbits(32):08x}"
-        election = Election(context.cluster.client, context.clock, lease, identity, settings)
-        self._election = election if settings.leader_elect else None
 
     async def run(self) -> None:
         """Until it is cancelled, or deposed."""
-        try:
-            async with AsyncExitStack() as stack:
-                await self._listen(stack)
-                async with anyio.create_task_group() as tasks:
-                    await self._start(tasks)
-        finally:
-            if self._election and self._election.won.is_set():
-                with anyio.move_on_after(_RESIGN_SECONDS, shield=True):
-                    await self._election.resign()
+        async with AsyncExitStack() as stack:
+            await self._listen(stack)
+            async with anyio.create_task_group() as tasks:
+                for part in (self._replica.run, self._keeper.run, self._become_ready):
+                    tasks.start_soon(part)
 
     async def _listen(self, stack: AsyncExitStack) -> None:
         context, config = self._context, self._context.config
@@ -83,24 +55,6 @@ class Process:
             ),
         ):
             await stack.enter_async_context(server)
-
-    async def _start(self, tasks: TaskGroup) -> None:
-        cluster, election = self._context.cluster, self._election
-        if election:
-            await tasks.start(election.run)
-        standing_by = election is not None and not election.won.is_set()
-        tasks.start_soon(cluster.run)
-        tasks.start_soon(self._keeper.run)
-        tasks.start_soon(self._become_ready)
-        await cluster.filled()
-        if election and standing_by:
-            await election.won.wait()
-            # Quota is counted from the caches, so they must show all that the last leader wrote.
-            insist = AsyncRetrying(
-                anyio.sleep, wait=wait_fixed(1), retry=retry_if_exception_type(KubeError)
-            )
-            await insist(cluster.catch_up)
-        await self._role.lead(self._context)
 
     async def _become_ready(self) -> None:
         await self._context.cluster.filled()

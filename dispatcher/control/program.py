@@ -9,7 +9,8 @@ import typer
 
 from dispatcher.api.config import ConfigError, Configuration
 from dispatcher.control.context import Caches, Context
-from dispatcher.control.process import Process, Role
+from dispatcher.control.process import Process
+from dispatcher.control.replica import Role
 from dispatcher.control.servers import CannotListen
 from dispatcher.control.settings import load
 from dispatcher.kube import credentials

@@ -95,11 +95,16 @@ class LocalRunner:
 def _stop(workload: Workload, job: Job, now: Instant) -> Action | None:
     if not job.suspended:
         return workloads.halt(job, workload, now)
+    seal = f"{workload.uid}/{workload.cycle}"
     if not job.was_started_for(workload.name):
-        return None
+        # A write that starts it may be under way. It is conditional, so any other write ends it.
+        sealed = job.annotations.get(names.SEAL) == seal
+        return None if sealed else Update(job.with_annotation(names.SEAL, seal))
     if not job.stopped:
         return Wait()
     restored = workloads.as_submitted(job, workload)
     if workload.is_copy or restored is job:  # a copy's job is never started again
         return None
-    return Update(restored) if job.unfrozen() is job else UpdateStatus(job.unfrozen())
+    if job.unfrozen() is not job:
+        return UpdateStatus(job.unfrozen())
+    return Update(restored.with_annotation(names.SEAL, seal))

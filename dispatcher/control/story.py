@@ -6,7 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.spans import Position, Span
-from dispatcher.api.workload import PREEMPTED, QUOTA_RESERVED, REQUEUED, Workload
+from dispatcher.api.workload import PREEMPTED, QUOTA_RESERVED, REQUEUED, UNREACHABLE, Workload
 from dispatcher.control.lifecycle import DELETED
 from dispatcher.placement.identity import mark_on
 from dispatcher.queueing import transitions
@@ -26,11 +26,14 @@ def standing(workload: Workload) -> str | None:
     if admission is None:
         pending = None if workload.finished else workload.condition(QUOTA_RESERVED)
         return waiting(Why(pending.reason, pending.message)) if pending else None
+    unreachable = workload.holding(UNREACHABLE)
+    place = _on(cluster, "on worker")
+    silence = f", which cannot be reached ({unreachable.message})" if unreachable else ""
     if workload.evicted and not workload.finished:
-        return f"Stopping{_on(cluster, 'on worker')}: {workload.evicted.message}"[:_LONGEST_LINE]
+        return f"Stopping{place}{silence}: {workload.evicted.message}"[:_LONGEST_LINE]
     if workload.admitted:
         here = f"Started in this cluster, from ClusterQueue {admission.cluster_queue}"
-        return f"Dispatched to worker {cluster}" if cluster else here
+        return f"Dispatched to worker {cluster}{silence}"[:_LONGEST_LINE] if cluster else here
     checks = (
         f"admission check {check.name} is Pending"
         + (f" ({check.message})" if check.message else "")

@@ -63,15 +63,19 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         *_allow("create", [Event]),
         *_allow(f"{_READ} patch", [WebhookConfiguration], name=program),
     ]
-    if program == names.MANAGER:
+    if program == names.AGENT:
+        rules += _allow("delete", [Pod])
+    else:
         rules += _allow(_READ, [MultiKueueCluster, MultiKueueConfig])
         rules += _allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
     return rules
 
 
-def _secret_rules(program: names.Program) -> list[Json]:
+def _namespace_rules(program: names.Program) -> list[Json]:
     own = _allow(f"{_READ} patch", [Secret], name=names.certificate_secret(program))
-    return own + (_allow(_READ, [Secret]) if program == names.MANAGER else [])
+    if program == names.MANAGER:
+        return own + _allow(_READ, [Secret])
+    return own + _allow("create", [Lease]) + _allow(f"{_READ} patch", [Lease], name=names.BEAT)
 
 
 def for_program(program: names.Program, config: Configuration) -> list[Json]:
@@ -80,7 +84,7 @@ def for_program(program: names.Program, config: Configuration) -> list[Json]:
     election = _allow("create", [Lease]) + _allow("get patch", [Lease], name=lease)
     roles = [
         _role(program, "", _cluster_rules(program, config)),
-        _role(program, config.namespace, _secret_rules(program)),
+        _role(program, config.namespace, _namespace_rules(program)),
         _role(f"{program}-election", config.lease_namespace, election),
     ]
     return [account, *roles, *(binding(role, account) for role in roles)]
@@ -89,6 +93,7 @@ def for_program(program: names.Program, config: Configuration) -> list[Json]:
 def hub_access(config: Configuration) -> Json:
     """The ClusterRole for the account whose kubeconfig a hub is given."""
     rules = _allow(f"{_READ} create patch delete", [Workload, *kinds.enabled(config)])
+    rules += _allow(f"{_READ} patch", [Lease], name=names.BEAT)
     return _role(HUB_ACCESS, "", rules + _allow("list delete", [Pod]))
 
 

@@ -69,7 +69,7 @@ class Job(Submission, frozen=True):
     def outcome(self) -> Outcome | None:
         for type, succeeded in ((self.success_condition, True), (self.failure_condition, False)):
             if condition := self.holding(type):
-                return Outcome(succeeded, condition.get("message", ""))
+                return Outcome(succeeded, str(condition.get("message") or ""))
         return None
 
     def pods_needed(self) -> dict[str, int]:

@@ -26,9 +26,12 @@ class Deployment(Submission, frozen=True):
             for key in (names.QUEUE, names.PRIORITY_CLASS)
             if key in self.labels
         }
+        marks = {names.SUSPENDING_PARENT: str(self.framework)}
+        if names.ON_WORKER_LOST in self.annotations:
+            marks[names.ON_WORKER_LOST] = self.annotations[names.ON_WORKER_LOST]
         return self.but_at(
             {
                 _LABELS: self.at(_LABELS, {}) | PodJob.watched | handed_down,
-                _ANNOTATIONS: self.at(_ANNOTATIONS, {}) | {names.SUSPENDING_PARENT: self.framework},
+                _ANNOTATIONS: self.at(_ANNOTATIONS, {}) | marks,
             }
         )

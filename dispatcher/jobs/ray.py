@@ -129,7 +129,9 @@ class RayJob(Ray, frozen=True):
     def outcome(self) -> Outcome | None:
         if self.at("status.jobDeploymentStatus") not in ("Complete", "Failed", "ValidationFailed"):
             return None
-        return Outcome(self.at("status.jobStatus") == "SUCCEEDED", self.at("status.message", ""))
+        return Outcome(
+            self.at("status.jobStatus") == "SUCCEEDED", str(self.at("status.message", ""))
+        )
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
         deployment, job = ("Complete", "SUCCEEDED") if outcome.succeeded else ("Failed", "FAILED")

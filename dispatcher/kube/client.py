@@ -13,6 +13,7 @@ from dispatcher.api import names
 from dispatcher.api.documents import Json, merge_patch
 from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
 from dispatcher.kube.errors import Expired, KubeError, NotFound, Refused, Stale, Unanswered
+from dispatcher.kube.throttle import Throttle
 from dispatcher.kube.transport import Request, Response, Transport
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 
 PAGE = 500
+PING = "hubq-ping"
 WATCH_SECONDS = 300
 _NOT_KUBERNETES = "the reply is not that of a Kubernetes API server"
 _AS_HUBQ = {"fieldManager": names.FIELD_MANAGER}
@@ -92,11 +94,19 @@ class _Kinded(Model, frozen=True):
 
 
 class Client:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, may_write: Callable[[], bool] = lambda: True) -> None:
+        self.may_write = may_write
         self._transport = transport
+        self._throttle = Throttle()
 
-    async def ping(self, seconds: float) -> None:
-        await self._call(Request("GET", "/version", timeout=seconds))
+    async def ping(self, kind: type[Object], seconds: float) -> None:
+        """Shows that the server, its storage and our credentials work, or that it is only busy."""
+        # In one namespace, so that the server looks up one key.
+        path = _path(kind.resource, Key("default", ""))
+        request = Request("GET", path, Scope(name=PING).query(), timeout=seconds)
+        response = await self._transport.send(request)
+        if response.status not in (200, 429):
+            raise _error(response)
 
     async def get(self, kind: type[T], key: Key) -> T | None:
         try:
@@ -113,7 +123,7 @@ class Client:
             page = _read(await self._call(Request("GET", path, query, timeout=60)), _Page)
             objects += filter(None, (_readable(kind, item) for item in page.items or ()))
             if not page.metadata.next_page:
-                return Listing(objects, int(page.metadata.resource_version))
+                return Listing(objects, version_in(page.metadata.resource_version))
             query["continue"] = page.metadata.next_page
 
     async def watch(
@@ -137,7 +147,9 @@ class Client:
         }
         path = _path(kind.resource, Key(scope.namespace, ""))
         request = Request("GET", path, query, timeout=WATCH_SECONDS + 10)
+        await self._throttle.wait(request)
         response = await self._transport.stream(request, on_line)
+        self._throttle.heed(request, response)
         if response.status != 200:
             raise _error(response)
 
@@ -203,10 +215,20 @@ class Client:
         return _read(await self._call(request), Json)
 
     async def _call(self, request: Request) -> bytes:
+        await self._throttle.wait(request)
+        if request.method != "GET" and not self.may_write():
+            raise Unanswered("this replica no longer leads")
         response = await self._transport.send(request)
+        self._throttle.heed(request, response)
         if not 200 <= response.status < 300:
             raise _error(response)
         return response.body
+
+
+def version_in(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,40}", text):
+        raise Unanswered(_NOT_KUBERNETES)
+    return int(text)
 
 
 def _path(resource: Resource, key: Key) -> str:
@@ -235,7 +257,7 @@ def _error(response: Response) -> KubeError:
         case 410:
             return Expired(message)
         case code if code in (408, 429) or code >= 500:
-            return Unanswered(message, response.retry_after)
+            return Unanswered(message)
         case _:
             return Refused(message)
 

@@ -82,5 +82,4 @@ class Controller(Generic[K]):
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         if not isinstance(error, Stale):
             log.warning("%s %s: %s", self._name, key, error)
-        delay = min(_FIRST_DELAY * 2 ** min(failures - 1, 16), _LONGEST_DELAY)
-        self.wake_in(key, max(delay, getattr(error, "retry_after", 0)))
+        self.wake_in(key, min(_FIRST_DELAY * 2 ** min(failures - 1, 16), _LONGEST_DELAY))

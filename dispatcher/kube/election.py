@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from dispatcher.api.config import LeaderElection
-from dispatcher.api.core import Lease, LeaseSpec
+from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Key, Metadata
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
@@ -34,23 +34,27 @@ class Election:
         self._timing = timing
         self._seen: LeaseSpec | None = None
         self._seen_at = 0.0
+        self._term_ends = math.inf
+
+    def may_write(self) -> bool:
+        """For a leader that was paused, which may act again before its deadline is noticed."""
+        return anyio.current_time() < self._term_ends
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> NoReturn:
         """Counts as started after the first attempt. Raises Deposed."""
-        claimed_at = await self._claim()
+        await self._claim()
         task_status.started()
-        while claimed_at is None:
-            await anyio.sleep(self._timing.retry_period.total_seconds())
-            claimed_at = await self._claim()
+        pause = self._timing.retry_period.total_seconds()
+        while not self.won.is_set():
+            until_lapsed = self._lapses_at() - anyio.current_time()
+            await anyio.sleep(min(pause, until_lapsed) if until_lapsed > 0 else pause)
+            await self._claim()
         log.info("leading")
-        while True:
-            with anyio.CancelScope(
-                deadline=claimed_at + self._timing.renew_deadline.total_seconds()
-            ) as term:
-                await anyio.sleep(self._timing.retry_period.total_seconds())
-                claimed_at = await self._claim() or claimed_at
-            if term.cancelled_caught:
-                raise Deposed(f"could not renew the Lease {self._key}")
+        while self.may_write():
+            with anyio.CancelScope(deadline=self._term_ends):
+                await anyio.sleep(pause)
+                await self._claim()
+        raise Deposed(f"could not renew the Lease {self._key}")
 
     async def resign(self) -> None:
         """Spare the next leader its wait. Call this only once nothing else writes."""
@@ -59,13 +63,13 @@ class Election:
             if lease and lease.spec.holder_identity == self._identity:
                 await self._client.update(lease.but(spec=lease.spec.but(holder_identity="")))
 
-    async def _claim(self) -> float | None:
-        """Take or renew the Lease, and return when the attempt began."""
+    async def _claim(self) -> None:
+        """Take or renew the Lease. The term counts from before the attempt."""
         began = anyio.current_time()
         ours = LeaseSpec(
             self._identity,
             math.ceil(self._timing.lease_duration.total_seconds()),
-            self._clock().strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            micro_time(self._clock()),
         )
         try:
             lease = await self._client.get(Lease, self._key)
@@ -75,16 +79,25 @@ class Election:
             elif self._is_open(lease.spec):
                 await self._client.update(lease.but(spec=ours))
             else:
-                return None
+                return
         except KubeError as error:
             if not isinstance(error, Stale):
                 log.warning("cannot claim the Lease %s: %s", self._key, error)
-            return None
+            return
+        if not self.may_write():
+            return  # the reply came too late: another may have led meanwhile
+        self._term_ends = began + self._timing.renew_deadline.total_seconds()
         self.won.set()
-        return began
 
     def _is_open(self, lease: LeaseSpec) -> bool:
         if lease != self._seen:
             self._seen, self._seen_at = lease, anyio.current_time()
-        lapsed = anyio.current_time() - self._seen_at > lease.lease_duration_seconds
+        lapsed = anyio.current_time() >= self._lapses_at()
         return lapsed or lease.holder_identity in ("", self._identity)
+
+    def _lapses_at(self) -> float:
+        """A renewal is seen up to one retry late. The holder has stopped by its deadline anyway."""
+        timing = self._timing
+        length = self._seen.lease_duration_seconds if self._seen else 0
+        shortened = length - timing.retry_period.total_seconds()
+        return self._seen_at + max(shortened, min(length, timing.renew_deadline.total_seconds()))

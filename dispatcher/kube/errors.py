@@ -2,15 +2,11 @@
 
 
 class KubeError(Exception):
-    retry_after: float = 0
+    pass
 
 
 class Unanswered(KubeError):
     """No verdict arrived. A write may have landed, or may still."""
-
-    def __init__(self, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class Refused(KubeError):

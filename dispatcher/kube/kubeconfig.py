@@ -1,4 +1,4 @@
-"""Reads a worker's kubeconfig. It is untrusted, so it may open no file and run no command.
+"""Reads a worker's kubeconfig. It is untrusted, so it may open no file.
 
 No error here quotes a value from the file, since errors end up in conditions.
 """
@@ -6,7 +6,9 @@ No error here quotes a value from the file, since errors end up in conditions.
 import re
 import ssl
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -14,14 +16,17 @@ from msgspec import Meta
 from yarl import URL
 
 from dispatcher.api import files
+from dispatcher.api.config import AllowedPlugin
 from dispatcher.api.documents import Json
+from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.exec_plugin import HEADER_SAFE, Exec, NotAllowed, Plugin
 from dispatcher.kube.transport import Credentials
 
 LARGEST = 256 << 10
 
 _UNSAFE_IN_CLUSTER = ("certificate-authority", "insecure-skip-tls-verify")
 _UNSAFE_IN_USER = (
-    "client-certificate", "client-key", "tokenFile", "exec", "auth-provider",
+    "client-certificate", "client-key", "tokenFile", "auth-provider",
     "username", "password", "as", "as-uid", "as-groups", "as-user-extra",
 )  # fmt: skip
 
@@ -45,6 +50,7 @@ class _User(_Part):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
+    exec: Exec | None = None
 
 
 class _Context(_Part):
@@ -62,7 +68,14 @@ class _File(_Part):
 P = TypeVar("P", bound=_Part)
 
 
-def read_untrusted(source: bytes) -> Credentials:
+def read_untrusted(source: bytes, plugins: Sequence[AllowedPlugin] = ()) -> Credentials:
+    try:
+        return _read(source, plugins)
+    except UnicodeError:
+        raise BadKubeconfig("it has text that is not valid Unicode") from None
+
+
+def _read(source: bytes, plugins: Sequence[AllowedPlugin]) -> Credentials:
     file = _convert(first_document(source), _File, "the kubeconfig")
     contexts = file.contexts or []
     chosen = file.current_context or (contexts[0].get("name") if len(contexts) == 1 else None)
@@ -73,21 +86,29 @@ def read_untrusted(source: bytes) -> Credentials:
     user = _entry(file.users, "user", context.user, _User, _UNSAFE_IN_USER)
 
     token = user.token.strip()
-    if not token and not user.client_certificate_data:
+    if not (token or user.client_certificate_data or user.exec):
         raise BadKubeconfig("the user has neither a token nor client-certificate-data")
-    if not re.fullmatch(r"[!-~]*", token):
+    if not re.fullmatch(HEADER_SAFE, token):
         raise BadKubeconfig("user.token has spaces or characters that a header cannot carry")
 
     async def authorization() -> str | None:
         return f"Bearer {token}" if token else None
 
-    return Credentials(
+    credentials = Credentials(
         _server(cluster.server),
         _tls(cluster, user),
         authorization,
         cluster.tls_server_name or None,
         _proxy(cluster.proxy_url),
     )
+    if user.exec is None:
+        return credentials
+    about = {key: value for key, value in msgspec.to_builtins(cluster).items() if value}
+    try:
+        plugin = Plugin(user.exec, about, plugins, wall_clock)
+    except NotAllowed as refusal:
+        raise BadKubeconfig(str(refusal)) from None
+    return replace(credentials, authorization=plugin.authorization, on_unauthorized=plugin.forget)
 
 
 def first_document(source: bytes, largest: int = LARGEST) -> Any:
@@ -124,7 +145,7 @@ def _convert(value: Any, wanted: type[P], what: str) -> P:
 def _server(text: str) -> str:
     try:
         url = URL(text)
-        if url.scheme == "https" and url.host and not (url.user or url.password or url.query):
+        if url.scheme == "https" and url.host and not (url.query or "@" in text):
             return str(url.with_fragment(None))
     except ValueError:
         pass

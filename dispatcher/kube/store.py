@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from dispatcher.api.meta import Key, Object
-from dispatcher.kube.client import EVERYTHING, Change, Listing, Scope
+from dispatcher.kube.client import EVERYTHING, Change, Listing, Scope, version_in
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
@@ -13,7 +13,7 @@ Listener = Callable[[T | None, T | None], None]
 
 
 def _version(found: Object) -> int:
-    return int(found.metadata.resource_version)
+    return version_in(found.metadata.resource_version)
 
 
 class Store(Generic[T]):
@@ -82,7 +82,7 @@ class Store(Generic[T]):
 
     def observe(self, change: Change[T]) -> None:
         """Fold in a watch event."""
-        version = int(change.metadata.resource_version)
+        version = version_in(change.metadata.resource_version)
         if version <= self.version:
             return
         self.version = version

@@ -49,6 +49,7 @@ class Credentials:
     authorization: Callable[[], Awaitable[str | None]] = field(repr=False)
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
+    on_unauthorized: Callable[[], None] = lambda: None
 
 
 class HttpTransport:
@@ -59,40 +60,56 @@ class HttpTransport:
 
     async def send(self, request: Request) -> Response:
         async with self._open(request) as response:
-            return await _whole(response)
+            return await self._whole(response)
 
     async def stream(self, request: Request, on_line: Callable[[bytes], None]) -> Response:
         async with self._open(request) as response:
             if response.status != 200:
-                return await _whole(response)
+                return await self._whole(response)
             async for line in response.content:
-                on_line(line)
+                on_line(_redacted(line, response) if b'"ERROR"' in line else line)
                 await checkpoint()  # buffered lines would otherwise never yield
             return Response(200, b"")
+
+    async def _whole(self, response: aiohttp.ClientResponse) -> Response:
+        body, delay = await response.read(), response.headers.get("Retry-After", "")
+        if response.status == 401:
+            self._credentials.on_unauthorized()
+        body = body if response.ok else _redacted(body, response)
+        return Response(response.status, body, int(delay[:9]) if delay.isdecimal() else 0)
 
     @asynccontextmanager
     async def _open(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self._credentials
         headers = {"Content-Type": request.content_type, "Accept": "application/json"}
         try:
+            if authorization := await credentials.authorization():
+                headers["Authorization"] = authorization
             with anyio.fail_after(request.timeout):
-                if authorization := await credentials.authorization():
-                    headers["Authorization"] = authorization
-                async with self._session.request(
-                    request.method,
-                    URL(self._server + request.path, encoded=True).with_query(request.query),
-                    data=request.body,
-                    headers=headers,
-                    allow_redirects=False,
-                    server_hostname=credentials.server_name,
-                    proxy=credentials.proxy,
-                ) as response:
+                async with await self._request(request, headers) as response:
                     yield response
         except TimeoutError:
             raise Unanswered(f"{self._server} did not answer in {request.timeout:g}s") from None
-        # A UnicodeError is a host name or a proxy's password that cannot be encoded.
-        except (aiohttp.ClientError, OSError, UnicodeError) as error:
+        except (aiohttp.ClientError, OSError) as error:
             raise Unanswered(f"cannot reach {self._server}: {_cause(error)}") from None
+
+    async def _request(self, request: Request, headers: dict[str, str]) -> aiohttp.ClientResponse:
+        try:
+            return await self._session.request(
+                request.method,
+                URL(self._server + request.path, encoded=True).with_query(request.query),
+                data=request.body,
+                headers=headers,
+                allow_redirects=False,
+                server_hostname=self._credentials.server_name,
+                proxy=self._credentials.proxy,
+            )
+        except aiohttp.ClientError:
+            raise
+        except ValueError:
+            raise Unanswered(
+                f"cannot reach {self._server}: its host or proxy is malformed"
+            ) from None
 
 
 @asynccontextmanager
@@ -113,9 +130,10 @@ async def connect(credentials: Credentials) -> AsyncIterator[HttpTransport]:
             await session.close()
 
 
-async def _whole(response: aiohttp.ClientResponse) -> Response:
-    delay = response.headers.get("Retry-After", "")
-    return Response(response.status, await response.read(), int(delay) if delay.isdecimal() else 0)
+def _redacted(error: bytes, response: aiohttp.ClientResponse) -> bytes:
+    """An error's text goes into logs and conditions, and a proxy may quote the request."""
+    token = response.request_info.headers.get("Authorization", "").rpartition(" ")[2]
+    return error.replace(token.encode(), b"(the token)") if token else error
 
 
 def _cause(error: Exception) -> str:

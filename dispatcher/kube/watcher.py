@@ -43,7 +43,6 @@ class Watcher(Generic[T]):
                 pass
             except KubeError as error:
                 self._report(error)
-                delay = max(delay, error.retry_after)
             if anyio.current_time() - started > 2 * _LONGEST_DELAY:
                 delay = _FIRST_DELAY
             await anyio.sleep(delay)

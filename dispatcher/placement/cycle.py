@@ -10,7 +10,7 @@ from dispatcher.api import names
 from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import UNREACHABLE, Workload
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import offers
@@ -114,12 +114,25 @@ def follow(
         left = "was lost" if in_fleet and not site.retired else "was taken out of the fleet"
         return UpdateStatus(retry(workload, f"Worker {site.name} {left}", now))
     if not site.informed:
-        return Wait(site.lost_at)
+        return _reachability(workload, site, now) or Wait(site.lost_at)
     if copy is None or (is_spent(copy) and not transitions.outcome_of(copy)):
         return UpdateStatus(_after_losing(workload, site.name, copy, now))
     if remote is not None and copy.adopted:
-        return _show(job, job.mirroring(remote, now)) or Wait()
+        return (
+            _reachability(workload, site, now) or _show(job, job.mirroring(remote, now)) or Wait()
+        )
     return _await_start(workload, site, remote, now)
+
+
+def _reachability(workload: Workload, site: Site, now: Instant) -> Later | None:
+    """Says on the Workload that its worker is silent, and what is to come of that."""
+    noted = workload.without_condition(UNREACHABLE) if site.informed else workload
+    if site.trouble and not site.informed:
+        terms = record_of(workload).terms
+        policy = terms.policy if terms else "Redispatch"
+        why = Why(policy, f"{site.trouble}; {names.ON_WORKER_LOST} is {policy}")
+        noted = workload.with_condition(UNREACHABLE, True, why, now)
+    return None if noted == workload else Later(UpdateStatus(noted))
 
 
 def _await_start(workload: Workload, site: Site, remote: Job | None, now: Instant) -> Action:
@@ -179,10 +192,10 @@ def recall(
     used_up = job and not job.resumable and winner and winner.ran
     if job and not job.outcome and (used_up or not job.suspended):
         return workloads.halt(job, workload, now)
-    if site.cleared == workload.cycle or site.is_lost(now):
+    if site.cleared == workload.cycle or site.is_given_up(now):
         return None
     mirror = _show(job, job.mirroring(remote, now)) if job and remote else None
-    return mirror or Wait(site.lost_at)
+    return _reachability(workload, site, now) or mirror or Wait(site.given_up_at)
 
 
 def rest(job: Job, now: Instant) -> Action:

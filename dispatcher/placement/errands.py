@@ -80,8 +80,11 @@ def _unrecorded(workload: Workload) -> Winner:
 
 def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
     workload = hub.workload
+    terms = record_of(workload).terms
     wanted = (
         site.name in workload.status.nominated_cluster_names
+        and terms is not None
+        and terms.cycle == mark.cycle
         and workload.holds_quota
         and workload.spec.active
         and not (workload.evicted or workload.deleting)

@@ -6,6 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.meta import Instant, Metadata, Object
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
+from dispatcher.placement.record import record_of
 
 # A copy's name goes into a label, with a dash and a suffix of five.
 _LONGEST_STEM = 57
@@ -15,6 +16,7 @@ _HUB_ONLY = (
     names.JOB_UID,
     names.POD_SETS_DIGEST,
     names.STATUS,
+    names.SEAL,
     names.PRIORITY_CLASS,
     names.PREBUILT_WORKLOAD,
     names.LAST_APPLIED,
@@ -49,9 +51,11 @@ def copy_of(workload: Workload, mark: Mark, cluster: str, suffix: str, now: Inst
     name = f"{workload.name[:_LONGEST_STEM].rstrip('.')}-{suffix}"
     metadata = _metadata(workload, name, mark, cluster)
     spec = workload.with_spec(priority_class_ref=None).document()["spec"]
-    return Workload.of({"metadata": metadata, "spec": spec}).with_annotation(
-        names.CREATED, now.isoformat()
-    )
+    copy = Workload.of({"metadata": metadata, "spec": spec})
+    terms = record_of(workload).terms
+    if terms and terms.policy == "Fence":
+        copy = copy.with_annotation(names.FENCE_SECONDS, str(terms.lease_seconds))
+    return copy.with_annotation(names.CREATED, now.isoformat())
 
 
 def job_for(job: Job, copy: Workload, mark: Mark, cluster: str) -> Job:

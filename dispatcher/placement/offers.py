@@ -6,13 +6,15 @@ from typing import NamedTuple
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.identity import Mark
-from dispatcher.placement.record import record_of, with_record
+from dispatcher.placement.lease import FENCED
+from dispatcher.placement.record import Terms, record_of, with_record
 from dispatcher.placement.site import Site, is_spent
 from dispatcher.placement.strategies import External, Field, Strategy
 
 # What a copy waits for when no amount of waiting helps. The last is older Kueue's word.
 _HOPELESS = ("Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor", "Suspended", "Inadmissible")
 _MOST_REASONS = 20
+_NO_AGENT = "it has no hubq agent, which a Fence job needs"
 
 
 class Fleet(Model, frozen=True):
@@ -21,6 +23,16 @@ class Fleet(Model, frozen=True):
     check: str
     strategy: Strategy
     sites: tuple[Site, ...]
+    terms: Terms
+
+    def trouble_with(self, site: Site) -> str:
+        unfenced = self.terms.policy == "Fence" and not site.has_agent
+        return site.trouble or (_NO_AGENT if unfenced else "")
+
+    def may_win(self, copy: Workload) -> bool:
+        """Kueue may have replaced an agent whose Lease is still there."""
+        fenced = self.terms.policy != "Fence" or copy.holding(FENCED)
+        return bool(copy.admitted and fenced and not is_spent(copy))
 
 
 class Prospect(NamedTuple):
@@ -38,6 +50,9 @@ def other_checks_ready(workload: Workload, check: str) -> bool:
 def nominated(workload: Workload, fleet: Fleet, now: Instant) -> tuple[Workload, Instant | None]:
     """With the strategy's nominees, and when to ask it again. Itself, if they have not changed."""
     record = record_of(workload)
+    if record.terms != fleet.terms:
+        record = record.but(terms=fleet.terms)
+        workload = with_record(workload, record, now)
     passed_over = record.passed_over_at(now)
     current = workload.status.nominated_cluster_names
     # A nominee that stops answering stays one: it may only be that the manager just restarted.
@@ -47,7 +62,9 @@ def nominated(workload: Workload, fleet: Fleet, now: Instant) -> tuple[Workload,
     candidates = [
         site.name
         for site in fleet.sites
-        if site.name in members and not site.trouble and not site.setback_in(workload.cycle)
+        if site.name in members
+        and not fleet.trouble_with(site)
+        and not site.setback_in(workload.cycle)
     ]
     choice = fleet.strategy.choose(Field(kept, record.round_started, candidates), now)
     if tuple(choice.nominated) != current:
@@ -65,7 +82,7 @@ def first_admitted(workload: Workload, fleet: Fleet, mark: Mark) -> tuple[Site, 
         for position, site in enumerate(fleet.sites)
         if site.name in nominees and not site.trouble
         for copy in site.copies_of(mark)
-        if copy.admitted and not is_spent(copy)
+        if copy.admitted and fleet.may_win(copy)
     ]
     return min(admitted, key=lambda each: each[:2])[2:] if admitted else None
 
@@ -83,8 +100,12 @@ def _prospects(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> It
             continue
         if site.name in passed_over:
             yield Prospect(site.name, passed_over[site.name].why, True)
-        elif site.trouble:
-            yield Prospect(site.name, site.trouble, True)
+        elif trouble := fleet.trouble_with(site):
+            yield Prospect(site.name, trouble, True)
+        elif any(
+            c.admitted and not (is_spent(c) or fleet.may_win(c)) for c in site.copies_of(mark)
+        ):
+            yield Prospect(site.name, _NO_AGENT, True)
         elif site.name not in nominees:
             yield Prospect(site.name, "its round has not come", False)
         else:

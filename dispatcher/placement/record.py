@@ -5,7 +5,7 @@ new field.
 """
 
 from datetime import timedelta
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
@@ -18,6 +18,16 @@ CONDITION = "hubq.dev/Dispatch"
 _FIRST_BACKOFF = timedelta(seconds=5)
 _LONGEST_BACKOFF = timedelta(minutes=5)
 _LONGEST_REASON = 400
+
+Policy = Literal["Redispatch", "Wait", "Fence"]
+
+
+class Terms(Model, frozen=True):
+    """What happens if its worker is lost. They are fixed before a cycle's first offer."""
+
+    cycle: int
+    policy: Policy
+    lease_seconds: float
 
 
 class Winner(Model, frozen=True):
@@ -40,6 +50,7 @@ class PassedOver(Model, frozen=True):
 class Record(Model, frozen=True):
     # When the nominations last grew. Stands for as long as there are any.
     round_started: Instant | None = None
+    terms: Terms | None = None
     # Stands for as long as `clusterName` is set.
     winner: Winner | None = None
     passed_over: dict[str, PassedOver] = {}

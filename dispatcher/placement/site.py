@@ -25,8 +25,10 @@ class Site(Model, frozen=True):
     trouble: str = ""
     # Whether `copies` and `jobs` are known. Only then does their absence mean anything.
     informed: bool = True
-    # When it counts as lost if it stays silent.
+    # If it stays silent: when the job is evicted, and when its pods count as gone.
     lost_at: Instant | None = None
+    given_up_at: Instant | None = None
+    has_agent: bool = False
     # Its MultiKueueCluster is gone.
     retired: bool = False
     # What carries this origin and this Workload's UID, of any cycle.
@@ -50,6 +52,9 @@ class Site(Model, frozen=True):
 
     def is_lost(self, now: Instant) -> bool:
         return self.lost_at is not None and now >= self.lost_at
+
+    def is_given_up(self, now: Instant) -> bool:
+        return self.given_up_at is not None and now >= self.given_up_at
 
 
 def is_spent(copy: Workload) -> bool:

@@ -18,6 +18,8 @@ class Preemptor(NamedTuple):
     claims: bool = False
     # Whom it has preempted before, each with the cycle that this was to end.
     precedents: Mapping[str, int] = {}
+    # It only asks what is free.
+    harmless: bool = False
 
 
 class Victim(NamedTuple):
@@ -35,7 +37,7 @@ class Eviction(NamedTuple):
 def make_room(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> Eviction | None:
     """Leaves the quota tree as it found it."""
     queue, policy = preemptor.queue, preemptor.queue.spec.preemption
-    if policy.within_cluster_queue == policy.reclaim_within_cohort == "Never":
+    if preemptor.harmless or policy.within_cluster_queue == policy.reclaim_within_cohort == "Never":
         return None
     short = {slot for slot, amount in usage.items() if amount > queue.free(slot)}
     if not all(_may_preempt_for(queue, slot, usage[slot], fair) for slot in short):

@@ -5,10 +5,12 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Instant, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
+from dispatcher.queueing import flavors
 from dispatcher.queueing.books import Barred, Books, InLine
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
-from dispatcher.queueing.queue import Queue
+from dispatcher.queueing.preemption import Preemptor
+from dispatcher.queueing.queue import Line, Queue
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round
 
@@ -50,6 +52,28 @@ class Scheduler:
         for queue in queues:
             del books.stirred[queue]
         return Round(books, root, queues, now).play(most_writes)
+
+    def contenders(self, per_line: int) -> list[Workload]:
+        """The first of every line that fits in quota which is free now."""
+        self._wake_freed_trees()
+        lines = (
+            line for queue in self.books.forest.queues.values() for line in queue.lines.values()
+        )
+        return [
+            waiter.workload
+            for line in lines
+            if self._fits_now(line)
+            for waiter in line.waiters[:per_line]
+        ]
+
+    def _fits_now(self, line: Line) -> bool:
+        if not all(
+            name in self.setup.flavors
+            for name in (line.queue.object.flavor_names if line.queue.object else ())
+        ):
+            return False
+        asker = Preemptor(line.queue, line.shape.priority, line.waiters[0].since, harmless=True)
+        return isinstance(flavors.fit(asker, line.shape.demands, self.setup), flavors.Fit)
 
     def take_news(self) -> list[Workload]:
         """The waiting Workloads whose reason has changed since the last call."""

@@ -14,6 +14,7 @@ from dispatcher.api.workload import (
     PREEMPTED,
     QUOTA_RESERVED,
     REQUEUED,
+    UNREACHABLE,
     Admission,
     CheckState,
     EvictionCount,
@@ -109,6 +110,7 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
         workload.with_status(admission=None, cluster_name="")
         .with_condition(QUOTA_RESERVED, False, waiting, now)
         .with_condition(ADMITTED, False, Why("NoReservation", "It holds no quota"), now)
+        .without_condition(UNREACHABLE)
         .without_condition(REQUEUED)
         .with_condition(REQUEUED, requeue, cause, now)
     )
@@ -122,6 +124,7 @@ def seconds_run(workload: Workload, now: Instant) -> float:
 
 
 def finish(workload: Workload, why: Why, now: Instant) -> Workload:
+    workload = workload.without_condition(UNREACHABLE)
     return workload.with_status(nominated_cluster_names=()).with_condition(FINISHED, True, why, now)
 
 

@@ -28,6 +28,8 @@ from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
 
 _MODULES = {names.MANAGER: "manager.main", names.AGENT: "worker_agent.main"}
+# Go then collects garbage less often, until the heap has this size.
+_THRIFTY = {"GOGC": "400", "GOMEMLIMIT": "400MiB"}
 _TOKEN_SECONDS = 365 * 24 * 3600
 
 
@@ -54,6 +56,7 @@ class Plane:
         self.webhook_port, self.health_port, self.metrics_port = (free_port() for _ in range(3))
         self.config = config.Configuration()
         self._children = children
+        self._installed: list[Json] = []
         self.pair = issue(name, [LOOPBACK], wall_clock())
         self.home.mkdir(parents=True)
         token = secrets.token_hex(16)
@@ -81,11 +84,17 @@ class Plane:
         )
 
     async def start_api_server(self, etcd_port: int, connections: AsyncExitStack) -> None:
-        command = servers.api_server(self.home, self.name, self.port, etcd_port)
-        self.api_server = self._children.start(f"{self.name}-apiserver", command)
         admin = read_untrusted(self.kubeconfig.read_bytes())
-        transport = await connections.enter_async_context(connect(admin))
-        self.client = Client(transport)
+        self._transport = await connections.enter_async_context(connect(admin))
+        self.client = Client(self._transport)
+        await self.run_api_server(etcd_port)
+
+    async def run_api_server(self, etcd_port: int) -> None:
+        command = servers.api_server(self.home, self.name, self.port, etcd_port)
+        self.api_server = self._children.start(
+            f"{self.name}-apiserver", command, os.environ | _THRIFTY
+        )
+        transport = self._transport
 
         async def is_ready() -> bool:
             try:
@@ -129,10 +138,12 @@ class Plane:
         source = yaml.safe_dump(addresses | settings).encode()
         (self.home / "config.yaml").write_bytes(source)
         self.config, _ = config.parse(source)
-        url = f"https://{LOOPBACK}:{self.webhook_port}"
-        await install(
-            self.client, Plan(self.program, self.config, external_url=url), lambda _: None
+        plan = Plan(
+            self.program, self.config, external_url=f"https://{LOOPBACK}:{self.webhook_port}"
         )
+        if plan.manifests() != self._installed:
+            await install(self.client, plan, lambda _: None)
+            self._installed = plan.manifests()
 
     async def start_program(self, environment: Mapping[str, str], port: int | None = None) -> None:
         """Under its own service account. With `port`, it reaches its API server through that."""

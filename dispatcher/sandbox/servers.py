@@ -47,6 +47,7 @@ def api_server(home: Path, name: str, port: int, etcd_port: int) -> Command:
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         # No controller makes each namespace's default account.
         "--disable-admission-plugins=ServiceAccount",
+        "--enable-priority-and-fairness=false",
         # This etcd is too old for it, and the server would not say so until a watch failed.
         "--feature-gates=WatchList=false",
     ]

@@ -39,8 +39,14 @@ def _from_exporter(record: logging.LogRecord) -> bool:
     return record.name.startswith("opentelemetry")
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop logs a traceback when TLS data arrives on a connection that is already closed."""
+    return not (record.name == "asyncio" and str(record.msg).startswith("Fatal error on SSL"))
+
+
 def configure() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     handler.addFilter(_ExporterOncePerMinute())
+    handler.addFilter(_is_news)
     logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -7,9 +7,10 @@ import pytest
 
 from dispatcher.sandbox import binaries, queues
 from dispatcher.sandbox import fleet as sandbox
+from tests.fleet.basics import SETTINGS
 from tests.fleet.operators import ML_KINDS, small_crd
 from tests.fleet.recorder import Recorder
-from tests.fleet.world import SETTINGS, World
+from tests.fleet.world import World
 
 PRIORITIES = {"low": -10, "high": 10, "urgent": 20}
 

@@ -10,7 +10,8 @@ from dispatcher.api.meta import Object
 from dispatcher.api.pods import Pod as BarePod
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.kube.client import Scope
+from dispatcher.kube.client import Change, Scope
+from dispatcher.kube.errors import Expired, Unanswered
 
 
 class Pod(BarePod, frozen=True):
@@ -71,4 +72,19 @@ class Recorder:
                 current.update({uid: change.object} if change.object else {})
 
         while True:
-            await plane.client.watch(kind, self._scope, since, record)
+            try:
+                await plane.client.watch(kind, self._scope, since, record)
+            except Unanswered:
+                await anyio.sleep(0.1)  # its API server restarts
+            except Expired:
+                since = await self._catch_up(plane, kind, record)
+
+    async def _catch_up(self, plane, kind, record):
+        listing = await plane.client.list(kind, self._scope)
+        known = dict(self._current[plane.name, kind])
+        for each in listing.objects:
+            if known.pop(each.uid, Object()).metadata != each.metadata:
+                record(Change(each.metadata, each, deleted=False))
+        for gone in known.values():
+            record(Change(gone.metadata.but(resource_version=str(listing.version)), None, True))
+        return listing.version

@@ -2,7 +2,7 @@
 
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.pod import PodJob
-from tests.fleet.world import eventually, pod_template
+from tests.fleet.basics import eventually, pod_template
 
 
 async def submit_pod(side, name, queue="queue", priority=None, labels=None, **script):

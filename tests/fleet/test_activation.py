@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.api.meta import Metadata, raw
 from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
-from tests.fleet.world import eventually, pod_template
+from tests.fleet.basics import eventually, pod_template
 
 
 @pytest.fixture(params=["hub", "worker"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fleet.world import eventually
+from tests.fleet.basics import eventually
 
 
 def states(job):

@@ -12,7 +12,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.manifests import untyped
 from dispatcher.sandbox import queues
 from tests import upstream
-from tests.fleet.world import eventually, pod_template
+from tests.fleet.basics import eventually, pod_template
 
 
 async def test_a_job_runs_on_one_worker_and_completes_on_the_hub(world):

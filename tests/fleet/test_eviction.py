@@ -7,8 +7,8 @@ import pytest
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.sandbox import queues
+from tests.fleet.basics import eventually
 from tests.fleet.relay import lagging
-from tests.fleet.world import eventually
 
 
 @pytest.mark.parametrize("lag", [0, 1.0], ids=["current", "lagging"])

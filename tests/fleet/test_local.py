@@ -7,7 +7,7 @@ from dispatcher.api.queues import ClusterQueue, ResourceFlavor
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.errors import Unanswered
 from dispatcher.sandbox import queues
-from tests.fleet.world import eventually
+from tests.fleet.basics import eventually
 
 
 @pytest.mark.parametrize("cluster", ["hub", "east"])

@@ -11,7 +11,8 @@ from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.errors import Refused
 from dispatcher.sandbox import queues
-from tests.fleet.world import Submitted, eventually, pod_template
+from tests.fleet.basics import eventually, pod_template
+from tests.fleet.submitted import Submitted
 
 
 def reason(job):

@@ -14,8 +14,8 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import KubeError, Refused
 from dispatcher.sandbox import queues
 from tests import upstream
+from tests.fleet.basics import FOREVER, eventually, pod_template
 from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated, small_crd
-from tests.fleet.world import eventually, pod_template
 
 SAMPLES = {
     JobSet: "sample-jobset",
@@ -67,8 +67,9 @@ async def install(side, crd, kind):
     await eventually(served)
 
 
-async def moves_and_finishes(world, job):
-    script, hub, east, west = SCRIPTS[job.kind], world.hub, world.east, world.west
+async def moves_and_finishes(world, job, onward):
+    """East has 9 CPUs, and so has `onward` once the job is evicted."""
+    script, hub, east = SCRIPTS[job.kind], world.hub, world.east
     assert job.created.suspended and job.created.dispatchable
     remote = await started(east, job)
     assert not remote.managed_by and not remote.at(job.kind.ttl_path)
@@ -78,29 +79,29 @@ async def moves_and_finishes(world, job):
     await hub.sees(job.kind, job.name, lambda found: found.pods_ready and not found.suspended)
     await eventually(lambda: job.workload.holding("PodsReady"))
 
-    await resize(west, 9)
-    await east.submit("urgent", priority="high", cpu=9)
+    await resize(onward, 9)
+    await east.submit("urgent", priority="high", cpu=9, runs=FOREVER if onward is not east else 0)
     await suspended(east, job)
     await suspended(hub, job)
     await job.says("Stopping on worker east")
-    assert west.copies == []
+    assert world.west.copies == []
 
     await report(east, job, script.suspended)
-    await started(west, job)
-    assert await east.get(job.kind, job.name) is None
+    assert (await started(onward, job)).uid != remote.uid
     if script.succeeded:
-        await report(west, job, script.succeeded)
+        await report(onward, job, script.succeeded)
         assert (await job.ended()).succeeded
     else:
         await job.delete()
-    await west.sees(job.kind, job.name, lambda found: found is None)
+    await onward.sees(job.kind, job.name, lambda found: found is None)
 
 
 @every_kind
 async def test_it_is_dispatched_mirrored_and_moved_only_once_it_has_stopped(world, kind):
     await dispatch(world, east=9, west=0)
     job = await world.hub.create(kind, "train", SCRIPTS[kind].spec)
-    await moves_and_finishes(world, job)
+    await moves_and_finishes(world, job, world.west)
+    assert await world.east.get(kind, job.name) is None
     pod_sets = job.history[0].spec.pod_sets
     assert [(each.name, each.count) for each in pod_sets] == SCRIPTS[kind].pod_sets
 
@@ -113,11 +114,12 @@ async def test_so_is_kueues_sample_on_the_real_crd(world, kind):
     served = [each for each in crd["spec"]["versions"] if each["name"] == kind.resource.version]
     real = small_crd(kind)
     real["spec"]["versions"] = [each | {"storage": True} for each in served]
-    for side in (world.hub, world.east, world.west):
+    for side in (world.hub, world.east):
         await install(side, real, kind)
         world.cleanups.push_async_callback(install, side, small_crd(kind), kind)
-    await dispatch(world, east=9, west=0)
-    await moves_and_finishes(world, await world.hub.create(kind, "sample", sample["spec"]))
+    await dispatch(world, east=9)
+    job = await world.hub.create(kind, "sample", sample["spec"])
+    await moves_and_finishes(world, job, world.east)
 
 
 @pytest.mark.parametrize("kind", ML_KINDS[:-1], ids=lambda kind: kind.resource.kind)
@@ -193,6 +195,10 @@ async def test_a_missing_crd_affects_only_its_kind_until_it_arrives(world):
     assert await (await world.hub.submit("plain")).running() is north
 
     await world.temporarily(north, small_crd(MPIJob))
+    # For up to 30 s more, its API server refuses owner references to a kind that is new.
+    await eventually(
+        lambda: any(each.owner and each.owner.kind == "MPIJob" for each in north.workloads), 90
+    )
     await started(north, job)
     await report(north, job, SCRIPTS[MPIJob].succeeded)
     await north.sees(MPIJob, job.name, lambda found: found is None)

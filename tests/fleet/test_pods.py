@@ -10,9 +10,10 @@ from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.errors import Refused
 from dispatcher.sandbox import queues
 from tests import upstream
+from tests.fleet.basics import eventually
 from tests.fleet.recorder import Pod
 from tests.fleet.serving import deploy, rolled_out, submit_pod
-from tests.fleet.world import Submitted, eventually
+from tests.fleet.submitted import Submitted
 
 RUNS = int(os.environ.get("HUBQ_RUNS", 1))
 

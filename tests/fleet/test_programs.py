@@ -1,6 +1,7 @@
 """The manager and the agent as processes."""
 
 from contextlib import suppress
+from datetime import timedelta
 
 import aiohttp
 import yaml
@@ -8,11 +9,13 @@ import yaml
 from dispatcher.api import names
 from dispatcher.api.core import Lease, Secret, WebhookConfiguration
 from dispatcher.api.meta import Key
+from dispatcher.kube.certificates import LIFETIME, issue
+from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Unanswered
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 from tests.commands import fails, path_of
-from tests.fleet.world import eventually
+from tests.fleet.basics import eventually
 
 
 async def get(port, path):
@@ -23,17 +26,17 @@ async def get(port, path):
         return None, ""
 
 
-def config_file(directory, health_port):
+def config_file(directory, health_port, **settings):
     config = {
         "webhook": {"host": LOOPBACK, "port": free_port()},
         "health": {"healthProbeBindAddress": f"{LOOPBACK}:{health_port}"},
         "metrics": {"bindAddress": "0"},
     }
-    (directory / "config.yaml").write_text(yaml.safe_dump(config))
+    (directory / "config.yaml").write_text(yaml.safe_dump(config | settings))
     return directory / "config.yaml"
 
 
-def start_another_agent(world, directory, kubeconfig):
+def start_another_agent(world, directory, kubeconfig, **settings):
     children, port = Children(directory), free_port()
     world.cleanups.callback(children.kill_all)
     command = [
@@ -41,7 +44,7 @@ def start_another_agent(world, directory, kubeconfig):
         "--kubeconfig",
         kubeconfig,
         "--config",
-        config_file(directory, port),
+        config_file(directory, port, **settings),
     ]
     return children.start("agent", command), port
 
@@ -102,6 +105,29 @@ async def test_a_lost_certificate_is_replaced_without_a_restart(world):
 
     await eventually(replaced)
     await (await eventually(accepted)).running()
+
+
+async def test_a_certificate_that_expires_soon_is_replaced_and_stays_trusted_meanwhile(world):
+    north, key = world.north, Key("kueue-system", names.certificate_secret(names.AGENT))
+    ageing = issue(names.AGENT, [LOOPBACK], wall_clock() - LIFETIME + timedelta(days=1))
+    secret = await north.client.get(Secret, key)
+    await north.client.update(
+        secret.but(data={"tls.crt": ageing.certificate, "tls.key": ageing.key})
+    )
+
+    hooks = await north.sees(
+        WebhookConfiguration,
+        names.AGENT,
+        lambda found: ageing.certificate in found.webhooks[0].client_config.ca_bundle,
+    )
+    fresh = (await north.client.get(Secret, key)).data["tls.crt"]
+    assert hooks.webhooks[0].client_config.ca_bundle == fresh + ageing.certificate
+
+    async def accepted():
+        with suppress(Unanswered):
+            return await north.submit("train")
+
+    assert (await eventually(accepted)).created.suspended
 
 
 async def test_metrics_count_admissions(world):

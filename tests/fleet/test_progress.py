@@ -10,7 +10,7 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.errors import Refused
 from dispatcher.queueing import transitions
 from dispatcher.sandbox import kubelet
-from tests.fleet.world import FOREVER, eventually
+from tests.fleet.basics import FOREVER, eventually
 
 
 @pytest.fixture(params=["dispatched", "local"])

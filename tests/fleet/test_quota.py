@@ -8,7 +8,7 @@ from dispatcher.api.queues import ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.workload import PodSetUpdate
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.sandbox import kubelet, queues
-from tests.fleet.world import FOREVER, eventually
+from tests.fleet.basics import FOREVER, eventually
 from tests.pure.cluster import resource_groups
 
 RECLAIMS = {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}

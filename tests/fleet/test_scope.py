@@ -4,29 +4,20 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.core import WebhookConfiguration
-from dispatcher.api.meta import encode
 from dispatcher.api.queues import ClusterQueue
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.errors import Refused, Unanswered
 from dispatcher.sandbox import queues
+from tests.fleet.basics import eventually, pod_template
 from tests.fleet.serving import deploy, rolled_out, submit_pod
-from tests.fleet.world import eventually, pod_template
 from tests.pure.cluster import resource_groups
 
 RACK = "kueue.x-k8s.io/podset-required-topology"
 
 
 async def until_unlabelled_jobs_are(side, intercepted):
-    """The API server takes a moment to heed a change of the webhook configuration."""
-    probe = BatchJob.of({"metadata": {"name": "probe"}, "spec": {"template": pod_template()}})
-    command = ("create", "--dry-run=server", "-o", "jsonpath={.spec.suspend}", "-f", "-")
-
-    async def heeded():
-        said = await side.kubectl(*command, stdin=encode(probe.document()))
-        return said.startswith("true") == intercepted
-
-    await eventually(heeded)
+    await side.heeds(lambda said: said.startswith("true") == intercepted)
 
 
 async def test_a_default_queue_widens_the_webhook_to_its_namespace_alone(world):

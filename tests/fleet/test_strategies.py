@@ -3,7 +3,7 @@
 from dispatcher.api import names
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.placement.record import record_of
-from tests.fleet.world import eventually
+from tests.fleet.basics import eventually
 
 
 async def test_incremental_widens_in_config_order_and_its_round_survives_a_restart(world):

@@ -10,7 +10,7 @@ from dispatcher.api.documents import dig
 from dispatcher.api.spans import Position
 from dispatcher.control.servers import serving
 from dispatcher.sandbox.processes import LOOPBACK, free_port
-from tests.fleet.world import eventually
+from tests.fleet.basics import eventually
 
 
 async def spans_in_jaeger(world, job):

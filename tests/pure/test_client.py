@@ -2,7 +2,9 @@
 
 import ssl
 
+import anyio
 import pytest
+from aiohttp import test_utils, web
 
 from dispatcher.api.core import Event
 from dispatcher.api.meta import Key, encode
@@ -10,6 +12,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Refused, Stale, Unanswered
 from dispatcher.kube.transport import Credentials, Response, connect
+from tests.simulation import loop
 
 KEY = Key("ml", "w")
 
@@ -67,4 +70,54 @@ async def test_a_host_name_that_cannot_be_encoded_is_only_unreachable(monkeypatc
     credentials = Credentials("https://api..invalid", ssl.create_default_context(), anonymous)
     async with connect(credentials) as transport:
         with pytest.raises(Unanswered, match="cannot reach"):
-            await Client(transport).ping(1)
+            await Client(transport).ping(Workload, 1)
+
+
+def test_a_server_that_asks_for_a_pause_gets_it_for_that_kind_alone():
+    async def seconds_until_each_is_sent():
+        client, began = Client(Answers(429, b"", 7)), anyio.current_time()
+        waits = []
+        for kind in (Workload, Event, Workload):
+            with pytest.raises(Unanswered):
+                await client.get(kind, KEY)
+            waits.append(round(anyio.current_time() - began))
+        await client.ping(Workload, 5)
+        return [*waits, round(anyio.current_time() - began)]
+
+    assert loop.run(seconds_until_each_is_sent) == [0, 0, 7, 7]
+
+
+async def test_an_error_that_quotes_the_token_is_reported_without_it():
+    async def refuse(request):
+        return web.json_response({"message": f"{request.headers['Authorization']}?"}, status=401)
+
+    async def token():
+        return "Bearer hunter2"
+
+    app, rejections = web.Application(), []
+    app.router.add_get("/{path:.*}", refuse)
+    async with test_utils.TestServer(app, host="127.0.0.1") as server:
+        tls, url = ssl.create_default_context(), str(server.make_url(""))
+        credentials = Credentials(url, tls, token, on_unauthorized=lambda: rejections.append(1))
+        async with connect(credentials) as transport:
+            with pytest.raises(Refused, match=r"^Bearer \(the token\)\?$"):
+                await Client(transport).get(Workload, KEY)
+    assert rejections == [1]
+
+
+async def test_a_list_without_a_version_is_not_from_kubernetes():
+    with pytest.raises(Unanswered, match="not that of a Kubernetes"):
+        await Client(Answers(200, b'{"metadata": {"resourceVersion": ""}}')).list(Workload)
+
+
+async def test_a_proxy_login_that_cannot_be_sent_is_only_unreachable():
+    async def anonymous():
+        return None
+
+    proxy = "http://a%3Ab:hunter2@127.0.0.1:1"
+    credentials = Credentials(
+        "https://127.0.0.1:1", ssl.create_default_context(), anonymous, None, proxy
+    )
+    async with connect(credentials) as transport:
+        with pytest.raises(Unanswered, match="its host or proxy is malformed"):
+            await Client(transport).ping(Workload, 1)

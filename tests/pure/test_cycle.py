@@ -24,6 +24,7 @@ from dispatcher.placement.errands import (
 )
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.offers import Fleet
+from dispatcher.placement.record import Record, Terms
 from dispatcher.placement.site import Setback, Site
 from dispatcher.placement.strategies import AllAtOnce, Incremental
 from dispatcher.queueing import transitions
@@ -47,7 +48,10 @@ QUOTA = Admission("q")
 RESERVED = transitions.reserve(
     workload_for(JOB, (), NOW).with_metadata(uid="hub"), QUOTA, ["mk"], NOW
 )
-OFFERED = RESERVED.with_status(nominated_cluster_names=("east",))
+TERMS = Terms(1, "Redispatch", 900)
+OFFERED = record.with_record(RESERVED, Record(terms=TERMS), NOW).with_status(
+    nominated_cluster_names=("east",)
+)
 STOPPED = {"conditions": [{"type": "Suspended", "status": "True"}]}
 COMPLETE = {"conditions": [{"type": "Complete", "status": "True"}]}
 
@@ -68,8 +72,8 @@ def remote(status=None, mark=MARK):
     )
 
 
-def seek(workload, *copies):
-    fleet = Fleet("mk", AllAtOnce(), (Site("east", copies=copies),))
+def seek(workload, *copies, terms=None):
+    fleet = Fleet("mk", AllAtOnce(), (Site("east", copies=copies),), terms or TERMS)
     return cycle.seek(workload, JOB, fleet, "us", lambda: False, NOW)
 
 
@@ -188,7 +192,8 @@ def test_incremental_adds_a_step_of_usable_workers_each_round():
         Site("d"),
         Site("e"),
     )
-    fleet, minute = Fleet("mk", Incremental(2, timedelta(minutes=1)), sites), timedelta(minutes=1)
+    minute = timedelta(minutes=1)
+    fleet = Fleet("mk", Incremental(2, minute), sites, TERMS)
     workload, seen = RESERVED, []
     for elapsed in (0, 0.9, 1, 2, 3):
         workload, _ = offers.nominated(workload, fleet, NOW + elapsed * minute)
@@ -211,7 +216,7 @@ def test_a_worker_that_never_starts_the_job_is_passed_over():
 
 
 def test_nominations_from_before_a_switch_to_incremental_start_a_round():
-    fleet = Fleet("mk", Incremental(1, timedelta(minutes=1)), (Site("east"), Site("west")))
+    fleet = Fleet("mk", Incremental(1, timedelta(minutes=1)), (Site("east"), Site("west")), TERMS)
     started, round_ends = offers.nominated(OFFERED, fleet, NOW)
     widened, _ = offers.nominated(started, fleet, round_ends)
     assert widened.status.nominated_cluster_names == ("east", "west")

@@ -4,6 +4,7 @@ import json
 import pytest
 import yaml
 
+from dispatcher.api.config import AllowedPlugin
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.credentials import from_kubeconfig
@@ -128,3 +129,17 @@ async def test_of_several_files_the_first_wins_and_paths_are_relative_to_each(
     (tmp_path / "second").write_text(CLEAN)
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/first:{tmp_path}/missing:{tmp_path}/second")
     assert await (await from_kubeconfig(None)).authorization() == "Bearer from-a-file"
+
+
+@pytest.mark.parametrize(
+    ("cluster", "plugin"),
+    [({"server": "https://:@host"}, {}), ({"\ud800": 1}, {}), ({}, {"apiVersion": "\ud800"})],
+)
+def test_text_that_no_request_could_carry_is_refused(cluster, plugin):
+    document = {
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": "https://host"} | cluster}],
+        "users": [{"name": "u", "user": {"exec": {"command": "token"} | plugin}}],
+    }
+    with pytest.raises(BadKubeconfig):
+        read_untrusted(json.dumps(document).encode(), [AllowedPlugin("token")])

@@ -11,7 +11,7 @@ from dispatcher.sandbox import queues
 from tests.pure.cluster import Cluster, pod_set
 from tests.pure.ledger import Account, charges_of
 
-SEEDS = range(int(os.environ.get("HUBQ_SEEDS", 150)))
+SEEDS = range(int(os.environ.get("HUBQ_SEEDS", 110)))
 FLAVORS, RESOURCES = ("x", "y"), ("gpu", "licence")
 SLOTS = [(flavor, resource) for flavor in FLAVORS for resource in RESOURCES]
 

@@ -1,0 +1,140 @@
+"""Gets tokens from the command in a worker's kubeconfig, if the operator has allowed that command.
+
+No error here quotes the kubeconfig or the command's output, since errors end up in conditions.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from datetime import timedelta
+
+import anyio
+import msgspec
+
+from dispatcher.api.config import AllowedPlugin
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Instant, Model, decode, encode
+from dispatcher.kube.clock import Clock
+from dispatcher.kube.errors import Unanswered
+
+HEADER_SAFE = r"[!-~]*"
+
+_INHERITED = ("PATH", "HOME")
+_RUN_SECONDS = 30
+_LONGEST_OUTPUT = 1 << 16
+# A token is replaced this long before it expires, or after half its life if that is later.
+_EARLY = timedelta(minutes=1)
+
+
+class _Variable(Model, frozen=True):
+    name: str
+    value: str
+
+
+class Exec(Model, frozen=True):
+    command: str
+    api_version: str = "client.authentication.k8s.io/v1"
+    args: tuple[str, ...] | None = None
+    env: tuple[_Variable, ...] | None = None
+    provide_cluster_info: bool = False
+
+
+class _Issued(Model, frozen=True):
+    token: str = ""
+    expiration_timestamp: Instant | None = None
+
+
+class _Credential(Model, frozen=True):
+    status: _Issued
+
+
+class NotAllowed(Exception):
+    pass
+
+
+class Plugin:
+    def __init__(
+        self, wanted: Exec, cluster: Json, allowed: Sequence[AllowedPlugin], clock: Clock
+    ) -> None:
+        rule = _rule_for(wanted, allowed)
+        request: Json = {"interactive": False} | (
+            {"cluster": cluster} if wanted.provide_cluster_info else {}
+        )
+        info = {"apiVersion": wanted.api_version, "kind": "ExecCredential", "spec": request}
+        self._command = [rule.command, *(wanted.args or ())]
+        self._environment = (
+            {
+                name: os.environ[name]
+                for name in (*_INHERITED, *rule.inherit_env)
+                if name in os.environ
+            }
+            | {variable.name: variable.value for variable in wanted.env or ()}
+            | {"KUBERNETES_EXEC_INFO": encode(info).decode()}
+        )
+        self._clock = clock
+        self._running = anyio.Lock()
+        self._token = ""
+        self._renew_at: Instant | None = None
+
+    async def authorization(self) -> str:
+        async with self._running:
+            if not self._token or (self._renew_at and self._clock() >= self._renew_at):
+                issued = await self._run()
+                self._token, expiry = issued.token, issued.expiration_timestamp
+                self._renew_at = expiry and expiry - min(_EARLY, (expiry - self._clock()) / 2)
+            return f"Bearer {self._token}"
+
+    def forget(self) -> None:
+        self._token = ""
+
+    async def _run(self) -> _Issued:
+        failed = f"the exec plugin {self._command[0]}"
+        try:
+            with anyio.fail_after(_RUN_SECONDS):
+                code, output = await self._output()
+        except TimeoutError:
+            raise Unanswered(f"{failed} did not finish in {_RUN_SECONDS}s") from None
+        except OSError as error:
+            raise Unanswered(f"{failed} cannot be run: {error.strerror}") from None
+        if code:
+            raise Unanswered(f"{failed} exited with {code}")
+        try:
+            issued = decode(output, _Credential).status
+        except (msgspec.DecodeError, UnicodeError):
+            issued = _Issued()
+        if not issued.token or not re.fullmatch(HEADER_SAFE, issued.token):
+            raise Unanswered(f"{failed} printed no ExecCredential with a token")
+        return issued
+
+    async def _output(self) -> tuple[int, bytes]:
+        output = b""
+        async with await anyio.open_process(
+            self._command,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=self._environment,
+        ) as process:
+            assert process.stdout is not None
+            async for chunk in process.stdout:
+                output += chunk
+                if len(output) > _LONGEST_OUTPUT:
+                    process.kill()
+                    return 0, b""
+            return await process.wait(), output
+
+
+def _rule_for(wanted: Exec, allowed: Sequence[AllowedPlugin]) -> AllowedPlugin:
+    rule = next((each for each in allowed if each.command == wanted.command), None)
+    if rule is None:
+        raise NotAllowed("user.exec is not allowed: hubq.execPlugins does not list its command")
+    for position, variable in enumerate(wanted.env or ()):
+        if variable.name not in rule.env or "\0" in variable.value:
+            raise NotAllowed(
+                f"user.exec.env[{position}] is not allowed: "
+                f"hubq.execPlugins lists {', '.join(rule.env) or 'no variable'} for {rule.command}"
+            )
+    arguments = " ".join(wanted.args or ())
+    if "\0" in arguments or not re.fullmatch(rule.args_pattern, arguments, re.DOTALL):
+        raise NotAllowed(f"user.exec.args do not match the argsPattern for {rule.command}")
+    return rule

@@ -1,0 +1,54 @@
+"""Echoes the beat of a worker's agent, which keeps this hub's `Fence` jobs there running."""
+
+from collections.abc import Callable
+
+from dispatcher.api import names
+from dispatcher.api.actions import Update
+from dispatcher.api.config import MultiKueue
+from dispatcher.api.core import Lease
+from dispatcher.api.meta import Key
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.controller import Controller
+from dispatcher.placement import lease
+
+
+class Echoer:
+    def __init__(
+        self,
+        name: str,
+        worker: Cluster,
+        settings: MultiKueue,
+        on_heard: Callable[[], None],
+        on_agent_change: Callable[[], None],
+    ) -> None:
+        self._name = name
+        self._worker = worker
+        self._settings = settings
+        self._on_heard = on_heard
+        self._on_agent_change = on_agent_change
+        self._controller: Controller[Key] = Controller(f"worker {name}: Lease", self._echo)
+        # In any namespace, since the agent's need not be the manager's.
+        self._beats = worker.watch(Lease, Scope(name=names.BEAT))
+        self._beats.listen(self._on_beat)
+
+    @property
+    def has_agent(self) -> bool:
+        return len(self._beats) > 0
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    def _on_beat(self, old: Lease | None, new: Lease | None) -> None:
+        self._on_heard()  # before any echo, or the lease could outlast the hub's deadline
+        if new:
+            self._controller.wake(new.key)
+        if not (old and new):
+            self._on_agent_change()
+
+    async def _echo(self, key: Key) -> None:
+        if beat := self._beats.get(key):
+            settings = self._settings
+            echoed = lease.echoed(beat, settings.origin, self._name, settings.worker_lost_timeout)
+            if echoed != beat:
+                await self._worker.perform(Update(echoed))

@@ -1,0 +1,42 @@
+"""What every fleet test needs: the settings, a pod, and a way to wait."""
+
+import inspect
+
+import anyio
+
+from dispatcher.jobs import kinds
+from dispatcher.sandbox import kubelet
+
+SETTINGS = {
+    "integrations": {"frameworks": ["deployment", *(kind.framework for kind in kinds.KINDS)]},
+    "multiKueue": {"incrementalDispatcherConfig": {"stepSize": 1}},
+}
+FOREVER = "inf"
+
+
+async def eventually(condition, seconds=30):
+    with anyio.move_on_after(seconds):
+        while True:
+            value = condition()
+            if value := (await value if inspect.isawaitable(value) else value):
+                return value
+            await anyio.sleep(0.05)
+    raise AssertionError(f"never came true: {inspect.getsource(condition).strip()}")
+
+
+def pod_template(cpu=1, runs=FOREVER, stops=0, exits=0, starts=0, **spec):
+    script = {
+        kubelet.RUN_SECONDS: runs,
+        kubelet.STOP_SECONDS: stops,
+        kubelet.EXIT_CODE: exits,
+        kubelet.START_SECONDS: starts,
+    }
+    container = {
+        "name": "main",
+        "image": "main",
+        "resources": {"requests": {"cpu": cpu} if cpu else {}},
+    }
+    return {
+        "metadata": {"annotations": {key: str(value) for key, value in script.items()}},
+        "spec": {"restartPolicy": "Never", "containers": [container]} | spec,
+    }

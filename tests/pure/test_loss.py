@@ -1,0 +1,77 @@
+"""When a silent worker is given up on, and when its agent stops a Fence job."""
+
+from datetime import timedelta
+
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.actions import UpdateStatus
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import Lease, LeaseSpec, micro_time
+from dispatcher.api.meta import Metadata
+from dispatcher.api.multikueue import MultiKueueConfig, MultiKueueConfigSpec
+from dispatcher.placement import identity, lease, loss
+from dispatcher.placement.loss import Contact
+from dispatcher.placement.record import Record, Terms, with_record
+from tests.pure.test_cycle import COPY, EVICTED, JOB, MARK, NOW, OFFERED, seek
+
+MINUTE = timedelta(minutes=1)
+FENCE = Terms(1, "Fence", 60)
+FLEET = MultiKueueConfig(metadata=Metadata("fleet"), spec=MultiKueueConfigSpec(("east",)))
+
+
+def under(terms):
+    return with_record(OFFERED, Record(terms=terms), NOW)
+
+
+@pytest.mark.parametrize(
+    ("policy", "contact", "seconds"),
+    [
+        ("Redispatch", Contact(NOW), [60, 60]),
+        ("Redispatch", Contact(NOW + MINUTE, blind_since=NOW), [60, 60]),
+        ("Redispatch", Contact(NOW, retired=True), [0, 15]),
+        ("Wait", Contact(NOW), [None, None]),
+        ("Wait", Contact(NOW, retired=True), [0, 15]),
+        ("Fence", Contact(NOW), [60, 100]),
+        ("Fence", Contact(NOW, retired=True), [60, 100]),
+        ("Fence", Contact(NOW + MINUTE, blind_since=NOW), [120, 160]),
+    ],
+)
+def test_when_a_job_is_evicted_and_when_its_pods_count_as_gone(policy, contact, seconds):
+    deadlines = loss.deadlines(under(Terms(1, policy, 60)), contact, Configuration())
+    assert [each and (each - NOW).total_seconds() for each in deadlines] == seconds
+
+
+def test_the_terms_are_fixed_for_a_cycle_and_a_job_overrides_its_fleet():
+    fleet = FLEET.with_annotation(names.ON_WORKER_LOST, "Wait")
+    fenced = JOB.with_annotation(names.ON_WORKER_LOST, "Fence")
+    assert loss.terms_for(OFFERED, fenced, fleet, Configuration()).policy == "Redispatch"
+    assert loss.terms_for(EVICTED, fenced, fleet, Configuration()) == Terms(2, "Fence", 900)
+    assert loss.terms_for(EVICTED, JOB, fleet, Configuration()).policy == "Wait"
+
+
+def test_a_fence_copy_wins_only_on_the_agents_word():
+    def wins(copy):
+        step = seek(under(FENCE), copy, terms=FENCE)
+        return isinstance(step, UpdateStatus) and bool(step.object.status.cluster_name)
+
+    assert not wins(COPY)
+    assert wins(COPY.with_condition(lease.FENCED, True, Why("AgentRuns", ""), NOW))
+
+
+def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
+    copy = identity.copy_of(under(FENCE), MARK, "east", "x", NOW)
+    beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
+    later = NOW + MINUTE / 3
+
+    def left(origin, cluster):
+        echoed = lease.echoed(beat, origin, cluster, 99 * MINUTE)
+        return lease.time_left(
+            copy, echoed.but(spec=LeaseSpec(renew_time=micro_time(later))), later
+        )
+
+    assert left(MARK.origin, "east") == MINUTE * 2 / 3
+    assert left(MARK.origin, "east-again") == left("other-hub", "east") == timedelta()
+    assert lease.time_left(copy, None, NOW) == timedelta()
+    assert lease.time_left(COPY, None, NOW) is None

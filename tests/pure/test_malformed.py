@@ -1,0 +1,124 @@
+"""Whatever a permissive CRD lets someone store raises no error that would stop a process."""
+
+from contextlib import suppress
+from functools import partial
+from random import Random
+
+import pytest
+from msgspec import ValidationError
+
+from dispatcher.api import names
+from dispatcher.api.config import WaitForPodsReady
+from dispatcher.api.meta import Metadata, decode, encode, plain
+from dispatcher.api.workload import Workload
+from dispatcher.control import lifecycle, progress, story
+from dispatcher.jobs import workloads
+from dispatcher.jobs.base import Outcome
+from dispatcher.queueing import injection
+from tests.fleet.operators import ML_KINDS, SCRIPTS
+from tests.pure.cluster import START, Cluster
+
+JUNK = [
+    None,
+    -1,
+    0,
+    2**70,
+    0.5,
+    True,
+    "",
+    "junk",
+    "1e999",
+    [],
+    [None],
+    [[]],
+    ["x"],
+    {},
+    {"x": []},
+    [{}],
+]
+POD_FIELDS = ["metadata", "labels", "annotations", "env", "tolerations", "nodeSelector", "limits"]
+
+
+def spoil(document, random):
+    """Replaces or adds one value, anywhere in it."""
+    places = []
+
+    def visit(node):
+        keys = range(len(node)) if isinstance(node, list) else list(node)
+        places.extend((node, key) for key in keys)
+        if isinstance(node, dict):
+            places.append((node, random.choice(POD_FIELDS)))
+        for key in keys:
+            if isinstance(node[key], dict | list):
+                visit(node[key])
+
+    visit(document)
+    node, key = random.choice(places)
+    node[key] = plain(random.choice(JUNK))
+    return document
+
+
+def attempt(step):
+    """A controller logs these two and goes on with other objects."""
+    with suppress(ValidationError, OverflowError):
+        return step()
+
+
+@pytest.mark.parametrize("kind", ML_KINDS)
+def test_a_job(kind):
+    script, random = SCRIPTS[kind], Random(0)
+    metadata = {"name": "job", "namespace": "default", "uid": "job", "labels": {names.QUEUE: "q"}}
+    sound = kind.of({"metadata": metadata, "spec": script.spec}).held()
+    cluster = Cluster(resources={"quotaCheckStrategy": "IgnoreUndeclared"})
+    cluster.queue("q", 99)
+    cluster.put(workloads.workload_for(sound, (), START).with_metadata(uid="workload"))
+    cluster.settle()
+    (admitted,), setup = cluster.workloads.values(), cluster.scheduler.setup
+    additions = injection.additions(admitted, sound, setup)
+
+    for _ in range(400):
+        status = random.choice([script.ready, script.succeeded or script.suspended])
+        parts = spoil(plain({"spec": sound.at("spec"), "status": status}), random)
+        job = kind.of(parts | {"metadata": metadata})
+        for step in (
+            partial(lifecycle.first_step, job, None, setup, START),
+            partial(lifecycle.next_step, lifecycle.Case(admitted, job), cluster.scheduler, START),
+            partial(
+                progress.next_step, admitted, progress.Sighting(job), WaitForPodsReady(), START
+            ),
+            partial(job.recreated, Metadata("job"), {"a": "b"}),
+            partial(workloads.as_submitted, job, admitted),
+            partial(job.ended, Outcome(True, ""), START),
+            partial(sound.mirroring, job, START),
+            lambda job=job: (job.stopped, job.pods_needed()),
+        ):
+            attempt(step)
+        if attempt(lambda job=job: len(job.pod_groups()) == len(additions)):
+            attempt(partial(job.with_additions, additions))
+        # These are read as caches change, where no error at all is caught.
+        assert job.dispatchable in (True, False) and job.held_by_others == ""
+
+
+def test_a_workload():
+    random = Random(0)
+    cluster = Cluster(admissionFairSharing={})
+    cluster.queue("q", 99)
+    cluster.submit(
+        "sound", "q", pod_sets=ML_KINDS[0].of({"spec": SCRIPTS[ML_KINDS[0]].spec}).pod_sets()
+    )
+    admitted = cluster.workloads["sound"].document()
+    for number in range(1500):
+        parts = {part: admitted[part] for part in ("spec", "status")[: random.randint(1, 2)]}
+        document = spoil(plain(parts), random) | {
+            "metadata": admitted["metadata"] | {"uid": "spoilt", "name": "spoilt"}
+        }
+        if spoilt := attempt(partial(decode, encode(document), Workload)):
+            cluster.put(spoilt)
+            cluster.settle()
+            list(story.spans(spoilt, None, START))
+            cluster.scheduler.requests_of(spoilt)
+            attempt(
+                partial(lifecycle.next_step, lifecycle.Case(spoilt, None), cluster.scheduler, START)
+            )
+            cluster.scheduler.apply(spoilt, None)
+        assert "sound" in cluster.running, number

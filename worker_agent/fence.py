@@ -1,0 +1,124 @@
+"""Beats, and stops each `Fence` copy whose hub has not echoed a beat for too long."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.actions import Action, Create, Update, UpdateStatus, Wait
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import Lease, LeaseSpec, micro_time
+from dispatcher.api.meta import Instant, Key, Metadata
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import DEACTIVATION_TARGET, Workload
+from dispatcher.control.context import Context
+from dispatcher.control.runner import LocalRunner
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.controller import Controller
+from dispatcher.kube.errors import Stale
+from dispatcher.placement import lease, loss
+from dispatcher.queueing.setup import Setup
+
+_BEATS_PER_LEASE = 5
+_SLOWEST_BEAT = 10.0
+_FASTEST_BEAT = 0.5
+# A hub that has not echoed for this long no longer sets the pace.
+_DEPARTED = timedelta(hours=1)
+_EXPIRED = Why("LeaseExpired", "Its hub was not heard from for workerLostTimeout")
+
+
+def watch(cluster: Cluster, config: Configuration) -> None:
+    cluster.watch(Lease, Scope(config.namespace, names.BEAT))
+
+
+class Fence:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._beats = context.cluster.watch(Lease)
+        self._heart: Controller[str] = Controller("Lease", self._beat)
+        self._guard: Controller[Key] = Controller("fence", self._check, concurrency=8)
+        self._last_beat: Instant | None = None
+        workloads = context.caches.workloads
+        self._by_length = workloads.index(lambda each: filter(None, [lease.length_of(each)]))
+        workloads.on_change(self._on_workload)
+        self._beats.on_change(lambda _: self._heart.wake(names.BEAT))
+
+    async def run(self) -> None:
+        self._heart.wake(names.BEAT)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._heart.run)
+            tasks.start_soon(self._guard.run)
+
+    def time_left(self, workload: Workload) -> timedelta | None:
+        return lease.time_left(workload, self._beats.named(names.BEAT), self._context.clock())
+
+    def _on_workload(self, workload: Workload) -> None:
+        if lease.length_of(workload) is not None:
+            self._guard.wake(workload.key)
+
+    async def _check(self, key: Key) -> None:
+        copy = self._context.caches.workloads.get(key)
+        if not copy or copy.finished or not copy.spec.active or copy.holding(DEACTIVATION_TARGET):
+            return
+        left = self.time_left(copy)
+        if left:
+            self._guard.wake_in(key, left.total_seconds())
+        elif left is not None:
+            # For good, and with or without a job: one may yet arrive that was sent long ago.
+            doomed = copy.with_condition(DEACTIVATION_TARGET, True, _EXPIRED, self._context.clock())
+            await self._context.cluster.perform(UpdateStatus(doomed))
+
+    async def _beat(self, name: str) -> None:
+        stored, now = self._beats.named(name), self._context.clock()
+        if stored and self._last_beat:
+            wait = self._period(stored, now) - abs((now - self._last_beat).total_seconds())
+            if wait > 0:
+                return self._heart.wake_in(name, wait)
+        spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
+        fresh = Lease(metadata=Metadata(name, self._context.config.namespace), spec=spec)
+        await self._context.cluster.perform(
+            Update(stored.but(spec=spec)) if stored else Create(fresh)
+        )
+        self._last_beat = now
+
+    def _period(self, stored: Lease, now: datetime) -> float:
+        lengths = [length.total_seconds() for length in self._by_length] + [
+            echo.lease_seconds for _, echo in lease.echoes(stored) if now - echo.beat < _DEPARTED
+        ]
+        return max(
+            _FASTEST_BEAT, min([_SLOWEST_BEAT, *(each / _BEATS_PER_LEASE for each in lengths)])
+        )
+
+
+class FencedRunner(LocalRunner):
+    """Starts a `Fence` job only under a valid lease, and stops it as fast as its hub reckons."""
+
+    def __init__(self, context: Context, setup: Setup, fence: Fence) -> None:
+        super().__init__(context, setup)
+        self._fence = fence
+
+    def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
+        if job and job.suspended and self._fence.time_left(workload) == timedelta():
+            return Wait(now + timedelta(seconds=1))  # it is about to be deactivated
+        return super().run(workload, job, now)
+
+    async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
+        step = await super().stop(workload, job, now)
+        if isinstance(step, Wait) and lease.length_of(workload) is not None:
+            await self._hurry_pods(workload, orphaned=job is None)
+        return step
+
+    async def _hurry_pods(self, copy: Workload, orphaned: bool) -> None:
+        """The hub cannot delete orphans while it is cut off, nor know of a longer grace period."""
+        client, grace = self._cluster.client, int(loss.grace_period(copy).total_seconds())
+        pods = await client.list(Pod, Scope(copy.namespace, labels={names.WORKLOAD_UID: copy.uid}))
+        for pod in pods.objects:
+            # While it has its job, that must delete it first, or would count it as failed.
+            allowed = pod.metadata.deletion_grace_period_seconds
+            if not pod.finished and (orphaned if allowed is None else allowed > max(1, grace)):
+                with suppress(Stale):
+                    await client.delete(pod, grace_seconds=max(1, grace))  # 0 would be by force
