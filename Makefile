@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test repeat demo down lint format
+.PHONY: test repeat simulate demo down lint format
 
-# The fleet tests mostly wait for pods, so two fleets fit on two cores.
+# The fleet tests mostly wait for pods, so three fleets fit on two cores.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 repeat: .venv/installed
 	HUBQ_SEEDS=5000 $(BIN)/pytest --numprocesses 2 --quiet tests/pure/test_properties.py
 	HUBQ_RUNS=50 $(BIN)/pytest --exitfirst --quiet tests/fleet/test_pods.py -k changes_its_queue
+
+simulate: .venv/installed
+	$(BIN)/python -m tests.simulation 0 10000
 
 demo: .venv/installed
 	@$(BIN)/hubq sandbox demo

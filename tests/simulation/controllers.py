@@ -1,0 +1,161 @@
+"""What acts on a cluster besides hubq: the Job controller, a kubelet and the garbage collector."""
+
+import asyncio
+from collections import defaultdict
+from contextvars import Context
+
+from dispatcher.api.documents import dig
+from dispatcher.jobs.submission import new_condition, timestamp
+from dispatcher.sandbox import kubelet
+from tests.simulation.server import FOREGROUND, ORPHAN, key_of
+from tests.simulation.validation import FINAL, holding
+
+OWNED = ("workloads", "pods")
+
+
+def uid_of(document):
+    return document["metadata"]["uid"]
+
+
+def owners_of(document):
+    return [each["uid"] for each in dig(document, "metadata.ownerReferences", [])]
+
+
+def deleting(document):
+    return "deletionTimestamp" in document["metadata"]
+
+
+def ended(pod):
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+class Controllers:
+    """They look at the whole cluster, up to `slowness` seconds after it has changed."""
+
+    def __init__(self, server, random, slowness):
+        self._server, self._random, self._slowness = server, random, slowness
+        self._loop = asyncio.get_running_loop()
+        self._due = False
+        self._stages, self._succeeded = {}, defaultdict(set)
+        server.observers.append(self._on_change)
+
+    def _on_change(self, change):
+        if change.plural in ("jobs", *OWNED) and not self._due:
+            self._due = True
+            self._later(self._random.uniform(0.01, self._slowness), self._look)
+
+    def _later(self, seconds, callback, *arguments):
+        self._loop.call_later(seconds, callback, *arguments, context=Context())
+
+    def _all(self, plural):
+        return list(self._server.objects[plural].values())
+
+    def _look(self):
+        self._due = False
+        self._collect()
+        for job in self._all("jobs"):
+            if not (dig(job, "spec.managedBy") or deleting(job) or holding(job) & FINAL.keys()):
+                self._run_job(job)
+        for pod in self._all("pods"):
+            self._run_pod(pod)
+
+    def _collect(self):
+        server = self._server
+        owners = {uid_of(each): each for each in (*self._all("jobs"), *self._all("pods"))}
+        for plural in OWNED:
+            for owned in self._all(plural):
+                for uid in owners_of(owned):
+                    finalizers = dig(owners.get(uid), "metadata.finalizers", [])
+                    if ORPHAN in finalizers:
+                        server.patch(plural, key_of(owned), {"metadata": {"ownerReferences": None}})
+                    elif uid not in owners or FOREGROUND in finalizers:
+                        server.delete(plural, key_of(owned))
+        needed = {uid for plural in OWNED for each in self._all(plural) for uid in owners_of(each)}
+        for plural in ("jobs", *OWNED):
+            for each in self._all(plural):
+                held = dig(each, "metadata.finalizers", [])
+                kept = [name for name in held if name not in (FOREGROUND, ORPHAN)]
+                if kept != held and uid_of(each) not in needed:
+                    server.patch(plural, key_of(each), {"metadata": {"finalizers": kept}})
+
+    def _run_job(self, job):
+        """All its pods run at once, and the first that fails fails it."""
+        pods = [pod for pod in self._all("pods") if uid_of(job) in owners_of(pod)]
+        phases = [pod["status"]["phase"] for pod in pods if not deleting(pod)]
+        succeeded = self._succeeded[uid_of(job)]
+        succeeded |= {uid_of(pod) for pod in pods if pod["status"]["phase"] == "Succeeded"}
+        wanted = dig(job, "spec.parallelism", 1) - len(succeeded)
+        verdict = "Failed" if "Failed" in phases else None if wanted else "Complete"
+        verdict = next((final for final in FINAL if FINAL[final] in holding(job)), verdict)
+        active = [pod for pod in pods if not ended(pod) and not deleting(pod)]
+        terminating = sum(deleting(pod) and not ended(pod) for pod in pods)
+        suspended = dig(job, "spec.suspend", False)
+        if suspended or verdict:
+            for pod in active:
+                self._server.delete("pods", key_of(pod))
+            terminating += sum(bool(dig(pod, "spec.nodeName")) for pod in active)
+            active = []
+        else:
+            active += [self._create_pod(job) for _ in range(wanted - len(active))]
+        status = {
+            "active": len(active) or None,
+            "ready": sum(pod["status"]["phase"] == "Running" for pod in active),
+            "terminating": terminating,
+            "succeeded": len(succeeded) or None,
+        }
+        self._report(job, status, suspended, verdict)
+
+    def _report(self, job, status, suspended, verdict):
+        now, types = self._server.clock(), ["Suspended"] if suspended else []
+        if not dig(job, "status.startTime") and (verdict or not suspended):
+            status["startTime"] = timestamp(now)
+        if verdict:
+            types = [FINAL[verdict]] + ([] if status["terminating"] else [verdict])
+        if "Complete" in types:
+            status["completionTime"] = timestamp(now)
+        if set(types) != holding(job):
+            status["conditions"] = [
+                new_condition(each, True, each, "", now) for each in types
+            ] or None
+        self._server.patch("jobs", key_of(job), {"status": status}, status=True)
+
+    def _create_pod(self, job):
+        (namespace, name), template = key_of(job), job["spec"]["template"]
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid_of(job)}
+        metadata = template["metadata"] | {
+            "namespace": namespace,
+            "name": f"{name}-{self._server.version}",
+            "ownerReferences": [owner | {"controller": True}],
+        }
+        return self._server.create("pods", {"metadata": metadata, "spec": template["spec"]})
+
+    def _run_pod(self, pod):
+        script = pod["metadata"]["annotations"]
+        if dig(pod, "spec.schedulingGates") or ended(pod):
+            return
+        if not dig(pod, "spec.nodeName"):
+            if not deleting(pod):
+                self._server.patch("pods", key_of(pod), {"spec": {"nodeName": "node"}})
+                self._set_phase(pod, "Running")
+                final = "Failed" if int(script[kubelet.EXIT_CODE]) else "Succeeded"
+                self._stage(pod, "run", float(script[kubelet.RUN_SECONDS]), final)
+        elif deleting(pod):
+            grace = pod["metadata"]["deletionGracePeriodSeconds"]
+            self._stage(pod, "stop", min(float(script[kubelet.STOP_SECONDS]), grace), "Failed")
+
+    def _stage(self, pod, stage, seconds, final):
+        if self._stages.get(uid_of(pod)) != stage:
+            self._stages[uid_of(pod)] = stage
+            self._later(seconds, self._exit, pod, stage, final)
+
+    def _exit(self, started, stage, final):
+        pod = self._server.objects["pods"].get(key_of(started))
+        if pod and uid_of(pod) == uid_of(started) and self._stages[uid_of(pod)] == stage:
+            self._set_phase(pod, final)
+            if deleting(pod):
+                self._server.delete("pods", key_of(pod), {"gracePeriodSeconds": 0})
+
+    def _set_phase(self, pod, phase):
+        ready = new_condition("Ready", phase == "Running", "Simulated", "", self._server.clock())
+        status = {"phase": phase, "conditions": [ready]}
+        self._server.patch("pods", key_of(pod), {"status": status}, status=True)

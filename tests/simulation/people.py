@@ -1,0 +1,182 @@
+"""What users and operators do, sensible or not."""
+
+import base64
+from contextlib import suppress
+from itertools import count
+
+from msgspec import json
+
+from dispatcher.api import names
+from dispatcher.api.documents import dig
+from dispatcher.jobs.submission import timestamp
+from dispatcher.kube.errors import KubeError
+from tests.fleet.basics import pod_template
+from tests.simulation.controllers import deleting
+from tests.simulation.server import Refusal, key_of
+from tests.simulation.world import FLEET, NAMESPACE, OUTSIDE_CHECK, PRIORITIES, QUEUE
+
+# Names the job that a pod belongs to, wherever it runs.
+SUBMISSION = "submission"
+GRACE_SECONDS = 4
+
+
+class People:
+    def __init__(self, world, referee):
+        self._world, self._random, self._referee = world, world.random, referee
+        self._serial = count()
+        # Each seed has its habits, so that rare combinations are common in some.
+        choose = world.random.choice
+        self._policies = choose([["Redispatch"], ["Fence"], ["Redispatch", "Wait", "Fence"]])
+        self._runs = choose([[0, 3, 10], [35], [0, 3, 10, 35]])
+        self._stops = choose([[0, 1, 99], [99]])
+
+    async def do_something(self):
+        deeds = [self.pause_or_resume, self.delete_by_hand, self.delete_by_hand, self.change_fleet]
+        deeds += [self.delete_job, self.change_priority, self.stop_queue, self.ask_for_retry]
+        if self._random.random() < 0.5:
+            await self.submit(self._random.choice([self._world.hub, *self._world.servers]))
+        else:
+            self._random.choice(deeds)()
+
+    async def submit(self, server):
+        """Names are few, so that they clash on workers and are used again on the hub."""
+        random, plural = self._random, self._random.choice(self._world.kinds)
+        template = pod_template(
+            runs=random.choice(self._runs),
+            stops=random.choice(self._stops),
+            exits=random.choice([0, 0, 0, 1]),
+            terminationGracePeriodSeconds=GRACE_SECONDS,
+        )
+        identity = {SUBMISSION: f"s{next(self._serial)}"}
+        policy = {names.ON_WORKER_LOST: random.choice(self._policies)}
+        metadata = {
+            "name": f"j{random.randint(0, 7)}",
+            "namespace": NAMESPACE,
+            "labels": identity
+            | {names.QUEUE: QUEUE, names.PRIORITY_CLASS: random.choice(list(PRIORITIES))},
+            "annotations": policy | template["metadata"]["annotations"],
+        }
+        template["metadata"]["labels"] = identity
+        spec = {"parallelism": random.randint(1, 2), "template": template}
+        document = {"metadata": metadata, "spec": spec if plural == "jobs" else template["spec"]}
+        with suppress(KubeError, Refusal):
+            if admitted := await self._through_webhook(server, plural, document):
+                server.create(plural, admitted)
+
+    async def _through_webhook(self, server, plural, document):
+        serving = [
+            p for p in self._world.processes if p.home is server and p.webhook and p.parked is None
+        ]
+        if not serving:
+            return None
+        kind = {"kind": plural[:-1].title()}
+        request = {
+            "uid": "",
+            "kind": kind,
+            "operation": "CREATE",
+            "namespace": NAMESPACE,
+            "object": document,
+        }
+        review = await self._random.choice(serving).webhook.review(
+            json.encode({"request": request})
+        )
+        patch = json.decode(base64.b64decode(json.decode(review)["response"]["patch"]))
+        return document | {step["path"][1:]: step["value"] for step in patch}
+
+    def _one_of(self, server, plural, condition=bool):
+        found = [
+            each
+            for each in self._world.all(server, plural)
+            if condition(each) and not deleting(each)
+        ]
+        return self._random.choice(found) if found else None
+
+    def pause_or_resume(self):
+        if workload := self._one_of(self._world.hub, "workloads"):
+            active = {"spec": {"active": not dig(workload, "spec.active", True)}}
+            self._world.hub.patch("workloads", key_of(workload), active)
+
+    def delete_job(self):
+        plural = self._random.choice(self._world.kinds)
+        if job := self._one_of(self._world.hub, plural):
+            self._delete(self._world.hub, plural, job)
+
+    def delete_by_hand(self):
+        server = self._random.choice(self._world.servers)
+        plural = (
+            "workloads"
+            if server is self._world.hub
+            else self._random.choice(["workloads", "jobs", "pods"])
+        )
+        if doomed := self._one_of(server, plural):
+            self._referee.note_deletion_by_hand(doomed)
+            self._delete(server, plural, doomed)
+
+    def _delete(self, server, plural, doomed):
+        how = self._random.choice(["Background", "Background", "Foreground", "Orphan"])
+        self._world.tell(f"someone deletes {plural} {key_of(doomed)[1]} on {server.name}, {how}")
+        server.delete(plural, key_of(doomed), {"propagationPolicy": how})
+
+    def change_priority(self):
+        if job := self._one_of(self._world.hub, "jobs"):
+            labels = {names.PRIORITY_CLASS: self._random.choice(list(PRIORITIES))}
+            self._world.hub.patch("jobs", key_of(job), {"metadata": {"labels": labels}})
+
+    def change_fleet(self):
+        workers = list(self._world.workers)
+        self._set_fleet(self._random.sample(workers, self._random.randint(1, len(workers))))
+
+    def _set_fleet(self, members):
+        self._world.hub.patch("multikueueconfigs", ("", FLEET), {"spec": {"clusters": members}})
+
+    def stop_queue(self):
+        policy = {"spec": {"stopPolicy": self._random.choice(["None", "Hold", "HoldAndDrain"])}}
+        self._random.choice(self._world.servers).patch("clusterqueues", ("", QUEUE), policy)
+
+    def ask_for_retry(self):
+        if workload := self._one_of(
+            self._world.hub, "workloads", lambda w: dig(w, "status.admission")
+        ):
+            self._give_verdict(workload, self._random.choice(["Retry", "Retry", "Rejected"]))
+
+    def approve_checks(self):
+        for workload in self._world.all(self._world.hub, "workloads"):
+            evicted = any(
+                c["type"] == "Evicted" and c["status"] == "True"
+                for c in dig(workload, "status.conditions", [])
+            )
+            if dig(workload, "status.admission") and not evicted:
+                self._give_verdict(workload, "Ready", only_from="Pending")
+
+    def _give_verdict(self, workload, state, only_from=None):
+        hub = self._world.hub
+        verdict = {"state": state, "lastTransitionTime": timestamp(hub.clock())}
+        checks = [
+            check | verdict
+            if check["name"] == OUTSIDE_CHECK and only_from in (None, check["state"])
+            else check
+            for check in dig(workload, "status.admissionChecks", [])
+        ]
+        hub.patch(
+            "workloads",
+            key_of(workload),
+            {"status": {"admissionChecks": checks or None}},
+            status=True,
+        )
+
+    def mend(self):
+        """Undoes all that would rightly keep a job waiting."""
+        world = self._world
+        self._set_fleet(list(world.workers))
+        for server in world.servers:
+            server.patch("clusterqueues", ("", QUEUE), {"spec": {"stopPolicy": None}})
+        for workload in world.all(world.hub, "workloads"):
+            if not dig(workload, "spec.active", True):
+                world.hub.patch("workloads", key_of(workload), {"spec": {"active": True}})
+            elif not dig(workload, "status.admission"):
+                self._give_verdict(workload, "Pending", only_from="Retry")
+        for server in world.workers.values():
+            for plural in ("jobs", "pods"):
+                for own in world.all(server, plural):
+                    if self._referee.is_over(own) and names.ORIGIN not in own["metadata"]["labels"]:
+                        server.delete(plural, key_of(own))

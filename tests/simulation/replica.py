@@ -1,0 +1,169 @@
+"""A manager or an agent in the simulation: the real controllers, restarted whenever they die."""
+
+import asyncio
+import math
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+import anyio
+
+from dispatcher.control.context import Caches, Context
+from dispatcher.control.replica import Replica
+from dispatcher.control.webhook import Webhook
+from dispatcher.kube.client import PING, Client
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.election import Deposed
+from dispatcher.kube.events import Events
+from dispatcher.telemetry.metrics import Metrics
+from dispatcher.telemetry.tracing import Tracing
+from manager import main as manager
+from tests.simulation.loop import OWNER
+from tests.simulation.wire import Weather, Wire
+from worker_agent import main as agent
+
+EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+UNTRACED, METRICS = Tracing("simulation", []), Metrics()
+
+
+def clock(offset):
+    loop = asyncio.get_running_loop()
+    return lambda: EPOCH + timedelta(seconds=loop.time() + offset)
+
+
+class Note(NamedTuple):
+    """Who sent a request, when, and for how long each worker had then not answered its pings."""
+
+    sender: "Process"
+    sent: float
+    silence: dict
+
+
+class Process:
+    def __init__(self, name, home, world, config, clock_offsets):
+        """Each life has one of the `clock_offsets`, as if it ran on another node."""
+        self.name, self.home, self.config = name, home, config
+        self.is_manager = home is world.hub
+        self.weather = defaultdict(Weather)
+        self.wires = {}
+        self.parked = None
+        self.webhook = None
+        self.leading_since = math.inf
+        # It dies once that many more of its writes have landed.
+        self.writes_to_live = math.inf
+        # Or as it sends that many more, and the last lands late.
+        self.writes_to_send = math.inf
+        self.writes_sent = 0
+        self.downtime = 0.1
+        self._world, self._clock_offsets = world, clock_offsets
+        self._loop = asyncio.get_running_loop()
+        self._life = anyio.CancelScope()
+        self._dead = False
+        self._pinged = {}
+
+    async def run(self):
+        while True:
+            self._dead = False
+            with anyio.CancelScope() as self._life:
+                owned = OWNER.set(self)
+                try:
+                    await self._live()
+                except* Deposed:
+                    pass
+                finally:
+                    OWNER.reset(owned)
+            self.webhook, self.leading_since = None, math.inf
+            await anyio.sleep(self.downtime)
+
+    @property
+    def leads(self):
+        return self.leading_since < math.inf and self.parked is None and not self._dead
+
+    def kill(self):
+        """Nothing that it does from here on reaches anyone."""
+        self._dead = True
+        self._world.note_trouble(
+            self, self.downtime + 15 * self.config.leader_election.leader_elect
+        )
+        if self.config.leader_election.leader_elect or self.downtime > 1:
+            self._world.note_disabled(
+                self, self.downtime + 15 * self.config.leader_election.leader_elect
+            )
+        self.resume()
+        self._life.cancel()
+
+    def pause(self):
+        self.parked = self.parked or []
+
+    def resume(self):
+        """What is overdue happens in no particular order."""
+        parked, self.parked = self.parked or [], None
+        self._world.random.shuffle(parked)
+        self._loop.resume(parked)
+
+    async def _live(self):
+        random = self._world.random
+        now = clock(random.choice(self._clock_offsets))
+        cluster = Cluster(Client(self._wire_to(self.home)))
+        events = Events(cluster.client, now, self.name)
+        events.post = lambda *_, **__: None
+        caches, own = Caches(cluster, self.config), Random(random.random())
+        context = Context(self.config, cluster, caches, now, own, events, UNTRACED, METRICS)
+        self.webhook = Webhook(context, on_hub=self.is_manager)
+        role = manager.ROLE if self.is_manager else agent.ROLE
+        lead = partial(manager.lead, connect=self._connect) if self.is_manager else role.lead
+
+        async def lead_from_now(context):
+            self.leading_since, self._pinged = self._loop.time(), {}
+            await lead(context)
+
+        await Replica(role._replace(lead=lead_from_now), context, self.name).run()
+
+    def _wire_to(self, server):
+        self.wires[server] = Wire(server, self.weather[server], self, self._world.random)
+        return self.wires[server]
+
+    @asynccontextmanager
+    async def _connect(self, credentials):
+        yield self._wire_to(self._world.workers[credentials.server.removeprefix("https://")])
+
+    # For its wires.
+
+    def note(self, server, request):
+        if self._dead:
+            return None
+        now, workers = self._loop.time(), self._world.workers if request.method != "GET" else ()
+        silence = {name: now - self._pinged.get(name, self.leading_since) for name in workers}
+        return Note(self, now, silence)
+
+    def dies_sending(self, request):
+        if not self._dead and request.method != "GET" and "/leases" not in request.path:
+            self.writes_sent += 1
+            self.writes_to_send -= 1
+            if self.writes_to_send <= 0:
+                self.writes_to_send = math.inf
+                self.kill()
+                return True
+        return False
+
+    def heard(self, server, request, response):
+        if request.query.get("fieldSelector", "").endswith(PING):
+            self._pinged[server.name] = self._loop.time()
+
+    def deliver(self, server, request, note):
+        if note is None:
+            return None
+        version, self._world.author = server.version, note
+        response = server.handle(request)
+        self._world.author = None
+        if response.status == 422:
+            self._world.fail(f"{server.name} refused a write of {self.name}: {response.body}")
+        if server.version > version and "/leases" not in request.path:
+            self.writes_to_live -= 1
+            if self.writes_to_live <= 0:
+                self.writes_to_live = math.inf
+                self.kill()
+        return response

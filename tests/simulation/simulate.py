@@ -1,0 +1,98 @@
+"""One seed: mischief, then peace, in which everything must come to an end and to rest."""
+
+import logging
+
+import anyio
+
+from dispatcher.kube.tasks import first_of
+from tests.simulation import loop
+from tests.simulation.faults import FAULTS
+from tests.simulation.people import People
+from tests.simulation.referee import Referee
+from tests.simulation.world import Violation, World
+
+MISCHIEF_SECONDS = 20
+PATIENCE_SECONDS = 900
+QUIET_SECONDS = 11
+
+
+async def at_random(world, people, faults=FAULTS):
+    random = world.random
+
+    async def later(deed, *arguments, within=MISCHIEF_SECONDS):
+        await anyio.sleep(random.uniform(0, within))
+        await deed(*arguments)
+
+    async def close_together(fault):
+        """Faults do most harm to a job that is just on the move."""
+        async with anyio.create_task_group() as pair:
+            pair.start_soon(lambda: later(fault, world, within=0.3))
+            for _ in range(random.randint(0, 3)):
+                pair.start_soon(lambda: later(people.do_something, within=2))
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(random.randint(1, 3)):
+            tasks.start_soon(lambda: later(people.submit, world.hub, within=4))
+        for _ in range(random.randint(0, 2)):
+            tasks.start_soon(later, people.do_something)
+        # Few kinds at a time, so that they recur and meet.
+        for fault in random.choices(random.choices(faults, k=3), k=random.randint(1, 4)):
+            tasks.start_soon(later, close_together, fault)
+
+
+def simulate(seed, settings=None, mischief=at_random, story=None):
+    """Raises Violation, or what a process died of. `story` is filled with every write and fault."""
+
+    async def main():
+        world = World(seed, settings or {})
+        world.story = [] if story is None else story
+        referee = Referee(world)
+        async with anyio.create_task_group() as tasks:
+            for process in world.processes:
+                tasks.start_soon(process.run)
+            tasks.start_soon(_play, world, referee, mischief)
+            await world.over.wait()
+            for process in world.processes:
+                process.kill()
+            tasks.cancel_scope.cancel()
+        return world.failures
+
+    logging.disable()
+    try:
+        failures = loop.run(main)
+    except ExceptionGroup as bugs:
+        raise first_of(bugs) from None
+    finally:
+        logging.disable(logging.NOTSET)
+    if failures:
+        raise Violation(f"seed {seed}, {failures[0]}")
+
+
+async def _play(world, referee, mischief):
+    people = People(world, referee)
+    async with anyio.create_task_group() as routine:
+        routine.start_soon(_every_second, referee.check_isolation, people.approve_checks)
+        await anyio.sleep(0.5)
+        await mischief(world, people)
+        world.tell("peace")
+        await _convergence(world, people, referee)
+        routine.cancel_scope.cancel()
+    world.over.set()
+
+
+async def _every_second(*chores):
+    while True:
+        await anyio.sleep(1)
+        for chore in chores:
+            chore()
+
+
+async def _convergence(world, people, referee):
+    deadline = world.now() + PATIENCE_SECONDS
+    while world.now() < deadline:
+        people.mend()
+        left = list(referee.unfinished_business())
+        if not left and world.now() - referee.last_write >= QUIET_SECONDS:
+            return
+        await anyio.sleep(2)
+    world.fail(f"convergence: {', '.join(left) or 'the writes never end'}")

@@ -1,0 +1,115 @@
+"""Changes of leader, with timing that only a simulation can arrange."""
+
+import anyio
+import anyio.lowlevel
+import pytest
+
+from dispatcher.api.meta import Metadata
+from dispatcher.api.workload import Workload, WorkloadSpec
+from dispatcher.control.admission import Admitter
+from dispatcher.kube.client import Client
+from dispatcher.kube.transport import Response
+from tests.pure.cluster import pod_set
+from tests.simulation.simulate import simulate
+from tests.simulation.world import NAMESPACE, QUEUE, Violation
+
+SEEDS = range(12)
+
+
+def with_two_managers(story):
+    """Plays the story in those fleets that have two, and returns what it found in each."""
+    found = []
+
+    async def mischief(world, people):
+        if len(world.managers) == 2:
+            await anyio.sleep(world.random.uniform(1, 7))
+            leader, standby = sorted(world.managers, key=lambda each: each.leading_since)
+            found.append(await story(world, people, leader, standby))
+
+    for seed in SEEDS:
+        simulate(seed, mischief=mischief)
+    assert found
+    return found
+
+
+def test_a_standby_leads_within_the_lease_time_of_a_crash():
+    async def crash(world, people, leader, standby):
+        leader.downtime, crashed = 60, world.now()
+        leader.kill()
+        await anyio.sleep(20)
+        return standby.leading_since - crashed
+
+    assert all(5 < seconds <= 15.2 for seconds in with_two_managers(crash))
+
+
+async def pause_while_busy(world, people, leader, standby):
+    """Returns how many writes the old leader made as it woke."""
+    await people.submit(world.hub)
+    leader.pause()
+    for _ in range(3):
+        await people.submit(world.hub)
+    await anyio.sleep(20)
+    before = leader.writes_sent
+    leader.resume()
+    await anyio.sleep(1)
+    return leader.writes_sent - before
+
+
+def test_a_paused_leader_sends_no_write_when_it_wakes_deposed(monkeypatch):
+    assert not any(with_two_managers(pause_while_busy))
+
+    monkeypatch.setattr(
+        Client, "may_write", property(lambda _: lambda: True, lambda *_: None), raising=False
+    )
+    assert any(with_two_managers(pause_while_busy))
+
+
+def create_workload(server, name, priority=0, pods=2):
+    spec = WorkloadSpec((pod_set({"cpu": 1}, pods),), QUEUE, priority)
+    server.create("workloads", Workload(metadata=Metadata(name, NAMESPACE), spec=spec).document())
+
+
+async def reserve_late(world, people):
+    """An agent dies as it reserves, and a higher priority arrives before the next has started."""
+    east, (agent, *others) = world.workers["east"], world.agents["east"]
+    if others:
+        return
+
+    create_workload(east, "earlier")
+    create_workload(east, "first")
+    await anyio.sleep(3)
+    agent.writes_to_send, agent.downtime = 1, 0.5
+    east.delete("workloads", (NAMESPACE, "earlier"))
+    await anyio.sleep(0.3)
+    create_workload(east, "second", priority=1)
+    await anyio.sleep(30)
+    for name in ("first", "second"):
+        east.delete("workloads", (NAMESPACE, name))
+
+
+def test_a_dead_leaders_reservation_cannot_land_on_quota_that_the_next_has_given_out(monkeypatch):
+    for seed in range(3):
+        simulate(seed, mischief=reserve_late)
+
+    monkeypatch.setattr(Admitter, "_seal", lambda _: anyio.lowlevel.checkpoint())
+    with pytest.raises(Violation, match="quota is true"):
+        for seed in range(3):
+            simulate(seed, mischief=reserve_late)
+
+
+def test_a_workload_that_cannot_be_written_holds_a_new_leader_up_for_a_minute_at_most():
+    async def mischief(world, people):
+        east = world.workers["east"]
+        for agent in world.agents["east"]:
+            agent.kill()
+        handle = east.handle
+        east.handle = lambda call: Response(500, b"") if "/broken" in call.path else handle(call)
+        for name in ("broken", "sound"):
+            create_workload(east, name, pods=1)
+        await anyio.sleep(80)
+        assert east.objects["workloads"][NAMESPACE, "sound"]["status"]["admission"]
+        east.handle = handle
+        for name in ("broken", "sound"):
+            east.delete("workloads", (NAMESPACE, name))
+
+    simulate(0, mischief=mischief)

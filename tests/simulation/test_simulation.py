@@ -1,0 +1,98 @@
+"""A quick batch of seeds, and proof that the simulation notices when a safeguard is taken away."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+from msgspec import json
+
+from dispatcher.api import pods
+from dispatcher.jobs.batch import BatchJob
+from dispatcher.placement.identity import mark_on
+from dispatcher.placement.site import Site
+from tests.simulation import faults
+from tests.simulation.simulate import at_random, simulate
+from tests.simulation.wire import Wire
+from tests.simulation.world import Violation
+from worker_agent.fence import Fence
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_invariants_hold_and_the_fleet_converges(seed):
+    simulate(seed)
+
+
+def test_a_seed_tells_the_same_story_every_time():
+    def story(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "7"]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2])
+
+    first = story("1")
+    assert first.count(b"\n") > 50
+    assert story("2") == first
+
+
+def unconditional_writes(monkeypatch):
+    send = Wire.send
+
+    def send_unconditionally(self, request):
+        if request.method in ("PATCH", "DELETE") and "/leases" not in request.path:
+            body = json.decode(request.body)
+            body.get("metadata", body.get("preconditions")).pop("resourceVersion", None)
+            request = request._replace(body=json.encode(body))
+        return send(self, request)
+
+    monkeypatch.setattr(Wire, "send", send_unconditionally)
+
+
+def no_cycle_check(monkeypatch):
+    def of_any_cycle(self, mark):
+        return [copy for copy in self.copies if mark_on(copy)[:2] == mark[:2]]
+
+    monkeypatch.setattr(Site, "copies_of", of_any_cycle)
+
+
+def no_wait_for_pods(monkeypatch):
+    monkeypatch.setattr(BatchJob, "busy", False)
+    monkeypatch.setattr(pods.Pod, "finished", True)
+
+
+def no_fence(monkeypatch):
+    monkeypatch.setattr(Fence, "time_left", lambda *_: None)
+
+
+def no_lease_margin(_):
+    return {"hubq": {"fenceMargin": "0s"}}
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "fault", "invariant", "first_seed"),
+    [
+        (unconditional_writes, faults.late_writes, "fresh cycle", 0),
+        (no_cycle_check, faults.partition, "fresh cycle", 52),
+        (no_wait_for_pods, faults.crash, "quota is true", 0),
+        (no_fence, faults.partition, "quota is true", 26),
+        (no_lease_margin, faults.partition, "quota is true", 140),
+    ],
+)
+def test_it_catches_each_safeguard_being_turned_off(
+    monkeypatch, sabotage, fault, invariant, first_seed
+):
+    """To save time, it uses one kind of fault, and begins at a seed that has caught it before."""
+    settings, mischief = sabotage(monkeypatch), partial(at_random, faults=[fault])
+
+    def is_caught(seed):
+        try:
+            simulate(seed, settings, mischief)
+        except Violation as violation:
+            return invariant in str(violation)
+        return False
+
+    seed = next(filter(is_caught, range(first_seed, first_seed + 1000)), None)
+    assert seed is not None
+    monkeypatch.undo()
+    simulate(seed, mischief=mischief)
