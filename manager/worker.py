@@ -14,6 +14,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
 from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
+from dispatcher.kube.tasks import first_of
 from dispatcher.kube.transport import Credentials, Transport
 from dispatcher.placement.loss import Contact
 from dispatcher.placement.site import Site
@@ -116,22 +117,24 @@ class Worker:
         echoer = Echoer(self.name, cluster, settings, self._hear, on_watcher_change)
         for watcher in cluster.watchers.values():
             watcher.on_change_of_state = on_watcher_change
-        async with anyio.create_task_group() as tasks:
-            try:
-                await self._ping(cluster)
-                await cluster.watchers[Workload].relist()
-                self.link, self._echoer, self._connected = link, echoer, self._context.clock()
-                self._become(CONNECTED)
-                tasks.start_soon(cluster.run)
-                tasks.start_soon(link.run)
-                tasks.start_soon(echoer.run)
-                await self._keep_pinging(cluster)
-            except NotFound:
-                failure = "it has no CRD for Workloads: run `hubq install worker` there"
-            except KubeError as error:
-                failure = str(error)
-            tasks.cancel_scope.cancel()
-        return failure
+
+        async def connect() -> None:
+            await cluster.watchers[Workload].relist()
+            self.link, self._echoer, self._connected = link, echoer, self._context.clock()
+            self._become(CONNECTED)
+            for part in (cluster, link, echoer):
+                tasks.start_soon(part.run)
+
+        try:
+            await self._ping(cluster)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(connect)
+                tasks.start_soon(self._keep_pinging, cluster)
+        except* KubeError as failures:
+            failure = first_of(failures)
+        if isinstance(failure, NotFound):
+            return "it has no CRD for Workloads: run `hubq install worker` there"
+        return str(failure)
 
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
         """A watch cannot tell a quiet cluster from a dead one."""

@@ -1,4 +1,4 @@
-"""Changes of leader, with timing that only a simulation can arrange."""
+"""Restarts and changes of leader, with timing that only a simulation can arrange."""
 
 import anyio
 import anyio.lowlevel
@@ -11,6 +11,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import pod_set
 from tests.simulation.simulate import simulate
+from tests.simulation.validation import holding
 from tests.simulation.world import NAMESPACE, QUEUE, Violation
 
 SEEDS = range(12)
@@ -113,3 +114,28 @@ def test_a_workload_that_cannot_be_written_holds_a_new_leader_up_for_a_minute_at
             east.delete("workloads", (NAMESPACE, name))
 
     simulate(0, mischief=mischief)
+
+
+@pytest.mark.parametrize(("silence", "within"), [(3, 13), (40, 10)])
+def test_a_worker_that_falls_silent_just_as_it_is_listed_is_used_soon_after(silence, within):
+    async def mischief(world, people):
+        (manager,), east = world.managers, world.workers["east"]
+        heard, weather = manager.heard, manager.weather[east]
+
+        def then_cut(server, request, response):
+            if server is east and not weather.loses_what_it_held:
+                weather.loses_what_it_held, weather.replies_stop_until = True, world.now() + silence
+            heard(server, request, response)
+
+        def is_active():
+            return holding(world.hub.objects["multikueueclusters"]["", "east"])
+
+        manager.heard = then_cut
+        manager.kill()
+        world.hub.patch("multikueueclusters", ("", "east"), {"status": None}, status=True)
+        await anyio.sleep(silence)
+        assert not is_active()
+        await anyio.sleep(within)
+        assert is_active()
+
+    simulate(0, mischief=mischief)  # one manager, and no election to wait for
