@@ -60,7 +60,9 @@ class Link:
         ours = {names.ORIGIN: self._origin}
         copies = worker.watch(Workload, Scope(labels=ours))
         self._job_stores = {
-            kind: worker.watch(store.kind, Scope(labels=ours | store.kind.watched), optional=True)
+            kind: worker.watch(
+                store.kind, Scope(labels=ours | store.kind.watched), tolerating=NotFound
+            )
             for kind, store in context.caches.jobs.items()
         }
         self._copies = copies.index(_hub_uids)

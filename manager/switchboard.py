@@ -6,12 +6,13 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
-from dispatcher.api.multikueue import MultiKueueConfig
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
-from dispatcher.placement import loss
+from dispatcher.placement import eligibility, loss
+from dispatcher.placement.eligibility import Pin
 from dispatcher.placement.errands import OnHub
 from dispatcher.placement.loss import Contact
 from dispatcher.placement.offers import Fleet
@@ -36,9 +37,11 @@ class Switchboard:
         self._in_play = workloads.index(
             lambda each: [each.holds_quota or bool(_clusters_involved(each))]
         )
+        self._clusters = context.cluster.watch(MultiKueueCluster)
         self._workers = Workers(self, context, connect, self._on_fleet_change)
         self.checks = Checks(context, self._workers.by_name)
         workloads.on_change(self._wake_links)
+        self._clusters.listen(self._on_cluster)
         for store in context.caches.jobs.values():
             store.on_change(self._on_job)
         for kind in (MultiKueueConfig, AdmissionCheck):
@@ -65,8 +68,16 @@ class Switchboard:
         terms = loss.terms_for(workload, job, config, self._context.config)
         if isinstance(terms, Why):
             return terms
-        sites = tuple(self._view_of(workload, name)[0] for name in config.spec.clusters)
-        return Fleet(check.name, strategy, sites, terms)
+        pin = eligibility.pin_on(job)
+        if isinstance(pin, Why):
+            return pin
+        allowed = (name for name in config.spec.clusters if self._allows(pin, name))
+        sites = tuple(self._view_of(workload, name)[0] for name in allowed)
+        return Fleet(check.name, strategy, sites, terms, pin.as_written)
+
+    def _allows(self, pin: Pin | Why, cluster: str) -> bool:
+        registered = self._clusters.named(cluster)
+        return isinstance(pin, Pin) and pin.allows(cluster, registered.labels if registered else {})
 
     def site(self, workload: Workload, cluster: str) -> Site:
         site, contact = self._view_of(workload, cluster)
@@ -80,7 +91,9 @@ class Switchboard:
             site, contact = worker.site(workload.uid, job_kind(workload))
         if contact.retired:
             site = site.but(trouble=UNKNOWN_WORKER.message, retired=True)
-        return site, contact
+        registered = self._clusters.named(cluster)
+        cordon, draining = eligibility.cordon_on(registered), eligibility.is_draining(registered)
+        return site.but(cordon=cordon, draining=draining), contact
 
     def excludes(self, workload: Workload, cluster: str) -> bool:
         """Only a config that exists can take a worker out: one being replaced moves no job."""
@@ -93,9 +106,10 @@ class Switchboard:
     def view(self, uid: str, cluster: str) -> OnHub | None:
         for workload in self._by_uid[uid]:
             check = None if self.excludes(workload, cluster) else self.check_of(workload)
-            worker = self._workers.by_name.get(cluster)
-            offering = check.name if check and worker and not worker.retired else None
-            return OnHub(workload, self._context.caches.job_of(workload), offering)
+            job, registered = self._context.caches.job_of(workload), self._clusters.named(cluster)
+            takes_work = registered is not None and not eligibility.cordon_on(registered)
+            offering = takes_work and self._allows(eligibility.pin_on(job), cluster)
+            return OnHub(workload, job, check.name if check and offering else None)
         return None
 
     def wake(self, uid: str) -> None:
@@ -117,6 +131,10 @@ class Switchboard:
     def _on_job(self, job: Job) -> None:
         for workload in self._of_job[job.uid]:
             self._wake_links(workload)
+
+    def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
+        if old and new and (old.labels, old.annotations) != (new.labels, new.annotations):
+            self._on_fleet_change()
 
     def _on_fleet_change(self) -> None:
         self.checks.wake_all()

@@ -3,24 +3,34 @@
 import anyio
 
 from dispatcher.api import names
+from dispatcher.api.config import Configuration
 from dispatcher.control.context import Context
 from dispatcher.control.core import Core
 from dispatcher.control.program import command
 from dispatcher.control.replica import Role
+from dispatcher.kube.cluster import Cluster
 from dispatcher.queueing.scheduler import Scheduler
-from worker_agent import fence
+from worker_agent import fence, prerequisites
 from worker_agent.rules import CopyRules
 
 
+def watch(cluster: Cluster, config: Configuration) -> None:
+    fence.watch(cluster, config)
+    prerequisites.watch(cluster)
+
+
 async def lead(context: Context) -> None:
-    scheduler, guard = Scheduler(context.config, CopyRules(context)), fence.Fence(context)
+    guard, needed = fence.Fence(context), prerequisites.Prerequisites(context)
+    scheduler = Scheduler(context.config, CopyRules(context, needed))
     runner = fence.FencedRunner(context, scheduler.setup, guard)
+    core = Core(context, scheduler, lambda workload, job: runner)
+    needed.on_change = core.admitter.reconsider
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(guard.run)
-        tasks.start_soon(Core(context, scheduler, lambda workload, job: runner).run)
+        tasks.start_soon(core.run)
 
 
-ROLE = Role(names.AGENT, fence.watch, lead)
+ROLE = Role(names.AGENT, watch, lead)
 app = command(ROLE, "Admit jobs on a worker cluster, from a hub or submitted there.")
 
 if __name__ == "__main__":

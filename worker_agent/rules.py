@@ -5,20 +5,28 @@ from collections.abc import Hashable
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
 from dispatcher.control.placer import LocalPlacer
 from dispatcher.placement import lease
 from dispatcher.queueing.placer import Proposal
+from worker_agent.prerequisites import Prerequisites, needs_of
 
 
 class CopyRules(LocalPlacer):
     """A copy is admitted once. After an eviction it is the hub that decides where the job goes."""
 
+    def __init__(self, context: Context, prerequisites: Prerequisites) -> None:
+        super().__init__(context)
+        self._prerequisites = prerequisites
+
     def traits(self, workload: Workload) -> Hashable:
-        return super().traits(workload), _had_its_turn(workload)
+        return super().traits(workload), _had_its_turn(workload), needs_of(workload)
 
     def veto(self, proposal: Proposal) -> Why | None:
         if _had_its_turn(proposal.workload):
             return Why("PendingEvaluation", "it was evicted here, and its hub places it anew")
+        if missing := ", ".join(map(str, self._prerequisites.missing(proposal.workload))):
+            return Why("Misconfigured", f"its pods need {missing}, which this cluster lacks")
         return super().veto(proposal)
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:

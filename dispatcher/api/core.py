@@ -19,6 +19,28 @@ class Secret(Object, frozen=True):
         return f"Secret({self.key})"
 
 
+class OnlyName(Object, frozen=True):
+    """For knowing that an object exists, without its content."""
+
+    metadata_only = True
+
+
+class SecretName(OnlyName, frozen=True):
+    resource = Secret.resource
+
+
+class ConfigMapName(OnlyName, frozen=True):
+    resource = Resource("v1", "ConfigMap", "configmaps")
+
+
+class PersistentVolumeClaimName(OnlyName, frozen=True):
+    resource = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+
+
+class ServiceAccountName(OnlyName, frozen=True):
+    resource = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
 class Limit(Model, frozen=True):
     type: str
     min: ResourceList = {}

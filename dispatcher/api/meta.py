@@ -103,6 +103,8 @@ class Object(Model, frozen=True, kw_only=True):
     """A typed view of the fields that hubq uses, over the JSON that the server sent."""
 
     resource: ClassVar[Resource]
+    # Whether to ask the server for no more than the metadata, in lists and watches.
+    metadata_only: ClassVar[bool] = False
 
     metadata: Metadata = Metadata()
     source: bytes = msgspec.field(default=b"", name="$source")

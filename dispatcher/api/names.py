@@ -16,6 +16,9 @@ COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
 ELASTIC = "kueue.x-k8s.io/elastic-job"
 POD_GROUP = "kueue.x-k8s.io/pod-group-name"
 PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
+CLUSTERS = "hubq.dev/clusters"
+CLUSTER_SELECTOR = "hubq.dev/cluster-selector"
+PINS = (CLUSTERS, CLUSTER_SELECTOR)
 
 # A LocalQueue or WorkloadPriorityClass of this name is given to new jobs that name none.
 DEFAULT = "default"
@@ -31,6 +34,9 @@ STRATEGY = "hubq.dev/strategy"
 ROUND_TIMEOUT = "hubq.dev/round-timeout"
 # There, or on a job.
 ON_WORKER_LOST = "hubq.dev/on-worker-lost"
+
+# Set by operators, on a MultiKueueCluster.
+CORDON = "hubq.dev/cordon"
 
 # On a job: where it runs or why it waits, for `kubectl describe`.
 STATUS = "hubq.dev/status"

@@ -47,6 +47,10 @@ class Admitter:
                     self._decide(writes)
                     await checkpoint()
 
+    def reconsider(self, workload: Workload) -> None:
+        self._scheduler.reconsider(workload)
+        self._changed.set()
+
     async def _seal(self) -> None:
         """The last leader's reservations may yet land, on quota that we are about to give out.
 

@@ -21,6 +21,7 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import NotFound
 from dispatcher.kube.events import Events
 from dispatcher.kube.store import Store
 from dispatcher.telemetry.metrics import Metrics
@@ -55,7 +56,7 @@ class Caches:
         self.setup: list[Store[Any]] = [cluster.watch(kind) for kind in SETUP_KINDS]
         self.workloads = cluster.watch(Workload)
         self.jobs: dict[str, Store[Job]] = {
-            kind.resource.kind: cluster.watch(kind, Scope(labels=kind.watched), optional=True)
+            kind.resource.kind: cluster.watch(kind, Scope(labels=kind.watched), tolerating=NotFound)
             for kind in kinds.enabled(config)
         }
 

@@ -14,7 +14,7 @@ from dispatcher.queueing.scheduler import Scheduler
 class Core:
     def __init__(self, context: Context, scheduler: Scheduler, runner_for: RunnerChoice) -> None:
         self.reconciler = Reconciler(context, scheduler, runner_for)
-        self._admitter = Admitter(context, scheduler, on_news=self.reconciler.wake)
+        self.admitter = Admitter(context, scheduler, on_news=self.reconciler.wake)
         self._statuses = QueueStatuses(context, scheduler.books)
         self._reach = Reach(context)
         self._events = context.events
@@ -23,7 +23,7 @@ class Core:
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for part in (
-                self._admitter,
+                self.admitter,
                 self.reconciler,
                 self._statuses,
                 self._reach,

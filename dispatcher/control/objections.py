@@ -9,21 +9,19 @@ from dispatcher.api.meta import DNS_NAME
 from dispatcher.jobs.base import Job, positive
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.submission import Submission
-from dispatcher.placement import loss
+from dispatcher.placement import eligibility, loss
 
 
 def to_creating(new: Submission) -> Iterator[str]:
     yield from _to_labels(new, {})
-    if isinstance(policy := loss.policy_on(new), Why):
-        yield policy.message
+    yield from _to_annotations(new)
     if isinstance(new, Job):
         yield from new.flaws()
 
 
 def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> Iterator[str]:
     yield from _to_labels(new, old.labels)
-    if isinstance(policy := loss.policy_on(new), Why) and policy != loss.policy_on(old):
-        yield policy.message
+    yield from (each for each in _to_annotations(new) if each not in _to_annotations(old))
     if old.queue and not new.queue and has_default_queue:
         yield f"the label {names.QUEUE} cannot be removed where a LocalQueue is named default"
     if names.PRIORITY_CLASS in old.labels and names.PRIORITY_CLASS not in new.labels:
@@ -32,6 +30,11 @@ def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> It
         yield from _to_changing_a_deployment(old, new)
     if isinstance(old, Job) and isinstance(new, Job):
         yield from _to_changing_a_job(old, new)
+
+
+def _to_annotations(submitted: Submission) -> list[str]:
+    settings = (loss.policy_on(submitted), eligibility.pin_on(submitted))
+    return [each.message for each in settings if isinstance(each, Why)]
 
 
 def _to_labels(new: Submission, before: dict[str, str]) -> Iterator[str]:

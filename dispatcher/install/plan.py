@@ -30,7 +30,7 @@ class Plan(NamedTuple):
         own = [
             *map(crds.crd, crds.KINDS),
             *rbac.for_program(program, config),
-            *([rbac.hub_access(config)] if program == names.AGENT else []),
+            *([rbac.hub_access(config), rbac.secret_check()] if program == names.AGENT else []),
             {"apiVersion": "v1", "kind": "Secret", "metadata": certificate},
             *(self.in_cluster() if self.image else []),
             webhooks.configuration(program, config, self._webhook_client()),

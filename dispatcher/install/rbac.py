@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import (
+    ConfigMapName,
     Event,
     Lease,
     LimitRange,
     Namespace,
+    PersistentVolumeClaimName,
     PriorityClass,
     RuntimeClass,
     Secret,
+    ServiceAccountName,
     WebhookConfiguration,
 )
 from dispatcher.api.documents import Json
@@ -65,6 +68,9 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
     ]
     if program == names.AGENT:
         rules += _allow("delete", [Pod])
+        rules += _allow(
+            "list watch", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName]
+        )
     else:
         rules += _allow(_READ, [MultiKueueCluster, MultiKueueConfig])
         rules += _allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
@@ -95,6 +101,11 @@ def hub_access(config: Configuration) -> Json:
     rules = _allow(f"{_READ} create patch delete", [Workload, *kinds.enabled(config)])
     rules += _allow(f"{_READ} patch", [Lease], name=names.BEAT)
     return _role(HUB_ACCESS, "", rules + _allow("list delete", [Pod]))
+
+
+def secret_check() -> Json:
+    """The ClusterRole that an operator may bind, for the agent to see which Secrets exist."""
+    return _role(f"{names.AGENT}-secrets", "", _allow("list watch", [Secret]))
 
 
 def service_account(name: str, namespace: str) -> Json:

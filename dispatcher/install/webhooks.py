@@ -9,7 +9,7 @@ from dispatcher.jobs import kinds
 
 _JUDGED = {
     "labels": (names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME, names.MANAGED),
-    "annotations": (names.GATED_BY, names.ON_WORKER_LOST),
+    "annotations": (names.GATED_BY, names.ON_WORKER_LOST, *names.PINS),
 }
 # So that updates which hubq has no say in, its own among them, neither wait for it nor need it.
 _JUDGED_EDIT = " || ".join(

@@ -26,9 +26,11 @@ class Deployment(Submission, frozen=True):
             for key in (names.QUEUE, names.PRIORITY_CLASS)
             if key in self.labels
         }
-        marks = {names.SUSPENDING_PARENT: str(self.framework)}
-        if names.ON_WORKER_LOST in self.annotations:
-            marks[names.ON_WORKER_LOST] = self.annotations[names.ON_WORKER_LOST]
+        marks = {names.SUSPENDING_PARENT: str(self.framework)} | {
+            key: self.annotations[key]
+            for key in (names.ON_WORKER_LOST, *names.PINS)
+            if key in self.annotations
+        }
         return self.but_at(
             {
                 _LABELS: self.at(_LABELS, {}) | PodJob.watched | handed_down,

@@ -120,7 +120,8 @@ class Client:
         query = scope.query() | {"limit": str(PAGE)}
         objects: list[T] = []
         while True:
-            page = _read(await self._call(Request("GET", path, query, timeout=60)), _Page)
+            request = Request("GET", path, query, accept=_form(kind, "List"))
+            page = _read(await self._call(request), _Page)
             objects += filter(None, (_readable(kind, item) for item in page.items or ()))
             if not page.metadata.next_page:
                 return Listing(objects, version_in(page.metadata.resource_version))
@@ -146,7 +147,7 @@ class Client:
             "timeoutSeconds": str(WATCH_SECONDS),
         }
         path = _path(kind.resource, Key(scope.namespace, ""))
-        request = Request("GET", path, query, timeout=WATCH_SECONDS + 10)
+        request = Request("GET", path, query, timeout=WATCH_SECONDS + 10, accept=_form(kind))
         await self._throttle.wait(request)
         response = await self._transport.stream(request, on_line)
         self._throttle.heed(request, response)
@@ -223,6 +224,11 @@ class Client:
         if not 200 <= response.status < 300:
             raise _error(response)
         return response.body
+
+
+def _form(kind: type[Object], suffix: str = "") -> str:
+    partial = f";as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1"
+    return "application/json" + (partial if kind.metadata_only else "")
 
 
 def version_in(text: str) -> int:

@@ -1,6 +1,5 @@
 """One API server, with caches that every reply goes into at once."""
 
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -8,7 +7,7 @@ import anyio
 from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
 from dispatcher.api.meta import Key, Object
 from dispatcher.kube.client import EVERYTHING, Client, Scope
-from dispatcher.kube.errors import NotFound, Stale
+from dispatcher.kube.errors import Refused, Stale
 from dispatcher.kube.store import Store
 from dispatcher.kube.watcher import Watcher
 
@@ -21,11 +20,11 @@ class Cluster:
         self.watchers: dict[type[Object], Watcher[Any]] = {}
 
     def watch(
-        self, kind: type[T], scope: Scope = EVERYTHING, *, optional: bool = False
+        self, kind: type[T], scope: Scope = EVERYTHING, *, tolerating: type[Refused] | None = None
     ) -> Store[T]:
         """The cache of a kind. The first call sets its scope, and must come before `run`."""
         if kind not in self.watchers:
-            self.watchers[kind] = Watcher(self.client, Store(kind, scope), optional=optional)
+            self.watchers[kind] = Watcher(self.client, Store(kind, scope), tolerating=tolerating)
         return self.watchers[kind].store
 
     async def run(self) -> None:
@@ -40,8 +39,7 @@ class Cluster:
     async def catch_up(self) -> None:
         """Make the caches show every write so far, however far their watches lag."""
         for watcher in self.watchers.values():
-            with suppress(NotFound):
-                await watcher.relist()
+            await watcher.catch_up()
 
     async def read(self, kind: type[T], key: Key) -> T | None:
         """A live read."""

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     body: bytes | None = None
     content_type: str = "application/json"
     timeout: float = 15
+    accept: str = "application/json"
 
 
 class Response(NamedTuple):
@@ -81,7 +82,7 @@ class HttpTransport:
     @asynccontextmanager
     async def _open(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self._credentials
-        headers = {"Content-Type": request.content_type, "Accept": "application/json"}
+        headers = {"Content-Type": request.content_type, "Accept": request.accept}
         try:
             if authorization := await credentials.authorization():
                 headers["Authorization"] = authorization

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, NoReturn, TypeVar
 
 import anyio
 
 from dispatcher.api.meta import Object
 from dispatcher.kube.client import Client, Listing
-from dispatcher.kube.errors import Expired, KubeError, NotFound
+from dispatcher.kube.errors import Expired, KubeError, Refused
 from dispatcher.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -20,15 +21,17 @@ _LONGEST_DELAY = 5.0
 
 
 class Watcher(Generic[T]):
-    def __init__(self, client: Client, store: Store[T], *, optional: bool = False) -> None:
-        """The store of an `optional` kind is empty while the cluster does not serve that kind."""
+    def __init__(
+        self, client: Client, store: Store[T], *, tolerating: type[Refused] | None = None
+    ) -> None:
+        """While the cluster refuses in the way that is tolerated, the store is empty."""
         self.store = store
         self.filled = anyio.Event()
         self.problem: KubeError | None = None
         # Called when the store is first filled, and when `problem` changes.
         self.on_change_of_state: Callable[[], None] = lambda: None
         self._client = client
-        self._optional = optional
+        self._tolerated = (tolerating,) if tolerating else ()
 
     async def run(self) -> NoReturn:
         delay, listed = _FIRST_DELAY, self.filled.is_set()
@@ -48,14 +51,18 @@ class Watcher(Generic[T]):
             await anyio.sleep(delay)
             delay = min(2 * delay, _LONGEST_DELAY)
 
+    async def catch_up(self) -> None:
+        with suppress(*self._tolerated):
+            await self.relist()
+
     async def relist(self) -> None:
         known = list(self.store)
         try:
             listing = await self._client.list(self.store.kind, self.store.scope)
-        except NotFound:
-            if self._optional:
-                self.store.replace(Listing([], 0), known)
-                self.filled.set()
+        except self._tolerated as refusal:
+            self.store.replace(Listing([], 0), known)
+            self._report(refusal)
+            self.filled.set()
             raise
         self.store.replace(listing, known)
         if not self.filled.is_set():
@@ -74,6 +81,6 @@ class Watcher(Generic[T]):
         changed = str(problem) != str(self.problem)
         self.problem = problem
         if changed:
-            if problem and not (self._optional and isinstance(problem, NotFound)):
+            if problem and not isinstance(problem, self._tolerated):
                 log.warning("cannot watch %s: %s", self.store.kind.resource.plural, problem)
             self.on_change_of_state()

@@ -51,8 +51,8 @@ def seek(
         return UpdateStatus(_commit(workload, job, fleet.check, *first, now))
 
     prospects = offers.prospects(workload, fleet, mark, now)
-    report = offers.in_words(prospects)
-    if prospects and all(each.hopeless for each in prospects):
+    report = offers.in_words(prospects) if fleet.sites else f"no worker matches {fleet.pin}"
+    if not fleet.sites or (prospects and all(each.hopeless for each in prospects)):
         if others_wait():
             return UpdateStatus(_stand_aside(workload, report, now))
         look_again = now + _STRANDED_RECHECK
@@ -113,6 +113,8 @@ def follow(
     if site.is_lost(now) or site.retired or not in_fleet:
         left = "was lost" if in_fleet and not site.retired else "was taken out of the fleet"
         return UpdateStatus(retry(workload, f"Worker {site.name} {left}", now))
+    if site.draining:
+        return UpdateStatus(retry(workload, f"Worker {site.name} is being drained", now))
     if not site.informed:
         return _reachability(workload, site, now) or Wait(site.lost_at)
     if copy is None or (is_spent(copy) and not transitions.outcome_of(copy)):

@@ -18,7 +18,7 @@ from dispatcher.queueing import transitions
 class OnHub(NamedTuple):
     workload: Workload
     job: Job | None
-    # The MultiKueue check that the Workload is under, if this worker is in its config.
+    # The MultiKueue check that the Workload is under, if this worker may be offered it.
     check: str | None
 
     @property

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
-from dispatcher.placement.identity import Mark
+from dispatcher.placement.identity import Mark, mark_on
 from dispatcher.placement.lease import FENCED
 from dispatcher.placement.record import Terms, record_of, with_record
 from dispatcher.placement.site import Site, is_spent
@@ -18,16 +18,18 @@ _NO_AGENT = "it has no hubq agent, which a Fence job needs"
 
 
 class Fleet(Model, frozen=True):
-    """The workers behind one MultiKueue check, in the config's order."""
+    """The workers behind one MultiKueue check that a job may use, in the config's order."""
 
     check: str
     strategy: Strategy
     sites: tuple[Site, ...]
     terms: Terms
+    # The job's pin, for saying that it leaves no worker.
+    pin: str = ""
 
     def trouble_with(self, site: Site) -> str:
         unfenced = self.terms.policy == "Fence" and not site.has_agent
-        return site.trouble or (_NO_AGENT if unfenced else "")
+        return site.cordon or site.trouble or (_NO_AGENT if unfenced else "")
 
     def may_win(self, copy: Workload) -> bool:
         """Kueue may have replaced an agent whose Lease is still there."""
@@ -56,7 +58,7 @@ def nominated(workload: Workload, fleet: Fleet, now: Instant) -> tuple[Workload,
     passed_over = record.passed_over_at(now)
     current = workload.status.nominated_cluster_names
     # A nominee that stops answering stays one: it may only be that the manager just restarted.
-    members = {site.name for site in fleet.sites} - passed_over.keys()
+    members = {site.name for site in fleet.sites if not site.cordon} - passed_over.keys()
     external = isinstance(fleet.strategy, External)
     kept = [name for name in current if external or name in members]
     candidates = [
@@ -65,6 +67,7 @@ def nominated(workload: Workload, fleet: Fleet, now: Instant) -> tuple[Workload,
         if site.name in members
         and not fleet.trouble_with(site)
         and not site.setback_in(workload.cycle)
+        and not _can_never_fit(site, workload.cycle)
     ]
     choice = fleet.strategy.choose(Field(kept, record.round_started, candidates), now)
     if tuple(choice.nominated) != current:
@@ -75,12 +78,18 @@ def nominated(workload: Workload, fleet: Fleet, now: Instant) -> tuple[Workload,
     return workload, min(filter(None, times), default=None)
 
 
+def _can_never_fit(site: Site, cycle: int) -> bool:
+    current = (copy for copy in site.copies if (mark := mark_on(copy)) and mark.cycle == cycle)
+    reasons = (copy.condition(QUOTA_RESERVED) for copy in current)
+    return any(each and each.reason in _HOPELESS for each in reasons)
+
+
 def first_admitted(workload: Workload, fleet: Fleet, mark: Mark) -> tuple[Site, Workload] | None:
     nominees = set(workload.status.nominated_cluster_names)
     admitted = [
         (copy.admitted.last_transition_time, position, site, copy)
         for position, site in enumerate(fleet.sites)
-        if site.name in nominees and not site.trouble
+        if site.name in nominees and not (site.trouble or site.cordon)
         for copy in site.copies_of(mark)
         if copy.admitted and fleet.may_win(copy)
     ]
@@ -112,7 +121,7 @@ def _prospects(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> It
             yield prospect_of_nominee(site, mark)
     known = {site.name for site in fleet.sites}
     yield from (
-        Prospect(name, "it is not in the MultiKueueConfig", False)
+        Prospect(name, "it is not in the MultiKueueConfig, or not allowed by the pin", False)
         for name in nominees
         if name not in known
     )

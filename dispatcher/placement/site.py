@@ -29,6 +29,9 @@ class Site(Model, frozen=True):
     lost_at: Instant | None = None
     given_up_at: Instant | None = None
     has_agent: bool = False
+    # Why it takes no new work, and whether its jobs must leave too.
+    cordon: str = ""
+    draining: bool = False
     # Its MultiKueueCluster is gone.
     retired: bool = False
     # What carries this origin and this Workload's UID, of any cycle.

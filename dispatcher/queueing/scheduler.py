@@ -32,6 +32,11 @@ class Scheduler:
         self.books.file(stored.uid, stored, bar)
         self.books.news[stored.uid] = None
 
+    def reconsider(self, workload: Workload) -> None:
+        """The placer's answer for it may have changed."""
+        if isinstance(standing := self.books.standings.get(workload.uid), InLine):
+            self.books.wake(standing.line)
+
     @property
     def has_work(self) -> bool:
         books = self.books

@@ -32,7 +32,13 @@ class People:
 
     async def do_something(self):
         deeds = [self.pause_or_resume, self.delete_by_hand, self.delete_by_hand, self.change_fleet]
-        deeds += [self.delete_job, self.change_priority, self.stop_queue, self.ask_for_retry]
+        deeds += [
+            self.delete_job,
+            self.change_priority,
+            self.stop_queue,
+            self.ask_for_retry,
+            self.cordon,
+        ]
         if self._random.random() < 0.5:
             await self.submit(self._random.choice([self._world.hub, *self._world.servers]))
         else:
@@ -129,6 +135,14 @@ class People:
     def _set_fleet(self, members):
         self._world.hub.patch("multikueueconfigs", ("", FLEET), {"spec": {"clusters": members}})
 
+    def cordon(self):
+        worker = self._random.choice(list(self._world.workers))
+        self._set_cordon(worker, self._random.choice(["NoDispatch", "Drain", None]))
+
+    def _set_cordon(self, worker, cordon):
+        patch = {"metadata": {"annotations": cordon and {names.CORDON: cordon}}}
+        self._world.hub.patch("multikueueclusters", ("", worker), patch)
+
     def stop_queue(self):
         policy = {"spec": {"stopPolicy": self._random.choice(["None", "Hold", "HoldAndDrain"])}}
         self._random.choice(self._world.servers).patch("clusterqueues", ("", QUEUE), policy)
@@ -168,6 +182,8 @@ class People:
         """Undoes all that would rightly keep a job waiting."""
         world = self._world
         self._set_fleet(list(world.workers))
+        for worker in world.workers:
+            self._set_cordon(worker, None)
         for server in world.servers:
             server.patch("clusterqueues", ("", QUEUE), {"spec": {"stopPolicy": None}})
         for workload in world.all(world.hub, "workloads"):

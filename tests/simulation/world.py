@@ -105,7 +105,10 @@ class World:
         return [w for w in self.all(worker, "workloads") if names.ORIGIN in w["metadata"]["labels"]]
 
     def fleet_members(self):
-        return dig(self.hub.objects["multikueueconfigs"]["", FLEET], "spec.clusters")
+        """Those that may be offered work."""
+        listed = dig(self.hub.objects["multikueueconfigs"]["", FLEET], "spec.clusters")
+        registered = self.hub.objects["multikueueclusters"]
+        return [name for name in listed if not dig(registered["", name], "metadata.annotations")]
 
     def _cluster(self, name, cpu, checks=()):
         server = Server(name, clock(self.random.choice([0, 0, -600, 3600])))
