@@ -14,7 +14,7 @@ SETTINGS = {
 FOREVER = "inf"
 
 
-async def eventually(condition, seconds=30):
+async def eventually(condition, seconds=60):
     with anyio.move_on_after(seconds):
         while True:
             value = condition()

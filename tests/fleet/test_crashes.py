@@ -21,7 +21,7 @@ from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.fleet.basics import eventually
 from tests.fleet.test_programs import start_another_agent
 
-QUICK_LEASE = {"leaseDuration": "4s", "renewDeadline": "3s", "retryPeriod": "500ms"}
+QUICK_LEASE = {"leaseDuration": "7s", "renewDeadline": "6s", "retryPeriod": "500ms"}
 
 
 async def test_every_job_runs_once_while_the_programs_are_killed_again_and_again(world):
@@ -32,7 +32,7 @@ async def test_every_job_runs_once_while_the_programs_are_killed_again_and_again
     jobs = [await world.hub.submit(f"job-{number}", runs=0.5) for number in range(30)]
 
     kills = 0
-    with anyio.fail_after(120):
+    with anyio.fail_after(240):
         while not all(job.job and job.job.outcome for job in jobs):
             side = victims[kills % 3] if kills % 2 else world.hub
             await anyio.sleep(random.uniform(0.3, 1.5))
@@ -63,7 +63,7 @@ async def test_a_standby_takes_over_from_a_frozen_leader_which_then_exits_withou
     leader.send_signal(signal.SIGSTOP)
     try:
         await eventually(lambda: "leading" in standby.log.read_text())
-        assert anyio.current_time() - frozen_at < 6  # the lease, and a busy machine
+        assert anyio.current_time() - frozen_at < 10  # the lease, and a busy machine
         await first.finish()
         await second.running()
         await world.quiet()

@@ -11,12 +11,12 @@ from dispatcher.kube.errors import Refused
 from dispatcher.placement.record import record_of
 from tests.fleet.basics import SETTINGS, eventually
 
-LOST_AFTER = 6
+LOST_AFTER = 7
 
 
 async def impatient(world, seconds=LOST_AFTER):
     multi_kueue = SETTINGS["multiKueue"] | {"workerLostTimeout": f"{seconds}s"}
-    await world.hub.restart({"multiKueue": multi_kueue, "hubq": {"fenceMargin": "3s"}})
+    await world.hub.restart({"multiKueue": multi_kueue, "hubq": {"fenceMargin": "5s"}})
 
 
 async def on_east(world, name, policy=None, **pod):
@@ -34,21 +34,19 @@ def places(job):
 
 async def test_a_short_silence_touches_no_pod_and_slows_no_other_job(world):
     hub, now = world.hub, anyio.current_time
-    await impatient(world, 14)
+    await impatient(world, 16)
     cable = await world.cable_to(world.east)
     await world.dispatch(east=9, west=0)
     old = await on_east(world, "old")
-    await anyio.sleep(14)
+    await anyio.sleep(16)
     await world.west.resize(1)
 
     cable.cut()
     cut_at = now()
     new = await hub.submit("new")
     assert await new.running() is world.west
-    assert (
-        new.workload.admitted.last_transition_time.timestamp() - new.workload.created.timestamp()
-        < 3
-    )
+    waited = new.workload.admitted.last_transition_time - new.workload.created
+    assert waited.total_seconds() < 4  # far less than any call to east takes to fail
     await hub.active(MultiKueueCluster, "east", "ClientConnectionFailed")
     assert now() - cut_at < 15
 

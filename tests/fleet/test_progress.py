@@ -54,7 +54,7 @@ async def test_a_job_that_moves_asks_for_all_its_pods_again(world):
 async def test_a_job_is_deactivated_when_its_runs_add_up_to_its_maximum(here):
     with pytest.raises(Refused, match="a whole number above 0"):
         await here.submit("never", labels={names.MAX_EXECUTION_TIME: "0"})
-    job = await here.submit("train", labels={names.MAX_EXECUTION_TIME: "6"})
+    job = await here.submit("train", labels={names.MAX_EXECUTION_TIME: "8"})
     await job.running()
     with pytest.raises(Refused, match="only while the job is suspended"):
         await job.relabel(names.MAX_EXECUTION_TIME, "600")
@@ -64,11 +64,11 @@ async def test_a_job_is_deactivated_when_its_runs_add_up_to_its_maximum(here):
     await job.set_active(True)
     admitted = await eventually(lambda: job.workload.admitted)
 
-    await job.says("Waiting", "maximum execution time of 6 s")
+    await job.says("Waiting", "maximum execution time of 8 s")
     evicted = job.workload.evicted
     assert evicted.reason == "DeactivatedDueToMaximumExecutionTimeExceeded"
     assert evicted.last_transition_time - admitted.last_transition_time >= timedelta(
-        seconds=6 - ran
+        seconds=8 - ran
     )
     assert (job.pods, job.workload.status.accumulated_past_execution_time_seconds) == ([], None)
     await job.set_active(True)

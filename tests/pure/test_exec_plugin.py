@@ -33,7 +33,7 @@ def issuing(token, **more):
 @pytest.mark.parametrize(
     ("fields", "allowed", "field"),
     [
-        ({"command": f"/tmp/{SECRET}"}, ALLOWED, "user.exec is not allowed"),
+        ({"command": f"./{SECRET}"}, ALLOWED, "user.exec is not allowed"),
         ({"env": [{"name": "LD_PRELOAD", "value": SECRET}]}, ALLOWED, r"user.exec.env\[0\]"),
         ({"env": [{"name": "REGION", "value": SECRET}]}, ALLOWED, r"user.exec.env\[0\]"),
         ({"args": ["s3", SECRET]}, ALLOWED.but(args_pattern="eks get-token.*"), "user.exec.args"),
