@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from dispatcher.api.documents import Json
 from dispatcher.api.meta import Metadata, Model, Object, Resource
 from dispatcher.api.quantity import Quantity
 
@@ -98,8 +99,11 @@ class PodStatus(Model, frozen=True):
 class Pod(Object, frozen=True):
     resource = Resource("v1", "Pod", "pods")
 
+    spec: Json = {}
     status: PodStatus = PodStatus()
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
+        """Or will never start: no node is given a pod that is being deleted."""
+        never_started = self.deleting and not self.spec.get("nodeName")
+        return never_started or self.status.phase in ("Succeeded", "Failed")

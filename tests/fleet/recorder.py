@@ -5,17 +5,12 @@ from typing import NamedTuple
 
 import anyio
 
-from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object
-from dispatcher.api.pods import Pod as BarePod
+from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.client import Change, Scope
 from dispatcher.kube.errors import Expired, Unanswered
-
-
-class Pod(BarePod, frozen=True):
-    spec: Json = {}
 
 
 class Write(NamedTuple):

@@ -8,6 +8,7 @@ import anyio
 from dispatcher.api import conditions, names
 from dispatcher.api.core import Event
 from dispatcher.api.meta import Key, encode
+from dispatcher.api.pods import Pod
 from dispatcher.api.queues import LocalQueue
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
@@ -17,7 +18,6 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import NotFound, Stale
 from dispatcher.sandbox import binaries, queues
 from tests.fleet.basics import SETTINGS, eventually, pod_template
-from tests.fleet.recorder import Pod
 from tests.fleet.submitted import Submitted
 
 

@@ -1,11 +1,11 @@
 """The verbs for following one job."""
 
 from dispatcher.api import names
+from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
 from dispatcher.kube.clock import wall_clock
 from dispatcher.sandbox import kubelet
 from tests.fleet.basics import eventually
-from tests.fleet.recorder import Pod
 
 
 class Submitted:

@@ -5,13 +5,13 @@ import os
 import pytest
 
 from dispatcher.api import names
+from dispatcher.api.pods import Pod
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.errors import Refused
 from dispatcher.sandbox import queues
 from tests import upstream
 from tests.fleet.basics import eventually
-from tests.fleet.recorder import Pod
 from tests.fleet.serving import deploy, rolled_out, submit_pod
 from tests.fleet.submitted import Submitted
 

@@ -3,9 +3,10 @@
 import pytest
 
 from dispatcher.api.meta import Metadata
+from dispatcher.api.pods import Pod
 from dispatcher.queueing import transitions
 from tests.fleet import invariants
-from tests.fleet.recorder import Pod, Write
+from tests.fleet.recorder import Write
 from tests.pure.test_cycle import COMMITTED, EVICTED, MARK, NOW, QUOTA, admitted_copy
 
 RELEASED = transitions.release(EVICTED, True, NOW)

@@ -112,7 +112,8 @@ class Referee:
 
     def _check_pod(self, server, pod, present):
         known = self._pods.pop(uid_of(pod), None)
-        if not present or ended(pod) or dig(pod, "spec.schedulingGates"):
+        never_starts = deleting(pod) and not dig(pod, "spec.nodeName")
+        if not present or ended(pod) or never_starts or dig(pod, "spec.schedulingGates"):
             return
         self._pods[uid_of(pod)] = server, pod
         if known or self._run(pod) in self._written_off:
