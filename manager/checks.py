@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.multikueue import MultiKueueConfig
-from dispatcher.api.queues import AdmissionCheck
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.loss import policy_on
-from dispatcher.placement.strategies import strategy_of
+from dispatcher.placement.strategies import Strategy, strategy_of
 from manager.worker import CONNECTED, Worker
 from manager.workers import set_active
 
@@ -37,6 +37,9 @@ class Checks:
         checks = filter(None, map(self._checks.named, check_names))
         return next((check for check in checks if check.dispatches), None)
 
+    def dispatching_for(self, queue: ClusterQueue) -> AdmissionCheck | None:
+        return self.dispatching(rule.name for rule in queue.check_rules)
+
     def config_of(self, check: AdmissionCheck) -> MultiKueueConfig | Why:
         parameters = check.spec.parameters
         expected = (names.KUEUE_GROUP, MultiKueueConfig.resource.kind)
@@ -44,6 +47,10 @@ class Checks:
             return Why("BadConfig", f"its parameters must name a MultiKueueConfig of {expected[0]}")
         missing = Why("BadConfig", f"MultiKueueConfig {parameters.name} does not exist")
         return self._configs.named(parameters.name) or missing
+
+    def uses(self, check: AdmissionCheck, strategy: type[Strategy]) -> bool:
+        config, settings = self.config_of(check), self._context.config.multi_kueue
+        return not isinstance(config, Why) and isinstance(strategy_of(config, settings), strategy)
 
     async def _reconcile(self, name: str) -> None:
         check = self.dispatching([name])

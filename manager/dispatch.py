@@ -1,6 +1,6 @@
-"""The hub's placer and runner, which send a Workload round the dispatch cycle."""
+"""The hub's runner, which sends a Workload round the dispatch cycle."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 
 from dispatcher.api.actions import Action, Later, UpdateStatus, Wait
@@ -8,49 +8,12 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.control.placer import LocalPlacer
 from dispatcher.control.progress import Sighting
 from dispatcher.jobs.base import Job
-from dispatcher.placement import cycle, offers
-from dispatcher.placement.record import record_of
-from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
-from dispatcher.queueing.placer import Proposal
+from dispatcher.placement import cycle
+from dispatcher.placement.stakes import is_seeking
+from manager.pledges import Pledges
 from manager.switchboard import Switchboard
-
-
-class FleetPlacer(LocalPlacer):
-    def __init__(self, context: Context, switchboard: Switchboard) -> None:
-        super().__init__(context)
-        self._switchboard = switchboard
-
-    def traits(self, workload: Workload) -> Hashable:
-        return super().traits(workload), self._can_dispatch(workload), record_of(workload).stranded
-
-    def veto(self, proposal: Proposal) -> Why | None:
-        workload, _, checks, victims = proposal
-        if self._switchboard.checks.dispatching(checks) is None:
-            return super().veto(proposal)
-        if victims and (record_of(workload).stranded or not self._can_dispatch(workload)):
-            return Why(
-                WAITING_FOR_QUOTA,
-                "waits for free quota, and preempts nobody: no worker could run it so far",
-            )
-        return None
-
-    def nominate(self, reserved: Workload, now: Instant) -> Workload:
-        check = self._switchboard.check_of(reserved)
-        if not (
-            check
-            and self._can_dispatch(reserved)
-            and offers.other_checks_ready(reserved, check.name)
-        ):
-            return reserved
-        fleet = self._switchboard.fleet(reserved, check)
-        return reserved if isinstance(fleet, Why) else offers.nominated(reserved, fleet, now)[0]
-
-    def _can_dispatch(self, workload: Workload) -> bool:
-        job = self._caches.job_of(workload)
-        return job is not None and job.dispatchable and not job.held_by_others
 
 
 class RemoteRunner:
@@ -58,10 +21,12 @@ class RemoteRunner:
         self,
         context: Context,
         switchboard: Switchboard,
+        pledges: Pledges,
         others_wait_for: Callable[[Workload], bool],
     ) -> None:
         self._origin = context.config.multi_kueue.origin
         self._switchboard = switchboard
+        self._pledges = pledges
         self._others_wait_for = others_wait_for
 
     def claims(self, workload: Workload, job: Job | None) -> bool:
@@ -83,7 +48,13 @@ class RemoteRunner:
             explained = workload.with_check(check.name, "Pending", fleet.message, now)
             return Wait() if explained == workload else Later(UpdateStatus(explained))
         others_wait = partial(self._others_wait_for, workload)
-        return cycle.seek(workload, job, fleet, self._origin, others_wait, now)
+        action = cycle.seek(workload, job, fleet, self._origin, others_wait, now)
+        match action:
+            case UpdateStatus(Workload() as decided) if is_seeking(decided):
+                self._pledges.expect(decided)
+            case _:
+                self._pledges.expect(workload)
+        return action
 
     def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
         site = self._switchboard.site(workload, workload.status.cluster_name)

@@ -36,6 +36,10 @@ class Echoer:
     def has_agent(self) -> bool:
         return len(self._beats) > 0
 
+    @property
+    def is_informed(self) -> bool:
+        return self._worker.watchers[Lease].has_outcome
+
     async def run(self) -> None:
         await self._controller.run()
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
+import anyio
+
 from dispatcher.api import names
-from dispatcher.api.actions import Create, Delete, Update, Wait
+from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Wait
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload, WorkloadStatus
@@ -22,7 +24,10 @@ from dispatcher.placement import errands, identity
 from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, Recall, Withdraw
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.site import Site, why_spent
+from dispatcher.placement.survey import Survey
+from manager.echo import Echoer
 from manager.setbacks import Setbacks
+from manager.surveyor import Surveyor
 
 _CONCURRENCY = 8
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
@@ -40,46 +45,67 @@ class Hub(Protocol):
 
     def knows(self, cluster: str) -> bool: ...
 
+    def note_change(self, cluster: str, survey: Survey, uid: str) -> None: ...
+
 
 class Link:
     """Errands are queued here, by Workload, so that no other worker ever waits for this one."""
 
     def __init__(
-        self, name: str, worker: Cluster, hub: Hub, context: Context, on_heard: Callable[[], None]
+        self,
+        name: str,
+        worker: Cluster,
+        hub: Hub,
+        context: Context,
+        on_heard: Callable[[], None],
+        on_state_change: Callable[[], None],
     ) -> None:
         self._name = name
         self._worker = worker
         self._hub = hub
         self._context = context
         self._on_heard = on_heard
+        self._on_state_change = on_state_change
         self._origin = context.config.multi_kueue.origin
         self._controller: Controller[str] = Controller(f"worker {name}", self._errand, _CONCURRENCY)
         self._setbacks = Setbacks()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
         ours = {names.ORIGIN: self._origin}
-        copies = worker.watch(Workload, Scope(labels=ours))
+        copies = worker.watch(Workload)  # the worker's own too, since they take up its quota
         self._job_stores = {
             kind: worker.watch(
                 store.kind, Scope(labels=ours | store.kind.watched), tolerating=NotFound
             )
             for kind, store in context.caches.jobs.items()
         }
-        self._copies = copies.index(_hub_uids)
-        self._jobs = [store.index(_hub_uids) for store in self._job_stores.values()]
+        self._copies = copies.index(self._hub_uids)
+        self._jobs = [store.index(self._hub_uids) for store in self._job_stores.values()]
         copies.on_change(self._on_change)
         for store in self._job_stores.values():
             store.on_change(self._on_change)
+        settings = context.config.multi_kueue
+        self._echoer = Echoer(name, worker, settings, on_heard, self._on_news)
+        for watcher in worker.watchers.values():
+            watcher.on_change_of_state = self._on_news
+        self._surveyor = Surveyor(worker, context.config, self._on_news, self._on_workload)
+
+    @property
+    def survey(self) -> Survey | None:
+        """Not before it is known whether the worker has an agent, which it is read along with."""
+        return self._surveyor.survey if self._echoer.is_informed else None
 
     async def run(self) -> None:
         """Call once the copies are listed."""
-        self.wake_all()
-        await self._controller.run()
+        self._wake_all()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._controller.run)
+            tasks.start_soon(self._echoer.run)
 
     def wake(self, uid: str) -> None:
         self._controller.wake(uid)
 
-    def wake_all(self) -> None:
+    def _wake_all(self) -> None:
         for uid in sorted({*self._hub.involving(self._name), *self.uids()}):
             self.wake(uid)
             self._hub.wake(uid)
@@ -103,6 +129,9 @@ class Link:
             jobs=tuple(job for index in self._jobs for job in index[uid] if self._is_here(job)),
             setback=self._setbacks.of(uid),
             cleared=self._cleared.get(uid, 0),
+            has_agent=self._echoer.has_agent,
+            survey=self.survey,
+            unsurveyed=self._surveyor.unsurveyed,
         )
 
     def _has_any_of(self, uid: str) -> bool:
@@ -114,9 +143,22 @@ class Link:
         named = remote.annotations.get(names.CLUSTER, self._name)
         return named == self._name or not self._hub.knows(named)
 
+    def _hub_uids(self, remote: Object) -> list[str]:
+        mark = identity.mark_on(remote)
+        ours = mark and mark.origin == self._origin and not _is_child(remote)
+        return [mark.workload_uid] if mark and ours else []
+
+    def _on_news(self) -> None:
+        self._wake_all()
+        self._on_state_change()
+
+    def _on_workload(self, workload: Workload) -> None:
+        if survey := self.survey:
+            self._hub.note_change(self._name, survey, survey.hub_uid(workload))
+
     def _on_change(self, remote: Object) -> None:
         self._on_heard()
-        for uid in _hub_uids(remote):
+        for uid in self._hub_uids(remote):
             self.wake(uid)
             self._hub.wake(uid)
 
@@ -145,7 +187,7 @@ class Link:
                 await self._launch(errand)
             case Recall():
                 await self._recall(errand, site)
-            case Update() | Delete():
+            case Update() | UpdateStatus() | Delete():
                 await self._worker.perform(errand)
 
     def _may_touch(self, uid: str, hub: OnHub | None, site: Site) -> bool:
@@ -234,8 +276,7 @@ class Link:
         self._context.tracing.emit(span)
 
 
-def _hub_uids(remote: Object) -> list[str]:
-    mark, owner = identity.mark_on(remote), remote.owner
-    # An operator may hand our labels down to what it creates, as KubeRay does to a RayCluster.
-    child = isinstance(remote, Job) and owner and any(owner.is_a(k.resource) for k in kinds.KINDS)
-    return [mark.workload_uid] if mark and not child else []
+def _is_child(remote: Object) -> bool:
+    """An operator may hand our labels down to what it creates, as KubeRay does to a RayCluster."""
+    owner = remote.owner if isinstance(remote, Job) else None
+    return owner is not None and any(owner.is_a(kind.resource) for kind in kinds.KINDS)

@@ -13,7 +13,9 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube import transport
 from dispatcher.queueing.scheduler import Scheduler
 from manager import workers
-from manager.dispatch import FleetPlacer, RemoteRunner
+from manager.dispatch import RemoteRunner
+from manager.placer import FleetPlacer
+from manager.quotas import Quotas
 from manager.spans import RaceTracer
 from manager.switchboard import Switchboard
 from manager.worker import Connector
@@ -21,9 +23,10 @@ from manager.worker import Connector
 
 async def lead(context: Context, connect: Connector = transport.connect) -> None:
     switchboard = Switchboard(context, connect)
-    scheduler = Scheduler(context.config, FleetPlacer(context, switchboard))
+    placer = FleetPlacer(context, switchboard)
+    scheduler = Scheduler(context.config, placer)
     local = LocalRunner(context, scheduler.setup)
-    remote = RemoteRunner(context, switchboard, scheduler.others_wait_for)
+    remote = RemoteRunner(context, switchboard, placer.pledges, scheduler.others_wait_for)
 
     def runner_for(workload: Workload, job: Job | None) -> Runner:
         return remote if remote.claims(workload, job) else local
@@ -33,6 +36,8 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
     RaceTracer(context, switchboard)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(switchboard.run)
+        tasks.start_soon(placer.run, core.admitter)
+        tasks.start_soon(Quotas(context, switchboard).run)
         tasks.start_soon(core.run)
 
 

@@ -3,7 +3,7 @@
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control import story
 from dispatcher.control.context import Context
-from dispatcher.placement import offers
+from dispatcher.placement import prospects
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.record import record_of
 from manager.switchboard import Switchboard
@@ -49,7 +49,7 @@ class RaceTracer:
         about = {
             "cluster": cluster,
             "outcome": "won" if won else "withdrawn",
-            "message": "" if won else offers.prospect_of_nominee(site, mark).report,
+            "message": "" if won else prospects.of_nominee(workload, site, mark).report,
         }
         name = story.offer_step(cluster)
         position = story.position_of(workload).under(name)

@@ -7,18 +7,20 @@ import anyio
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
-from dispatcher.api.queues import AdmissionCheck
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.placement import eligibility, loss
 from dispatcher.placement.eligibility import Pin
 from dispatcher.placement.errands import OnHub
+from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.loss import Contact
-from dispatcher.placement.offers import Fleet
 from dispatcher.placement.record import job_kind
 from dispatcher.placement.site import Site
 from dispatcher.placement.strategies import strategy_of
+from dispatcher.placement.survey import Survey
+from dispatcher.queueing.books import local_queue_of
 from manager.checks import UNKNOWN_WORKER, Checks
 from manager.worker import Connector
 from manager.workers import Workers
@@ -26,8 +28,12 @@ from manager.workers import Workers
 
 class Switchboard:
     def __init__(self, context: Context, connect: Connector) -> None:
-        # Set once the reconciler exists, which needs this first.
+        # Set once the reconciler and the admitter exist, which need this first.
         self.wake_workload: Callable[[Workload], None] = lambda workload: None
+        self.reconsider: Callable[[Workload], None] = lambda workload: None
+        self.on_fleet_change: list[Callable[[], None]] = []
+        # Told of a worker's name and survey, and for a copy, of the UID of its Workload.
+        self.on_survey_change: list[Callable[[str, Survey, str], None]] = []
         self._context = context
         self._leading_since = context.clock()
         workloads = context.caches.workloads
@@ -57,6 +63,15 @@ class Switchboard:
     def check_of(self, workload: Workload) -> AdmissionCheck | None:
         return self.checks.dispatching(check.name for check in workload.status.admission_checks)
 
+    def fleet_ahead_of(self, workload: Workload) -> Fleet | Why | None:
+        """By its ClusterQueue's checks, if it has not been given its own yet."""
+        check, watch = self.check_of(workload), self._context.cluster.watch
+        if not workload.holds_quota:
+            local = watch(LocalQueue).get(local_queue_of(workload))
+            queue = watch(ClusterQueue).named(local.spec.cluster_queue) if local else None
+            check = self.checks.dispatching_for(queue) if queue else None
+        return self.fleet(workload, check) if check else None
+
     def fleet(self, workload: Workload, check: AdmissionCheck) -> Fleet | Why:
         config = self.checks.config_of(check)
         if isinstance(config, Why):
@@ -71,24 +86,39 @@ class Switchboard:
         pin = eligibility.pin_on(job)
         if isinstance(pin, Why):
             return pin
+        kind = job_kind(workload)
         allowed = (name for name in config.spec.clusters if self._allows(pin, name))
-        sites = tuple(self._view_of(workload, name)[0] for name in allowed)
-        return Fleet(check.name, strategy, sites, terms, pin.as_written)
+        sites = tuple(self._view_of(name, workload.uid, kind)[0] for name in allowed)
+        return Fleet(check.name, strategy, sites, terms, pin.as_written, self._leading_since)
 
     def _allows(self, pin: Pin | Why, cluster: str) -> bool:
         registered = self._clusters.named(cluster)
         return isinstance(pin, Pin) and pin.allows(cluster, registered.labels if registered else {})
 
     def site(self, workload: Workload, cluster: str) -> Site:
-        site, contact = self._view_of(workload, cluster)
+        site, contact = self._view_of(cluster, workload.uid, job_kind(workload))
         lost_at, given_up_at = loss.deadlines(workload, contact, self._context.config)
         return site.but(lost_at=lost_at, given_up_at=given_up_at)
 
-    def _view_of(self, workload: Workload, cluster: str) -> tuple[Site, Contact]:
+    def worker_at_large(self, cluster: str) -> Site:
+        """Apart from any Workload."""
+        return self._view_of(cluster, "", "")[0]
+
+    def surveys(self) -> dict[str, Survey]:
+        links = {name: worker.link for name, worker in self._workers.by_name.items()}
+        return {name: link.survey for name, link in links.items() if link and link.survey}
+
+    def rouse(self, uid: str) -> None:
+        """Its outlook has changed, which neither the hub nor a worker shows by a write."""
+        for workload in self._by_uid[uid]:
+            self.wake_workload(workload)
+            self._wake_links(workload)
+
+    def _view_of(self, cluster: str, uid: str, kind: str) -> tuple[Site, Contact]:
         worker = self._workers.by_name.get(cluster)
         site, contact = Site(cluster, informed=False), Contact(self._leading_since, retired=True)
         if worker:
-            site, contact = worker.site(workload.uid, job_kind(workload))
+            site, contact = worker.site(uid, kind)
         if contact.retired:
             site = site.but(trouble=UNKNOWN_WORKER.message, retired=True)
         registered = self._clusters.named(cluster)
@@ -122,6 +152,10 @@ class Switchboard:
     def knows(self, cluster: str) -> bool:
         return cluster in self._workers.by_name
 
+    def note_change(self, cluster: str, survey: Survey, uid: str) -> None:
+        for listener in self.on_survey_change:
+            listener(cluster, survey, uid)
+
     def _wake_links(self, workload: Workload) -> None:
         for name in _clusters_involved(workload):
             worker = self._workers.by_name.get(name)
@@ -131,6 +165,7 @@ class Switchboard:
     def _on_job(self, job: Job) -> None:
         for workload in self._of_job[job.uid]:
             self._wake_links(workload)
+            self.reconsider(workload)
 
     def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
         if old and new and (old.labels, old.annotations) != (new.labels, new.annotations):
@@ -138,6 +173,8 @@ class Switchboard:
 
     def _on_fleet_change(self) -> None:
         self.checks.wake_all()
+        for listener in self.on_fleet_change:
+            listener()
         for workload in self._in_play[True]:
             self.wake_workload(workload)
             self._wake_links(workload)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import NoReturn
 
 import anyio
@@ -18,7 +19,6 @@ from dispatcher.kube.tasks import first_of
 from dispatcher.kube.transport import Credentials, Transport
 from dispatcher.placement.loss import Contact
 from dispatcher.placement.site import Site
-from manager.echo import Echoer
 from manager.link import Hub, Link
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,6 @@ class Worker:
         self._kubeconfig: bytes | Why | None = None
         self._attempt = anyio.CancelScope()
         self._last_usable = b""
-        self._echoer: Echoer | None = None
         self.heard = self._connected = context.clock()
 
     def use(self, kubeconfig: bytes | Why) -> None:
@@ -70,8 +69,8 @@ class Worker:
 
     def site(self, uid: str, kind: str) -> tuple[Site, Contact]:
         contact = Contact(self.heard, self.retired)
-        if self.link and self._echoer:
-            site = self.link.site(uid, kind).but(has_agent=self._echoer.has_agent)
+        if self.link:
+            site = self.link.site(uid, kind)
             return site, contact if site.informed else contact._replace(blind_since=self._connected)
         connecting = self.state is None or self.state == CONNECTED
         trouble = "" if connecting or not self.state else self.state.message
@@ -107,22 +106,14 @@ class Worker:
 
     async def _serve(self, cluster: Cluster) -> str:
         """Until the connection fails, and then says how. The next one starts from fresh lists."""
-        link = Link(self.name, cluster, self._hub, self._context, self._hear)
-
-        def on_watcher_change() -> None:
-            link.wake_all()
-            self._on_state_change(self.name)
-
-        settings = self._context.config.multi_kueue
-        echoer = Echoer(self.name, cluster, settings, self._hear, on_watcher_change)
-        for watcher in cluster.watchers.values():
-            watcher.on_change_of_state = on_watcher_change
+        on_news = partial(self._on_state_change, self.name)
+        link = Link(self.name, cluster, self._hub, self._context, self._hear, on_news)
 
         async def connect() -> None:
             await cluster.watchers[Workload].relist()
-            self.link, self._echoer, self._connected = link, echoer, self._context.clock()
+            self.link, self._connected = link, self._context.clock()
             self._become(CONNECTED)
-            for part in (cluster, link, echoer):
+            for part in (cluster, link):
                 tasks.start_soon(part.run)
 
         try:

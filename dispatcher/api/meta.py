@@ -182,6 +182,10 @@ class Object(Model, frozen=True, kw_only=True):
     def with_annotation(self, key: str, value: str) -> Self:
         return self.with_metadata(annotations=self.annotations | {key: value})
 
+    def without_annotation(self, key: str) -> Self:
+        kept = {name: value for name, value in self.annotations.items() if name != key}
+        return self.with_metadata(annotations=kept)
+
     def with_labels(self, labels: dict[str, str]) -> Self:
         return self.with_metadata(labels=self.labels | labels)
 

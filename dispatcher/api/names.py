@@ -38,6 +38,9 @@ ON_WORKER_LOST = "hubq.dev/on-worker-lost"
 # Set by operators, on a MultiKueueCluster.
 CORDON = "hubq.dev/cordon"
 
+# On a ClusterQueue whose quota is automated: the workers that it is the sum of.
+QUOTA_FROM = "hubq.dev/quota-from"
+
 # On a job: where it runs or why it waits, for `kubectl describe`.
 STATUS = "hubq.dev/status"
 
@@ -68,7 +71,7 @@ SEAL = "hubq.dev/seal"
 # The Lease that an agent beats in.
 BEAT = "hubq-beat"
 
-# The controller of a MultiKueue admission check, and the `managedBy` of a job that it dispatches.
+# The controller of a MultiKueue check, the `managedBy` of its jobs, and the gate on its copies.
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 PROVISIONING_REQUEST = "kueue.x-k8s.io/provisioning-request"
 

@@ -91,6 +91,10 @@ class Preemption(Model, frozen=True):
     reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = "Never"
     borrow_within_cohort: BorrowWithinCohort = BorrowWithinCohort()
 
+    @property
+    def ever(self) -> bool:
+        return not self.within_cluster_queue == self.reclaim_within_cohort == "Never"
+
 
 class FlavorFungibility(Model, frozen=True):
     """Whether a flavor that fits only by borrowing or preempting ends the search."""

@@ -32,6 +32,7 @@ REQUEUED = "Requeued"
 FINISHED = "Finished"
 PODS_READY = "PodsReady"
 DEACTIVATION_TARGET = "DeactivationTarget"
+BLOCKED = "BlockedOnPreemptionGates"
 UNREACHABLE = "hubq.dev/WorkerUnreachable"
 
 MOST_POD_SETS = 18

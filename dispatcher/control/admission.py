@@ -11,7 +11,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 from dispatcher.api import names
 from dispatcher.api.actions import Update, UpdateStatus, Write
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Object
+from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.errors import KubeError, Stale, Unanswered
@@ -49,6 +49,10 @@ class Admitter:
 
     def reconsider(self, workload: Workload) -> None:
         self._scheduler.reconsider(workload)
+        self._changed.set()
+
+    def reconsider_all_in(self, local_queue: Key) -> None:
+        self._scheduler.reconsider_all_in(local_queue)
         self._changed.set()
 
     async def _seal(self) -> None:

@@ -10,6 +10,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.queues import ClusterQueue, LocalQueue
 from dispatcher.api.workload import (
+    BLOCKED,
     DEACTIVATION_TARGET,
     QUOTA_RESERVED,
     REQUEUED,
@@ -18,7 +19,7 @@ from dispatcher.api.workload import (
 )
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
-from dispatcher.queueing import transitions
+from dispatcher.queueing import gates, transitions
 from dispatcher.queueing.books import local_queue_of
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.queueing.setup import Priority, Setup, checks_for
@@ -256,6 +257,8 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     if (requeued := _requeued(workload, scheduler, now)) is not workload:
         return UpdateStatus(requeued)
     explained = _explained(workload, scheduler, now)
+    if explained.holding(BLOCKED) and not workload.holding(BLOCKED):
+        return UpdateStatus(explained)  # whoever opens its gate waits for this
     return Ask.REST if explained == workload else Later(UpdateStatus(explained))
 
 
@@ -282,7 +285,7 @@ def _explained(workload: Workload, scheduler: Scheduler, now: Instant) -> Worklo
     _, queue = _queues_of(workload, scheduler)
     checked = transitions.with_checks(workload, checks_for(queue, None) if queue else (), now)
     requested = checked.with_status(resource_requests=scheduler.requests_of(workload))
-    return requested.with_condition(QUOTA_RESERVED, False, why, now)
+    return gates.blocked_or_not(requested, why, now).with_condition(QUOTA_RESERVED, False, why, now)
 
 
 def _reprioritised(workload: Workload, job: Job | None, setup: Setup) -> Workload:

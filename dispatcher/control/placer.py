@@ -4,13 +4,12 @@ from collections.abc import Hashable
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.queueing.placer import Proposal
+from dispatcher.queueing.placer import Placer, Proposal
 
 
-class LocalPlacer:
+class LocalPlacer(Placer):
     def __init__(self, context: Context) -> None:
         self._caches = context.caches
 
@@ -22,13 +21,10 @@ class LocalPlacer:
             return None
         return Why(
             "Misconfigured",
-            f"ClusterQueue {proposal.admission.cluster_queue} runs jobs in this cluster, but the "
+            f"ClusterQueue {proposal.cluster_queue} runs jobs in this cluster, but the "
             f"job's managedBy is {names.MULTIKUEUE} and cannot be changed: submit it again, or "
             "move it to a queue that dispatches",
         )
-
-    def nominate(self, reserved: Workload, now: Instant) -> Workload:
-        return reserved
 
     def _awaits_dispatch(self, workload: Workload) -> bool:
         job = self._caches.job_of(workload)

@@ -31,6 +31,7 @@ from dispatcher.api.queues import (
 )
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
+from dispatcher.placement.survey import SURVEYED
 
 HUB_ACCESS = "hubq-hub-access"
 
@@ -99,6 +100,8 @@ def for_program(program: names.Program, config: Configuration) -> list[Json]:
 def hub_access(config: Configuration) -> Json:
     """The ClusterRole for the account whose kubeconfig a hub is given."""
     rules = _allow(f"{_READ} create patch delete", [Workload, *kinds.enabled(config)])
+    rules += _allow("patch", [Workload], part="status")  # to open a copy's preemption gate
+    rules += _allow("list watch", SURVEYED)
     rules += _allow(f"{_READ} patch", [Lease], name=names.BEAT)
     return _role(HUB_ACCESS, "", rules + _allow("list delete", [Pod]))
 

@@ -33,6 +33,11 @@ class Watcher(Generic[T]):
         self._client = client
         self._tolerated = (tolerating,) if tolerating else ()
 
+    @property
+    def has_outcome(self) -> bool:
+        """Whether its first list has either arrived or failed."""
+        return self.filled.is_set() or self.problem is not None
+
     async def run(self) -> NoReturn:
         delay, listed = _FIRST_DELAY, self.filled.is_set()
         while True:

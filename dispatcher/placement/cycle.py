@@ -5,6 +5,7 @@ These functions write only to the hub. `errands` says what follows from that on 
 
 from collections.abc import Callable
 from datetime import timedelta
+from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
@@ -13,18 +14,46 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import UNREACHABLE, Workload
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job, Outcome
-from dispatcher.placement import offers
+from dispatcher.placement import best_fit, figures, offers, prospects, turns
+from dispatcher.placement.best_fit import NO_WORKER, Placed, Stuck, Unplaced
+from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark
-from dispatcher.placement.offers import Fleet
 from dispatcher.placement.record import Winner, backoff, record_of, with_record
 from dispatcher.placement.site import Site, is_spent, why_spent
+from dispatcher.placement.strategies import BestFit, Race
 from dispatcher.queueing import transitions
 
 # How long a winner may fail to take the job without saying no.
 LAUNCH_PATIENCE = timedelta(seconds=15)
 ADOPTION_PATIENCE = timedelta(seconds=60)
-_STRANDED = "NoWorkerCanRun"
 _STRANDED_RECHECK = timedelta(seconds=1)
+
+
+class Seeker(NamedTuple):
+    """A Workload that holds quota on the hub, and has no worker yet."""
+
+    workload: Workload
+    job: Job
+    fleet: Fleet
+    mark: Mark
+
+    @property
+    def is_ready(self) -> bool:
+        checked = offers.other_checks_ready(self.workload, self.fleet.check)
+        return checked and not self.job.held_by_others
+
+
+def nominate(seeker: Seeker, now: Instant) -> Workload:
+    """What can go into the write that reserves its quota."""
+    workload, _, fleet, mark = seeker
+    if seeker.is_ready:
+        workload = offers.on_terms(workload, fleet, now)
+    if isinstance(fleet.strategy, BestFit):
+        choice = best_fit.next_choice(workload, fleet, mark, seeker.is_ready, now)
+        return choice.workload if isinstance(choice, Placed) else workload
+    return (
+        offers.nominated(workload, fleet, fleet.strategy, now)[0] if seeker.is_ready else workload
+    )
 
 
 def seek(
@@ -35,28 +64,54 @@ def seek(
     others_wait: Callable[[], bool],
     now: Instant,
 ) -> Action:
-    """It holds quota on the hub, and has no worker yet."""
     if job and not job.suspended:
         return workloads.halt(job, workload, now)
     if job is None or not job.dispatchable:
         return UpdateStatus(workload.with_check(fleet.check, "Rejected", _unfit(job), now))
-    if job.held_by_others or not offers.other_checks_ready(workload, fleet.check):
-        return _waiting(workload, job, fleet, job.held_by_others, None, now)
+    seeker = Seeker(workload, job, fleet, Mark(origin, workload.uid, workload.cycle))
+    if seeker.is_ready and record_of(workload).terms != fleet.terms:
+        return UpdateStatus(nominate(seeker, now))
+    if seeker.is_ready and (first := offers.first_admitted(workload, fleet, seeker.mark)):
+        return UpdateStatus(_commit(workload, job, fleet.check, *first, now))
+    if isinstance(fleet.strategy, BestFit):
+        return _seek_one(seeker, others_wait, now)
+    if not seeker.is_ready:
+        return _waiting(seeker, None, now)
+    return _seek_any(seeker, fleet.strategy, others_wait, now)
 
-    mark = Mark(origin, workload.uid, workload.cycle)
-    widened, look_again = offers.nominated(workload, fleet, now)
+
+def _seek_any(seeker: Seeker, race: Race, others_wait: Callable[[], bool], now: Instant) -> Action:
+    workload, _, fleet, mark = seeker
+    widened, round_ends = offers.nominated(workload, fleet, race, now)
     if widened is not workload:
         return UpdateStatus(widened)
-    if first := offers.first_admitted(workload, fleet, mark):
-        return UpdateStatus(_commit(workload, job, fleet.check, *first, now))
-
-    prospects = offers.prospects(workload, fleet, mark, now)
-    report = offers.in_words(prospects) if fleet.sites else f"no worker matches {fleet.pin}"
-    if not fleet.sites or (prospects and all(each.hopeless for each in prospects)):
+    turned, turn_ends = turns.next_turn(workload, fleet, mark, now)
+    if turned is not workload:
+        return UpdateStatus(turned)
+    each = prospects.prospects(workload, fleet, mark, now)
+    if not fleet.sites or (each and all(one.hopeless for one in each)):
         if others_wait():
-            return UpdateStatus(_stand_aside(workload, report, now))
-        look_again = now + _STRANDED_RECHECK
-    return _waiting(workload, job, fleet, report, look_again, now)
+            return UpdateStatus(_stand_aside(workload, prospects.in_words(each, fleet), now))
+        return _waiting(seeker, now + _STRANDED_RECHECK, now)
+    return _waiting(seeker, min(filter(None, (round_ends, turn_ends)), default=None), now)
+
+
+def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> Action:
+    workload, _, fleet, mark = seeker
+    match best_fit.next_choice(workload, fleet, mark, seeker.is_ready, now):
+        case Placed(placed, look_again):
+            return _waiting(seeker, look_again, now) if placed is workload else UpdateStatus(placed)
+        case Stuck(cluster, why) if others_wait():
+            noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
+            return UpdateStatus(_stand_aside(noted, f"{cluster}: {why}", now))
+        case Stuck():
+            return _waiting(seeker, now + _STRANDED_RECHECK, now)
+        case Unplaced() if any(site.connecting for site in fleet.usable(workload, now)):
+            return _waiting(seeker, None, now)
+        case Unplaced():
+            # Not by way of its check, which would send it to the back of the queue.
+            gone = Why("NoRoom", "The room that a worker had for it is gone")
+            return UpdateStatus(transitions.evict(workload, gone, now))
 
 
 def _unfit(job: Job | None) -> str:
@@ -68,9 +123,14 @@ def _unfit(job: Job | None) -> str:
     )
 
 
-def _waiting(
-    workload: Workload, job: Job, fleet: Fleet, report: str, until: Instant | None, now: Instant
-) -> Action:
+def _waiting(seeker: Seeker, until: Instant | None, now: Instant) -> Action:
+    workload, job, fleet, mark = seeker
+    report = job.held_by_others
+    if seeker.is_ready:
+        report = prospects.in_words(prospects.prospects(workload, fleet, mark, now), fleet)
+    stored = (each.message for each in workload.status.admission_checks if each.name == fleet.check)
+    report, refresh = figures.steadied(next(stored, ""), report, workload, now)
+    until = min(filter(None, (until, refresh)), default=None)
     explained = workload.with_check(fleet.check, "Pending", report, now)
     if explained != workload:
         return Later(UpdateStatus(explained))
@@ -81,7 +141,7 @@ def _commit(
     workload: Workload, job: Job, check: str, site: Site, copy: Workload, now: Instant
 ) -> Workload:
     winner = Winner(workload.cycle, copy.name, job.resource.kind, job.name)
-    record = record_of(workload).but(winner=winner, round_started=None, stranded=False)
+    record = record_of(workload).but(winner=winner, round_started=None, turn=None, stranded=False)
     committed = (
         with_record(workload, record, now)
         .with_status(cluster_name=site.name, nominated_cluster_names=())
@@ -93,8 +153,8 @@ def _commit(
 def _stand_aside(workload: Workload, report: str, now: Instant) -> Workload:
     """Give the hub's quota to one that can use it, and try again later."""
     why = Why("AdmissionCheck", f"No worker can run it ({report})")
-    evicted = transitions.evict(workload, why, now, cause=_STRANDED)
-    until = now + backoff(transitions.evictions(evicted)[why.reason, _STRANDED])
+    evicted = transitions.evict(workload, why, now, cause=NO_WORKER)
+    until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
     stranded = with_record(evicted, record_of(workload).but(stranded=True), now)
     return transitions.held_back(stranded, until)
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatcher.api import names
-from dispatcher.api.actions import Delete, Update, Wait
+from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
 from dispatcher.api.meta import Instant, Model, Object
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import BLOCKED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.identity import Mark, job_for, mark_on
 from dispatcher.placement.offers import other_checks_ready
-from dispatcher.placement.record import Winner, job_kind, record_of
+from dispatcher.placement.record import Winner, job_kind, may_preempt_on, record_of
 from dispatcher.placement.site import Site, is_spent
-from dispatcher.queueing import transitions
+from dispatcher.queueing import gates, transitions
 
 
 class OnHub(NamedTuple):
@@ -51,7 +51,7 @@ class Recall(Model, frozen=True):
     winner: Winner
 
 
-Errand = Offer | Withdraw | Launch | Recall | Update | Delete | Wait
+Errand = Offer | Withdraw | Launch | Recall | Update | UpdateStatus | Delete | Wait
 
 
 def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Errand:
@@ -94,10 +94,25 @@ def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
     passed_over = record_of(workload).passed_over_at(now).get(site.name) if wanted else None
     if not wanted or passed_over:
         return _remove(site) or Wait(passed_over.until if passed_over else None)
+    if site.holds_back(workload):
+        return (None if site.connecting else _remove(site)) or Wait()
     standing = [copy for copy in site.copies_of(mark) if not is_spent(copy)]
     if not standing:
         return _offer_anew(workload, site, mark, now)
-    return _remove(site, keep=standing) or _reprioritise(standing[0], workload) or Wait()
+    return (
+        _remove(site, keep=standing)
+        or _reprioritise(standing[0], workload)
+        or _work_the_gate(standing[0], may_preempt_on(site.name, workload), now)
+        or Wait()
+    )
+
+
+def _work_the_gate(copy: Workload, its_turn: bool, now: Instant) -> UpdateStatus | None:
+    if copy.holds_quota or not copy.spec.preemption_gates or gates.is_gated(copy) != its_turn:
+        return None
+    if its_turn and not copy.holding(BLOCKED):
+        return None
+    return UpdateStatus(gates.with_gates(copy, opened=its_turn, now=now))
 
 
 def _offer_anew(workload: Workload, site: Site, mark: Mark, now: Instant) -> Errand:

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from dispatcher.api import names
 from dispatcher.api.meta import Instant, Metadata, Object
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import PreemptionGate, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.record import record_of
 
@@ -50,12 +52,22 @@ def copy_of(workload: Workload, mark: Mark, cluster: str, suffix: str, now: Inst
     """The random suffix keeps a create that lands late from passing for the copy that won."""
     name = f"{workload.name[:_LONGEST_STEM].rstrip('.')}-{suffix}"
     metadata = _metadata(workload, name, mark, cluster)
-    spec = workload.with_spec(priority_class_ref=None).document()["spec"]
+    gated = (PreemptionGate(names.MULTIKUEUE),)
+    spec = workload.with_spec(priority_class_ref=None, preemption_gates=gated).document()["spec"]
     copy = Workload.of({"metadata": metadata, "spec": spec})
     terms = record_of(workload).terms
     if terms and terms.policy == "Fence":
         copy = copy.with_annotation(names.FENCE_SECONDS, str(terms.lease_seconds))
     return copy.with_annotation(names.CREATED, now.isoformat())
+
+
+def offered_at(copy: Workload) -> Instant | None:
+    """By the hub's clock."""
+    try:
+        offered: Instant = msgspec.convert(copy.annotations.get(names.CREATED), Instant)
+    except msgspec.ValidationError:
+        return None
+    return offered
 
 
 def job_for(job: Job, copy: Workload, mark: Mark, cluster: str) -> Job:

@@ -41,6 +41,17 @@ class Winner(Model, frozen=True):
     ran: bool = True
 
 
+class Turn(Model, frozen=True):
+    """The one worker that the hub counts on in a cycle. No other may preempt for the job."""
+
+    cycle: int
+    cluster: str
+    since: Instant
+    preempts: bool = False
+    # Those that have had the turn, and get it again only after a long while.
+    earlier: tuple[str, ...] = ()
+
+
 class PassedOver(Model, frozen=True):
     until: Instant
     times: int
@@ -51,6 +62,7 @@ class Record(Model, frozen=True):
     # When the nominations last grew. Stands for as long as there are any.
     round_started: Instant | None = None
     terms: Terms | None = None
+    turn: Turn | None = None
     # Stands for as long as `clusterName` is set.
     winner: Winner | None = None
     passed_over: dict[str, PassedOver] = {}
@@ -78,6 +90,16 @@ def record_of(workload: Workload) -> Record:
         return decode(condition.message, Record) if condition else Record()
     except msgspec.DecodeError:
         return Record()
+
+
+def turn_of(workload: Workload) -> Turn | None:
+    turn = record_of(workload).turn
+    return turn if turn and turn.cycle == workload.cycle else None
+
+
+def may_preempt_on(cluster: str, workload: Workload) -> bool:
+    turn = turn_of(workload)
+    return turn is not None and turn.preempts and turn.cluster == cluster
 
 
 def with_record(workload: Workload, record: Record, now: Instant) -> Workload:

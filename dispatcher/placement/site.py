@@ -1,10 +1,30 @@
 """One worker, as the cycle of one Workload sees it."""
 
+from enum import Enum, auto
+
 from dispatcher.api.conditions import Condition
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.workload import DEACTIVATION_TARGET, EVICTED, Workload
+from dispatcher.api.workload import BLOCKED, DEACTIVATION_TARGET, EVICTED, QUOTA_RESERVED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.identity import Mark, mark_on
+from dispatcher.placement.outlook import Outlook, Room
+from dispatcher.placement.record import may_preempt_on
+from dispatcher.placement.survey import Survey
+from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
+
+# What a copy waits for when no amount of waiting helps. The last is older Kueue's word.
+HOPELESS = ("Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor", "Suspended", "Inadmissible")
+
+
+class Answer(Enum):
+    """What a worker has said to an offer."""
+
+    NONE = auto()
+    QUOTA = auto()
+    MAKING_ROOM = auto()
+    # It could make room, if its gate were open.
+    GATED = auto()
+    NO = auto()
 
 
 class Setback(Model, frozen=True):
@@ -40,6 +60,32 @@ class Site(Model, frozen=True):
     setback: Setback | None = None
     # The last cycle whose job and pods were seen to be gone, by live reads.
     cleared: int = 0
+    # Its quota, or why that cannot be known. Neither, while the first lists are under way.
+    survey: Survey | None = None
+    unsurveyed: str = ""
+
+    @property
+    def connecting(self) -> bool:
+        return not (self.trouble or self.unsurveyed or (self.informed and self.survey))
+
+    def outlook(self, workload: Workload) -> Outlook:
+        if self.survey and self.informed:
+            return self.survey.outlook(workload)
+        return Outlook(Room.UNKNOWN, self.unsurveyed or "the hub is connecting to it")
+
+    def answer(self, mark: Mark) -> Answer:
+        if (setback := self.setback_in(mark.cycle)) and setback.final:
+            return Answer.NO
+        return next(map(_answer_in, self.copies_of(mark)), Answer.NONE)
+
+    def holds_back(self, workload: Workload) -> bool:
+        """Kueue may ignore a gate, so it gets an offer that could preempt only in its turn."""
+        if self.has_agent or may_preempt_on(self.name, workload):
+            return False
+        if any(copy.holds_quota for copy in self.copies):
+            return False
+        outlook = self.outlook(workload)
+        return self.connecting or (outlook.may_preempt and Room.FREE < outlook.room < Room.NEVER)
 
     def copies_of(self, mark: Mark) -> list[Workload]:
         return [copy for copy in self.copies if mark_on(copy) == mark]
@@ -58,6 +104,19 @@ class Site(Model, frozen=True):
 
     def is_given_up(self, now: Instant) -> bool:
         return self.given_up_at is not None and now >= self.given_up_at
+
+
+def _answer_in(copy: Workload) -> Answer:
+    waiting = copy.condition(QUOTA_RESERVED)
+    if is_spent(copy):
+        return Answer.NO
+    if copy.holds_quota:
+        return Answer.QUOTA
+    if waiting and waiting.reason == WAITING_FOR_VICTIMS:
+        return Answer.MAKING_ROOM
+    if copy.holding(BLOCKED):
+        return Answer.GATED
+    return Answer.NO if waiting and waiting.reason != "PendingEvaluation" else Answer.NONE
 
 
 def is_spent(copy: Workload) -> bool:

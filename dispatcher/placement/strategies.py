@@ -1,6 +1,6 @@
 """Which workers are offered a Workload, and when."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ class Field(NamedTuple):
     round_started: Instant | None
     # The workers that could be nominated now, in the config's order.
     candidates: Sequence[str]
+    # Whether a worker's queues seem never to fit it. Only an offer can tell for sure.
+    is_long_shot: Callable[[str], bool] = lambda name: False
 
 
 class Choice(NamedTuple):
@@ -38,11 +40,12 @@ class Incremental(Model, frozen=True):
         untried = _untried(field)
         if not untried:
             return Choice(field.nominated)
-        in_the_race = set(field.nominated).intersection(field.candidates)
+        reachable = set(field.nominated).intersection(field.candidates)
+        in_the_race = not all(map(field.is_long_shot, reachable))
         round_ends = (field.round_started or now) + self.round_length
         if in_the_race and now < round_ends:
             return Choice(field.nominated, round_ends)
-        return Choice([*field.nominated, *untried[: self.step]])
+        return Choice([*field.nominated, *sorted(untried, key=field.is_long_shot)[: self.step]])
 
 
 class External(Model, frozen=True):
@@ -52,7 +55,12 @@ class External(Model, frozen=True):
         return Choice(field.nominated)
 
 
-Strategy = AllAtOnce | Incremental | External
+class BestFit(Model, frozen=True):
+    """No race, but one offer: see `best_fit`."""
+
+
+Race = AllAtOnce | Incremental | External
+Strategy = Race | BestFit
 
 
 def strategy_of(fleet: MultiKueueConfig, settings: config.MultiKueue) -> Strategy | Why:
@@ -65,6 +73,7 @@ def strategy_of(fleet: MultiKueueConfig, settings: config.MultiKueue) -> Strateg
     strategies: dict[str, Strategy] = {
         "AllAtOnce": AllAtOnce(),
         "Incremental": Incremental(settings.incremental_dispatcher_config.step_size, round_length),
+        "BestFit": BestFit(),
         "External": External(),
     }
     chosen = fleet.annotations.get(names.STRATEGY, default)

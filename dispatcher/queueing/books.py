@@ -12,7 +12,7 @@ from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
-from dispatcher.queueing import transitions, unsupported
+from dispatcher.queueing import gates, transitions, unsupported
 from dispatcher.queueing.forest import Forest
 from dispatcher.queueing.past_usage import Meter
 from dispatcher.queueing.placer import Placer
@@ -95,7 +95,7 @@ class Books:
             self.freed |= dict.fromkeys(self.precedents.forget_all())
         match changed:
             case ClusterQueue():
-                self.forest.set_queue(changed.name, changed if present else None)
+                self._set_queue(changed.name, changed if present else None)
             case Cohort():
                 self.forest.set_cohort(changed.name, changed if present else None)
             case LocalQueue():
@@ -109,6 +109,13 @@ class Books:
             case _:
                 pass
 
+    def _set_queue(self, name: str, found: ClusterQueue | None) -> None:
+        queue = self.forest.queue(name)
+        sources = queue.quota_sources
+        self.forest.set_queue(name, found)
+        for holder in list(queue.holders.values()) if sources != queue.quota_sources else ():
+            self.file(holder.workload.uid, holder.workload)
+
     def file(self, uid: str, workload: Workload | None, bar: Why | None = None) -> None:
         old = self.standings.pop(uid, None)
         if old:
@@ -121,13 +128,28 @@ class Books:
         if new:
             self.standings[uid] = new
             self._members[local_queue_of(new.workload)][uid] = None
-        if isinstance(old, Holder) and not _holds_the_same(old, new):
+        if isinstance(old, Holder) and not holds_the_same(old, new):
             self.freed[old.queue] = None
         if isinstance(old, InLine):
             self._after_leaving(uid, old, new)
         if self.blocked and not self.unready:
             self.freed |= self.blocked
             self.blocked = {}
+        self._tell_placer(uid)
+
+    def set_claim(self, uid: str, claim: Claim | None) -> None:
+        if claim != self.claims.get(uid):
+            self.news[uid] = None
+        if claim:
+            self.claims[uid] = claim
+        else:
+            del self.claims[uid]
+        self._tell_placer(uid)
+
+    def _tell_placer(self, uid: str) -> None:
+        standing, claim = self.standings.get(uid), self.claims.get(uid)
+        workload = standing.workload if standing else None
+        self.placer.follow(uid, workload, preempting=claim is not None and claim.preempting)
 
     def members(self, local_queue: Key) -> Iterator[Standing]:
         return (self.standings[uid] for uid in self._members.get(local_queue, ()))
@@ -174,13 +196,8 @@ class Books:
             return Why("Misconfigured", f"ClusterQueue {queue.name} does not exist")
         if fault := self.fault(queue):
             return Why("Suspended", f"ClusterQueue {queue.name} is not active: {fault.message}")
-        selector = queue.spec.namespace_selector
-        if selector is None:
-            closed = f"ClusterQueue {queue.name} has no namespaceSelector; set {{}} to allow all"
-            return Why("Misconfigured", closed)
-        if not selector.matches(self.setup.namespace_labels(namespace)):
-            closed = f"the namespaceSelector of ClusterQueue {queue.name} excludes {namespace}"
-            return Why("Misconfigured", closed)
+        if excluded := self.setup.exclusion(queue.object, namespace):
+            return excluded
         return None if self.setup.dispatches(queue.object) else line.shape.unsupported
 
     def wake(self, line: Line) -> None:
@@ -192,7 +209,8 @@ class Books:
         key = local_queue_of(workload)
         if admission := workload.status.admission:
             queue = self.forest.queue(admission.cluster_queue)
-            return self._hold(Holder(workload, queue, usage_of(workload), since))
+            usage = usage_of(workload) if queue.is_charged_for(workload) else {}
+            return self._hold(Holder(workload, queue, usage, since))
         local = self.setup.local_queues.get(key)
         if why := bar or _bar(workload):
             return Barred(workload, why)
@@ -207,8 +225,8 @@ class Books:
             return Barred(workload, demands)
         if why := unsupported.to_queue(workload):
             return Barred(workload, why)
-        traits = self.placer.traits(workload)
-        shape = Shape(key, workload.priority, demands, traits, unsupported.to_run(workload))
+        traits, gated = self.placer.traits(workload), gates.is_gated(workload)
+        shape = Shape(key, workload.priority, demands, traits, unsupported.to_run(workload), gated)
         return self._line_up(self.forest.queue(local.spec.cluster_queue), shape, since, workload)
 
     def _hold(self, holder: Holder) -> Holder:
@@ -283,6 +301,8 @@ class Books:
 
 def matters(old: Object, new: Object) -> bool:
     """Whether an update of a setup object is more than a queue's counters moving."""
+    if old.annotations.get(names.QUOTA_FROM) != new.annotations.get(names.QUOTA_FROM):
+        return True
     if isinstance(old, ClusterQueue | LocalQueue | Cohort):
         return (old.spec, old.deleting) != (getattr(new, "spec", None), new.deleting)
     return True
@@ -303,7 +323,7 @@ def queued_since(workload: Workload, config: Configuration) -> Instant:
     return workload.created
 
 
-def _holds_the_same(old: Holder, new: Standing | None) -> bool:
+def holds_the_same(old: Holder, new: Standing | None) -> bool:
     return (
         isinstance(new, Holder)
         and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)

@@ -20,6 +20,10 @@ EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
 NO_MATCHING_FLAVOR = "NoMatchingFlavor"
 # The most hopeful first.
 MISFIT_REASONS = (WAITING_FOR_QUOTA, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
+WAITING_FOR_VICTIMS = "WaitingForPreemptedWorkloads"
+PREEMPTION_GATED = "PreemptionGated"
+# For these, the head of a StrictFIFO queue holds up those behind it.
+BLOCKING_REASONS = (*MISFIT_REASONS, PREEMPTION_GATED)
 
 
 class Fit(NamedTuple):

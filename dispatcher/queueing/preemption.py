@@ -34,41 +34,57 @@ class Eviction(NamedTuple):
     borrowing_height: int
 
 
-def make_room(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> Eviction | None:
-    """Leaves the quota tree as it found it."""
-    queue, policy = preemptor.queue, preemptor.queue.spec.preemption
-    if preemptor.harmless or policy.within_cluster_queue == policy.reclaim_within_cohort == "Never":
+def make_room(
+    preemptor: Preemptor, usage: Usage, fair: FairSharing | None, required: Sequence[Holder] = ()
+) -> Eviction | None:
+    """The `required` victims go in any case. Leaves the quota tree as it found it."""
+    staying = expendable(preemptor, usage, fair)
+    if staying is None:
         return None
-    short = {slot for slot, amount in usage.items() if amount > queue.free(slot)}
-    if not all(_may_preempt_for(queue, slot, usage[slot], fair) for slot in short):
-        return None
-    holders = [
-        holder
-        for node in queue.root.subtree()
-        if isinstance(node, Queue)
-        for holder in node.holders.values()
-        if not short.isdisjoint(holder.usage)
-    ]
-    candidates = [
-        holder
-        for holder in holders
-        if _allowed(preemptor, holder, short) and not _again(preemptor, holder)
-    ]
-    if not candidates and not preemptor.claims:
-        return None
+    short = _contested(preemptor.queue, usage)
     with ExitStack() as afterwards:
-        for holder in holders:
+        for holder in _holders_of(short, preemptor.queue):
             if holder.leaving:
                 afterwards.enter_context(holder.queue.charged(holder.usage, -1))
-        staying = sorted(
-            (each for each in candidates if not each.leaving), key=_expendability(queue)
-        )
         search = (
             _FairSearch(preemptor, usage, short, fair.preemption_strategies)
             if fair
             else _ClassicSearch(preemptor, usage, short)
         )
-        return search.run(staying)
+        return search.run([each for each in staying if each not in required], required)
+
+
+def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> list[Holder] | None:
+    """Whom the policy lets it evict, in order. None if it may not even wait for those leaving."""
+    queue = preemptor.queue
+    if preemptor.harmless or not queue.spec.preemption.ever:
+        return None
+    short = _contested(queue, usage)
+    if not all(_may_preempt_for(queue, slot, usage[slot], fair) for slot in short):
+        return None
+    candidates = [
+        holder
+        for holder in _holders_of(short, queue)
+        if _allowed(preemptor, holder, short) and not _again(preemptor, holder)
+    ]
+    if not candidates and not preemptor.claims:
+        return None
+    return sorted((each for each in candidates if not each.leaving), key=_expendability(queue))
+
+
+def _contested(queue: Queue, usage: Usage) -> set[Slot]:
+    """What is short. If no quota is, it is a place to run that is wanted, for all of it."""
+    return {slot for slot, amount in usage.items() if amount > queue.free(slot)} or set(usage)
+
+
+def _holders_of(slots: set[Slot], queue: Queue) -> list[Holder]:
+    return [
+        holder
+        for node in queue.root.subtree()
+        if isinstance(node, Queue)
+        for holder in node.holders.values()
+        if not slots.isdisjoint(holder.usage)
+    ]
 
 
 def _may_preempt_for(queue: Queue, slot: Slot, amount: int, fair: FairSharing | None) -> bool:
@@ -144,11 +160,14 @@ class _Search:
         """Why a victim in another queue may go, with the Workload charged and the victims not."""
         raise NotImplementedError
 
-    def run(self, candidates: list[Holder]) -> Eviction | None:
+    def run(self, candidates: list[Holder], required: Sequence[Holder]) -> Eviction | None:
         for offered in self.attempts(candidates):
             try:
+                if not all(map(self._try_to_take, required)):
+                    return None
                 if (victims := self._take(iter(offered))) is not None:
-                    return Eviction(self._spare(victims), self.queue.borrowing_height(self.usage))
+                    fewest = self._spare(victims, len(required))
+                    return Eviction(fewest, self.queue.borrowing_height(self.usage))
             finally:
                 for holder in self.taken:
                     holder.queue.charge(holder.usage)
@@ -160,16 +179,20 @@ class _Search:
             holder = next(offered, None)
             if holder is None:
                 return None
-            if _over_quota(holder, self.queue, self.short):
-                holder.queue.charge(holder.usage, -1)
-                self.taken.append(holder)
+            self._try_to_take(holder)
         return victims
 
-    def _spare(self, victims: tuple[Victim, ...]) -> tuple[Victim, ...]:
+    def _try_to_take(self, holder: Holder) -> bool:
+        if allowed := _over_quota(holder, self.queue, self.short):
+            holder.queue.charge(holder.usage, -1)
+            self.taken.append(holder)
+        return allowed
+
+    def _spare(self, victims: tuple[Victim, ...], required: int) -> tuple[Victim, ...]:
         """Sparing one can lift a rule that another was taken for, so go round until none is."""
         while True:
             before = len(victims)
-            for holder in self.taken[::-1]:
+            for holder in self.taken[required:][::-1]:
                 others = [each for each in self.taken if each is not holder]
                 holder.queue.charge(holder.usage)
                 if (fewer := self._enough(others)) is None:

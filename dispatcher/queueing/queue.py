@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key
 from dispatcher.api.queues import ClusterQueue, ClusterQueueSpec
@@ -23,6 +24,7 @@ class Shape(NamedTuple):
     traits: Hashable
     # Why it cannot run in this cluster, whatever the quota.
     unsupported: Why | None = None
+    gated: bool = False
 
 
 class Waiter(NamedTuple):
@@ -88,6 +90,16 @@ class Queue(Node):
     @property
     def spec(self) -> ClusterQueueSpec:
         return self.object.spec if self.object else ClusterQueueSpec()
+
+    @property
+    def quota_sources(self) -> str | None:
+        """The workers whose quota this is the sum of, if it is."""
+        return self.object.annotations.get(names.QUOTA_FROM) if self.object else None
+
+    def is_charged_for(self, workload: Workload) -> bool:
+        """A worker that drops out of the sum takes its jobs along, or they would crowd the rest."""
+        worker, sources = workload.status.cluster_name, self.quota_sources
+        return not worker or sources is None or worker in sources.split(",")
 
 
 def usage_of(workload: Workload) -> Counter[Slot]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
-from dispatcher.queueing import flavors, transitions
+from dispatcher.queueing import flavors, gates, preemption, transitions
 from dispatcher.queueing.books import Books, Claim, InLine
 from dispatcher.queueing.flavors import Fit, Misfit
 from dispatcher.queueing.placer import Proposal
@@ -116,7 +116,7 @@ class Round:
                 return Bid(line, waiter, fit, fit.usage, fit.borrowing_height)
             self._explain(line, fit.why)
             if queue.spec.queueing_strategy == "StrictFIFO" and (
-                fit.why.reason in flavors.MISFIT_REASONS
+                fit.why.reason in flavors.BLOCKING_REASONS
             ):
                 return Bid(
                     line, waiter, fit, _withheld(queue, fit), queue.borrowing_height(fit.wish)
@@ -142,12 +142,38 @@ class Round:
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
         fit = flavors.fit(asker, demands, books.setup)
         if isinstance(fit, Misfit):
+            return self._best_explained(fit, waiter.workload, queue)
+        fit = self._placed(fit, waiter.workload, asker)
+        if isinstance(fit, Fit) and line.shape.gated and fit.eviction and fit.eviction.victims:
+            return Misfit(gates.GATED, fit.usage)
+        return fit
+
+    def _best_explained(self, misfit: Misfit, workload: Workload, queue: Queue) -> Misfit:
+        """If it lacks both quota and a place, the reason does not flip as quota comes and goes."""
+        if misfit.why.reason != flavors.WAITING_FOR_QUOTA or queue.object is None:
+            return misfit
+        proposal = Proposal(workload, queue.name, checks_for(queue.object, None), True)
+        veto = self._books.placer.veto(proposal)
+        return misfit._replace(why=veto) if veto and veto.reason == misfit.why.reason else misfit
+
+    def _placed(self, fit: Fit, workload: Workload, asker: Preemptor) -> Fit | Misfit:
+        """With the victims that it takes to have both the quota and a place to run."""
+        placer, fair = self._books.placer, self._books.setup.config.fair_sharing
+        checks = _checks(asker.queue, fit)
+        proposal = Proposal(workload, asker.queue.name, checks, fit.eviction is None)
+        veto = placer.veto(proposal)
+        if veto is None:
             return fit
-        victims = [each.holder.workload for each in fit.eviction.victims] if fit.eviction else []
-        veto = books.placer.veto(
-            Proposal(waiter.workload, fit.admission, _checks(queue, fit), victims)
-        )
-        return Misfit(veto, {}) if veto else fit
+        if veto.reason != flavors.WAITING_FOR_QUOTA:
+            return Misfit(veto, {})
+        holders = preemption.expendable(asker, fit.usage, fair)
+        by_uid = {each.workload.uid: each for each in holders or ()}
+        offered = [each.workload for each in by_uid.values()]
+        for victims in () if holders is None else placer.clearings(proposal, offered):
+            required = [by_uid[each.uid] for each in victims]
+            if eviction := preemption.make_room(asker, fit.usage, fair, required):
+                return fit._replace(eviction=eviction, borrowing_height=eviction.borrowing_height)
+        return Misfit(veto, fit.usage)
 
     def _best(self, bids: dict[Queue, Bid], node: Node) -> Bid:
         if self._books.setup.config.fair_sharing is None or len(bids) == 1:
@@ -209,7 +235,7 @@ class Round:
 
     def _preempt(self, bid: Bid, eviction: Eviction) -> Iterator[Workload]:
         earlier = self._books.claims.get(bid.waiter.uid)
-        why = Why("WaitingForPreemptedWorkloads", "waits for preempted Workloads to stop")
+        why = Why(flavors.WAITING_FOR_VICTIMS, "waits for preempted Workloads to stop")
         claim = Claim(bid.usage, why, True, set(earlier.victims if earlier else ()))
         message = f"Preempted to make room for Workload {bid.waiter.workload.key}"
         for holder, reason in eviction.victims:
@@ -222,6 +248,7 @@ class Round:
 
     def _claim(self, bid: Bid, claim: Claim) -> None:
         self._claims[bid.waiter.uid] = claim
+        self._books.placer.follow(bid.waiter.uid, bid.waiter.workload, preempting=claim.preempting)
         self._until_the_end.enter_context(bid.line.queue.charged(claim.usage))
         self._take_turn(bid.line)
 
@@ -240,19 +267,16 @@ class Round:
             if new is None and unfinished:
                 continue  # it has not had its turn
             if new is None:
-                del books.claims[uid]
-                books.news[uid] = None
+                books.set_claim(uid, None)
             if not self._complete and (new is None or new.usage != old.usage):
                 books.freed[self._root] = None
         for uid, claim in self._claims.items():
-            if books.claims.get(uid) != claim:
-                books.claims[uid] = claim
-                books.news[uid] = None
+            books.set_claim(uid, claim)
 
 
 def _behind(head: Bid) -> Why:
     """The head is named only if it is stuck, or every new head would rewrite every message."""
-    stuck = isinstance(head.fit, Misfit) and head.fit.why.reason != flavors.WAITING_FOR_QUOTA
+    stuck = isinstance(head.fit, Misfit) and head.fit.why.reason in flavors.MISFIT_REASONS[1:]
     whom = (
         f"Workload {head.waiter.workload.key}, which can never fit,"
         if stuck

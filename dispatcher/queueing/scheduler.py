@@ -2,7 +2,7 @@
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
-from dispatcher.api.meta import Instant, Object
+from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
 from dispatcher.queueing import flavors
@@ -34,8 +34,18 @@ class Scheduler:
 
     def reconsider(self, workload: Workload) -> None:
         """The placer's answer for it may have changed."""
-        if isinstance(standing := self.books.standings.get(workload.uid), InLine):
-            self.books.wake(standing.line)
+        books = self.books
+        if isinstance(standing := books.standings.get(workload.uid), InLine):
+            if books.placer.traits(standing.workload) == standing.line.shape.traits:
+                books.wake(standing.line)
+            else:
+                self.forget(standing.workload)
+
+    def reconsider_all_in(self, local_queue: Key) -> None:
+        if local := self.setup.local_queues.get(local_queue):
+            for line in self.queue(local.spec.cluster_queue).lines.values():
+                if line.shape.local_queue == local_queue:
+                    self.books.wake(line)
 
     @property
     def has_work(self) -> bool:
@@ -91,7 +101,8 @@ class Scheduler:
                 return why
             case InLine(line):
                 claim = self.books.claims.get(workload.uid)
-                return claim.why if claim else line.why
+                shared = claim.why if claim else line.why
+                return shared and self.books.placer.elaborate(workload, shared)
             case _:
                 return None
 

@@ -80,6 +80,19 @@ class Setup:
         namespace = self._namespaces.get(name)
         return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
 
+    def knows_namespace(self, name: str) -> bool:
+        return name in self._namespaces
+
+    def exclusion(self, queue: ClusterQueue, namespace: str) -> Why | None:
+        selector = queue.spec.namespace_selector
+        if selector is None:
+            closed = f"ClusterQueue {queue.name} has no namespaceSelector; set {{}} to allow all"
+            return Why("Misconfigured", closed)
+        if not selector.matches(self.namespace_labels(namespace)):
+            closed = f"the namespaceSelector of ClusterQueue {queue.name} excludes {namespace}"
+            return Why("Misconfigured", closed)
+        return None
+
     def demands_of(self, workload: Workload) -> tuple[Demand, ...] | Why:
         ranges = sorted(self._limit_ranges.get(workload.namespace, {}).items())
         limits = [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
@@ -116,7 +129,7 @@ class Setup:
         for need in self._unsupported(queue):
             yield Why("Unsupported", lacking(*need))
         yield from self._check_faults(queue)
-        for contradiction in _contradictions(queue.spec):
+        for contradiction in _contradictions(queue.spec, self.dispatches(queue)):
             yield Why("InvalidSpec", contradiction)
 
     def dispatches(self, queue: ClusterQueue) -> bool:
@@ -182,7 +195,7 @@ def checks_for(queue: ClusterQueue, admission: Admission | None) -> list[str]:
     ]
 
 
-def _contradictions(spec: ClusterQueueSpec) -> Iterator[str]:
+def _contradictions(spec: ClusterQueueSpec, dispatches: bool) -> Iterator[str]:
     groups = spec.resource_groups
     covered = [name for group in groups for name in group.covered_resources]
     flavors = [flavor.name for group in groups for flavor in group.flavors]
@@ -195,17 +208,18 @@ def _contradictions(spec: ClusterQueueSpec) -> Iterator[str]:
             if {each.name for each in flavor.resources} != set(group.covered_resources):
                 yield f"flavor {flavor.name} must list exactly its group's coveredResources"
             for each in flavor.resources:
-                for problem in _quota_contradictions(each, bool(spec.cohort_name)):
+                for problem in _quota_contradictions(each, bool(spec.cohort_name), dispatches):
                     yield f"{each.name} in flavor {flavor.name}: {problem}"
     if spec.fair_sharing.weight.value < 0:
         yield "fairSharing.weight is negative"
 
 
-def _quota_contradictions(quota: ResourceQuota, in_cohort: bool) -> Iterator[str]:
+def _quota_contradictions(quota: ResourceQuota, in_cohort: bool, dispatches: bool) -> Iterator[str]:
     limits = [limit for limit in (quota.borrowing_limit, quota.lending_limit) if limit]
     if any(each.value < 0 for each in (quota.nominal_quota, *limits)):
         yield "a quota or limit is negative"
     if limits and not in_cohort:
         yield "borrowingLimit and lendingLimit need a cohortName"
-    if quota.lending_limit and quota.lending_limit.value > quota.nominal_quota.value:
+    lends = quota.lending_limit.value if quota.lending_limit else 0
+    if lends > quota.nominal_quota.value and not dispatches:  # its quota may follow its workers
         yield "lendingLimit is above nominalQuota"

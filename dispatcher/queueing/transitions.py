@@ -23,6 +23,7 @@ from dispatcher.api.workload import (
     Workload,
 )
 from dispatcher.jobs.base import Outcome
+from dispatcher.queueing import gates
 
 DEACTIVATED = "Deactivated"
 INACTIVE = Why(DEACTIVATED, "spec.active is false")
@@ -45,7 +46,7 @@ def reserve(
 ) -> Workload:
     why = Why(QUOTA_RESERVED, f"Holds quota in ClusterQueue {admission.cluster_queue}")
     workload = (
-        with_checks(workload, checks, now)
+        with_checks(gates.blocked_or_not(workload, None, now), checks, now)
         .with_status(admission=admission, resource_requests=())
         .with_condition(QUOTA_RESERVED, True, why, now)
         .with_condition(PODS_READY, False, STARTING, now)
@@ -70,6 +71,7 @@ def evict(workload: Workload, why: Why, now: Instant, cause: str = "") -> Worklo
         workload = _counted(workload, why.reason, cause)
     if why.reason == DEACTIVATED and cause:
         why = why._replace(reason=f"{DEACTIVATED}DueTo{cause}")
+    workload = gates.closed(workload, now)
     checks = tuple(_reset(check, now) for check in workload.status.admission_checks)
     return workload.with_status(admission_checks=checks, nominated_cluster_names=()).with_condition(
         EVICTED, True, why, now

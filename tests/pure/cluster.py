@@ -10,22 +10,12 @@ from dispatcher.api.meta import Metadata, decode_scalar, raw
 from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
 from dispatcher.jobs.base import Outcome
 from dispatcher.queueing import transitions
+from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.sandbox import queues
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 SUCCESS = Outcome(True, "")
-
-
-class Anywhere:
-    def traits(self, workload):
-        return None
-
-    def veto(self, proposal):
-        return None
-
-    def nominate(self, reserved, now):
-        return reserved
 
 
 def pod_set(requests, count=1, name="main", min_count=None, **spec):
@@ -46,7 +36,7 @@ def resource_groups(cpu, **limits):
 class Cluster:
     def __init__(self, placer=None, **config):
         settings = msgspec.convert(config, Configuration, dec_hook=decode_scalar)
-        self.scheduler = Scheduler(settings, placer or Anywhere())
+        self.scheduler = Scheduler(settings, placer or Placer())
         self.now = START
         self.workloads = {}
         # Every write, as the names of those reserved and of those preempted.

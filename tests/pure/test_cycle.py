@@ -22,8 +22,8 @@ from dispatcher.placement.errands import (
     next_errand,
     next_recall,
 )
+from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark
-from dispatcher.placement.offers import Fleet
 from dispatcher.placement.record import Record, Terms
 from dispatcher.placement.site import Setback, Site
 from dispatcher.placement.strategies import AllAtOnce, Incremental
@@ -196,7 +196,7 @@ def test_incremental_adds_a_step_of_usable_workers_each_round():
     fleet = Fleet("mk", Incremental(2, minute), sites, TERMS)
     workload, seen = RESERVED, []
     for elapsed in (0, 0.9, 1, 2, 3):
-        workload, _ = offers.nominated(workload, fleet, NOW + elapsed * minute)
+        workload, _ = offers.nominated(workload, fleet, fleet.strategy, NOW + elapsed * minute)
         seen.append("".join(workload.status.nominated_cluster_names))
     assert seen == ["ab", "ab", "abcd", "abcde", "abcde"]
 
@@ -217,6 +217,6 @@ def test_a_worker_that_never_starts_the_job_is_passed_over():
 
 def test_nominations_from_before_a_switch_to_incremental_start_a_round():
     fleet = Fleet("mk", Incremental(1, timedelta(minutes=1)), (Site("east"), Site("west")), TERMS)
-    started, round_ends = offers.nominated(OFFERED, fleet, NOW)
-    widened, _ = offers.nominated(started, fleet, round_ends)
+    started, round_ends = offers.nominated(OFFERED, fleet, fleet.strategy, NOW)
+    widened, _ = offers.nominated(started, fleet, fleet.strategy, round_ends)
     assert widened.status.nominated_cluster_names == ("east", "west")

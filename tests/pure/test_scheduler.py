@@ -6,8 +6,9 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import Metadata
 from dispatcher.queueing import flavors
+from dispatcher.queueing.placer import Placer
 from dispatcher.sandbox import queues
-from tests.pure.cluster import Anywhere, Cluster, pod_set
+from tests.pure.cluster import Cluster, pod_set
 
 LOWER = {"withinClusterQueue": "LowerPriority"}
 
@@ -123,10 +124,9 @@ def test_freed_quota_costs_the_same_however_many_wait(cluster, monkeypatch):
 
 
 def test_a_placer_can_veto_victims_and_the_next_in_line_passes():
-    class NoVictims(Anywhere):
+    class NoVictims(Placer):
         def veto(self, proposal):
-            victims = proposal.victims
-            return Why("WaitingForQuota", f"spares {victims[0].name}") if victims else None
+            return None if proposal.quota_is_free else Why("WaitingForQuota", "spares low")
 
     cluster = Cluster(NoVictims())
     cluster.queue("q", 2, preemption=LOWER)

@@ -46,7 +46,7 @@ class People:
 
     async def submit(self, server):
         """Names are few, so that they clash on workers and are used again on the hub."""
-        random, plural = self._random, self._random.choice(self._world.kinds)
+        random, plural = self._random, self._random.choice(self._world.layout.kinds)
         template = pod_template(
             runs=random.choice(self._runs),
             stops=random.choice(self._stops),
@@ -65,6 +65,32 @@ class People:
         template["metadata"]["labels"] = identity
         spec = {"parallelism": random.randint(1, 2), "template": template}
         document = {"metadata": metadata, "spec": spec if plural == "jobs" else template["spec"]}
+        await self._create(server, plural, document)
+
+    async def submit_job(
+        self,
+        server,
+        name,
+        size,
+        priority="low",
+        runs=3600,
+        stops=1,
+        queue=QUEUE,
+        needs_config_map=None,
+        **wishes,
+    ):
+        """One pod of that size. `wishes` are the job's annotations."""
+        template = pod_template(runs=runs, stops=stops)
+        if needs_config_map:
+            template["spec"]["volumes"] = [{"name": "a", "configMap": {"name": needs_config_map}}]
+        requests = {self._world.layout.resource: str(size)}
+        template["spec"]["containers"][0]["resources"] = {"requests": requests}
+        template["metadata"]["labels"] = identity = {SUBMISSION: name}
+        labels = identity | {names.QUEUE: queue, names.PRIORITY_CLASS: priority}
+        metadata = {"name": name, "namespace": NAMESPACE, "labels": labels, "annotations": wishes}
+        await self._create(server, "jobs", {"metadata": metadata, "spec": {"template": template}})
+
+    async def _create(self, server, plural, document):
         with suppress(KubeError, Refusal):
             if admitted := await self._through_webhook(server, plural, document):
                 server.create(plural, admitted)
@@ -103,7 +129,7 @@ class People:
             self._world.hub.patch("workloads", key_of(workload), active)
 
     def delete_job(self):
-        plural = self._random.choice(self._world.kinds)
+        plural = self._random.choice(self._world.layout.kinds)
         if job := self._one_of(self._world.hub, plural):
             self._delete(self._world.hub, plural, job)
 

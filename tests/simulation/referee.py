@@ -177,13 +177,12 @@ class Referee:
                 new.spec.active, "only the eligible", f"{new.name} got quota while inactive"
             )
             held = sum(
-                each["status"]["admission"]["podSetAssignments"][0]["count"]
-                - dig(each, "status.reclaimablePods.0.count", 0)
+                self._charge(each["status"])
                 for each in self._world.all(server, "workloads")
                 if dig(each, "status.admission") and "Finished" not in holding(each)
             )
             self._require(
-                held <= self._world.quotas[server], "quota is true", f"{held} CPUs are reserved"
+                held <= self._world.quotas[server], "quota is true", f"{held} are reserved"
             )
         self._require(
             new.finished or not old.finished, "finished is final", f"{new.name} is unfinished"
@@ -193,6 +192,14 @@ class Referee:
             self._require(reset, "only the eligible", f"the eviction of {new.name} left a check")
         if server is self._world.hub:
             self._check_cycle(old, new)
+
+    def _charge(self, status):
+        assignment = status["admission"]["podSetAssignments"][0]
+        total, pods = (
+            int(assignment["resourceUsage"][self._world.layout.resource]),
+            assignment["count"],
+        )
+        return total // pods * (pods - dig(status, "reclaimablePods.0.count", 0))
 
     def _check_offer(self, copy):
         run = self._run_of[copy.uid] = (
@@ -271,7 +278,7 @@ class Referee:
         return (
             any("Admitted" in holding(c) for c in copies)
             if copies
-            else world.strategy == "AllAtOnce"
+            else world.layout.strategy == "AllAtOnce"
         )
 
     def unfinished_business(self):

@@ -40,11 +40,11 @@ async def at_random(world, people, faults=FAULTS):
             tasks.start_soon(later, close_together, fault)
 
 
-def simulate(seed, settings=None, mischief=at_random, story=None):
+def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
     """Raises Violation, or what a process died of. `story` is filled with every write and fault."""
 
     async def main():
-        world = World(seed, settings or {})
+        world = World(seed, settings or {}, layout)
         world.story = [] if story is None else story
         referee = Referee(world)
         async with anyio.create_task_group() as tasks:

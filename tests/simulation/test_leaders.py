@@ -12,9 +12,10 @@ from dispatcher.kube.transport import Response
 from tests.pure.cluster import pod_set
 from tests.simulation.simulate import simulate
 from tests.simulation.validation import holding
-from tests.simulation.world import NAMESPACE, QUEUE, Violation
+from tests.simulation.world import NAMESPACE, QUEUE, Layout, Violation
 
 SEEDS = range(12)
+PLAIN = Layout("AllAtOnce", 2, {"east": 2})
 
 
 def with_two_managers(story):
@@ -72,10 +73,7 @@ def create_workload(server, name, priority=0, pods=2):
 
 async def reserve_late(world, people):
     """An agent dies as it reserves, and a higher priority arrives before the next has started."""
-    east, (agent, *others) = world.workers["east"], world.agents["east"]
-    if others:
-        return
-
+    east, (agent,) = world.workers["east"], world.agents["east"]
     create_workload(east, "earlier")
     create_workload(east, "first")
     await anyio.sleep(3)
@@ -90,12 +88,12 @@ async def reserve_late(world, people):
 
 def test_a_dead_leaders_reservation_cannot_land_on_quota_that_the_next_has_given_out(monkeypatch):
     for seed in range(3):
-        simulate(seed, mischief=reserve_late)
+        simulate(seed, mischief=reserve_late, layout=PLAIN)
 
     monkeypatch.setattr(Admitter, "_seal", lambda _: anyio.lowlevel.checkpoint())
     with pytest.raises(Violation, match="quota is true"):
         for seed in range(3):
-            simulate(seed, mischief=reserve_late)
+            simulate(seed, mischief=reserve_late, layout=PLAIN)
 
 
 def test_a_workload_that_cannot_be_written_holds_a_new_leader_up_for_a_minute_at_most():
@@ -113,7 +111,7 @@ def test_a_workload_that_cannot_be_written_holds_a_new_leader_up_for_a_minute_at
         for name in ("broken", "sound"):
             east.delete("workloads", (NAMESPACE, name))
 
-    simulate(0, mischief=mischief)
+    simulate(0, mischief=mischief, layout=PLAIN)
 
 
 @pytest.mark.parametrize(("silence", "within"), [(3, 13), (40, 10)])
@@ -138,4 +136,4 @@ def test_a_worker_that_falls_silent_just_as_it_is_listed_is_used_soon_after(sile
         await anyio.sleep(within)
         assert is_active()
 
-    simulate(0, mischief=mischief)  # one manager, and no election to wait for
+    simulate(0, mischief=mischief, layout=PLAIN)

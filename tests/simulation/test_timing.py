@@ -8,6 +8,7 @@ import anyio
 from dispatcher.api.documents import dig
 from tests.simulation.server import key_of
 from tests.simulation.simulate import simulate
+from tests.simulation.world import Layout
 
 
 def test_a_pod_that_is_deleted_between_its_gate_and_its_node_does_not_keep_its_copy():
@@ -22,11 +23,10 @@ def test_a_pod_that_is_deleted_between_its_gate_and_its_node_does_not_keep_its_c
             asyncio.get_running_loop().call_soon(worker.delete, *deletion, context=Context())
 
     async def mischief(world, people):
-        world.kinds = ["pods"]
         for worker in world.workers.values():
             worker.observers.append(lambda change, on=worker: delete_as_the_gate_lifts(on, change))
         await people.submit(world.hub)
         await anyio.sleep(10)
 
-    simulate(0, {"integrations": {"frameworks": ["batch/job", "pod"]}}, mischief)
+    simulate(0, mischief=mischief, layout=Layout("AllAtOnce", 2, {"east": 2}, kinds=("pods",)))
     assert deleted

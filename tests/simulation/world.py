@@ -5,6 +5,7 @@ import base64
 import json
 from collections import defaultdict
 from random import Random
+from typing import NamedTuple
 
 import anyio
 
@@ -44,35 +45,57 @@ def put(server, *documents):
         server.create(manifests.kind_of(document).resource.plural, document)
 
 
+class Layout(NamedTuple):
+    strategy: str
+    # Quotas. With None, the hub's follows the fleet.
+    hub: int | None
+    workers: dict[str, int]
+    resource: str = "cpu"
+    kinds: tuple[str, ...] = ("jobs",)
+    checks: tuple[str, ...] = (FLEET,)
+    hub_preempts: bool = True
+    round_length: str = "5s"
+    # One replica of each program, one clock, and prompt controllers.
+    plain: bool = True
+
+    @classmethod
+    def at_random(cls, random):
+        workers = ("east", "west", "north")[: random.choice([1, 2, 2, 2, 3])]
+        return cls(
+            random.choice(["AllAtOnce", "AllAtOnce", "Incremental", "BestFit", "BestFit"]),
+            hub=random.choice([2, 2, 3, 6, 6, None]),
+            workers={name: random.randint(2, 3) for name in workers},
+            kinds=("jobs", "pods") if random.random() < 0.3 else ("jobs",),
+            checks=(FLEET, OUTSIDE_CHECK) if random.random() < 0.25 else (FLEET,),
+            plain=False,
+        )
+
+
 class World:
-    def __init__(self, seed, settings):
+    def __init__(self, seed, settings, layout=None):
         self.random = random = Random(seed)
         self.now = asyncio.get_running_loop().time
         self.failures, self.over = [], anyio.Event()
         # The Note of the request being served. None for Kubernetes' own controllers, and people.
         self.author = None
         self.story = []
-        self.kinds = ["jobs", "pods"] if random.random() < 0.3 else ["jobs"]
-        self.strategy = random.choice(["AllAtOnce", "AllAtOnce", "Incremental"])
-        self.checks = [FLEET, OUTSIDE_CHECK] if random.random() < 0.25 else [FLEET]
+        self.layout = layout = layout or Layout.at_random(random)
         self.quotas, self.processes = {}, []
         # Until when each process, or its route to a server, may be disturbed.
         self._troubled = defaultdict(lambda: -1e9)
         # Until when each worker's agent may be unable to stop a job.
         self.disabled_until = defaultdict(lambda: -1e9)
         self._settings = settings
-        self.hub = self._cluster("hub", cpu=random.choice([2, 2, 3, 6]), checks=self.checks)
-        count = random.choice([1, 2, 2, 2, 3])
-        self.workers = {
-            name: self._cluster(name, cpu=random.randint(2, 3))
-            for name in ("east", "west", "north")[:count]
-        }
+        preemption = {} if layout.hub_preempts else {"preemption": {}}
+        hub_quota = layout.hub or sum(layout.workers.values())
+        self.hub = self._cluster("hub", hub_quota, checks=layout.checks, **preemption)
+        self.workers = {name: self._cluster(name, each) for name, each in layout.workers.items()}
         self.servers = [self.hub, *self.workers.values()]
         self._register_workers()
-        self.managers = self._processes(self.hub, random.choice([1, 1, 2]), skew=30)
+        self.managers = self._processes(self.hub, self._vary(1, 1, 2), skew=30)
         # The fence's margin covers the skew between a worker's own nodes.
         self.agents = {
-            name: self._processes(server, random.choice([1] * 7 + [2]), skew=3)
+            name: self._processes(server, self._vary(*[1] * 7, 2), skew=3)
             for name, server in self.workers.items()
         }
 
@@ -110,15 +133,18 @@ class World:
         registered = self.hub.objects["multikueueclusters"]
         return [name for name in listed if not dig(registered["", name], "metadata.annotations")]
 
-    def _cluster(self, name, cpu, checks=()):
-        server = Server(name, clock(self.random.choice([0, 0, -600, 3600])))
-        Controllers(server, self.random, slowness=self.random.choice([0.05, 0.5, 2]))
-        self.quotas[server] = cpu
+    def _vary(self, plain, *others):
+        return plain if self.layout.plain else self.random.choice([plain, *others])
+
+    def _cluster(self, name, quota, **spec):
+        server = Server(name, clock(self._vary(0, 0, -600, 3600)))
+        Controllers(server, self.random, slowness=self._vary(0.05, 0.5, 2))
+        self.quotas[server] = quota
         put(
             server,
             queues.namespace(NAMESPACE),
             queues.kueue("ResourceFlavor", queues.FLAVOR),
-            queues.cluster_queue(QUEUE, {"cpu": cpu}, checks),
+            queues.cluster_queue(QUEUE, {self.layout.resource: quota}, **spec),
             queues.local_queue(QUEUE, NAMESPACE, QUEUE),
             *(
                 queues.kueue("WorkloadPriorityClass", each, value=n)
@@ -130,9 +156,10 @@ class World:
     def _register_workers(self):
         fleet, check = queues.fleet(FLEET, list(self.workers))
         fleet["metadata"]["annotations"] = {
-            names.STRATEGY: self.strategy,
-            names.ROUND_TIMEOUT: "5s",
+            names.STRATEGY: self.layout.strategy,
+            names.ROUND_TIMEOUT: self.layout.round_length,
         }
+        fleet["spec"]["quotaManagement"] = "Manual" if self.layout.hub else "Automated"
         outside = queues.kueue("AdmissionCheck", OUTSIDE_CHECK, spec={"controllerName": "a.io/b"})
         put(self.hub, fleet, check, outside)
         active = {"status": {"conditions": [new_condition("Active", True, "Up", "", EPOCH)]}}
@@ -141,9 +168,9 @@ class World:
             put(self.hub, *queues.worker(name, kubeconfig(name), "kueue-system"))
 
     def _processes(self, server, replicas, skew):
-        elects = replicas > 1 or (server is self.hub and self.random.random() < 0.3)
+        elects = replicas > 1 or (server is self.hub and self._vary(False, False, True))
         settings = {
-            "integrations": {"frameworks": ["batch/job", "pod"][: len(self.kinds)]},
+            "integrations": {"frameworks": ["batch/job", *["pod"] * ("pods" in self.layout.kinds)]},
             "leaderElection": {"leaderElect": elects, "retryPeriod": "3s"},
             "multiKueue": {
                 "workerLostTimeout": f"{LOST_AFTER}s",
@@ -152,7 +179,7 @@ class World:
         }
         parsed, _ = config.parse(json.dumps(settings | self._settings).encode())
         base = (server.clock() - EPOCH).total_seconds()
-        offsets = [base, base + self.random.uniform(-skew, skew)]
+        offsets = [base] if self.layout.plain else [base, base + self.random.uniform(-skew, skew)]
         started = [
             Process(f"{server.name}-{n}", server, self, parsed, offsets) for n in range(replicas)
         ]

@@ -1,0 +1,182 @@
+"""BestFit: one offer, to the worker that can admit it now at the least harm."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant, Model
+from dispatcher.api.workload import Workload
+from dispatcher.placement import prospects
+from dispatcher.placement.figures import gist
+from dispatcher.placement.fleet import NO_AGENT, Fleet
+from dispatcher.placement.identity import Mark
+from dispatcher.placement.outlook import Room, harm_to
+from dispatcher.placement.record import Turn, record_of, turn_of, with_record
+from dispatcher.placement.site import Answer, Site
+from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
+from dispatcher.queueing.placer import Proposal
+
+NO_WORKER = "NoWorkerCanRun"
+NO_ROOM = "no worker can take it now"
+# A worker that says no may just not have seen room come free yet.
+_SECOND_THOUGHTS = timedelta(seconds=1.5)
+
+
+# Before it holds quota on the hub.
+
+
+def veto(proposal: Proposal, fleet: Fleet, mark: Mark, now: Instant) -> Why | None:
+    workload = proposal.workload
+    sites = fleet.usable(workload, now)
+    best = _best(workload, sites)
+    if best and best.outlook(workload).room is Room.FREE:
+        return None
+    if best and proposal.quota_is_free and not _awaits_its_victims(workload, sites):
+        return None
+    why = refusal(workload, fleet, mark, now)
+    return why._replace(message=gist(why.message))
+
+
+def refusal(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> Why:
+    each = prospects.prospects(workload, fleet, mark, now)
+    reason = NO_WORKER if all(one.hopeless for one in each) else WAITING_FOR_QUOTA
+    return Why(reason, f"{NO_ROOM} ({prospects.in_words(each, fleet)})")
+
+
+def is_refusal(why: Why) -> bool:
+    return why.message.startswith(NO_ROOM)
+
+
+def clearings(
+    workload: Workload, fleet: Fleet, expendable: Sequence[Workload], now: Instant
+) -> list[list[Workload]]:
+    """For each worker, the hub's victims that make room there."""
+    sites = fleet.usable(workload, now)
+    surveys = [] if _some_are_connecting(sites) else [site.survey for site in sites if site.survey]
+    found = filter(None, (survey.clearing(workload, expendable) for survey in surveys))
+    return [each.victims for each in sorted(found, key=lambda each: (each.incomplete, each.harm))]
+
+
+def destination(workload: Workload, fleet: Fleet, now: Instant) -> Site | None:
+    """Where it will go once its victims have stopped."""
+
+    def promise(site: Site) -> tuple[object, ...]:
+        outlook = site.outlook(workload)
+        harm = harm_to(each.workload for each in outlook.victims)
+        return harm, outlook.room is not Room.FREE, not _has_earmarked(site, workload)
+
+    sites = (site for site in fleet.usable(workload, now) if site.outlook(workload).usage)
+    return min(sites, key=promise, default=None)
+
+
+def _best(workload: Workload, sites: Sequence[Site]) -> Site | None:
+    admitting = []
+    for site in sites:
+        outlook = site.outlook(workload)
+        if outlook.room is Room.FREE:
+            return site
+        if outlook.admits:
+            admitting.append((outlook.cost, site))
+    if not admitting or _some_are_connecting(sites):
+        return None
+    return min(admitting, key=lambda each: each[0])[1]
+
+
+def _some_are_connecting(sites: Sequence[Site]) -> bool:
+    """Nobody is preempted before it is known whether they have room."""
+    return any(site.connecting for site in sites)
+
+
+def _awaits_its_victims(workload: Workload, sites: Sequence[Site]) -> bool:
+    return any(
+        _has_earmarked(site, workload) and site.outlook(workload).room is Room.FREEING
+        for site in sites
+    )
+
+
+def _has_earmarked(site: Site, workload: Workload) -> bool:
+    return site.survey is not None and site.survey.has_earmarked(workload.uid)
+
+
+# Once it holds quota.
+
+
+class Placed(Model, frozen=True):
+    workload: Workload
+    look_again: Instant | None = None
+
+
+class Stuck(Model, frozen=True):
+    """The only worker with room does not take it. The offer may stand, in case that mends."""
+
+    cluster: str
+    why: str
+
+
+class Unplaced(Model, frozen=True):
+    """No worker has room for it any more."""
+
+
+def next_choice(
+    workload: Workload, fleet: Fleet, mark: Mark, ready: bool, now: Instant
+) -> Placed | Stuck | Unplaced:
+    """Until the Workload is `ready` to be offered, room is only set aside for it."""
+    turn, sites = turn_of(workload), fleet.usable(workload, now)
+    site = next((each for each in sites if turn and each.name == turn.cluster), None)
+    if turn is None or site is None:
+        return _to(_best(workload, sites), workload, ready, now)
+    if (site.name,) * ready != workload.status.nominated_cluster_names or not ready:
+        stays = site.outlook(workload).room is Room.FREE or site.connecting
+        return _to(site if stays else _best(workload, sites), workload, ready, now)
+    if placed := _stands(workload, site, turn, fleet, mark, now):
+        return placed
+    outlook = site.outlook(workload)
+    if not outlook.admits or (outlook.room is Room.BY_PREEMPTION and not turn.preempts):
+        return _to(_best(workload, sites), workload, ready, now)
+    return _after_disagreement(workload, site, fleet, mark, now)
+
+
+def _stands(
+    workload: Workload, site: Site, turn: Turn, fleet: Fleet, mark: Mark, now: Instant
+) -> Placed | None:
+    answer, outlook = site.answer(mark), site.outlook(workload)
+    if prospects.admitted_in_vain(site, fleet, mark) or site.holds_back(workload):
+        return None
+    if answer in (Answer.QUOTA, Answer.MAKING_ROOM) or (turn.preempts and outlook.has_preempted):
+        return Placed(workload)
+    until = fleet.patience_ends(turn.since)
+    if answer is Answer.NO or (answer is Answer.GATED and not turn.preempts):
+        agreed = outlook.room is not (Room.BY_PREEMPTION if turn.preempts else Room.FREE)
+        until = now if agreed or answer is Answer.GATED else turn.since + _SECOND_THOUGHTS
+    return Placed(workload, until) if now < until else None
+
+
+def _after_disagreement(
+    workload: Workload, site: Site, fleet: Fleet, mark: Mark, now: Instant
+) -> Placed | Stuck | Unplaced:
+    record, turn = record_of(workload), turn_of(workload)
+    why = prospects.of_nominee(workload, site, mark).report
+    why = NO_AGENT if prospects.admitted_in_vain(site, fleet, mark) else why
+    others = [each for each in fleet.usable(workload, now) if each is not site]
+    other = _best(workload, others)
+    room_elsewhere = other is not None and other.outlook(workload).room is Room.FREE
+    if turn and not (turn.preempts or room_elsewhere) and site.answer(mark) is Answer.GATED:
+        opened = turn.but(preempts=True, since=now)
+        return Placed(with_record(workload, record.but(turn=opened), now))
+    if other is None:
+        return Stuck(site.name, why)
+    passed_over = with_record(workload, record.passing_over(site.name, why, now), now)
+    return _to(other, passed_over, True, now)
+
+
+def _to(site: Site | None, workload: Workload, ready: bool, now: Instant) -> Placed | Unplaced:
+    if site is None:
+        return Unplaced()
+    preempts, earlier = site.outlook(workload).room is Room.BY_PREEMPTION, turn_of(workload)
+    nominees = (site.name,) if ready else ()
+    same = earlier and (earlier.cluster, earlier.preempts) == (site.name, preempts)
+    if same and nominees == workload.status.nominated_cluster_names:
+        return Placed(workload)
+    turn = Turn(workload.cycle, site.name, now, preempts)
+    record = record_of(workload).but(turn=turn, round_started=now if ready else None)
+    return Placed(with_record(workload, record, now).with_status(nominated_cluster_names=nominees))

@@ -1,0 +1,143 @@
+"""The hub's placer: tells the scheduler whether the fleet has a place for a Workload, and where."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant, Key
+from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.control.admission import Admitter
+from dispatcher.control.context import Context
+from dispatcher.control.placer import LocalPlacer
+from dispatcher.jobs.base import Job
+from dispatcher.kube.controller import Controller
+from dispatcher.placement import best_fit, cycle, figures
+from dispatcher.placement.fleet import Fleet
+from dispatcher.placement.identity import Mark
+from dispatcher.placement.outlook import ask_of
+from dispatcher.placement.record import job_kind, record_of
+from dispatcher.placement.strategies import BestFit
+from dispatcher.queueing.books import local_queue_of
+from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
+from dispatcher.queueing.placer import Proposal
+from manager.pledges import Pledges
+from manager.switchboard import Switchboard
+
+_HARMLESS = Why(
+    WAITING_FOR_QUOTA, "waits for free quota, and preempts nobody: no worker could run it so far"
+)
+
+
+class FleetPlacer(LocalPlacer):
+    def __init__(self, context: Context, switchboard: Switchboard) -> None:
+        super().__init__(context)
+        self.pledges = Pledges(context, switchboard, self._on_room)
+        self._context = context
+        self._switchboard = switchboard
+        self._admitter: Admitter | None = None
+        # The LocalQueues in which something waits for room on a worker.
+        self._vetoed: dict[Key, None] = {}
+        self._alarms: Controller[Key] = Controller("alarm", self._ring)
+        switchboard.on_fleet_change.append(self._on_fleet_change)
+
+    async def run(self, admitter: Admitter) -> None:
+        self._admitter = admitter
+        self._switchboard.reconsider = admitter.reconsider
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self.pledges.run)
+            tasks.start_soon(self._alarms.run)
+
+    def traits(self, workload: Workload) -> Hashable:
+        job, record = self._caches.job_of(workload), record_of(workload)
+        wishes = job.annotations if job else {}
+        return (
+            super().traits(workload),
+            self._may_preempt(workload),
+            ask_of(workload),
+            job_kind(workload),
+            tuple(wishes.get(key) for key in (*names.PINS, names.ON_WORKER_LOST)),
+            tuple(record.passed_over_at(self._context.clock())),
+        )
+
+    def veto(self, proposal: Proposal) -> Why | None:
+        workload = proposal.workload
+        if self._switchboard.checks.dispatching(proposal.checks) is None:
+            return super().veto(proposal)
+        if not (proposal.quota_is_free or self._may_preempt(workload)):
+            return _HARMLESS
+        fleet = self._best_fit(workload, proposal.checks)
+        why = fleet and best_fit.veto(proposal, fleet, self._mark(workload), self._context.clock())
+        if why:
+            self._vetoed[local_queue_of(workload)] = None
+        return why or None
+
+    def clearings(
+        self, proposal: Proposal, expendable: Sequence[Workload]
+    ) -> Iterable[Sequence[Workload]]:
+        workload = proposal.workload
+        fleet = self._may_preempt(workload) and self._best_fit(workload, proposal.checks)
+        return (
+            best_fit.clearings(workload, fleet, expendable, self._context.clock()) if fleet else ()
+        )
+
+    def nominate(self, reserved: Workload, now: Instant) -> Workload:
+        job, fleet = self._dispatchable(reserved), self._switchboard.fleet_ahead_of(reserved)
+        if job is None or not isinstance(fleet, Fleet):
+            return reserved
+        return cycle.nominate(cycle.Seeker(reserved, job, fleet, self._mark(reserved)), now)
+
+    def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
+        self.pledges.follow(uid, workload, preempting=preempting)
+
+    def elaborate(self, workload: Workload, veto: Why) -> Why:
+        now, stored = self._context.clock(), workload.condition(QUOTA_RESERVED)
+        for entry in record_of(workload).passed_over_at(now).values():
+            self._alarms.wake_in(workload.key, (entry.until - now).total_seconds())
+        fleet = best_fit.is_refusal(veto) and self._switchboard.fleet_ahead_of(workload)
+        if not isinstance(fleet, Fleet):
+            return veto
+        shown = Why(stored.reason, stored.message) if stored else veto
+        if stored and best_fit.is_refusal(shown) and any(site.connecting for site in fleet.sites):
+            return shown  # or every restart would rewrite every reason twice
+        fresh = best_fit.refusal(workload, fleet, self._mark(workload), now)
+        message, refresh = figures.steadied(
+            stored.message if stored else "", fresh.message, workload, now
+        )
+        if refresh:
+            self._alarms.wake_in(workload.key, (refresh - now).total_seconds())
+        return fresh._replace(message=message)
+
+    def _best_fit(self, workload: Workload, checks: Iterable[str]) -> Fleet | None:
+        """One that cannot be dispatched is given quota, so that its check can reject it."""
+        check = self._switchboard.checks.dispatching(checks)
+        if not (check and self._switchboard.checks.uses(check, BestFit)):
+            return None
+        fleet = self._dispatchable(workload) and self._switchboard.fleet(workload, check)
+        return fleet if isinstance(fleet, Fleet) else None
+
+    def _dispatchable(self, workload: Workload) -> Job | None:
+        job = self._caches.job_of(workload)
+        return job if job and job.dispatchable else None
+
+    def _may_preempt(self, workload: Workload) -> bool:
+        job = self._dispatchable(workload)
+        return job is not None and not job.held_by_others and not record_of(workload).stranded
+
+    def _mark(self, workload: Workload) -> Mark:
+        return Mark(self._context.config.multi_kueue.origin, workload.uid, workload.cycle)
+
+    def _on_room(self, local_queue: Key) -> None:
+        if self._admitter and local_queue in self._vetoed:
+            del self._vetoed[local_queue]
+            self._admitter.reconsider_all_in(local_queue)
+
+    def _on_fleet_change(self) -> None:
+        for local_queue in list(self._vetoed):
+            self._on_room(local_queue)
+
+    async def _ring(self, key: Key) -> None:
+        if workload := self._caches.workloads.get(key):
+            self._switchboard.reconsider(workload)
+            self._switchboard.wake_workload(workload)

@@ -1,0 +1,120 @@
+"""Keeps the hub's stakes in the workers' surveys, and tells of the room that comes free there."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dispatcher.api.meta import Key
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.kube.controller import Controller
+from dispatcher.placement.fleet import Fleet
+from dispatcher.placement.identity import Mark
+from dispatcher.placement.outlook import Room
+from dispatcher.placement.stakes import Stake, is_seeking, stakes_of
+from dispatcher.placement.survey import Survey
+from manager.switchboard import Switchboard
+
+
+class _Staked(NamedTuple):
+    survey: Survey
+    # As it was when the Workload was last roused.
+    room: Room
+
+
+class Pledges:
+    def __init__(
+        self, context: Context, switchboard: Switchboard, on_room: Callable[[Key], None]
+    ) -> None:
+        self._context = context
+        self._switchboard = switchboard
+        self._on_room = on_room
+        self._controller: Controller[str] = Controller("survey", self._after_change)
+        # By UID: those that seek a worker or preempt, and the cycles of those that were evicted.
+        self._followed: dict[str, Workload] = {}
+        self._cycles: dict[str, int] = {}
+        self._by_worker: defaultdict[str, dict[str, _Staked]] = defaultdict(dict)
+        self._workers_of: dict[str, list[str]] = {}
+        switchboard.on_fleet_change.append(self._restake_all)
+        switchboard.on_survey_change.append(self._on_survey_change)
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
+        self._followed.pop(uid, None)
+        if workload and (preempting or is_seeking(workload)):
+            self._followed[uid] = workload
+        cycle = workload.cycle if workload else 1
+        if self._cycles.pop(uid, 1) != cycle:
+            for survey in self._switchboard.surveys().values():
+                survey.note_cycle(uid, cycle)
+        if cycle > 1:
+            self._cycles[uid] = cycle
+        self._restake(uid)
+
+    def expect(self, seeker: Workload) -> None:
+        """It is about to be written so. An eviction that the scheduler has decided on stands."""
+        followed = self._followed.get(seeker.uid)
+        if followed and followed is not seeker and followed.cycle == seeker.cycle:
+            self.follow(seeker.uid, seeker, preempting=False)
+
+    def _restake_all(self) -> None:
+        for survey in self._switchboard.surveys().values():
+            for uid, cycle in self._cycles.items():
+                survey.note_cycle(uid, cycle)
+        for uid in sorted(self._followed, key=self._precedence):
+            self._restake(uid)
+
+    def _on_survey_change(self, worker: str, survey: Survey, uid: str) -> None:
+        """At once for the copy's own Workload, or its room would seem free for a moment."""
+        survey.note_cycle(uid, self._cycles.get(uid, 1))
+        if uid in self._by_worker[worker]:
+            self._restake(uid)
+        self._controller.wake(worker)
+
+    async def _after_change(self, worker: str) -> None:
+        staked = self._by_worker[worker]
+        for uid in sorted(staked, key=self._precedence):
+            survey, room = staked[uid]
+            if (current := survey.outlook(self._followed[uid]).room) is not room:
+                staked[uid] = _Staked(survey, current)
+                self._restake(uid)
+                self._switchboard.rouse(uid)
+        if latest := self._switchboard.surveys().get(worker):
+            for local_queue in latest.take_roomier():
+                self._on_room(local_queue)
+
+    def _precedence(self, uid: str) -> tuple[object, ...]:
+        workload = self._followed[uid]
+        return -workload.priority, workload.created, uid
+
+    def _restake(self, uid: str) -> None:
+        workload = self._followed.get(uid)
+        stakes = self._stakes(workload) if workload else {}
+        for worker in self._workers_of.pop(uid, ()):
+            if worker not in stakes:
+                self._by_worker[worker].pop(uid).survey.release(uid)
+                self._controller.wake(worker)
+        for worker, (survey, stake) in stakes.items():
+            assert workload is not None
+            if stake is not Stake.INTEREST:
+                survey.pledge(workload, earmark=stake is Stake.EARMARK)
+            elif survey.release(uid):
+                self._controller.wake(worker)
+            earlier = self._by_worker[worker].get(uid)
+            room = earlier.room if earlier else survey.outlook(workload).room
+            self._by_worker[worker][uid] = _Staked(survey, room)
+            self._workers_of.setdefault(uid, []).append(worker)
+
+    def _stakes(self, workload: Workload) -> dict[str, tuple[Survey, Stake]]:
+        fleet = self._switchboard.fleet_ahead_of(workload)
+        if not isinstance(fleet, Fleet):
+            return {}
+        mark = Mark(self._context.config.multi_kueue.origin, workload.uid, workload.cycle)
+        stakes = stakes_of(workload, fleet, mark, self._context.clock())
+        return {
+            site.name: (site.survey, stakes[site.name])
+            for site in fleet.sites
+            if site.survey and site.name in stakes
+        }

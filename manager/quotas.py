@@ -1,0 +1,45 @@
+"""Keeps the quota of each ClusterQueue under `quotaManagement: Automated` that of its workers."""
+
+from dispatcher.api.actions import Update, UpdateStatus
+from dispatcher.api.multikueue import MultiKueueConfig
+from dispatcher.api.queues import ClusterQueue, LocalQueue
+from dispatcher.control.context import Context
+from dispatcher.kube.controller import Controller
+from dispatcher.placement import capacity
+from manager.switchboard import Switchboard
+
+
+class Quotas:
+    def __init__(self, context: Context, switchboard: Switchboard) -> None:
+        self._context = context
+        self._switchboard = switchboard
+        self._controller: Controller[str] = Controller("quota", self._reconcile)
+        self._queues = context.cluster.watch(ClusterQueue)
+        local_queues = context.cluster.watch(LocalQueue)
+        self._feeders = local_queues.index(lambda each: [each.spec.cluster_queue])
+        self._queues.on_change(lambda queue: self._controller.wake(queue.name))
+        local_queues.on_change(lambda each: self._controller.wake(each.spec.cluster_queue))
+        switchboard.on_fleet_change.append(self._wake_all)
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    def _wake_all(self) -> None:
+        for queue in self._queues:
+            self._controller.wake(queue.name)
+
+    async def _reconcile(self, name: str) -> None:
+        queue, checks = self._queues.named(name), self._switchboard.checks
+        if queue is None:
+            return
+        check = checks.dispatching_for(queue)
+        config, found = checks.config_of(check) if check else None, None
+        if isinstance(config, MultiKueueConfig) and config.spec.quota_management == "Automated":
+            sites = [self._switchboard.worker_at_large(each) for each in config.spec.clusters]
+            if any(site.connecting for site in sites):
+                return  # a restart changes no quota
+            found = capacity.capacity_of(sites, [each.key for each in self._feeders[name]])
+        if (followed := capacity.following(queue, found)) != queue:
+            await self._context.cluster.perform(Update(followed))
+        elif (explained := capacity.explained(queue, found, self._context.clock())) != queue:
+            await self._context.cluster.perform(UpdateStatus(explained))
