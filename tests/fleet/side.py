@@ -1,7 +1,7 @@
 """The verbs for one cluster."""
 
 import signal
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -153,6 +153,14 @@ class Side:
         process.send_signal(signal.SIGTERM)
         await eventually(lambda: process.poll() is not None)
         assert process.returncode == 0
+
+    @asynccontextmanager
+    async def without_program(self):
+        await self.stop_program()
+        try:
+            yield
+        finally:
+            await self.start_program()
 
     def kill_program(self):
         self.plane.process.kill()

@@ -74,11 +74,11 @@ async def test_the_offer_moves_on_from_a_silent_worker_and_from_one_that_disagre
     await world.dispatch(east=1, west=1, north=1, annotations=BEST_FIT)
     metadata = {"name": "settings", "namespace": world.name}
     await world.north.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
-    await world.east.stop_program()
-    world.cleanups.push_async_callback(world.east.start_program)
-    volumes = [{"name": "a", "configMap": {"name": "settings"}}]
-    job = await world.hub.submit("train", volumes=volumes)
-    assert await job.running() is world.north
+    for worker in world.workers:
+        await worker.active(ClusterQueue, world.name, "Ready")
+    async with world.east.without_program():
+        volumes = [{"name": "a", "configMap": {"name": "settings"}}]
+        assert await (await world.hub.submit("train", volumes=volumes)).running() is world.north
     assert offers(world)[:2] == ["east", "west"]
 
 
@@ -103,18 +103,15 @@ async def test_a_worker_without_an_agent_gets_no_offer_that_would_preempt_out_of
     east = world.east
     await world.dispatch(east=2, west=2)
     await occupy(world)
-    await east.stop_program()
-    world.cleanups.push_async_callback(east.start_program)
-    await east.client.delete(await east.client.get(Lease, Key("kueue-system", names.BEAT)))
-    fenced = await world.hub.submit("fenced", annotations={names.ON_WORKER_LOST: "Fence"})
-    await fenced.says("east: it has no hubq agent")
-    await fenced.delete()
+    async with east.without_program():
+        await east.client.delete(await east.client.get(Lease, Key("kueue-system", names.BEAT)))
+        fenced = await world.hub.submit("fenced", annotations={names.ON_WORKER_LOST: "Fence"})
+        await fenced.says("east: it has no hubq agent")
+        await fenced.delete()
 
-    job = await world.hub.submit("urgent", cpu=2, priority="urgent")
-    assert await job.running() is world.west
+        job = await world.hub.submit("urgent", cpu=2, priority="urgent")
+        assert await job.running() is world.west
     assert "east" not in offers(world)
-    await east.start_program()
-    world.cleanups.push_async_callback(east.stop_program)
 
 
 async def test_the_hubs_quota_follows_its_usable_workers_and_evicts_nobody(world):

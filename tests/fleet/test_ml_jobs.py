@@ -118,6 +118,7 @@ async def test_so_is_kueues_sample_on_the_real_crd(world, kind):
         await install(side, real, kind)
         world.cleanups.push_async_callback(install, side, small_crd(kind), kind)
     await dispatch(world, east=9)
+    await world.east.kubectl("create", "configmap", "ray-job-code-sample")
     job = await world.hub.create(kind, "sample", sample["spec"])
     await moves_and_finishes(world, job, world.east)
 
