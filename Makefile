@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test repeat simulate demo down lint format
+.PHONY: test repeat simulate compare demo down lint format
 
 # The fleet tests mostly wait for pods, so three fleets fit on two cores.
 test: lint
@@ -13,6 +13,10 @@ repeat: .venv/installed
 
 simulate: .venv/installed
 	$(BIN)/python -m tests.simulation 0 10000
+
+compare: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[charts]'
+	$(BIN)/python -m tests.simulation.compare 1 docs/strategies.svg
 
 demo: .venv/installed
 	@$(BIN)/hubq sandbox demo

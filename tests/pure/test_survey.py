@@ -1,0 +1,122 @@
+"""The hub's view of a worker's quota, against what that worker's scheduler then does."""
+
+from datetime import timedelta
+from random import Random
+
+import pytest
+
+from dispatcher.api import conditions
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Key, Metadata
+from dispatcher.api.queues import ClusterQueue
+from dispatcher.api.workload import Workload, WorkloadSpec
+from dispatcher.placement import capacity, figures
+from dispatcher.placement.outlook import Room
+from dispatcher.placement.site import Site
+from dispatcher.placement.survey import Survey
+from dispatcher.sandbox import queues
+from tests.pure.cluster import START, Cluster, pod_set, resource_groups
+
+PREEMPTS = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+
+
+class Surveyed(Cluster):
+    def __init__(self):
+        self.survey = Survey(Configuration())
+        super().__init__()
+
+    def put(self, new):
+        if isinstance(new, ClusterQueue):
+            active = conditions.updated((), "Active", True, Why("Ready", ""), START)
+            new = new.but(status=new.status.but(conditions=active))
+        apply = self.survey.apply_workload if isinstance(new, Workload) else self.survey.apply_setup
+        apply(self._objects.get((type(new), new.key)), new)
+        super().put(new)
+
+
+def asking(cpu, queue="q", priority=0, uid="hub"):
+    metadata = Metadata(uid, "default", uid, creation_timestamp=START)
+    return Workload(metadata=metadata, spec=WorkloadSpec((pod_set({"cpu": cpu}),), queue, priority))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_it_foretells_what_the_worker_does(seed):
+    random, worker = Random(seed), Surveyed()
+    worker.flavor("spot")
+    for name in "ab":
+        quotas = {flavor: random.randint(0, 4) for flavor in (queues.FLAVOR, "spot")}
+        worker.queue(name, cohortName="all", preemption=PREEMPTS, **resource_groups(quotas))
+    for n in range(15):
+        name, cpu = f"job-{n}", random.randint(1, 5)
+        queue, priority = random.choice("ab"), random.randint(0, 2)
+        outlook = worker.survey.outlook(asking(cpu, queue, priority))
+        worker.submit(name, queue, cpu, priority)
+        assert (outlook.room is Room.FREE) == (name in worker.running)
+        assert sorted(each.workload.name for each in outlook.victims) == worker.stopping
+        for loser in worker.stopping or {name} - worker.running:
+            worker.finish(loser)
+
+
+def test_a_pledge_takes_room_from_all_but_its_own_workload():
+    worker = Surveyed()
+    worker.queue("q", 3)
+    worker.survey.pledge(asking(2, uid="first"))
+    assert worker.survey.outlook(asking(2, uid="first")).room is Room.FREE
+    assert worker.survey.outlook(asking(2)).report == "needs 2 cpu, 1 free"
+    assert not list(worker.survey.take_roomier())
+
+    worker.survey.release("first")
+    assert worker.survey.outlook(asking(2)).room is Room.FREE
+    assert list(worker.survey.take_roomier()) == [Key("default", "q")]
+
+
+def test_an_earmark_yields_to_a_higher_priority_alone():
+    worker = Surveyed()
+    worker.queue("q", 2)
+    worker.survey.pledge(asking(2, priority=1, uid="preemptor"), earmark=True)
+    rooms = [worker.survey.outlook(asking(2, priority=each)).room for each in range(3)]
+    assert rooms == [Room.FULL, Room.FULL, Room.FREE]
+
+
+def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
+    east, west, hub = Surveyed(), Surveyed(), Cluster()
+    east.queue("q", **resource_groups({"h100": "1500m", "a100": 2}))
+    east.apply(queues.local_queue("twin", "default", "q"))
+    west.queue("q", **resource_groups({"h100": 4, "t4": 100}))
+    west.queue("unrelated", **resource_groups({"h100": 100}))
+    sites = [
+        Site("east", survey=east.survey),
+        Site("west", survey=west.survey),
+        Site("north", survey=west.survey, cordon="it is cordoned (Drain)"),
+    ]
+    found = capacity.capacity_of(sites, [Key("default", "q"), Key("default", "twin")])
+    hub.queue("q", **resource_groups({"h100": 0, "a100": 0, "b200": 7}))
+
+    queue = capacity.following(hub.scheduler.queue("q").object, found)
+    flavors = queue.spec.resource_groups[0].flavors
+    assert [str(each.resources[0].nominal_quota) for each in flavors] == ["5500m", "2", "0"]
+    assert capacity.following(queue, found) == queue
+    assert capacity.explained(queue, found, START).status.conditions[0].message == (
+        "The quota is that of 2 of 3 workers; none of them has flavor b200; "
+        "north is left out: it is cordoned (Drain)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("age", "fresh", "shown", "next_at"),
+    [
+        (-600, "east: needs 8 cpu, 1 free", False, 10),
+        (11, "east: needs 8 cpu, 1 free", True, 60),
+        (30, "east: needs 8 cpu, 1 free", False, 60),
+        (1801, "east: needs 8 cpu, 1 free", True, 2700),
+        (30, "east: needs 8 cpu, 1 free; west: it is cordoned", True, 60),
+        (30, "east: it is cordoned", True, None),
+    ],
+)
+def test_figures_wait_for_their_time_and_causes_do_not(age, fresh, shown, next_at):
+    stored, now = "east: needs 8 cpu, 2 free", START + timedelta(seconds=age)
+    assert figures.steadied(stored, fresh, asking(8), now) == (
+        fresh if shown else stored,
+        next_at and START + timedelta(seconds=next_at),
+    )
