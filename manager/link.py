@@ -118,13 +118,14 @@ class Link:
         store = self._job_stores.get(kind)
         watcher = self._worker.watchers[store.kind] if store is not None else None
         trouble = ""
-        if watcher and isinstance(watcher.problem, Refused):
+        informed = watcher is None or watcher.filled.is_set()
+        if watcher and watcher.problem and (isinstance(watcher.problem, Refused) or not informed):
             absent = isinstance(watcher.problem, NotFound)
             trouble = f"it has no CRD for {kind}" if absent else str(watcher.problem)
         return Site(
             self._name,
             trouble=trouble,
-            informed=watcher is None or watcher.filled.is_set(),
+            informed=informed,
             copies=tuple(filter(self._is_here, self._copies[uid])),
             jobs=tuple(job for index in self._jobs for job in index[uid] if self._is_here(job)),
             setback=self._setbacks.of(uid),

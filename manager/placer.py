@@ -61,6 +61,13 @@ class FleetPlacer(LocalPlacer):
             tuple(record.passed_over_at(self._context.clock())),
         )
 
+    def flavor_choices(self, proposal: Proposal) -> Sequence[frozenset[str]]:
+        workload, fleet = proposal.workload, self._best_fit(proposal.workload, proposal.checks)
+        choices = best_fit.flavor_choices(workload, fleet, self._context.clock()) if fleet else []
+        if choices:
+            self._vetoed[local_queue_of(workload)] = None
+        return choices
+
     def veto(self, proposal: Proposal) -> Why | None:
         workload = proposal.workload
         if self._switchboard.checks.dispatching(proposal.checks) is None:

@@ -10,7 +10,6 @@ from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark
-from dispatcher.placement.outlook import Room
 from dispatcher.placement.stakes import Stake, is_seeking, stakes_of
 from dispatcher.placement.survey import Survey
 from manager.switchboard import Switchboard
@@ -18,8 +17,8 @@ from manager.switchboard import Switchboard
 
 class _Staked(NamedTuple):
     survey: Survey
-    # As it was when the Workload was last roused.
-    room: Room
+    # Of its outlook, as it was when the Workload was last roused.
+    upshot: object
 
 
 class Pledges:
@@ -76,8 +75,8 @@ class Pledges:
     async def _after_change(self, worker: str) -> None:
         staked = self._by_worker[worker]
         for uid in sorted(staked, key=self._precedence):
-            survey, room = staked[uid]
-            if (current := survey.outlook(self._followed[uid]).room) is not room:
+            survey, upshot = staked[uid]
+            if (current := survey.outlook(self._followed[uid]).upshot) != upshot:
                 staked[uid] = _Staked(survey, current)
                 self._restake(uid)
                 self._switchboard.rouse(uid)
@@ -103,8 +102,8 @@ class Pledges:
             elif survey.release(uid):
                 self._controller.wake(worker)
             earlier = self._by_worker[worker].get(uid)
-            room = earlier.room if earlier else survey.outlook(workload).room
-            self._by_worker[worker][uid] = _Staked(survey, room)
+            upshot = earlier.upshot if earlier else survey.outlook(workload).upshot
+            self._by_worker[worker][uid] = _Staked(survey, upshot)
             self._workers_of.setdefault(uid, []).append(worker)
 
     def _stakes(self, workload: Workload) -> dict[str, tuple[Survey, Stake]]:

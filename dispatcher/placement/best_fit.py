@@ -13,6 +13,7 @@ from dispatcher.placement.identity import Mark
 from dispatcher.placement.outlook import Room, harm_to
 from dispatcher.placement.record import Turn, record_of, turn_of, with_record
 from dispatcher.placement.site import Answer, Site
+from dispatcher.placement.turns import TURN_LENGTH
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Proposal
 
@@ -20,6 +21,8 @@ NO_WORKER = "NoWorkerCanRun"
 NO_ROOM = "no worker can take it now"
 # A worker that says no may just not have seen room come free yet.
 _SECOND_THOUGHTS = timedelta(seconds=1.5)
+# How long a worker's admission checks may take while one without any has room.
+_CHECK_PATIENCE = timedelta(seconds=30)
 
 
 # Before it holds quota on the hub.
@@ -47,6 +50,15 @@ def is_refusal(why: Why) -> bool:
     return why.message.startswith(NO_ROOM)
 
 
+def flavor_choices(workload: Workload, fleet: Fleet, now: Instant) -> list[frozenset[str]]:
+    """Those of the workers that it could go to, the best first."""
+    outlooks = sorted(
+        (site.outlook(workload) for site in fleet.usable(workload, now)), key=lambda each: each.cost
+    )
+    free = [each for each in outlooks if each.room is Room.FREE]
+    return list(dict.fromkeys(each.flavors for each in free or outlooks if each.flavors))
+
+
 def clearings(
     workload: Workload, fleet: Fleet, expendable: Sequence[Workload], now: Instant
 ) -> list[list[Workload]]:
@@ -70,16 +82,18 @@ def destination(workload: Workload, fleet: Fleet, now: Instant) -> Site | None:
 
 
 def _best(workload: Workload, sites: Sequence[Site]) -> Site | None:
-    admitting = []
-    for site in sites:
+    admission = workload.status.admission
+    assignments = admission.pod_set_assignments if admission else ()
+    charged = {flavor for each in assignments for flavor in each.flavors.values()}
+
+    def rank(site: Site) -> tuple[object, ...]:
         outlook = site.outlook(workload)
-        if outlook.room is Room.FREE:
-            return site
-        if outlook.admits:
-            admitting.append((outlook.cost, site))
-    if not admitting or _some_are_connecting(sites):
-        return None
-    return min(admitting, key=lambda each: each[0])[1]
+        room, partial, harm = outlook.cost
+        return room, partial, charged.isdisjoint(outlook.flavors), harm
+
+    best = min((site for site in sites if site.outlook(workload).admits), key=rank, default=None)
+    harmless = best and best.outlook(workload).room is Room.FREE
+    return best if harmless or not _some_are_connecting(sites) else None
 
 
 def _some_are_connecting(sites: Sequence[Site]) -> bool:
@@ -111,6 +125,8 @@ class Stuck(Model, frozen=True):
 
     cluster: str
     why: str
+    # As opposed to saying nothing.
+    refused: bool
 
 
 class Unplaced(Model, frozen=True):
@@ -143,12 +159,41 @@ def _stands(
     if prospects.admitted_in_vain(site, fleet, mark) or site.holds_back(workload):
         return None
     if answer in (Answer.QUOTA, Answer.MAKING_ROOM) or (turn.preempts and outlook.has_preempted):
-        return Placed(workload)
+        return _unless_overtaken(workload, site, turn, fleet, mark, now)
     until = fleet.patience_ends(turn.since)
     if answer is Answer.NO or (answer is Answer.GATED and not turn.preempts):
         agreed = outlook.room is not (Room.BY_PREEMPTION if turn.preempts else Room.FREE)
         until = now if agreed or answer is Answer.GATED else turn.since + _SECOND_THOUGHTS
     return Placed(workload, until) if now < until else None
+
+
+def may_take_long(workload: Workload, fleet: Fleet) -> bool:
+    """Whether its worker has victims to wait for, or admission checks."""
+    turn = turn_of(workload)
+    site = fleet.site(turn.cluster) if turn else None
+    return bool(turn and site and (turn.preempts or site.outlook(workload).checked))
+
+
+def _unless_overtaken(
+    workload: Workload, site: Site, turn: Turn, fleet: Fleet, mark: Mark, now: Instant
+) -> Placed:
+    """The worker has said yes, and takes its time."""
+    others = [each for each in fleet.usable(workload, now) if each is not site]
+    other = _best(workload, others) if may_take_long(workload, fleet) else None
+    if other is None:
+        return Placed(workload)
+    record, there = record_of(workload), other.outlook(workload)
+    if there.room is Room.FREE and not there.checked:
+        has_quota = site.answer(mark) is Answer.QUOTA
+        until = turn.since + _CHECK_PATIENCE if has_quota else fleet.patience_ends(turn.since)
+    else:  # longer each time, or two slow workers could each be cut short for ever
+        earlier = record.passed_over.get(site.name)
+        until = turn.since + TURN_LENGTH * (1 + (earlier.times if earlier else 0))
+    if now < until:
+        return Placed(workload, until)
+    passed_over = record.passing_over(site.name, "it took too long to admit the job", now)
+    moved = _to(other, with_record(workload, passed_over, now), True, now)
+    return moved if isinstance(moved, Placed) else Placed(workload)
 
 
 def _after_disagreement(
@@ -164,7 +209,7 @@ def _after_disagreement(
         opened = turn.but(preempts=True, since=now)
         return Placed(with_record(workload, record.but(turn=opened), now))
     if other is None:
-        return Stuck(site.name, why)
+        return Stuck(site.name, why, site.answer(mark) is not Answer.NONE)
     passed_over = with_record(workload, record.passing_over(site.name, why, now), now)
     return _to(other, passed_over, True, now)
 

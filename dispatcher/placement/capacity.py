@@ -29,8 +29,8 @@ def capacity_of(sites: Sequence[Site], local_queues: Iterable[Key]) -> Capacity:
     for site in sites:
         unusable = site.cordon or site.trouble or site.unsurveyed
         queues = site.survey.open_queues(local_queues) if site.survey and not unusable else []
-        for queue in queues:
-            capacity.quota.update({slot: each.nominal for slot, each in queue.quotas.items()})
+        for node in {node for queue in queues for node in queue.path()}:
+            capacity.quota.update({slot: each.nominal for slot, each in node.quotas.items()})
         if queues:
             capacity.counted.append(site.name)
         else:

@@ -101,9 +101,9 @@ def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> 
     match best_fit.next_choice(workload, fleet, mark, seeker.is_ready, now):
         case Placed(placed, look_again):
             return _waiting(seeker, look_again, now) if placed is workload else UpdateStatus(placed)
-        case Stuck(cluster, why) if others_wait():
+        case Stuck(cluster, why, refused) if others_wait():
             noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
-            return UpdateStatus(_stand_aside(noted, f"{cluster}: {why}", now))
+            return UpdateStatus(_stand_aside(noted, f"{cluster}: {why}", now, stranded=refused))
         case Stuck():
             return _waiting(seeker, now + _STRANDED_RECHECK, now)
         case Unplaced() if any(site.connecting for site in fleet.usable(workload, now)):
@@ -150,13 +150,15 @@ def _commit(
     return transitions.admit(committed, now)
 
 
-def _stand_aside(workload: Workload, report: str, now: Instant) -> Workload:
+def _stand_aside(
+    workload: Workload, report: str, now: Instant, *, stranded: bool = True
+) -> Workload:
     """Give the hub's quota to one that can use it, and try again later."""
     why = Why("AdmissionCheck", f"No worker can run it ({report})")
     evicted = transitions.evict(workload, why, now, cause=NO_WORKER)
     until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
-    stranded = with_record(evicted, record_of(workload).but(stranded=True), now)
-    return transitions.held_back(stranded, until)
+    noted = with_record(evicted, record_of(workload).but(stranded=stranded), now)
+    return transitions.held_back(noted, until)
 
 
 def follow(

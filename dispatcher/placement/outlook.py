@@ -9,7 +9,7 @@ import msgspec
 
 from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.pods import Container, PodTemplate
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload
 from dispatcher.queueing.books import local_queue_of
 from dispatcher.queueing.queue import Holder
 from dispatcher.queueing.quota import Usage
@@ -33,8 +33,15 @@ class Outlook(NamedTuple):
     # What it would be charged, unless there is no room in sight.
     usage: Usage = {}
     victims: tuple[Holder, ...] = ()
-    # Whether the queue's policy ever preempts.
+    # Those that it would get, or waits for.
+    flavors: frozenset[str] = frozenset()
+    # Whether it would start with fewer pods than it asks for.
+    partial: bool = False
+    # Whether the queue's policy ever preempts, and whether anyone is there to be preempted.
     may_preempt: bool = False
+    threatens: bool = False
+    # Whether the queue has admission checks.
+    checked: bool = False
 
     @property
     def admits(self) -> bool:
@@ -46,8 +53,13 @@ class Outlook(NamedTuple):
         return self.room is Room.BY_PREEMPTION and not self.victims
 
     @property
-    def cost(self) -> tuple[Room, "Harm"]:
-        return self.room, harm_to(each.workload for each in self.victims)
+    def cost(self) -> tuple[Room, bool, "Harm"]:
+        return self.room, self.partial, harm_to(each.workload for each in self.victims)
+
+    @property
+    def upshot(self) -> tuple[Room, bool]:
+        """All that decides whether an offer is made."""
+        return self.room, self.threatens
 
 
 Harm = tuple[int, list[int]]
@@ -65,6 +77,7 @@ class Ask(NamedTuple):
     local_queue: Key
     priority: int
     pod_sets: tuple[tuple[int, int | None, bytes], ...]
+    displaced: bool
 
 
 def ask_of(workload: Workload) -> Ask:
@@ -72,7 +85,13 @@ def ask_of(workload: Workload) -> Ask:
         (each.count, each.min_count, _essence(bytes(each.template)))
         for each in workload.spec.pod_sets
     )
-    return Ask(local_queue_of(workload), workload.priority, pod_sets)
+    return Ask(local_queue_of(workload), workload.priority, pod_sets, is_displaced(workload))
+
+
+def is_displaced(workload: Workload) -> bool:
+    """The hub has preempted it. If a worker let it evict the hub's jobs, they could take turns."""
+    requeued = workload.condition(REQUEUED)
+    return requeued is not None and requeued.reason == PREEMPTED
 
 
 @lru_cache(maxsize=1024)

@@ -85,7 +85,7 @@ class Site(Model, frozen=True):
         if any(copy.holds_quota for copy in self.copies):
             return False
         outlook = self.outlook(workload)
-        return self.connecting or (outlook.may_preempt and Room.FREE < outlook.room < Room.NEVER)
+        return self.connecting or outlook.threatens
 
     def copies_of(self, mark: Mark) -> list[Workload]:
         return [copy for copy in self.copies if mark_on(copy) == mark]

@@ -38,8 +38,8 @@ def stakes_of(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> dic
 def _stake(workload: Workload, site: Site, fleet: Fleet, mark: Mark) -> Stake | None:
     turn = turn_of(workload)
     its_turn = turn is not None and turn.cluster == site.name
-    if isinstance(fleet.strategy, BestFit):
-        return Stake.PLEDGE if its_turn else None
+    if isinstance(fleet.strategy, BestFit) and not its_turn:
+        return Stake.INTEREST if best_fit.may_take_long(workload, fleet) else None
     ignores_gates = not site.has_agent and site.name in workload.status.nominated_cluster_names
     if not (its_turn or (ignores_gates and site.outlook(workload).may_preempt)):
         return None

@@ -1,9 +1,8 @@
-"""One worker's quota as the hub sees it: its queues, its Workloads, and the offers on their way."""
+"""One worker's quota as the hub sees it, and what that worker would do with an offer."""
 
-from collections import defaultdict
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,16 +14,16 @@ from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.figures import shortage
-from dispatcher.placement.identity import mark_on
-from dispatcher.placement.outlook import Ask, Harm, Outlook, Room, ask_of, harm_to
-from dispatcher.queueing import flavors
-from dispatcher.queueing.books import holds_the_same, local_queue_of, matters
+from dispatcher.placement.outlook import Ask, Harm, Outlook, Room, ask_of, harm_to, is_displaced
+from dispatcher.placement.tenancy import Tenancy, is_in_line, leaving, without
+from dispatcher.queueing import flavors, preemption
+from dispatcher.queueing.books import local_queue_of, matters
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.flavors import Fit, Misfit
 from dispatcher.queueing.forest import Forest
 from dispatcher.queueing.preemption import Preemptor
-from dispatcher.queueing.queue import Holder, Queue, usage_of
-from dispatcher.queueing.quota import Node
+from dispatcher.queueing.queue import Holder, Queue
+from dispatcher.queueing.quota import Node, Usage
 from dispatcher.queueing.setup import Setup
 
 # What is read on a worker, besides its Workloads. Only the first two are indispensable.
@@ -39,17 +38,8 @@ SURVEYED: tuple[type[Object], ...] = (
 )
 # An offer is the newest in its queue.
 _NEWEST = datetime.max.replace(tzinfo=UTC)
-# The last is older Kueue's word.
-_IN_LINE = (*flavors.BLOCKING_REASONS, flavors.WAITING_FOR_VICTIMS, "Pending")
-
-
-@dataclass(eq=False, frozen=True, slots=True)
-class _Departing(Holder):
-    """Its hub has evicted it, which the worker may not know yet."""
-
-    @property
-    def leaving(self) -> bool:
-        return True
+# How many of a worker's own waiting Workloads are reckoned with.
+_LONGEST_BACKLOG = 20
 
 
 class Clearing(NamedTuple):
@@ -65,17 +55,9 @@ class Survey:
     """It decides with the code that an agent admits with. The hub's Workloads go by their UID."""
 
     def __init__(self, config: Configuration) -> None:
-        self._origin = config.multi_kueue.origin
         self._setup = Setup(config.but(fair_sharing=None))
         self._forest = Forest()
-        # By the worker's UIDs.
-        self._holders: dict[str, Holder] = {}
-        self._in_line: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
-        self._departing: set[str] = set()
-        # By the hub's UIDs: copies that hold quota, and room set aside.
-        self._residents: dict[str, Holder] = {}
-        self._pledges: dict[str, Holder] = {}
-        self._earmarks: dict[str, Holder] = {}
+        self._tenancy = Tenancy(self._forest, config.multi_kueue.origin)
         self._outlooks: dict[Ask, Outlook] = {}
         # Trees with more room than when `take_roomier` was last called.
         self._roomier: dict[Node, None] = {}
@@ -99,48 +81,39 @@ class Survey:
         return True
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
-        was = self._strike(old) if old else None
-        now = self._enter(new) if new and not new.finished else None
-        if old and not now:
-            self._departing.discard(old.uid)
-        if was and not holds_the_same(was, now):
-            self._roomier[was.queue] = None
-        if old and _is_in_line(old) and not (new and _is_in_line(new)):
-            queue = self._queue_behind(local_queue_of(old))
-            if queue and queue.spec.queueing_strategy == "StrictFIFO":
-                self._roomier[queue] = None
+        self._roomier |= dict.fromkeys(self._tenancy.apply(old, new))
+        left_the_line = old and is_in_line(old) and not is_in_line(new)
+        if old and left_the_line and (queue := self._queue_behind(local_queue_of(old))):
+            self._roomier[queue] = None
         self._outlooks.clear()
 
     def note_cycle(self, uid: str, cycle: int) -> None:
-        """A copy from an earlier cycle is on its way out."""
-        if resident := self._residents.get(uid):
-            copy, mark = resident.workload, mark_on(resident.workload)
-            if mark and (mark.cycle < cycle) != (copy.uid in self._departing):
-                self._departing ^= {copy.uid}
-                self.apply_workload(copy, copy)
+        if copy := self._tenancy.misjudged(uid, cycle):
+            self.apply_workload(copy, copy)
+
+    def hub_uid(self, workload: Workload) -> str:
+        return self._tenancy.hub_uid(workload)
 
     def pledge(self, workload: Workload, *, earmark: bool = False) -> None:
         """Charge it until `release`, if it fits. An earmark yields to any higher priority."""
-        uid, table = workload.uid, self._earmarks if earmark else self._pledges
-        if uid in table or uid in self._residents:
+        uid, tenancy = workload.uid, self._tenancy
+        if uid in (tenancy.earmarks if earmark else tenancy.pledges) or uid in tenancy.residents:
             return
         outlook, queue = self.outlook(workload), self._queue_behind(local_queue_of(workload))
         self.release(uid)
         if queue and outlook.usage:
-            table[uid] = Holder(workload, queue, outlook.usage, _NEWEST)
-            queue.charge(outlook.usage)
-            if not earmark:
-                queue.holders[uid] = table[uid]
+            tenancy.pledge(Holder(workload, queue, outlook.usage, _NEWEST), earmark=earmark)
             self._outlooks.clear()
 
     def release(self, uid: str) -> bool:
         """Returns whether it had a pledge."""
-        if pledge := self._unpledge(uid):
+        if pledge := self._tenancy.unpledge(uid):
             self._roomier[pledge.queue] = None
+            self._outlooks.clear()
         return pledge is not None
 
     def has_earmarked(self, uid: str) -> bool:
-        return uid in self._earmarks
+        return uid in self._tenancy.earmarks
 
     def take_roomier(self) -> Iterator[Key]:
         """The LocalQueues that have gained room since the last call."""
@@ -162,9 +135,9 @@ class Survey:
 
     def outlook(self, workload: Workload) -> Outlook:
         """What the worker would do with a copy, leaving aside what it has of this Workload."""
-        own = self._share_of(workload.uid)
+        own = self._tenancy.share_of(workload.uid)
         if own:
-            with self._without([own]):
+            with without([own]):
                 return self._look(workload)
         ask = ask_of(workload)
         if ask not in self._outlooks or self._is_strict(ask.local_queue):
@@ -179,17 +152,20 @@ class Survey:
         here = [
             (each, share)
             for each in expendable
-            if (share := self._share_of(each.uid)) and not share.leaving
+            if (share := self._tenancy.share_of(each.uid)) and not share.leaving
         ]
-        aside = [*self._yielding(workload), *filter(None, [self._share_of(workload.uid)])]
-        with self._without([*aside, *_leaving(queue)]):
+        aside = [
+            *self._tenancy.yielding_to(workload),
+            *filter(None, [self._tenancy.share_of(workload.uid)]),
+        ]
+        with without([*aside, *leaving(queue)]):
             taken = self._fewest(workload, queue, [share for _, share in here])
         if taken is not None:
             victims = [each for each, share in here if share in taken]
             return Clearing(False, harm_to(victims), victims)
         if outlook.room is Room.BY_PREEMPTION:
             ours = [each for each, share in here if share in outlook.victims]
-            return Clearing(True, outlook.cost[1], ours)
+            return Clearing(True, outlook.cost[-1], ours)
         return None
 
     def _fewest(
@@ -199,7 +175,7 @@ class Survey:
         assert not isinstance(demands, Why)
 
         def suffices(gone: list[Holder]) -> bool:
-            with self._without(gone):
+            with without(gone), self._backlog_served(queue):
                 return isinstance(self._fit(workload, queue, demands, harmless=True), Fit)
 
         if not suffices(holders):
@@ -218,28 +194,67 @@ class Survey:
         demands = self._closed(key, queue) or self._setup.demands_of(workload)
         if isinstance(demands, Why):
             return Outlook(Room.NEVER, demands.message)
-        with self._without(self._yielding(workload)):
-            outlook = self._in_quota(workload, queue, demands)
+        with without(self._tenancy.yielding_to(workload)):
+            outlook, wish = self._in_quota(workload, queue, demands)
         if outlook.room < Room.FULL and self._waits_behind(workload, queue):
             behind = f"others wait first in the StrictFIFO ClusterQueue {queue.name}"
             outlook = Outlook(Room.FULL, behind)
-        return outlook._replace(may_preempt=queue.spec.preemption.ever)
+        asker, fair = Preemptor(queue, workload.priority, _NEWEST), self._setup.config.fair_sharing
+        return outlook._replace(
+            flavors=frozenset(slot.flavor for slot in wish),
+            may_preempt=queue.spec.preemption.ever,
+            threatens=outlook.room is Room.BY_PREEMPTION
+            or (outlook.room is not Room.FREE and bool(preemption.expendable(asker, wish, fair))),
+            checked=bool(queue.spec.admission_checks_strategy.admission_checks),
+        )
 
-    def _in_quota(self, workload: Workload, queue: Queue, demands: Sequence[Demand]) -> Outlook:
-        fit = self._fit(workload, queue, demands)
+    def _in_quota(
+        self, workload: Workload, queue: Queue, demands: Sequence[Demand]
+    ) -> tuple[Outlook, Usage]:
+        """Also what it would take, with room or without."""
+        with self._backlog_served(queue):
+            fit = self._fit(workload, queue, demands)
+            wish = fit.usage if isinstance(fit, Fit) else fit.wish
+            report = shortage(queue, wish)
         if isinstance(fit, Fit):
-            if fit.eviction is None:
-                return Outlook(Room.FREE, "it has room", fit.usage)
-            victims = tuple(each.holder for each in fit.eviction.victims)
-            return Outlook(Room.BY_PREEMPTION, shortage(queue, fit.usage), fit.usage, victims)
+            return self._admitting(workload, fit, report), wish
         if fit.why.reason != flavors.WAITING_FOR_QUOTA:
-            return Outlook(Room.NEVER, fit.why.message)
-        report = shortage(queue, fit.wish)
-        if leaving := _leaving(queue):
-            with self._without(leaving):
+            return Outlook(Room.NEVER, fit.why.message), wish
+        if departing := leaving(queue):
+            with without(departing), self._backlog_served(queue):
                 if isinstance(later := self._fit(workload, queue, demands, harmless=True), Fit):
-                    return Outlook(Room.FREEING, report, later.usage)
-        return Outlook(Room.FULL, report)
+                    return Outlook(Room.FREEING, report, later.usage), later.usage
+        return Outlook(Room.FULL, report), wish
+
+    def _admitting(self, workload: Workload, fit: Fit, short: str) -> Outlook:
+        pods = sum(each.count or 0 for each in fit.admission.pod_set_assignments)
+        partial = pods < sum(each.count for each in workload.spec.pod_sets)
+        if fit.eviction is None:
+            return Outlook(Room.FREE, "it has room", fit.usage, partial=partial)
+        victims = tuple(each.holder for each in fit.eviction.victims)
+        if is_displaced(workload) and any(map(self._tenancy.is_the_hubs, victims)):
+            return Outlook(Room.FULL, short)
+        return Outlook(Room.BY_PREEMPTION, short, fit.usage, victims, partial=partial)
+
+    @contextmanager
+    def _backlog_served(self, queue: Queue) -> Iterator[None]:
+        """What waits on the worker gets free room first, since an offer comes only after that."""
+        backlog = (
+            other
+            for other in self._waiting_in(queue)
+            if not self.hub_uid(other)
+            and (waiting := other.condition(QUOTA_RESERVED))
+            and waiting.reason != "Pending"
+        )
+        first = heapq.nsmallest(_LONGEST_BACKLOG, backlog, lambda w: (-w.priority, w.created))
+        with ExitStack() as afterwards:
+            for other in first:
+                demands = self._setup.demands_of(other)
+                if not isinstance(demands, Why):
+                    fit = self._fit(other, queue, demands, harmless=True)
+                    if isinstance(fit, Fit):
+                        afterwards.enter_context(queue.charged(fit.usage))
+            yield
 
     def _fit(
         self, workload: Workload, queue: Queue, demands: Sequence[Demand], harmless: bool = False
@@ -269,80 +284,12 @@ class Survey:
     def _waits_behind(self, workload: Workload, queue: Queue) -> bool:
         return queue.spec.queueing_strategy == "StrictFIFO" and any(
             other.priority >= workload.priority and self.hub_uid(other) != workload.uid
-            for key in self._setup.feeders[queue.name]
-            for other in self._in_line.get(key, {}).values()
+            for other in self._waiting_in(queue)
         )
 
-    def _share_of(self, uid: str) -> Holder | None:
-        return self._residents.get(uid) or self._pledges.get(uid) or self._earmarks.get(uid)
-
-    def _yielding(self, workload: Workload) -> list[Holder]:
-        return [
-            each
-            for uid, each in self._earmarks.items()
-            if each.workload.priority < workload.priority and uid != workload.uid
-        ]
-
-    @contextmanager
-    def _without(self, holders: Iterable[Holder]) -> Iterator[None]:
-        with ExitStack() as afterwards:
-            for holder in holders:
-                queue, uid = holder.queue, holder.workload.uid
-                afterwards.enter_context(queue.charged(holder.usage, -1))
-                if queue.holders.pop(uid, None):
-                    afterwards.callback(queue.holders.__setitem__, uid, holder)
-            yield
-
-    def _enter(self, workload: Workload) -> Holder | None:
-        admission, uid = workload.status.admission, self.hub_uid(workload)
-        if admission is None:
-            if _is_in_line(workload):
-                self._in_line[local_queue_of(workload)][workload.uid] = workload
-            return None
-        queue = self._forest.queue(admission.cluster_queue)
-        kind = _Departing if workload.uid in self._departing or not workload.spec.active else Holder
-        holder = kind(workload, queue, usage_of(workload), workload.created)
-        self._holders[workload.uid] = queue.holders[workload.uid] = holder
-        queue.charge(holder.usage)
-        if uid:
-            self._residents[uid] = holder
-            pledge = self._unpledge(uid)
-            if pledge and (pledge.queue, pledge.usage) != (queue, holder.usage):
-                self._roomier[pledge.queue] = None
-        return holder
-
-    def _strike(self, workload: Workload) -> Holder | None:
-        self._in_line.get(local_queue_of(workload), {}).pop(workload.uid, None)
-        holder = self._holders.pop(workload.uid, None)
-        if holder:
-            del holder.queue.holders[workload.uid]
-            holder.queue.charge(holder.usage, -1)
-            if self._residents.get(uid := self.hub_uid(workload)) is holder:
-                del self._residents[uid]
-        return holder
-
-    def _unpledge(self, uid: str) -> Holder | None:
-        pledge = self._pledges.pop(uid, None) or self._earmarks.pop(uid, None)
-        if pledge:
-            pledge.queue.holders.pop(uid, None)
-            pledge.queue.charge(pledge.usage, -1)
-            self._outlooks.clear()
-        return pledge
-
-    def hub_uid(self, workload: Workload) -> str:
-        """Empty for all but this hub's copies."""
-        mark = mark_on(workload)
-        return mark.workload_uid if mark and mark.origin == self._origin else ""
-
-
-def _leaving(queue: Queue) -> list[Holder]:
-    queues = (node for node in queue.root.subtree() if isinstance(node, Queue))
-    return [holder for each in queues for holder in each.holders.values() if holder.leaving]
-
-
-def _is_in_line(workload: Workload) -> bool:
-    waiting = workload.condition(QUOTA_RESERVED)
-    return waiting is not None and waiting.reason in _IN_LINE and not workload.finished
+    def _waiting_in(self, queue: Queue) -> Iterator[Workload]:
+        for key in self._setup.feeders[queue.name]:
+            yield from self._tenancy.in_line.get(key, {}).values()
 
 
 def _fault(found: Object) -> str:

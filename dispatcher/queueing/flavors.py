@@ -56,16 +56,21 @@ class _Cost(NamedTuple):
     borrowing_height: int
 
 
-def fit(asker: Preemptor, demands: Sequence[Demand], setup: Setup) -> Fit | Misfit:
-    """With all its pods if that can be, and else with as many as can be."""
-    whole = _Search(asker, setup).assign(demands)
+def fit(
+    asker: Preemptor, demands: Sequence[Demand], setup: Setup, among: frozenset[str] = frozenset()
+) -> Fit | Misfit:
+    """With all its pods if that can be, and else with as many as can be.
+
+    A resource group that has any of the flavors in `among` is confined to those.
+    """
+    whole = _Search(asker, setup, among).assign(demands)
     elastic = next((each for each in demands if each.fewest_pods < each.pods), None)
     if isinstance(whole, Fit) or elastic is None:
         return whole
 
     def with_only(pods: int) -> Fit | Misfit:
         fewer = [each._replace(pods=pods) if each is elastic else each for each in demands]
-        return _Search(asker, setup).assign(fewer)
+        return _Search(asker, setup, among).assign(fewer)
 
     sizes = range(elastic.fewest_pods, elastic.pods)
     fitting = bisect.bisect(sizes, False, key=lambda pods: isinstance(with_only(pods), Misfit))
@@ -73,7 +78,8 @@ def fit(asker: Preemptor, demands: Sequence[Demand], setup: Setup) -> Fit | Misf
 
 
 class _Search:
-    def __init__(self, asker: Preemptor, setup: Setup) -> None:
+    def __init__(self, asker: Preemptor, setup: Setup, among: frozenset[str]) -> None:
+        self._among = among
         self._asker = asker
         self._queue = asker.queue
         self._setup = setup
@@ -114,7 +120,7 @@ class _Search:
         self, group: ResourceGroup, demand: Demand, amounts: dict[str, int]
     ) -> _Option | Misfit:
         options, misfits = [], []
-        for quotas in group.flavors:
+        for quotas in [each for each in group.flavors if each.name in self._among] or group.flavors:
             option = self._try(self._setup.flavors[quotas.name], demand, amounts)
             if isinstance(option, Misfit):
                 misfits.append(option)

@@ -23,6 +23,10 @@ class Placer:
         """What its answers depend on. One for a Workload stands for all with equal traits."""
         return None
 
+    def flavor_choices(self, proposal: Proposal) -> Sequence[frozenset[str]]:
+        """The flavors that it would run on in each place that it could go to, the best first."""
+        return ()
+
     def veto(self, proposal: Proposal) -> Why | None:
         """Why it should not have this quota."""
         return None

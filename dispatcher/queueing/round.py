@@ -1,7 +1,7 @@
 """One round over one quota tree: the queues bid, and the best bid is served, until none is left."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.queueing import flavors, gates, preemption, transitions
 from dispatcher.queueing.books import Books, Claim, InLine
+from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.flavors import Fit, Misfit
 from dispatcher.queueing.placer import Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
@@ -140,13 +141,28 @@ class Round:
         if queue.object and books.setup.dispatches(queue.object):
             # How many of its pods it starts with is up to its worker.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
-        fit = flavors.fit(asker, demands, books.setup)
-        if isinstance(fit, Misfit):
-            return self._best_explained(fit, waiter.workload, queue)
-        fit = self._placed(fit, waiter.workload, asker)
+        choices = self._flavor_choices(waiter.workload, queue) or [frozenset()]
+        fits = [self._fit(waiter.workload, asker, demands, among) for among in choices]
+        fit = min(fits, key=_promise)
         if isinstance(fit, Fit) and line.shape.gated and fit.eviction and fit.eviction.victims:
             return Misfit(gates.GATED, fit.usage)
         return fit
+
+    def _flavor_choices(self, workload: Workload, queue: Queue) -> Sequence[frozenset[str]]:
+        if queue.object is None or all(
+            len(each.flavors) < 2 for each in queue.spec.resource_groups
+        ):
+            return ()
+        proposal = Proposal(workload, queue.name, checks_for(queue.object, None), True)
+        return self._books.placer.flavor_choices(proposal)
+
+    def _fit(
+        self, workload: Workload, asker: Preemptor, demands: Sequence[Demand], among: frozenset[str]
+    ) -> Fit | Misfit:
+        fit = flavors.fit(asker, demands, self._books.setup, among)
+        if isinstance(fit, Misfit):
+            return self._best_explained(fit, workload, asker.queue)
+        return self._placed(fit, workload, asker)
 
     def _best_explained(self, misfit: Misfit, workload: Workload, queue: Queue) -> Misfit:
         """If it lacks both quota and a place, the reason does not flip as quota comes and goes."""
@@ -272,6 +288,12 @@ class Round:
                 books.freed[self._root] = None
         for uid, claim in self._claims.items():
             books.set_claim(uid, claim)
+
+
+def _promise(fit: Fit | Misfit) -> tuple[bool, int]:
+    if isinstance(fit, Misfit):
+        return True, fit.why.reason != flavors.WAITING_FOR_QUOTA
+    return False, len(fit.eviction.victims) if fit.eviction else 0
 
 
 def _behind(head: Bid) -> Why:

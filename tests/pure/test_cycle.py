@@ -86,7 +86,7 @@ def follow(**site):
 
 
 def errand(workload, job=RUNNING, **site):
-    return next_errand(OnHub(workload, job, "mk"), Site("east", **site), "us", NOW)
+    return next_errand(OnHub(workload, job, "mk"), Site("east", has_agent=True, **site), "us", NOW)
 
 
 def test_one_write_commits():

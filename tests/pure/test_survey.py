@@ -83,7 +83,8 @@ def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
     east, west, hub = Surveyed(), Surveyed(), Cluster()
     east.queue("q", **resource_groups({"h100": "1500m", "a100": 2}))
     east.apply(queues.local_queue("twin", "default", "q"))
-    west.queue("q", **resource_groups({"h100": 4, "t4": 100}))
+    west.queue("q", cohortName="pool", **resource_groups({"h100": 3, "t4": 100}))
+    west.cohort("pool", cpu={"h100": 1})
     west.queue("unrelated", **resource_groups({"h100": 100}))
     sites = [
         Site("east", survey=east.survey),

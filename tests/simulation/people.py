@@ -77,10 +77,12 @@ class People:
         stops=1,
         queue=QUEUE,
         needs_config_map=None,
+        pods=1,
+        node_selector=None,
         **wishes,
     ):
-        """One pod of that size. `wishes` are the job's annotations."""
-        template = pod_template(runs=runs, stops=stops)
+        """`size` is that of each pod, and `wishes` are the job's annotations."""
+        template = pod_template(runs=runs, stops=stops, nodeSelector=node_selector or {})
         if needs_config_map:
             template["spec"]["volumes"] = [{"name": "a", "configMap": {"name": needs_config_map}}]
         requests = {self._world.layout.resource: str(size)}
@@ -88,7 +90,8 @@ class People:
         template["metadata"]["labels"] = identity = {SUBMISSION: name}
         labels = identity | {names.QUEUE: queue, names.PRIORITY_CLASS: priority}
         metadata = {"name": name, "namespace": NAMESPACE, "labels": labels, "annotations": wishes}
-        await self._create(server, "jobs", {"metadata": metadata, "spec": {"template": template}})
+        spec = {"parallelism": pods, "template": template}
+        await self._create(server, "jobs", {"metadata": metadata, "spec": spec})
 
     async def _create(self, server, plural, document):
         with suppress(KubeError, Refusal):

@@ -7,8 +7,10 @@ import anyio
 from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.jobs.submission import new_condition
 from dispatcher.kube.transport import Response
 from dispatcher.sandbox import queues
+from tests.pure.cluster import resource_groups
 from tests.simulation.people import SUBMISSION
 from tests.simulation.server import key_of
 from tests.simulation.simulate import simulate
@@ -92,6 +94,18 @@ class Scene:
         self.world.quotas[server] = quota
         self.configure(server, **queues.cluster_queue(QUEUE, {"cpu": quota})["spec"])
 
+    def set_flavors(self, server, **quotas):
+        for name in quotas:
+            put(server, queues.kueue("ResourceFlavor", name, spec={"nodeLabels": {"gpu": name}}))
+        self.configure(server, **resource_groups(quotas))
+
+    def add_check(self, worker):
+        """One that never answers."""
+        put(worker, queues.kueue("AdmissionCheck", "slow", spec={"controllerName": "a.io/b"}))
+        active = {"conditions": [new_condition("Active", True, "Up", "", worker.clock())]}
+        worker.patch("admissionchecks", ("", "slow"), {"status": active}, status=True)
+        self.configure(worker, admissionChecksStrategy={"admissionChecks": [{"name": "slow"}]})
+
     def add_queue(self, name, quota, **spec):
         """On the hub. On the workers, its jobs share the usual ClusterQueue."""
         made = queues.cluster_queue(name, {"cpu": quota}, [FLEET], **spec)
@@ -116,14 +130,14 @@ class Scene:
         agent.pause()
         return agent.resume
 
-    def hide(self, worker, plural):
+    def hide(self, worker, plural, status=403):
         """From the hub, which sees that once it restarts."""
         handle, selection = worker.handle, f"/{plural}"
 
         def for_the_hub(request):
             from_hub = self.world.author and self.world.author.sender.is_manager
             hidden = from_hub and request.path.endswith(selection)
-            return Response(403, b'{"message": "forbidden"}') if hidden else handle(request)
+            return Response(status, b'{"message": "forbidden"}') if hidden else handle(request)
 
         worker.handle = for_the_hub
 

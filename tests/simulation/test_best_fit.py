@@ -201,3 +201,106 @@ async def test_a_job_goes_as_soon_as_a_queue_grows_or_appears(scene):
     scene.resize(scene.east, 3)
     await anyio.sleep(0.5)
     assert scene.running == {"train": "east"}
+
+
+@on_fleet(hub=2, settings={"fairSharing": {}}, east=4)
+async def test_a_job_that_the_hub_preempted_does_not_strike_back_on_the_worker(scene):
+    reclaiming = {"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}}
+    scene.configure(scene.hub, **reclaiming)
+    scene.add_queue("other", 2, **reclaiming)
+    scene.add_queue("lender", 4, cohortName="all")
+    for name in ("first", "second"):
+        await scene.submit(name, 2, "high")
+    await scene.submit("modest", 2, queue="other", settle=30)
+    assert scene.preempted == [("hub", "second")]
+    assert set(scene.running) == {"first", "modest"}
+
+
+@on_fleet(east=4)
+async def test_the_hub_clears_no_room_that_a_workers_own_backlog_would_take(scene):
+    scene.configure(scene.east, preemption=None)
+    await scene.submit("ours", 4)
+    await scene.submit("own", 4, on=scene.east)
+    await scene.submit("urgent", 4, "high", settle=10)
+    assert not scene.preempted
+
+    await scene.delete("ours")
+    assert scene.running == {"own": "east"}
+    assert scene.offers == [("east", "ours")]
+
+
+@on_fleet(hub=2, east=2)
+async def test_a_short_silence_does_not_cost_a_job_its_right_to_preempt(scene):
+    scene.configure(scene.east, preemption=None)
+    await scene.submit("lowly", 2)
+    await scene.submit("urgent", 2, "high", settle=0)
+    scene.east.observers.append(
+        freeze := lambda change: change.old is None and scene.freeze_agent(scene.east)
+    )
+    await anyio.sleep(9)
+    scene.east.observers.remove(freeze)
+    scene.world.agents["east"][0].resume()
+    await anyio.sleep(30)
+    assert scene.workload("urgent").cycle > 1
+    assert set(scene.running) == {"urgent"}
+
+
+@on_fleet(east=2)
+async def test_an_offer_that_was_turned_down_keeps_no_room_from_another_queue(scene):
+    scene.add_queue("other", 10)
+    await scene.submit("needy", 2, needs_config_map="settings")
+    await scene.submit("plain", 2, queue="other")
+    assert set(scene.running) == {"plain"}
+
+
+@on_fleet(east=2, west=2)
+async def test_a_job_does_not_wait_for_slow_victims_once_there_is_room_elsewhere(scene):
+    await scene.submit("slow", 2, on=scene.east, stops=25)
+    await scene.submit("senior", 2, "high", on=scene.west)
+    await scene.submit("urgent", 2, "high", settle=6)
+    await scene.delete("senior", on=scene.west, settle=2)
+    assert scene.running == {"urgent": "west"}
+
+
+@pytest.mark.parametrize(("checked", "moves_after"), [(["east"], 30), (["east", "west"], 300)])
+def test_a_workers_admission_checks_have_a_limited_time(checked, moves_after):
+    async def story(scene):
+        for name in checked:
+            scene.add_check(scene.world.workers[name])
+        await anyio.sleep(2)
+        await scene.submit("train", settle=moves_after - 1)
+        assert scene.offers == [("east", "train")]
+        await anyio.sleep(2)
+        assert scene.offers[1:] == [("west", "train")]
+
+    play(story, Layout("BestFit", 100, {"east": 2, "west": 2}))
+
+
+@on_fleet(east=2, west=2)
+async def test_a_worker_that_cannot_list_jobs_holds_up_no_preemption_elsewhere(scene):
+    scene.hide(scene.east, "jobs", status=500)
+    await scene.restart_manager()
+    await scene.submit("own", 2, on=scene.west)
+    await scene.submit("urgent", 2, "high")
+    assert scene.running == {"urgent": "west"}
+
+
+@on_fleet(east=1, west=8)
+async def test_room_for_all_its_pods_is_better_than_room_for_some(scene):
+    await scene.submit("wide", pods=8, **{names.MIN_PARALLELISM: "1"})
+    assert scene.running == {"wide": "west"}
+
+
+@on_fleet(hub=None, east=4, west=4)
+async def test_the_hub_charges_and_preempts_in_the_flavor_that_the_worker_has(scene):
+    scene.set_flavors(scene.hub, a100=0, h100=0)
+    for worker, flavor in ((scene.east, "a100"), (scene.west, "h100")):
+        scene.set_flavors(worker, **{flavor: 4})
+        scene.configure(worker, preemption=None)
+    await anyio.sleep(2)
+    await scene.submit("easygoing", 4, **{names.CLUSTERS: "west"})
+    await scene.submit("picky", 4, "high", node_selector={"gpu": "a100"})
+    assert scene.running == {"easygoing": "west", "picky": "east"}
+
+    await scene.submit("urgent", 4, "high")
+    assert scene.running == {"urgent": "west", "picky": "east"}

@@ -80,6 +80,18 @@ def test_kueue_gets_no_more_offers_at_once_than_it_has_room_for():
     play(story, Layout("AllAtOnce", 100, {"east": 2, "west": 3}))
 
 
+def test_an_offer_that_threatens_nobody_keeps_its_place_in_kueues_queue():
+    async def story(scene):
+        scene.disguise_as_kueue(scene.east)
+        await scene.restart_manager()
+        await scene.submit("first", 2, on=scene.east, runs=10, settle=1)
+        await scene.submit("train", 2, settle=1)
+        await scene.submit("later", 2, on=scene.east, settle=10)
+        assert (scene.running, len(scene.offers)) == ({"train": "east"}, 1)
+
+    play(story, Layout("AllAtOnce", 100, {"east": 2}))
+
+
 def test_the_turn_passes_from_a_worker_that_does_not_use_it():
     async def story(scene):
         await occupy(scene)
