@@ -47,6 +47,8 @@ class Referee:
         self._written_off = set()
         # The run that each copy stands for.
         self._run_of = {}
+        # By worker and run: the copies that stand, by UID. Empty once they have gone.
+        self._offers = {}
         # Submissions that have a result, and where it was reached.
         self._results = {}
         # Runs whose result need not reach the hub.
@@ -85,11 +87,19 @@ class Referee:
             self._workloads[uid_of(document)] = after or before.with_status(admission=None)
             self._tell(server, plural, document, describe(after) if after else "gone")
             self._check_workload(server, before, after)
+            self._note_offer(server, uid_of(document), after)
         elif plural in ("jobs", "pods"):
             self._tell(server, plural, document, describe_job(new) if new else "gone")
             if plural == "pods":
                 self._check_pod(server, document, present=new is not None)
             self._check_result(server, plural, old, new)
+
+    def _note_offer(self, server, uid, copy):
+        if run := self._run_of.get(uid):
+            standing = self._offers.setdefault((server, run), {})
+            standing[uid] = copy
+            if copy is None:
+                del standing[uid]
 
     def _tell(self, server, plural, document, state):
         who = self._world.author.sender.name if self._world.author else "-"
@@ -266,20 +276,12 @@ class Referee:
         world, server = self._world, self._world.workers[name]
         if world.calm_for([*world.managers, *world.agents[name]], server) < 0:
             return False
-        run = workload.uid, workload.cycle
-        copies = [c for c in world.all(server, "workloads") if self._run_of.get(uid_of(c)) == run]
-        tried = (
-            run in self._run_of.values()
-            and not copies
-            and any(self._run_of[uid] == run and uid.startswith(name) for uid in self._run_of)
-        )
-        if name in record_of(workload).passed_over or tried:
-            return False
-        return (
-            any("Admitted" in holding(c) for c in copies)
-            if copies
-            else world.layout.strategy == "AllAtOnce"
-        )
+        copies = self._offers.get((server, (workload.uid, workload.cycle)))
+        if copies is None:
+            owed = world.layout.strategy == "AllAtOnce"
+        else:
+            owed = any(copy.admitted for copy in copies.values())
+        return owed and name not in record_of(workload).passed_over
 
     def unfinished_business(self):
         world = self._world
