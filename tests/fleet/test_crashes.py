@@ -29,18 +29,19 @@ async def test_every_job_runs_once_while_the_programs_are_killed_again_and_again
     for side in victims:
         await side.restart({"leaderElection": {"leaderElect": False}})
     await world.dispatch(hub=7, east=3, west=3)
-    jobs = [await world.hub.submit(f"job-{number}", runs=0.5) for number in range(30)]
+    jobs, kills = [], 0
 
-    kills = 0
     with anyio.fail_after(240):
-        while not all(job.job and job.job.outcome for job in jobs):
+        while len(jobs) < 30 or not all(job.job and job.job.outcome for job in jobs):
+            # In waves, or the jobs could all finish while one killed program starts.
+            for number in range(30)[len(jobs) :][:5]:
+                jobs.append(await world.hub.submit(f"job-{number}", runs=0.5))
             side = victims[kills % 3] if kills % 2 else world.hub
-            await anyio.sleep(random.uniform(0.3, 1.5))
+            await anyio.sleep(random.uniform(0.1, 1.5))
             side.kill_program()
             await side.start_program()
             kills += 1
 
-    assert kills >= 4
     assert [(job.job.outcome.succeeded, len(job.pods_ever)) for job in jobs] == [(True, 1)] * 30
     await eventually(lambda: not any(side.copies for side in world.workers))
 
