@@ -15,7 +15,7 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import Controller
 from dispatcher.placement import best_fit, cycle, figures
 from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.identity import Mark
+from dispatcher.placement.identity import Mark, mark_for
 from dispatcher.placement.outlook import ask_of
 from dispatcher.placement.record import job_kind, record_of
 from dispatcher.placement.strategies import BestFit
@@ -133,7 +133,7 @@ class FleetPlacer(LocalPlacer):
         return job is not None and not job.held_by_others and not record_of(workload).stranded
 
     def _mark(self, workload: Workload) -> Mark:
-        return Mark(self._context.config.multi_kueue.origin, workload.uid, workload.cycle)
+        return mark_for(workload, self._context.config.multi_kueue.origin)
 
     def _on_room(self, local_queue: Key) -> None:
         if self._admitter and local_queue in self._vetoed:

@@ -9,7 +9,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.identity import Mark
+from dispatcher.placement.identity import mark_for
 from dispatcher.placement.stakes import Stake, is_seeking, stakes_of
 from dispatcher.placement.survey import Survey
 from manager.switchboard import Switchboard
@@ -110,7 +110,7 @@ class Pledges:
         fleet = self._switchboard.fleet_ahead_of(workload)
         if not isinstance(fleet, Fleet):
             return {}
-        mark = Mark(self._context.config.multi_kueue.origin, workload.uid, workload.cycle)
+        mark = mark_for(workload, self._context.config.multi_kueue.origin)
         stakes = stakes_of(workload, fleet, mark, self._context.clock())
         return {
             site.name: (site.survey, stakes[site.name])

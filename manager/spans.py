@@ -4,7 +4,7 @@ from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control import story
 from dispatcher.control.context import Context
 from dispatcher.placement import prospects
-from dispatcher.placement.identity import Mark
+from dispatcher.placement.identity import mark_for
 from dispatcher.placement.record import record_of
 from manager.switchboard import Switchboard
 
@@ -43,7 +43,7 @@ class RaceTracer:
     def _offer(self, workload: Workload, cluster: str, won: bool) -> None:
         now = self._context.clock()
         site = self._switchboard.site(workload, cluster)
-        mark = Mark(self._context.config.multi_kueue.origin, workload.uid, workload.cycle)
+        mark = mark_for(workload, self._context.config.multi_kueue.origin)
         copies = site.copies_of(mark)
         since = copies[0].created if copies else record_of(workload).round_started or now
         about = {

@@ -96,6 +96,10 @@ def _best(workload: Workload, sites: Sequence[Site]) -> Site | None:
     return best if harmless or not _some_are_connecting(sites) else None
 
 
+def _best_besides(site: Site, workload: Workload, fleet: Fleet, now: Instant) -> Site | None:
+    return _best(workload, [each for each in fleet.usable(workload, now) if each is not site])
+
+
 def _some_are_connecting(sites: Sequence[Site]) -> bool:
     """Nobody is preempted before it is known whether they have room."""
     return any(site.connecting for site in sites)
@@ -178,8 +182,7 @@ def _unless_overtaken(
     workload: Workload, site: Site, turn: Turn, fleet: Fleet, mark: Mark, now: Instant
 ) -> Placed:
     """The worker has said yes, and takes its time."""
-    others = [each for each in fleet.usable(workload, now) if each is not site]
-    other = _best(workload, others) if may_take_long(workload, fleet) else None
+    other = _best_besides(site, workload, fleet, now) if may_take_long(workload, fleet) else None
     if other is None:
         return Placed(workload)
     record, there = record_of(workload), other.outlook(workload)
@@ -202,8 +205,7 @@ def _after_disagreement(
     record, turn = record_of(workload), turn_of(workload)
     why = prospects.of_nominee(workload, site, mark).report
     why = NO_AGENT if prospects.admitted_in_vain(site, fleet, mark) else why
-    others = [each for each in fleet.usable(workload, now) if each is not site]
-    other = _best(workload, others)
+    other = _best_besides(site, workload, fleet, now)
     room_elsewhere = other is not None and other.outlook(workload).room is Room.FREE
     if turn and not (turn.preempts or room_elsewhere) and site.answer(mark) is Answer.GATED:
         opened = turn.but(preempts=True, since=now)

@@ -17,7 +17,7 @@ from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import best_fit, figures, offers, prospects, turns
 from dispatcher.placement.best_fit import NO_WORKER, Placed, Stuck, Unplaced
 from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.identity import Mark
+from dispatcher.placement.identity import Mark, mark_for
 from dispatcher.placement.record import Winner, backoff, record_of, with_record
 from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.placement.strategies import BestFit, Race
@@ -68,7 +68,7 @@ def seek(
         return workloads.halt(job, workload, now)
     if job is None or not job.dispatchable:
         return UpdateStatus(workload.with_check(fleet.check, "Rejected", _unfit(job), now))
-    seeker = Seeker(workload, job, fleet, Mark(origin, workload.uid, workload.cycle))
+    seeker = Seeker(workload, job, fleet, mark_for(workload, origin))
     if seeker.is_ready and record_of(workload).terms != fleet.terms:
         return UpdateStatus(nominate(seeker, now))
     if seeker.is_ready and (first := offers.first_admitted(workload, fleet, seeker.mark)):

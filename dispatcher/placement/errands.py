@@ -8,7 +8,7 @@ from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
 from dispatcher.api.meta import Instant, Model, Object
 from dispatcher.api.workload import BLOCKED, Workload
 from dispatcher.jobs.base import Job
-from dispatcher.placement.identity import Mark, job_for, mark_on
+from dispatcher.placement.identity import Mark, job_for, mark_for, mark_on
 from dispatcher.placement.offers import other_checks_ready
 from dispatcher.placement.record import Winner, job_kind, may_preempt_on, record_of
 from dispatcher.placement.site import Site, is_spent
@@ -58,7 +58,7 @@ def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Err
     if hub is None:
         return _remove(site) or Wait()
     workload = hub.workload
-    mark = Mark(origin, workload.uid, workload.cycle)
+    mark = mark_for(workload, origin)
     if workload.status.cluster_name != site.name:
         return _as_nominee(hub, site, mark, now)
     if workload.finished:

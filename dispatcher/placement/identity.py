@@ -40,6 +40,11 @@ class Mark(NamedTuple):
         return {names.ORIGIN: self.origin, names.HUB_WORKLOAD: self.workload_uid}
 
 
+def mark_for(workload: Workload, origin: str) -> Mark:
+    """That of its copies in the current cycle."""
+    return Mark(origin, workload.uid, workload.cycle)
+
+
 def mark_on(remote: Object) -> Mark | None:
     labels = remote.labels
     cycle = labels.get(names.CYCLE, "")
