@@ -1,10 +1,14 @@
 """Status conditions."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
-from dispatcher.api.meta import Instant, Model, keyed_by
+import msgspec
+
+from dispatcher.api.meta import Instant, Model, decode, encode, keyed_by
 
 LONGEST_MESSAGE = 32768
+
+T = TypeVar("T")
 
 
 class Condition(Model, frozen=True):
@@ -62,6 +66,19 @@ def updated(
     if old is None:
         return (*conditions, new)
     return tuple(new if condition is old else condition for condition in conditions)
+
+
+def recording(conditions: Conditions, type: str, value: object, now: Instant) -> Conditions:
+    """With a value as JSON in a message, since Kueue's CRDs would prune a field of ours."""
+    return updated(conditions, type, True, Why("Recorded", encode(value).decode()), now)
+
+
+def recorded(conditions: Conditions, name: str, shape: type[T]) -> T | None:
+    condition = find(conditions, name)
+    try:
+        return decode(condition.message, shape) if condition else None
+    except msgspec.DecodeError:
+        return None
 
 
 class ConditionsStatus(Model, frozen=True):

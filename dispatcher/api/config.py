@@ -28,7 +28,6 @@ _INERT = (
     "internalCertManagement",
     "leaderElection.resourceLock",
     "metrics.customLabels",
-    "metrics.enableClusterQueueResources",
     "metrics.localQueueMetrics",
     "multiKueue.clusterProfile",
     "multiKueue.externalFrameworks",
@@ -243,6 +242,7 @@ class OwnSettings(Section, frozen=True):
 
     fence_margin: Duration = Duration(seconds=10)
     exec_plugins: tuple[AllowedPlugin, ...] = ()
+    log_relay: bool = True
 
 
 class Configuration(Section, frozen=True):

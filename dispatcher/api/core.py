@@ -19,6 +19,12 @@ class Secret(Object, frozen=True):
         return f"Secret({self.key})"
 
 
+class ConfigMap(Object, frozen=True):
+    resource = Resource("v1", "ConfigMap", "configmaps")
+
+    data: dict[str, str] = {}
+
+
 class OnlyName(Object, frozen=True):
     """For knowing that an object exists, without its content."""
 
@@ -30,7 +36,7 @@ class SecretName(OnlyName, frozen=True):
 
 
 class ConfigMapName(OnlyName, frozen=True):
-    resource = Resource("v1", "ConfigMap", "configmaps")
+    resource = ConfigMap.resource
 
 
 class PersistentVolumeClaimName(OnlyName, frozen=True):
@@ -151,3 +157,15 @@ class WebhookConfiguration(Object, frozen=True):
     )
 
     webhooks: tuple[Webhook, ...] = ()
+
+
+class ApiServiceSpec(Model, frozen=True):
+    service: ServiceReference | None = None
+    ca_bundle: bytes = b""
+
+
+class ApiService(Object, frozen=True):
+    resource = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
+
+    spec: ApiServiceSpec = ApiServiceSpec()
+    status: Json = {}

@@ -8,6 +8,8 @@ from dispatcher.api.meta import Model, Object, Resource, rules, schema
 from dispatcher.api.pods import Named
 from dispatcher.api.workload import MOST_CLUSTERS
 
+KUBECONFIG_KEY = "kubeconfig"
+
 
 class MultiKueueConfigSpec(Model, frozen=True):
     """`clusters` are MultiKueueClusters, in order of preference."""

@@ -32,11 +32,17 @@ TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 # Set by operators, on a MultiKueueConfig.
 STRATEGY = "hubq.dev/strategy"
 ROUND_TIMEOUT = "hubq.dev/round-timeout"
+KEEP_FINISHED = "hubq.dev/keep-finished"
 # There, or on a job.
 ON_WORKER_LOST = "hubq.dev/on-worker-lost"
 
 # Set by operators, on a MultiKueueCluster.
 CORDON = "hubq.dev/cordon"
+# Set there by the `hubq` command: what it made on the worker, and what it asks of the manager.
+ACCOUNT = "hubq.dev/account"
+CLUSTER_ID = "hubq.dev/cluster-id"
+EXAMINE = "hubq.dev/examine"
+LEAVE = "hubq.dev/leave"
 
 # On a ClusterQueue whose quota is automated: the workers that it is the sum of.
 QUOTA_FROM = "hubq.dev/quota-from"
@@ -68,14 +74,18 @@ FENCE_SECONDS = "hubq.dev/fence-seconds"
 # On a Workload or a job. It is set only to make a write fail that may still be under way.
 SEAL = "hubq.dev/seal"
 
-# The Lease that an agent beats in.
+# The Lease that an agent beats in, and its annotation.
 BEAT = "hubq-beat"
+VERSION = "hubq.dev/version"
 
 # The controller of a MultiKueue check, the `managedBy` of its jobs, and the gate on its copies.
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 PROVISIONING_REQUEST = "kueue.x-k8s.io/provisioning-request"
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+# On all that the Helm chart installs.
+CHART_ROLE = "hubq.dev/chart-role"
 
 FIELD_MANAGER = "hubq"
 
@@ -85,6 +95,12 @@ AGENT: Program = "hubq-agent"
 WEBHOOK_PATH = "/admit"
 LABELLED_WEBHOOK = "jobs.hubq.dev"
 UNLABELLED_WEBHOOK = "unlabelled.jobs.hubq.dev"
+
+# The aggregated API that relays logs, and its APIService.
+LOGS_GROUP = "logs.hubq.dev"
+LOGS_VERSION = "v1alpha1"
+LOGS_API = f"{LOGS_GROUP}/{LOGS_VERSION}"
+LOGS_SERVICE = f"{LOGS_VERSION}.{LOGS_GROUP}"
 
 
 def certificate_secret(program: Program) -> str:

@@ -92,8 +92,37 @@ class PodTemplate(Model, frozen=True):
     spec: PodSpec = PodSpec()
 
 
+class StateDetail(Model, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(Model, frozen=True):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    name: str
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodCondition(Model, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
 class PodStatus(Model, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):
@@ -107,3 +136,12 @@ class Pod(Object, frozen=True):
         """Or will never start: no node is given a pod that is being deleted."""
         never_started = self.deleting and not self.spec.get("nodeName")
         return never_started or self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return any((each.type, each.status) == ("Ready", "True") for each in self.status.conditions)
+
+    @property
+    def born(self) -> float:
+        created = self.metadata.creation_timestamp
+        return created.timestamp() if created else 0

@@ -34,6 +34,7 @@ PODS_READY = "PodsReady"
 DEACTIVATION_TARGET = "DeactivationTarget"
 BLOCKED = "BlockedOnPreemptionGates"
 UNREACHABLE = "hubq.dev/WorkerUnreachable"
+POD_TROUBLE = "hubq.dev/PodTrouble"
 
 MOST_POD_SETS = 18
 MOST_CLUSTERS = 1000

@@ -1,6 +1,7 @@
 """Typed calls to one API server."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple, TypeVar
@@ -12,9 +13,9 @@ from msgspec import Raw
 from dispatcher.api import names
 from dispatcher.api.documents import Json, merge_patch
 from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
-from dispatcher.kube.errors import Expired, KubeError, NotFound, Refused, Stale, Unanswered
+from dispatcher.kube.errors import Denied, Expired, KubeError, NotFound, Refused, Stale, Unanswered
 from dispatcher.kube.throttle import Throttle
-from dispatcher.kube.transport import Request, Response, Transport
+from dispatcher.kube.transport import Request, Response, Sink, Transport
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ class Scope(NamedTuple):
     namespace: str = ""
     name: str = ""
     labels: Mapping[str, str] = {}
+    # For lists only: labels that must be there with any value, and other fields by their path.
+    having: tuple[str, ...] = ()
+    fields: Mapping[str, str] = {}
 
     def covers(self, found: Object) -> bool:
         return (
@@ -43,12 +47,13 @@ class Scope(NamedTuple):
         )
 
     def query(self) -> dict[str, str]:
-        for value in (self.name, *self.labels.values()):
+        fields = {**self.fields, **({"metadata.name": self.name} if self.name else {})}
+        for value in (*fields.values(), *self.labels.values()):
             if not _LABEL_VALUE.fullmatch(value):
                 raise Refused(f"{value!r} cannot be selected on")
         selectors = {
-            "labelSelector": ",".join(f"{key}={value}" for key, value in self.labels.items()),
-            "fieldSelector": self.name and f"metadata.name={self.name}",
+            "labelSelector": ",".join([*map("=".join, self.labels.items()), *self.having]),
+            "fieldSelector": ",".join(map("=".join, fields.items())),
         }
         return {key: value for key, value in selectors.items() if value}
 
@@ -108,6 +113,10 @@ class Client:
         if response.status not in (200, 429):
             raise _error(response)
 
+    async def discover(self, api_version: str) -> None:
+        """Raises unless the server has this API group, and can reach whatever serves it."""
+        await self._call(Request("GET", f"/apis/{api_version}"))
+
     async def get(self, kind: type[T], key: Key) -> T | None:
         try:
             return _reply(kind, await self._call(Request("GET", _path(kind.resource, key))))
@@ -154,11 +163,11 @@ class Client:
         if response.status != 200:
             raise _error(response)
 
-    async def create(self, new: T) -> T:
+    async def create(self, new: T, *, dry_run: bool = False) -> T:
         path = _path(new.resource, Key(new.namespace, ""))
-        return _reply(
-            type(new), await self._call(Request("POST", path, _AS_HUBQ, encode(new.document())))
-        )
+        query = _AS_HUBQ | ({"dryRun": "All"} if dry_run else {})
+        request = Request("POST", path, query, encode(new.document()))
+        return _reply(type(new), await self._call(request))
 
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
@@ -215,6 +224,15 @@ class Client:
         request = Request("POST", f"{_path(resource, key)}/{subresource}", body=encode(body))
         return _read(await self._call(request), Json)
 
+    async def read_log(
+        self, resource: Resource, key: Key, query: Mapping[str, str], sink: Sink
+    ) -> None:
+        path = f"{_path(resource, key)}/log"
+        request = Request("GET", path, query, timeout=math.inf, accept="application/json, */*")
+        response = await self._transport.pipe(request, sink)
+        if response.status != 200:
+            raise _error(response)
+
     async def _call(self, request: Request) -> bytes:
         await self._throttle.wait(request)
         if request.method != "GET" and not self.may_write():
@@ -256,6 +274,8 @@ def _error(response: Response) -> KubeError:
         message = ""
     message = message or f"HTTP {response.status}"
     match response.status:
+        case 401 | 403:
+            return Denied(message)
         case 404:
             return NotFound(message)
         case 409:

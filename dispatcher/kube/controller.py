@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Generic, NoReturn, TypeVar
 
 import anyio
@@ -22,8 +22,13 @@ _MALFORMED = (msgspec.ValidationError, OverflowError)
 
 class Controller(Generic[K]):
     def __init__(
-        self, name: str, reconcile: Callable[[K], Awaitable[None]], concurrency: int = 1
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[None]],
+        concurrency: int = 1,
+        log_fields: Callable[[K], Mapping[str, str]] = lambda key: {},
     ) -> None:
+        self._log_fields = log_fields
         self._name = name
         self._reconcile = reconcile
         self._concurrency = concurrency
@@ -81,5 +86,7 @@ class Controller(Generic[K]):
     def _retry(self, key: K, error: Exception) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         if not isinstance(error, Stale):
-            log.warning("%s %s: %s", self._name, key, error)
+            log.warning(
+                "%s %s: %s", self._name, key, error, extra={"fields": self._log_fields(key)}
+            )
         self.wake_in(key, min(_FIRST_DELAY * 2 ** min(failures - 1, 16), _LONGEST_DELAY))

@@ -9,7 +9,7 @@ from kubernetes_asyncio import config as loaders
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import kube_config
 
-from dispatcher.api.documents import Json
+from dispatcher.api.documents import Json, dig
 from dispatcher.kube.errors import Unanswered
 from dispatcher.kube.kubeconfig import BadKubeconfig, first_document
 from dispatcher.kube.transport import Credentials
@@ -42,6 +42,7 @@ async def from_kubeconfig(path: Path | None, context: str | None = None) -> Cred
             loader = _loader(paths, context, scratch)
             await loader.load_and_set(settings)
             tls = _tls(settings)
+            authority = _authority(settings)
     except Exception as error:
         raise BadKubeconfig(f"cannot use the kubeconfig {paths}: {_describe(error)}") from None
     finally:
@@ -56,7 +57,13 @@ async def from_kubeconfig(path: Path | None, context: str | None = None) -> Cred
         return getattr(loader, "token", None)
 
     return Credentials(
-        str(settings.host), tls, authorization, settings.tls_server_name, settings.proxy
+        str(settings.host),
+        tls,
+        authorization,
+        settings.tls_server_name,
+        settings.proxy,
+        namespace=str(dig(loader.current_context, "context.namespace") or "default"),
+        authority=authority,
     )
 
 
@@ -81,6 +88,10 @@ def _loader(paths: str, context: str | None, scratch: str) -> kube_config.KubeCo
     return kube_config.KubeConfigLoader(
         merged, active_context=context, config_base_path=None, temp_file_path=scratch
     )
+
+
+def _authority(settings: Configuration) -> bytes:
+    return Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b""
 
 
 def _tls(settings: Configuration) -> ssl.SSLContext:

@@ -13,6 +13,10 @@ class Refused(KubeError):
     """The server said no, and would again."""
 
 
+class Denied(Refused):
+    """It does not know who asks, or they may not do this."""
+
+
 class NotFound(Refused):
     pass
 

@@ -26,8 +26,20 @@ def describe(manifest: Json) -> str:
     return f"{manifest['kind']} {_key(manifest)}"
 
 
-async def apply(client: Client, manifest: Json) -> None:
-    await client.apply(kind_of(manifest).resource, manifest, _FIELD_MANAGER)
+def labelled(manifest: Json, labels: dict[str, str]) -> Json:
+    metadata = manifest["metadata"]
+    return manifest | {"metadata": metadata | {"labels": metadata.get("labels", {}) | labels}}
+
+
+async def apply(client: Client, manifest: Json, field_manager: str = _FIELD_MANAGER) -> None:
+    await client.apply(kind_of(manifest).resource, manifest, field_manager)
+
+
+async def review(client: Client, group: str, kind: str, spec: Json) -> Json:
+    """Asks the server a question, such as a TokenReview, and returns its status."""
+    question = untyped(f"{group}.k8s.io/v1", kind, namespaced=False).of({"spec": spec})
+    answer: Json = (await client.create(question)).stored().get("status", {})
+    return answer
 
 
 async def find(client: Client, manifest: Json) -> Object | None:

@@ -34,13 +34,19 @@ class Response(NamedTuple):
     retry_after: float = 0
 
 
+Sink = Callable[[bytes], Awaitable[None]]
+
+
 class Transport(Protocol):
-    """Both calls raise Unanswered when the network fails or the request's timeout passes."""
+    """All calls raise Unanswered when the network fails or the request's timeout passes."""
 
     async def send(self, request: Request) -> Response: ...
 
     async def stream(self, request: Request, on_line: Callable[[bytes], None]) -> Response:
         """Like `send`, but the body of a successful response goes to `on_line` as it comes."""
+
+    async def pipe(self, request: Request, sink: Sink) -> Response:
+        """Like `stream`, for any bytes, at the sink's pace. The first call has none."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Credentials:
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
     on_unauthorized: Callable[[], None] = lambda: None
+    # The namespace of a kubeconfig's context, and its CA in PEM.
+    namespace: str = "default"
+    authority: bytes = field(default=b"", repr=False)
 
 
 class HttpTransport:
@@ -70,6 +79,15 @@ class HttpTransport:
             async for line in response.content:
                 on_line(_redacted(line, response) if b'"ERROR"' in line else line)
                 await checkpoint()  # buffered lines would otherwise never yield
+            return Response(200, b"")
+
+    async def pipe(self, request: Request, sink: Sink) -> Response:
+        async with self._open(request) as response:
+            if response.status != 200:
+                return await self._whole(response)
+            await sink(b"")
+            async for chunk in response.content.iter_any():
+                await sink(chunk)
             return Response(200, b"")
 
     async def _whole(self, response: aiohttp.ClientResponse) -> Response:

@@ -19,6 +19,7 @@ class Scheduler:
     def __init__(self, config: Configuration, placer: Placer) -> None:
         self.books = Books(config, placer)
         self.setup = self.books.setup
+        self.rounds = 0
 
     def apply(self, old: Object | None, new: Object | None) -> None:
         """A newer version of a Workload also ends what was assumed of it.
@@ -66,7 +67,14 @@ class Scheduler:
         ]
         for queue in queues:
             del books.stirred[queue]
+        self.rounds += 1
         return Round(books, root, queues, now).play(most_writes)
+
+    def preempting_queue(self, decided: Workload) -> str:
+        """The ClusterQueue of the Workload that this one is to make room for, if it is."""
+        claims = self.books.claims.items() if decided.evicted else ()
+        preemptors = (uid for uid, claim in claims if decided.uid in claim.victims)
+        return next((self.books.place_of(uid).queue.name for uid in preemptors), "")
 
     def contenders(self, per_line: int) -> list[Workload]:
         """The first of every line that fits in quota which is free now."""

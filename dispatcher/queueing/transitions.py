@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from dispatcher.api import history
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import (
@@ -10,6 +11,7 @@ from dispatcher.api.workload import (
     DEACTIVATION_TARGET,
     EVICTED,
     FINISHED,
+    POD_TROUBLE,
     PODS_READY,
     PREEMPTED,
     QUOTA_RESERVED,
@@ -102,6 +104,8 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
     waiting = Why("PendingEvaluation", cause.message)
     if not workload.spec.active:
         waiting = Why(DEACTIVATED, cause.message)
+    if workload.holds_quota and not workload.is_copy:
+        workload = history.with_cycle_ended(workload, cause, now)
     if workload.admitted:
         ran = None if cause.reason.endswith(OUT_OF_TIME) else round(seconds_run(workload, now))
         workload = workload.with_status(accumulated_past_execution_time_seconds=ran)
@@ -113,6 +117,7 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
         .with_condition(QUOTA_RESERVED, False, waiting, now)
         .with_condition(ADMITTED, False, Why("NoReservation", "It holds no quota"), now)
         .without_condition(UNREACHABLE)
+        .without_condition(POD_TROUBLE)
         .without_condition(REQUEUED)
         .with_condition(REQUEUED, requeue, cause, now)
     )
@@ -127,6 +132,8 @@ def seconds_run(workload: Workload, now: Instant) -> float:
 
 def finish(workload: Workload, why: Why, now: Instant) -> Workload:
     workload = workload.without_condition(UNREACHABLE)
+    if why.reason == SUCCEEDED:
+        workload = workload.without_condition(POD_TROUBLE)
     return workload.with_status(nominated_cluster_names=()).with_condition(FINISHED, True, why, now)
 
 

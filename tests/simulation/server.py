@@ -37,22 +37,24 @@ class Change(NamedTuple):
 class Selection(NamedTuple):
     plural: str
     namespace: str
-    name: str
+    fields: dict
     labels: dict
 
     @classmethod
     def of(cls, request):
         namespace, plural, *_ = PATH.fullmatch(request.path).groups("")
-        terms = filter(None, request.query.get("labelSelector", "").split(","))
-        name = request.query.get("fieldSelector", "").removeprefix("metadata.name=")
-        return cls(plural, namespace, name, dict(term.split("=") for term in terms))
+        fields, labels = (
+            dict(term.split("=") for term in request.query.get(selector, "").split(",") if term)
+            for selector in ("fieldSelector", "labelSelector")
+        )
+        return cls(plural, namespace, fields, labels)
 
     def covers(self, document):
         metadata = document["metadata"] if document else None
         return bool(
             metadata
             and self.namespace in ("", metadata.get("namespace"))
-            and self.name in ("", metadata["name"])
+            and all(dig(document, path) == value for path, value in self.fields.items())
             and self.labels.items() <= metadata.get("labels", {}).items()
         )
 

@@ -1,0 +1,42 @@
+"""A Workload's past cycles. Its other conditions tell only of the last."""
+
+from dispatcher.api import conditions
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant, Model
+from dispatcher.api.workload import Workload
+
+CONDITION = "hubq.dev/PastCycles"
+
+_MOST_KEPT = 10
+_LONGEST_MESSAGE = 400
+
+
+class PastCycle(Model, frozen=True):
+    number: int
+    ended: Instant
+    reason: str
+    message: str
+    cluster: str = ""
+    # None if it was never admitted.
+    seconds_run: int | None = None
+
+
+def past_cycles(workload: Workload) -> tuple[PastCycle, ...]:
+    stored = conditions.recorded(workload.status.conditions, CONDITION, tuple[PastCycle, ...])
+    return stored or ()
+
+
+def with_cycle_ended(workload: Workload, cause: Why, now: Instant) -> Workload:
+    """For an evicted Workload, as it gives its quota back."""
+    admitted = workload.admitted
+    ended = PastCycle(
+        workload.cycle - 1,
+        now.replace(microsecond=0),
+        cause.reason[:_LONGEST_MESSAGE],
+        cause.message[:_LONGEST_MESSAGE],
+        workload.status.cluster_name,
+        max(0, round((now - admitted.last_transition_time).total_seconds())) if admitted else None,
+    )
+    kept = (*past_cycles(workload), ended)[-_MOST_KEPT:]
+    current = workload.status.conditions
+    return workload.with_status(conditions=conditions.recording(current, CONDITION, kept, now))

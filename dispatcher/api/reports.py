@@ -1,0 +1,63 @@
+"""What the manager tells the `hubq` command of a worker, in conditions of its MultiKueueCluster."""
+
+from typing import Literal
+
+from dispatcher.api import conditions, names
+from dispatcher.api.meta import Instant, Model
+from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.quantity import Quantity
+
+REPORT = "hubq.dev/Report"
+EXAMINATION = "hubq.dev/Examination"
+# Holds once nothing of the hub's is left on a worker that leaves, its account included.
+LEFT = "hubq.dev/Left"
+
+AgentState = Literal["Up", "Down", "Absent"]
+
+
+class Allowance(Model, frozen=True):
+    resource: str
+    used: Quantity
+    free: Quantity
+
+
+class Report(Model, frozen=True):
+    """Kept up to date while the worker is connected."""
+
+    agent: AgentState
+    version: str = ""
+    quota: tuple[Allowance, ...] = ()
+
+
+class Finding(Model, frozen=True):
+    where: str
+    problem: str
+    fix: str
+
+
+class Examination(Model, frozen=True):
+    """The answer to the annotation `hubq.dev/examine`, which counts the requests."""
+
+    request: str
+    reached: bool
+    findings: tuple[Finding, ...] = ()
+    # The jobs there that could not go on elsewhere.
+    cornered: tuple[str, ...] = ()
+
+
+def report_on(cluster: MultiKueueCluster) -> Report | None:
+    return conditions.recorded(cluster.status.conditions, REPORT, Report)
+
+
+def examination_of(cluster: MultiKueueCluster) -> Examination | None:
+    """None while the latest request has no answer."""
+    latest = conditions.recorded(cluster.status.conditions, EXAMINATION, Examination)
+    return latest if latest and latest.request == cluster.annotations.get(names.EXAMINE) else None
+
+
+def telling(
+    cluster: MultiKueueCluster, news: Report | Examination, now: Instant
+) -> MultiKueueCluster:
+    type = REPORT if isinstance(news, Report) else EXAMINATION
+    told = conditions.recording(cluster.status.conditions, type, news, now)
+    return cluster.but(status=cluster.status.but(conditions=told))

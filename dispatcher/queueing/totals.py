@@ -1,0 +1,30 @@
+"""The quota of several queues in one figure for each resource, by what their status says."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.queues import ClusterQueue, Cohort
+from dispatcher.api.reports import Allowance
+
+_MOST_RESOURCES = 64
+
+
+def totals(nodes: Iterable[ClusterQueue | Cohort]) -> tuple[Allowance, ...]:
+    quota: Counter[str] = Counter()
+    used: Counter[str] = Counter()
+    for node in nodes:
+        for flavor in (each for group in node.spec.resource_groups for each in group.flavors):
+            quota.update(
+                {each.name: each.nominal_quota.amount(each.name) for each in flavor.resources}
+            )
+        for held in node.status.flavors_reservation if isinstance(node, ClusterQueue) else ():
+            used.update(
+                {each.name: each.total.amount(each.name) for each in held.resources if each.total}
+            )
+    return tuple(
+        Allowance(
+            name, Quantity.of(name, used[name]), Quantity.of(name, max(0, amount - used[name]))
+        )
+        for name, amount in sorted(quota.items())[:_MOST_RESOURCES]
+    )
