@@ -8,6 +8,7 @@ from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
+from dispatcher.placement import keeping
 from dispatcher.placement.loss import policy_on
 from dispatcher.placement.strategies import Strategy, strategy_of
 from manager.worker import CONNECTED, Worker
@@ -66,6 +67,8 @@ class Checks:
             return False, strategy
         if isinstance(policy := policy_on(config), Why):
             return False, policy
+        if isinstance(keep := keeping.setting_on(config), Why):
+            return False, keep
         states = {name: self._state(name) for name in config.spec.clusters}
         troubles = [
             f"{name}: {state.message}"

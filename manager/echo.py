@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 from dispatcher.api import names
 from dispatcher.api.actions import Update
-from dispatcher.api.config import MultiKueue
 from dispatcher.api.core import Lease
 from dispatcher.api.meta import Key
+from dispatcher.api.reports import AgentState
+from dispatcher.control.context import Context
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.placement import lease
+
+_SILENCE = 2.5 * lease.SLOWEST_BEAT
 
 
 class Echoer:
@@ -18,13 +21,15 @@ class Echoer:
         self,
         name: str,
         worker: Cluster,
-        settings: MultiKueue,
+        context: Context,
         on_heard: Callable[[], None],
         on_agent_change: Callable[[], None],
     ) -> None:
         self._name = name
         self._worker = worker
-        self._settings = settings
+        self._settings = context.config.multi_kueue
+        self._clock = context.clock
+        self._last_beat = context.clock()
         self._on_heard = on_heard
         self._on_agent_change = on_agent_change
         self._controller: Controller[Key] = Controller(f"worker {name}: Lease", self._echo)
@@ -37,6 +42,18 @@ class Echoer:
         return len(self._beats) > 0
 
     @property
+    def agent(self) -> AgentState:
+        """Only people are told that it is down. No dispatch depends on that."""
+        if not self.has_agent:
+            return "Absent"
+        return "Up" if self._clock() - self._last_beat < _SILENCE else "Down"
+
+    @property
+    def version(self) -> str:
+        latest = max(self._beats, key=lambda beat: beat.spec.renew_time or "", default=None)
+        return latest.annotations.get(names.VERSION, "")[:64] if latest else ""
+
+    @property
     def is_informed(self) -> bool:
         return self._worker.watchers[Lease].has_outcome
 
@@ -47,6 +64,10 @@ class Echoer:
         self._on_heard()  # before any echo, or the lease could outlast the hub's deadline
         if new:
             self._controller.wake(new.key)
+            if old is None:
+                self._last_beat = max(lease.beaten_at(each, self._clock()) for each in self._beats)
+            elif old.spec != new.spec:
+                self._last_beat = self._clock()
         if not (old and new):
             self._on_agent_change()
 

@@ -8,10 +8,13 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Wait
-from dispatcher.api.meta import Key, Object
+from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.pods import Pod
+from dispatcher.api.reports import AgentState
+from dispatcher.api.spans import Position
 from dispatcher.api.workload import Workload, WorkloadStatus
 from dispatcher.control import story
+from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context
 from dispatcher.control.runner import next_look_at_pods
 from dispatcher.jobs import kinds
@@ -20,12 +23,23 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import NotFound, Refused, Stale, Unanswered
-from dispatcher.placement import errands, identity
-from dispatcher.placement.errands import CheckPods, Launch, Offer, OnHub, Recall, Withdraw
+from dispatcher.placement import cycle, errands, identity
+from dispatcher.placement.errands import (
+    CheckPods,
+    Errand,
+    Keep,
+    Launch,
+    Offer,
+    OnHub,
+    Recall,
+    Withdraw,
+)
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.site import Site, why_spent
 from dispatcher.placement.survey import Survey
 from manager.echo import Echoer
+from manager.inspector import Inspector
+from manager.reporter import Reporter
 from manager.setbacks import Setbacks
 from manager.surveyor import Surveyor
 
@@ -67,10 +81,15 @@ class Link:
         self._on_heard = on_heard
         self._on_state_change = on_state_change
         self._origin = context.config.multi_kueue.origin
-        self._controller: Controller[str] = Controller(f"worker {name}", self._errand, _CONCURRENCY)
+        self._controller: Controller[str] = Controller(
+            f"worker {name}", self._errand, _CONCURRENCY, self._log_fields
+        )
+        self._inspector = Inspector(name, worker.client, context, self._launched)
         self._setbacks = Setbacks()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
+        # The Workloads whose finished job stays, each with whether its pods were seen to be over.
+        self._kept: dict[str, bool] = {}
         ours = {names.ORIGIN: self._origin}
         copies = worker.watch(Workload)  # the worker's own too, since they take up its quota
         self._job_stores = {
@@ -84,11 +103,22 @@ class Link:
         copies.on_change(self._on_change)
         for store in self._job_stores.values():
             store.on_change(self._on_change)
-        settings = context.config.multi_kueue
-        self._echoer = Echoer(name, worker, settings, on_heard, self._on_news)
+        self._echoer = Echoer(name, worker, context, on_heard, self._on_news)
         for watcher in worker.watchers.values():
             watcher.on_change_of_state = self._on_news
         self._surveyor = Surveyor(worker, context.config, self._on_news, self._on_workload)
+        self._reporter = Reporter(name, worker, self._echoer, context)
+
+    @property
+    def agent(self) -> AgentState | None:
+        return self._echoer.agent if self._echoer.is_informed else None
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether it is known that nothing of this hub's is there."""
+        watchers = (self._worker.watchers[store.kind] for store in self._job_stores.values())
+        known = all(each.filled.is_set() or isinstance(each.problem, Refused) for each in watchers)
+        return known and not self.uids()
 
     @property
     def survey(self) -> Survey | None:
@@ -99,11 +129,15 @@ class Link:
         """Call once the copies are listed."""
         self._wake_all()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._controller.run)
-            tasks.start_soon(self._echoer.run)
+            for part in (self._controller, self._echoer, self._inspector, self._reporter):
+                tasks.start_soon(part.run)
 
     def wake(self, uid: str) -> None:
         self._controller.wake(uid)
+
+    def review_kept(self) -> None:
+        for uid in self._kept:
+            self.wake(uid)
 
     def _wake_all(self) -> None:
         for uid in sorted({*self._hub.involving(self._name), *self.uids()}):
@@ -162,6 +196,21 @@ class Link:
         for uid in self._hub_uids(remote):
             self.wake(uid)
             self._hub.wake(uid)
+            if isinstance(remote, Job):
+                self._inspector.note(uid, remote)
+
+    def _launched(self, uid: str) -> tuple[Workload, Job] | None:
+        """The hub's Workload and its job here, unless that is being taken back."""
+        hub = self._hub.view(uid, self._name)
+        if hub is None or hub.workload.status.cluster_name != self._name or hub.workload.evicted:
+            return None
+        _, remote = cycle.on_worker(hub.workload, self.site(uid, hub.kind), self._origin)
+        return (hub.workload, remote) if remote else None
+
+    def _log_fields(self, uid: str) -> dict[str, str]:
+        hub = self._hub.view(uid, self._name)
+        fields = log_fields(hub.workload) if hub else {"trace_id": Position(uid).trace_id}
+        return fields | {"cluster": self._name}
 
     async def _errand(self, uid: str) -> None:
         hub, now = self._hub.view(uid, self._name), self._context.clock()
@@ -173,13 +222,18 @@ class Link:
             self._cleared.pop(uid, None)
             if self._name not in status.nominated_cluster_names:
                 self._setbacks.forget(uid)
-        match errand := errands.next_errand(hub, site, self._origin, now):
+        errand = errands.next_errand(hub, site, self._origin, now)
+        if not isinstance(errand, Keep):
+            self._kept.pop(uid, None)
+        await self._run(uid, errand, site, now)
+
+    async def _run(self, uid: str, errand: Errand, site: Site, now: Instant) -> None:
+        match errand:
             case Wait(until):
                 if until:
                     self._controller.wake_in(uid, (until - now).total_seconds())
             case Offer(workload, mark):
-                suffix = "".join(self._context.random.choices(_SUFFIX_LETTERS, k=5))
-                await self._create(identity.copy_of(workload, mark, self._name, suffix, now), mark)
+                await self._offer(workload, mark, now)
             case Withdraw(copy, mark):
                 await self._worker.perform(Delete(copy))
                 self._setbacks.turned_down(mark, why_spent(copy), now)
@@ -188,8 +242,27 @@ class Link:
                 await self._launch(errand)
             case Recall():
                 await self._recall(errand, site)
+            case Keep():
+                await self._keep(errand, now)
             case Update() | UpdateStatus() | Delete():
                 await self._worker.perform(errand)
+
+    async def _offer(self, workload: Workload, mark: Mark, now: Instant) -> None:
+        suffix = "".join(self._context.random.choices(_SUFFIX_LETTERS, k=5))
+        await self._create(identity.copy_of(workload, mark, self._name, suffix, now), mark)
+        if admission := workload.status.admission:
+            self._context.metrics.offered.labels(admission.cluster_queue, self._name).inc()
+
+    async def _keep(self, keep: Keep, now: Instant) -> None:
+        """It holds no quota, so it may stay only while nothing of it runs."""
+        job, uid = keep.job, keep.mark.workload_uid
+        over = self._kept.setdefault(uid, not job.may_leave_pods)
+        if not over and now >= keep.tidy_by:
+            if await self._unfinished_pods(job.namespace, keep.mark):
+                return await self._worker.perform(Delete(job))
+            over = self._kept[uid] = True
+        until = keep.until if over else min(keep.tidy_by, keep.until)
+        self._controller.wake_in(uid, (until - now).total_seconds())
 
     def _may_touch(self, uid: str, hub: OnHub | None, site: Site) -> bool:
         """With `gcInterval: 0`, what belongs to a Workload that we never saw is left alone."""
@@ -223,6 +296,8 @@ class Link:
             self._trace(launch, str(refusal))
         else:
             self._trace(launch)
+            latency = story.seconds_with_quota(launch.workload, self._context.clock())
+            self._context.metrics.dispatch_latency.labels(self._name).observe(latency)
 
     async def _name_is_taken(self, job: Job, mark: Mark) -> None:
         holder = await self._worker.read(type(job), job.key)
@@ -249,14 +324,16 @@ class Link:
             case CheckPods():
                 await self._check_pods(workload, mark)
 
+    async def _unfinished_pods(self, namespace: str, mark: Mark) -> list[Pod]:
+        pods = await self._worker.client.list(Pod, Scope(namespace, labels=mark.pod_labels()))
+        return [pod for pod in pods.objects if not pod.finished]
+
     async def _check_pods(self, workload: Workload, mark: Mark) -> None:
-        client = self._worker.client
-        pods = await client.list(Pod, Scope(workload.namespace, labels=mark.pod_labels()))
-        unfinished = [pod for pod in pods.objects if not pod.finished]
+        unfinished = await self._unfinished_pods(workload.namespace, mark)
         for orphan in unfinished:
             if not orphan.deleting:
                 with suppress(Stale):
-                    await client.delete(orphan)
+                    await self._worker.client.delete(orphan)
         if unfinished:
             now = self._context.clock()
             pause = next_look_at_pods(workload, now) - now

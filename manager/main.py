@@ -12,13 +12,15 @@ from dispatcher.control.runner import LocalRunner, Runner
 from dispatcher.jobs.base import Job
 from dispatcher.kube import transport
 from dispatcher.queueing.scheduler import Scheduler
-from manager import workers
+from manager import gauges, relay, workers
+from manager.access import Connector
+from manager.departure import Departures
 from manager.dispatch import RemoteRunner
+from manager.examiner import Examiner
 from manager.placer import FleetPlacer
 from manager.quotas import Quotas
 from manager.spans import RaceTracer
 from manager.switchboard import Switchboard
-from manager.worker import Connector
 
 
 async def lead(context: Context, connect: Connector = transport.connect) -> None:
@@ -34,14 +36,17 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
     core = Core(context, scheduler, runner_for)
     switchboard.wake_workload = core.reconciler.wake
     RaceTracer(context, switchboard)
+    gauges.register(context, switchboard)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(switchboard.run)
         tasks.start_soon(placer.run, core.admitter)
         tasks.start_soon(Quotas(context, switchboard).run)
+        tasks.start_soon(Examiner(context, switchboard, connect).run)
+        tasks.start_soon(Departures(context, switchboard, connect).run)
         tasks.start_soon(core.run)
 
 
-ROLE = Role(names.MANAGER, workers.watch, lead)
+ROLE = Role(names.MANAGER, workers.watch, lead, relay.routes)
 app = command(ROLE, "Queue jobs on the hub and dispatch each to one worker.")
 
 if __name__ == "__main__":

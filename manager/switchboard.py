@@ -1,17 +1,19 @@
 """Joins the hub's Workloads to its workers: each side's changes wake the other."""
 
 from collections.abc import Callable
+from datetime import timedelta
 
 import anyio
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
-from dispatcher.placement import eligibility, loss
+from dispatcher.placement import eligibility, keeping, loss
 from dispatcher.placement.eligibility import Pin
 from dispatcher.placement.errands import OnHub
 from dispatcher.placement.fleet import Fleet
@@ -21,8 +23,9 @@ from dispatcher.placement.site import Site
 from dispatcher.placement.strategies import strategy_of
 from dispatcher.placement.survey import Survey
 from dispatcher.queueing.books import local_queue_of
+from manager.access import Connector
 from manager.checks import UNKNOWN_WORKER, Checks
-from manager.worker import Connector
+from manager.link import Link
 from manager.workers import Workers
 
 
@@ -51,7 +54,7 @@ class Switchboard:
         for store in context.caches.jobs.values():
             store.on_change(self._on_job)
         for kind in (MultiKueueConfig, AdmissionCheck):
-            context.cluster.watch(kind).on_change(lambda _: self._on_fleet_change())
+            context.cluster.watch(kind).listen(self._on_fleet_setting)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -104,6 +107,14 @@ class Switchboard:
         """Apart from any Workload."""
         return self._view_of(cluster, "", "")[0]
 
+    def link_to(self, cluster: str) -> Link | None:
+        worker = self._workers.by_name.get(cluster)
+        return worker.link if worker else None
+
+    def running_on(self, cluster: str) -> list[Workload]:
+        involved = self._by_cluster[cluster]
+        return [each for each in involved if each.status.cluster_name and each.holds_quota]
+
     def surveys(self) -> dict[str, Survey]:
         links = {name: worker.link for name, worker in self._workers.by_name.items()}
         return {name: link.survey for name, link in links.items() if link and link.survey}
@@ -139,7 +150,11 @@ class Switchboard:
             job, registered = self._context.caches.job_of(workload), self._clusters.named(cluster)
             takes_work = registered is not None and not eligibility.cordon_on(registered)
             offering = takes_work and self._allows(eligibility.pin_on(job), cluster)
-            return OnHub(workload, job, check.name if check and offering else None)
+            fleet = self.checks.config_of(check) if check and workload.finished else None
+            keep = timedelta()
+            if registered and isinstance(fleet, MultiKueueConfig):
+                keep = keeping.length_for(fleet, registered)
+            return OnHub(workload, job, check.name if check and offering else None, keep)
         return None
 
     def wake(self, uid: str) -> None:
@@ -157,10 +172,9 @@ class Switchboard:
             listener(cluster, survey, uid)
 
     def _wake_links(self, workload: Workload) -> None:
-        for name in _clusters_involved(workload):
-            worker = self._workers.by_name.get(name)
-            if worker and worker.link:
-                worker.link.wake(workload.uid)
+        for name in (workload.status.cluster_name, *workload.status.nominated_cluster_names):
+            if link := self.link_to(name):
+                link.wake(workload.uid)
 
     def _on_job(self, job: Job) -> None:
         for workload in self._of_job[job.uid]:
@@ -168,8 +182,20 @@ class Switchboard:
             self.reconsider(workload)
 
     def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
-        if old and new and (old.labels, old.annotations) != (new.labels, new.annotations):
+        if old and new and _settings_of(old) != _settings_of(new):
             self._on_fleet_change()
+        if (
+            old
+            and _settings_of(old) != (new and _settings_of(new))
+            and (link := self.link_to(old.name))
+        ):
+            link.review_kept()
+
+    def _on_fleet_setting(self, old: Object | None, new: Object | None) -> None:
+        self._on_fleet_change()
+        if not (old and new) or isinstance(new, MultiKueueConfig):
+            for link in filter(None, map(self.link_to, self._workers.by_name)):
+                link.review_kept()
 
     def _on_fleet_change(self) -> None:
         self.checks.wake_all()
@@ -178,6 +204,10 @@ class Switchboard:
         for workload in self._in_play[True]:
             self.wake_workload(workload)
             self._wake_links(workload)
+
+
+def _settings_of(cluster: MultiKueueCluster) -> object:
+    return cluster.labels, cluster.without_annotation(names.EXAMINE).annotations
 
 
 def _clusters_involved(workload: Workload) -> list[str]:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import NoReturn
 
@@ -11,23 +10,22 @@ import anyio
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
+from dispatcher.control.metering import Metered
 from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
-from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
 from dispatcher.kube.tasks import first_of
-from dispatcher.kube.transport import Credentials, Transport
 from dispatcher.placement.loss import Contact
 from dispatcher.placement.site import Site
+from manager.access import Connector, credentials_in
 from manager.link import Hub, Link
 
 log = logging.getLogger(__name__)
 
-Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
-
 CONNECTED = Why("Active", "Connected")
+NO_CRD = ("it has no CRD for Workloads", "run `hubq install worker` there")
+PING_TIMEOUT = 7
 _PING_SECONDS = 3
-_PING_TIMEOUT = 7
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 4.0
 
@@ -86,14 +84,13 @@ class Worker:
                 await anyio.sleep_forever()
 
     async def _stay_connected(self, kubeconfig: bytes) -> None:
-        try:
-            credentials = read_untrusted(kubeconfig, self._context.config.hubq.exec_plugins)
-        except BadKubeconfig as error:
-            return self._become(Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}"))
+        credentials = credentials_in(kubeconfig, self._context)
+        if isinstance(credentials, Why):
+            return self._become(credentials)
         self._last_usable, delay = kubeconfig, _FIRST_DELAY
         may_write = self._context.cluster.client.may_write
         async with self._connect(credentials) as transport:
-            client = Client(transport, may_write)
+            client = Client(Metered(transport, self._context.metrics, self.name), may_write)
             while True:
                 began = anyio.current_time()
                 try:
@@ -124,7 +121,7 @@ class Worker:
         except* KubeError as failures:
             failure = first_of(failures)
         if isinstance(failure, NotFound):
-            return "it has no CRD for Workloads: run `hubq install worker` there"
+            return ": ".join(NO_CRD)
         return str(failure)
 
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
@@ -136,7 +133,7 @@ class Worker:
                 raise problem
 
     async def _ping(self, cluster: Cluster) -> None:
-        await cluster.client.ping(Workload, _PING_TIMEOUT)
+        await cluster.client.ping(Workload, PING_TIMEOUT)
         self._hear()
 
     def _hear(self) -> None:

@@ -17,10 +17,10 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.loss import RETIREMENT_PATIENCE
+from manager.access import Connector, kubeconfig_of
 from manager.link import Hub
-from manager.worker import CONNECTED, Connector, Worker
+from manager.worker import CONNECTED, Worker
 
-_KUBECONFIG_KEY = "kubeconfig"
 _RETIREMENT_RECHECK_SECONDS = 1
 
 
@@ -77,7 +77,7 @@ class Workers:
             self._on_change()
         if cluster is None:
             return self._retire(worker)
-        worker.use(self._kubeconfig(cluster))
+        worker.use(kubeconfig_of(cluster, self._context))
         if name not in self._lives:
             self._lives[name] = anyio.CancelScope()
             self._tasks.start_soon(_run_within, self._lives[name], worker)
@@ -94,21 +94,6 @@ class Workers:
         if life := self._lives.pop(worker.name, None):
             life.cancel()
         self._on_change()
-
-    def _kubeconfig(self, cluster: MultiKueueCluster) -> bytes | Why:
-        source = cluster.spec.cluster_source.kube_config
-        if source is None:
-            unsupported = "clusterProfileRef is not supported: use kubeConfig"
-            return Why("MultiKueueClusterProfileFeatureDisabled", unsupported)
-        if source.location_type != "Secret":
-            return Why("BadKubeConfig", "locationType: Path is not supported: use a Secret")
-        secret = self._secrets.named(source.location)
-        what = f"Secret {self._context.config.namespace}/{source.location}"
-        if secret is None:
-            return Why("BadKubeConfig", f"{what} does not exist")
-        if _KUBECONFIG_KEY not in secret.data:
-            return Why("BadKubeConfig", f"{what} has no key {_KUBECONFIG_KEY}")
-        return secret.data[_KUBECONFIG_KEY]
 
 
 async def _run_within(life: anyio.CancelScope, worker: Worker) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime, timedelta
+from importlib.metadata import version
 
 import anyio
 
@@ -23,8 +24,8 @@ from dispatcher.kube.errors import Stale
 from dispatcher.placement import lease, loss
 from dispatcher.queueing.setup import Setup
 
+_VERSION = version("hubq")
 _BEATS_PER_LEASE = 5
-_SLOWEST_BEAT = 10.0
 _FASTEST_BEAT = 0.5
 # A hub that has not echoed for this long no longer sets the pace.
 _DEPARTED = timedelta(hours=1)
@@ -80,9 +81,8 @@ class Fence:
                 return self._heart.wake_in(name, wait)
         spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
         fresh = Lease(metadata=Metadata(name, self._context.config.namespace), spec=spec)
-        await self._context.cluster.perform(
-            Update(stored.but(spec=spec)) if stored else Create(fresh)
-        )
+        beat = (stored.but(spec=spec) if stored else fresh).with_annotation(names.VERSION, _VERSION)
+        await self._context.cluster.perform(Update(beat) if stored else Create(beat))
         self._last_beat = now
 
     def _period(self, stored: Lease, now: datetime) -> float:
@@ -90,7 +90,10 @@ class Fence:
             echo.lease_seconds for _, echo in lease.echoes(stored) if now - echo.beat < _DEPARTED
         ]
         return max(
-            _FASTEST_BEAT, min([_SLOWEST_BEAT, *(each / _BEATS_PER_LEASE for each in lengths)])
+            _FASTEST_BEAT,
+            min(
+                [lease.SLOWEST_BEAT.total_seconds(), *(each / _BEATS_PER_LEASE for each in lengths)]
+            ),
         )
 
 

@@ -1,6 +1,7 @@
 """Feeds the scheduler, and writes what it decides."""
 
 import logging
+import time
 from collections.abc import Callable
 
 import anyio
@@ -12,7 +13,8 @@ from dispatcher.api import names
 from dispatcher.api.actions import Update, UpdateStatus, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Key, Object
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import PREEMPTED, Workload
+from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context
 from dispatcher.kube.errors import KubeError, Stale, Unanswered
 from dispatcher.queueing.scheduler import Scheduler
@@ -80,18 +82,30 @@ class Admitter:
 
     def _decide(self, writes: TaskGroup) -> None:
         room = _MOST_IN_FLIGHT - self._in_flight
-        for decided in self._scheduler.decide(self._context.clock(), room):
+        scheduler, began, rounds = self._scheduler, time.perf_counter(), self._scheduler.rounds
+        decisions = scheduler.decide(self._context.clock(), room)
+        if scheduler.rounds > rounds:
+            result = "inadmissible" if all(each.evicted for each in decisions) else "success"
+            self._context.metrics.attempts.labels(result).inc()
+            self._context.metrics.attempt_duration.labels(result).observe(
+                time.perf_counter() - began
+            )
+        for decided in decisions:
             self._in_flight += 1
-            writes.start_soon(self._land, decided)
+            writes.start_soon(self._land, decided, scheduler.preempting_queue(decided))
         for workload in self._scheduler.take_news():
             self._on_news(workload)
 
-    async def _land(self, decided: Workload) -> None:
+    async def _land(self, decided: Workload, preempting_queue: str) -> None:
         failure = await self._write(UpdateStatus(decided))
+        if not failure and (preempted := decided.holding(PREEMPTED)):
+            self._context.metrics.preempted.labels(preempting_queue, preempted.reason).inc()
         self._in_flight -= 1
         self._changed.set()
         if failure and not isinstance(failure, Stale):
-            log.warning("cannot write the status of Workload %s: %s", decided.key, failure)
+            log.warning(
+                "cannot write its status: %s", failure, extra={"fields": log_fields(decided)}
+            )
             if not decided.evicted:
                 self._forget(
                     decided, Why("Misconfigured", f"its reservation was refused: {failure}")

@@ -8,12 +8,14 @@ from yarl import URL
 
 from dispatcher.api import names
 from dispatcher.api.actions import Update
-from dispatcher.api.core import Secret, Webhook, WebhookConfiguration
+from dispatcher.api.core import ApiService, Secret, ServiceReference, Webhook, WebhookConfiguration
 from dispatcher.control.context import Context
 from dispatcher.kube.certificates import KeyPair, issue
 from dispatcher.kube.client import Scope
 from dispatcher.kube.controller import Controller
+from dispatcher.kube.errors import Refused
 from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.kube.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +33,16 @@ class CertificateKeeper:
         self._secret = names.certificate_secret(program)
         self._secrets = context.cluster.watch(Secret, Scope(context.config.namespace, self._secret))
         self._configurations = context.cluster.watch(WebhookConfiguration, Scope(name=program))
+        self._relays: Store[ApiService] = Store(ApiService)
+        if program == names.MANAGER and context.config.hubq.log_relay:
+            scope = Scope(name=names.LOGS_SERVICE)
+            self._relays = context.cluster.watch(ApiService, scope, tolerating=Refused)
         self._controller: Controller[str] = Controller("certificate", self._reconcile)
 
     async def run(self) -> None:
-        for store in (self._secrets, self._configurations):
-            await self._context.cluster.watchers[store.kind].filled.wait()
+        for store in (self._secrets, self._configurations, self._relays):
+            if watcher := self._context.cluster.watchers.get(store.kind):
+                await watcher.filled.wait()
             store.on_change(lambda _: self._controller.wake(self._secret))
         self._controller.wake(self._secret)
         await self._controller.run()
@@ -48,7 +55,8 @@ class CertificateKeeper:
             missing = f"Secret {self._secret}" if configuration else "webhook configuration"
             log.error("the %s is missing: run `hubq install`", missing)
             return None
-        hosts = sorted({_host(webhook) for webhook in configuration.webhooks})
+        relay_hosts = (_host_of(each.spec.service) for each in self._relays if each.spec.service)
+        hosts = sorted({*map(_host, configuration.webhooks), *relay_hosts})
         pair = KeyPair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
         now, perform = self._context.clock(), self._context.cluster.perform
         if not pair.serves(hosts, now):
@@ -71,11 +79,16 @@ class CertificateKeeper:
             load_identity(self.tls, *pair)
             self.pair, self.hosts = pair, hosts
             self.serving.set()
+        for relay in self._relays:
+            if relay.spec.ca_bundle != bundle:
+                await perform(Update(relay.but(spec=relay.spec.but(ca_bundle=bundle))))
         return None
 
 
 def _host(webhook: Webhook) -> str:
     service = webhook.client_config.service
-    if service:
-        return f"{service.name}.{service.namespace}.svc"
-    return URL(webhook.client_config.url).raw_host or ""
+    return _host_of(service) if service else URL(webhook.client_config.url).raw_host or ""
+
+
+def _host_of(service: ServiceReference) -> str:
+    return f"{service.name}.{service.namespace}.svc"

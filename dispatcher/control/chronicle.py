@@ -11,6 +11,7 @@ from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.kube.events import reference_to
 from dispatcher.placement.identity import mark_on
+from dispatcher.queueing import transitions
 
 log = logging.getLogger(__name__)
 
@@ -50,23 +51,37 @@ class Chronicle:
         metrics, admission = self._context.metrics, new.status.admission
         if admission is None:
             return
-        queue = admission.cluster_queue
+        ref, cluster = new.spec.priority_class_ref, new.status.cluster_name
+        labels, now = (admission.cluster_queue, ref.name if ref else ""), self._context.clock()
+        waited = max(0, (now - story.cycle_start(new)).total_seconds())
         if old.status.admission is None:
-            metrics.reserved.labels(queue).inc()
+            metrics.reserved.labels(*labels).inc()
+            metrics.wait_for_quota.labels(*labels).observe(waited)
         if new.admitted and not old.admitted:
-            metrics.admitted.labels(queue).inc()
+            metrics.admitted.labels(*labels).inc()
+            metrics.wait_for_admission.labels(*labels).observe(waited)
+            if new.status.admission_checks:
+                metrics.wait_for_checks.labels(*labels).observe(story.seconds_with_quota(new, now))
+            if cluster:
+                metrics.won.labels(admission.cluster_queue, cluster).inc()
         if new.evicted and not old.evicted:
-            metrics.evicted.labels(queue, new.evicted.reason).inc()
+            for reason, cause in transitions.evictions(new) - transitions.evictions(old):
+                metrics.evicted.labels(*labels, reason, cause).inc()
+                metrics.cycles.labels(cluster, reason).inc()
         if new.finished and not old.finished:
-            metrics.finished.labels(queue).inc()
+            metrics.finished.labels(*labels).inc()
+            if not old.evicted:
+                metrics.cycles.labels(cluster, new.finished.reason).inc()
 
 
-def _log(workload: Workload, why: Why) -> None:
+def log_fields(workload: Workload) -> dict[str, str]:
     mark = mark_on(workload)
-    fields = {
+    return {
         "workload": str(workload.key),
-        "reason": why.reason,
         "cluster": workload.status.cluster_name or workload.annotations.get(names.CLUSTER, ""),
         "trace_id": Position(mark.workload_uid if mark else workload.uid).trace_id,
     }
-    log.info("%s", why.message, extra={"fields": fields})
+
+
+def _log(workload: Workload, why: Why) -> None:
+    log.info("%s", why.message, extra={"fields": log_fields(workload) | {"reason": why.reason}})

@@ -5,6 +5,7 @@ import anyio
 from dispatcher.control.admission import Admitter
 from dispatcher.control.chronicle import Chronicle
 from dispatcher.control.context import Context
+from dispatcher.control.gauges import QueueGauges
 from dispatcher.control.queue_status import QueueStatuses
 from dispatcher.control.reach import Reach
 from dispatcher.control.reconciler import Reconciler, RunnerChoice
@@ -19,6 +20,7 @@ class Core:
         self._reach = Reach(context)
         self._events = context.events
         Chronicle(context)
+        QueueGauges(context, scheduler.books)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:

@@ -50,7 +50,8 @@ class Process:
             servers.serving(
                 "webhook.port",
                 (config.webhook.host, config.webhook.port),
-                servers.webhook_routes(webhook.review),
+                servers.webhook_routes(webhook.review)
+                + self._role.routes(context, self._keeper.tls),
                 self._keeper.tls,
             ),
         ):

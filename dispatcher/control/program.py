@@ -9,6 +9,7 @@ import typer
 
 from dispatcher.api.config import ConfigError, Configuration
 from dispatcher.control.context import Caches, Context
+from dispatcher.control.metering import OWN_CLUSTER, Metered
 from dispatcher.control.process import Process
 from dispatcher.control.replica import Role
 from dispatcher.control.servers import CannotListen
@@ -61,8 +62,9 @@ async def _run(
         await credentials.from_kubeconfig(kubeconfig) if kubeconfig else credentials.in_cluster()
     )
     async with connect(access) as transport:
-        cluster = Cluster(Client(transport))
+        metrics = Metrics()
+        cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER)))
         events = Events(cluster.client, wall_clock, role.program)
         caches = Caches(cluster, config)
-        context = Context(config, cluster, caches, wall_clock, Random(), events, spans, Metrics())
+        context = Context(config, cluster, caches, wall_clock, Random(), events, spans, metrics)
         await Process(role, context).run()

@@ -155,12 +155,7 @@ class QueueStatuses:
     def _of_queue(self, found: ClusterQueue) -> QueueStatus:
         queue = self._books.forest.queue(found.name)
         fault = self._books.fault(queue)
-        status = self._counted(found, queue, self._books.under(found.name), fault)
-        metrics = self._context.metrics
-        metrics.pending.labels(found.name).set(status.pending_workloads or 0)
-        metrics.reserving.labels(found.name).set(status.reserving_workloads or 0)
-        metrics.running.labels(found.name).set(status.admitted_workloads or 0)
-        return status
+        return self._counted(found, queue, self._books.under(found.name), fault)
 
     def _of_local(self, found: LocalQueue) -> QueueStatus:
         queue = self._books.forest.queue(found.spec.cluster_queue)

@@ -11,6 +11,7 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from dispatcher.api.workload import Workload
 from dispatcher.control import ancestry, lifecycle, progress, retention, story
+from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context, JobKey
 from dispatcher.control.lifecycle import Ask, Case
 from dispatcher.control.runner import Runner
@@ -36,7 +37,7 @@ class Reconciler:
         self._scheduler = scheduler
         self._runner_for = runner_for
         self._controller: Controller[JobKey] = Controller(
-            "reconcile", self._reconcile, _CONCURRENCY
+            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields
         )
         self._due: dict[JobKey, Instant] = {}
         self._refusals: dict[JobKey, str] = {}
@@ -54,6 +55,9 @@ class Reconciler:
 
     def wake(self, workload: Workload) -> None:
         self._controller.wake(self._caches.key_of(workload))
+
+    def _log_fields(self, key: JobKey) -> dict[str, str]:
+        return next(map(log_fields, self._workloads[key]), {})
 
     def _on_job(self, job: Job) -> None:
         self._controller.wake(JobKey(job.resource.kind, job.key))

@@ -1,9 +1,11 @@
 """One replica of a manager or an agent, apart from its servers: it fills its caches, and leads."""
 
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import anyio
+from aiohttp.web import RouteDef
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from dispatcher.api import names
@@ -25,6 +27,8 @@ class Role(NamedTuple):
     watch: Callable[[Cluster, Configuration], None]
     # Runs the controllers, once the caches are full and this replica leads.
     lead: Callable[[Context], Awaitable[None]]
+    # What every replica serves beside the webhook, under the same TLS settings.
+    routes: Callable[[Context, ssl.SSLContext], list[RouteDef]] = lambda context, tls: []
 
 
 class Replica:
@@ -53,6 +57,7 @@ class Replica:
                 if election and standing_by:
                     await election.won.wait()
                     await self._catch_up()
+                self._context.metrics.role = "leader" if election else "standalone"
                 await self._role.lead(self._context)
         finally:
             if election and election.won.is_set():

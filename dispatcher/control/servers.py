@@ -35,7 +35,10 @@ async def serving(
 ) -> AsyncIterator[None]:
     app = web.Application(client_max_size=_LARGEST_REQUEST)
     app.add_routes(routes)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    # A relayed log that nobody reads any more must not be followed until its next line.
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=_DRAIN_SECONDS, handler_cancellation=True
+    )
     await runner.setup()
     try:
         if address:

@@ -6,7 +6,14 @@ from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.spans import Position, Span
-from dispatcher.api.workload import PREEMPTED, QUOTA_RESERVED, REQUEUED, UNREACHABLE, Workload
+from dispatcher.api.workload import (
+    POD_TROUBLE,
+    PREEMPTED,
+    QUOTA_RESERVED,
+    REQUEUED,
+    UNREACHABLE,
+    Workload,
+)
 from dispatcher.control.lifecycle import DELETED
 from dispatcher.placement.identity import mark_on
 from dispatcher.queueing import transitions
@@ -33,7 +40,9 @@ def standing(workload: Workload) -> str | None:
         return f"Stopping{place}{silence}: {workload.evicted.message}"[:_LONGEST_LINE]
     if workload.admitted:
         here = f"Started in this cluster, from ClusterQueue {admission.cluster_queue}"
-        return f"Dispatched to worker {cluster}{silence}"[:_LONGEST_LINE] if cluster else here
+        trouble = workload.holding(POD_TROUBLE)
+        news = silence or (f", where {trouble.message}" if trouble else "")
+        return f"Dispatched to worker {cluster}{news}"[:_LONGEST_LINE] if cluster else here
     checks = (
         f"admission check {check.name} is Pending"
         + (f" ({check.message})" if check.message else "")
@@ -78,7 +87,7 @@ def spans(old: Workload, new: Workload | None, now: Instant) -> Iterator[Span]:
         yield _queueing(old, new, now)
     elif (over or (new and new.cycle > old.cycle)) and not _was_deleted(old):
         yield _queueing(old, None, now)
-        yield cycle.span(f"cycle {old.cycle}", _cycle_start(old), now, {"cycle": old.cycle})
+        yield cycle.span(f"cycle {old.cycle}", cycle_start(old), now, {"cycle": old.cycle})
     if over:
         yield _root(new or old, now)
 
@@ -98,7 +107,7 @@ def _spans_under_quota(old: Workload, new: Workload | None, now: Instant) -> Ite
         yield cycle.under("evict").span(name, old.evicted.last_transition_time, now, about)
     if released:
         (number,) = cycle.path
-        yield cycle.span(f"cycle {number}", _cycle_start(old), now, about | {"cycle": number})
+        yield cycle.span(f"cycle {number}", cycle_start(old), now, about | {"cycle": number})
 
 
 def _queueing(old: Workload, reserved: Workload | None, now: Instant) -> Span:
@@ -112,7 +121,7 @@ def _queueing(old: Workload, reserved: Workload | None, now: Instant) -> Span:
         "message": pending.message if pending else "",
     }
     end = granted.last_transition_time if granted else now
-    return position_of(old).under("queue").span("queue", _cycle_start(old), end, about)
+    return position_of(old).under("queue").span("queue", cycle_start(old), end, about)
 
 
 def _root(workload: Workload, now: Instant) -> Span:
@@ -162,9 +171,14 @@ def offer_step(cluster: str) -> str:
     return f"offer to {cluster}"
 
 
-def _cycle_start(workload: Workload) -> Instant:
+def cycle_start(workload: Workload) -> Instant:
     requeued = workload.condition(REQUEUED)
     return requeued.last_transition_time if requeued else workload.created
+
+
+def seconds_with_quota(workload: Workload, now: Instant) -> float:
+    reserved = workload.holding(QUOTA_RESERVED)
+    return max(0, (now - reserved.last_transition_time).total_seconds()) if reserved else 0
 
 
 def _was_deleted(workload: Workload) -> bool:

@@ -23,6 +23,10 @@ class _Kind(Model, frozen=True):
     kind: str
 
 
+class _Options(Model, frozen=True):
+    field_manager: str = ""
+
+
 class _Request(Model, frozen=True):
     uid: str
     kind: _Kind
@@ -30,6 +34,7 @@ class _Request(Model, frozen=True):
     object: Raw
     namespace: str = ""
     old_object: Raw = Raw()
+    options: _Options | None = None
 
 
 class _Review(Model, frozen=True):
@@ -56,16 +61,19 @@ class Webhook:
         if kind := self._kinds.get(request.kind.kind):
             new = kind.parse(bytes(request.object))
             old = kind.parse(bytes(request.old_object)) if request.operation == "UPDATE" else None
-            response |= _as_response(new, await self.judge(request.namespace, old, new))
+            by_hubq = request.options == _Options(names.FIELD_MANAGER)
+            response |= _as_response(new, await self.judge(request.namespace, old, new, by_hubq))
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return encode(review | {"response": response})
 
-    async def judge(self, namespace: str, old: Submission | None, new: Submission) -> Verdict:
+    async def judge(
+        self, namespace: str, old: Submission | None, new: Submission, by_hubq: bool = False
+    ) -> Verdict:
         if not await self._has_a_say(namespace, old or new):
             return Verdict(new)
         try:
             if old:
-                return await self._judge_edit(namespace, old, new)
+                return await self._judge_edit(namespace, old, new, by_hubq)
             return await self._judge_new(namespace, new)
         except ValidationError as error:
             return Verdict(new, f"the {new.resource.kind} is malformed: {error}")
@@ -101,7 +109,9 @@ class Webhook:
             warning += "; it can then run on a worker, but not on the hub"
         return Verdict(marked, warning=warning)
 
-    async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
+    async def _judge_edit(
+        self, namespace: str, old: Submission, new: Submission, by_hubq: bool
+    ) -> Verdict:
         finished = isinstance(old, Job) and old.outcome
         if finished or not (self._queues(old) or self._queues(new)):
             return Verdict(new)
@@ -111,11 +121,14 @@ class Webhook:
             return Verdict(new, refusal)
         if isinstance(new, Deployment):
             new = new.held()
+        warning = ""
+        if self._queues(old) and self._queues(new) and not by_hubq:
+            new, warning = _with_suspend_kept(old, new)
         if not new.queue or old.queue == new.queue:
-            return Verdict(new)
+            return Verdict(new, warning=warning)
         route = await self._route(namespace, new)
         mismatch = _mismatch(new, route) if self._on_hub and isinstance(new, Job) else ""
-        return Verdict(new, warning=_waits_for(route) or mismatch)
+        return Verdict(new, warning=_waits_for(route) or mismatch or warning)
 
     def _queues(self, job: Submission) -> bool:
         return bool(job.queue) or self._context.config.manage_jobs_without_queue_name
@@ -132,6 +145,16 @@ class Webhook:
         if self._on_hub and not route.dispatches:
             return await route_of(self._cluster, queue, live=True)
         return route
+
+
+def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, str]:
+    """A manifest that is applied again says `suspend` as it did before the job was started."""
+    if not (isinstance(old, Job) and isinstance(new, Job) and old.resumable and not old.owner):
+        return new, ""
+    if old.suspended == new.suspended:
+        return new, ""
+    pause = "to pause the job, set spec.active to false on its Workload"
+    return new.with_suspend(old.suspended), f"hubq keeps {old.suspend_path} as it was: {pause}"
 
 
 def _waits_for(route: Route) -> str:

@@ -5,7 +5,7 @@ import hashlib
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration, address
-from dispatcher.api.documents import Json
+from dispatcher.api.documents import Json, put
 
 _CONFIG_DIRECTORY = "/etc/hubq"
 _CONFIG_FILE = "config.yaml"
@@ -16,7 +16,11 @@ def service_name(program: names.Program) -> str:
 
 
 def in_cluster(
-    program: names.Program, config: Configuration, config_source: bytes, image: str
+    program: names.Program,
+    config: Configuration,
+    config_source: bytes,
+    image: str,
+    otlp_endpoint: str = "",
 ) -> list[Json]:
     """The ConfigMap, the Service and the Deployment."""
     selector = {"app.kubernetes.io/name": "hubq", "app.kubernetes.io/component": program}
@@ -31,6 +35,9 @@ def in_cluster(
         "metadata": {"labels": selector, "annotations": checksum},
         "spec": _pod(program, config, image),
     }
+    if otlp_endpoint:
+        tracing = {"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": otlp_endpoint}
+        put(template, "spec.containers.0.env", [tracing])
     ports = [{"name": "webhook", "port": 443, "targetPort": "webhook"}]
     return [
         manifest("v1", "ConfigMap", program, **_config_data(config_source)),

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 import anyio
 
 from dispatcher.api import names
-from dispatcher.api.core import Lease, WebhookConfiguration
+from dispatcher.api.core import ConfigMap, Lease, WebhookConfiguration
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
 from dispatcher.install import crds
+from dispatcher.install.log_relay import PROXY_AUTHORITY, PROXY_SETTINGS
 from dispatcher.install.plan import MANAGED_BY, Plan
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import KubeError
@@ -27,11 +28,13 @@ class CannotInstall(Exception):
 
 async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> None:
     """Changes nothing in a cluster that it refuses."""
-    async for sign in _signs_of_kueue(client):
+    async for sign in signs_of_kueue(client):
         raise CannotInstall(
             f"Kueue's controller runs in this cluster ({sign}), and two controllers would hand "
             "out the same quota: remove Kueue's controller and webhooks first"
         )
+    proxy = await client.get(ConfigMap, PROXY_SETTINGS)
+    plan = plan._replace(aggregates=proxy is not None and PROXY_AUTHORITY in proxy.data)
     manifests = plan.manifests()
     foreign = [each for each in manifests if await _is_kueues_crd(client, each)]
     for manifest in manifests:
@@ -40,17 +43,21 @@ async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> 
         else:
             await apply(client, manifest)
             report(f"{describe(manifest)} applied")
-    for manifest in reversed(plan.in_cluster()) if plan.external_url else ():
+    for manifest in plan.outdated():
         if (left := await find(client, manifest)) and MANAGED_BY.items() <= left.labels.items():
             await client.delete(left)
-            report(f"{describe(manifest)} deleted: the program now runs outside the cluster")
+            report(f"{describe(manifest)} deleted: these options have no use for it")
+    if plan.program == names.MANAGER and not any(
+        each["kind"] == "APIService" for each in manifests
+    ):
+        report("note: `hubq logs` will not work, for want of hubq.logRelay or API aggregation")
     other = names.AGENT if plan.program == names.MANAGER else names.MANAGER
     if await client.get(WebhookConfiguration, Key("", other)):
         report(f"warning: {other} is installed here too, and only one of the two may run")
     await _until_served(client)
 
 
-async def _signs_of_kueue(client: Client) -> AsyncIterator[str]:
+async def signs_of_kueue(client: Client) -> AsyncIterator[str]:
     for deployment in (await client.list(untyped("apps/v1", "Deployment"))).objects:
         labelled = deployment.labels.get("app.kubernetes.io/name") == "kueue" and (
             deployment.labels.get("control-plane") == "controller-manager"
@@ -73,7 +80,11 @@ async def _is_kueues_crd(client: Client, manifest: Json) -> bool:
     existing = (
         await find(client, manifest) if manifest["kind"] == "CustomResourceDefinition" else None
     )
-    if existing is None or MANAGED_BY.items() <= existing.labels.items():
+    if (
+        existing is None
+        or MANAGED_BY.items() <= existing.labels.items()
+        or names.CHART_ROLE in existing.labels
+    ):
         return False
     wanted = dig(manifest, "spec.versions.0.name")
     versions = dig(existing.stored(), "spec.versions")

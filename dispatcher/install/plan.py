@@ -5,7 +5,8 @@ from typing import NamedTuple
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.documents import Json
-from dispatcher.install import crds, deployment, rbac, webhooks
+from dispatcher.install import crds, deployment, log_relay, rbac, webhooks
+from dispatcher.kube.manifests import describe, labelled
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "hubq"}
 
@@ -18,6 +19,9 @@ class Plan(NamedTuple):
     config_source: bytes = b""
     image: str = ""
     external_url: str = ""
+    otlp_endpoint: str = ""
+    # Whether the API server can pass requests on to another.
+    aggregates: bool = True
 
     def manifests(self) -> list[Json]:
         program, config = self.program, self.config
@@ -31,16 +35,36 @@ class Plan(NamedTuple):
             *map(crds.crd, crds.KINDS),
             *rbac.for_program(program, config),
             *([rbac.hub_access(config), rbac.secret_check()] if program == names.AGENT else []),
+            *([rbac.for_viewers()] if program == names.MANAGER else []),
             {"apiVersion": "v1", "kind": "Secret", "metadata": certificate},
             *(self.in_cluster() if self.image else []),
             webhooks.configuration(program, config, self._webhook_client()),
+            *self._log_relay(),
         ]
-        return namespaces + [
-            each | {"metadata": each["metadata"] | {"labels": MANAGED_BY}} for each in own
-        ]
+        return namespaces + [labelled(each, MANAGED_BY) for each in own]
+
+    def outdated(self) -> list[Json]:
+        """What an install with other options has and this one has not, the last applied first."""
+        relaying = self.config.but(hubq=self.config.hubq.but(log_relay=True))
+        full = Plan(self.program, relaying)
+        others = (full._replace(image="any"), full._replace(external_url="https://any"))
+        possible = {describe(each): each for plan in others for each in plan.manifests()}
+        wanted = set(map(describe, self.manifests()))
+        return [each for title, each in reversed(possible.items()) if title not in wanted]
 
     def in_cluster(self) -> list[Json]:
-        return deployment.in_cluster(self.program, self.config, self.config_source, self.image)
+        return deployment.in_cluster(
+            self.program, self.config, self.config_source, self.image, self.otlp_endpoint
+        )
+
+    def _log_relay(self) -> list[Json]:
+        namespace = self.config.namespace
+        if self.program != names.MANAGER or not self.config.hubq.log_relay:
+            return []
+        route = [log_relay.api_service(namespace, deployment.service_name(self.program), 443)]
+        if self.external_url:
+            route = log_relay.at_url(namespace, self.external_url)
+        return rbac.for_log_relay(self.config) + (route if self.aggregates else [])
 
     def _webhook_client(self) -> Json:
         if self.external_url:

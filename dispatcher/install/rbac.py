@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import (
+    ApiService,
     ConfigMapName,
     Event,
     Lease,
@@ -30,7 +31,9 @@ from dispatcher.api.queues import (
     WorkloadPriorityClass,
 )
 from dispatcher.api.workload import Workload
+from dispatcher.install.log_relay import PROXY_SETTINGS
 from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
 from dispatcher.placement.survey import SURVEYED
 
 HUB_ACCESS = "hubq-hub-access"
@@ -39,7 +42,7 @@ _API = "rbac.authorization.k8s.io"
 _READ = "get list watch"
 
 
-def _allow(verbs: str, of: Iterable[type[Object]], part: str = "", name: str = "") -> list[Json]:
+def allow(verbs: str, of: Iterable[type[Object]], part: str = "", name: str = "") -> list[Json]:
     groups: dict[str, list[str]] = {}
     for kind in of:
         plural = kind.resource.plural
@@ -55,60 +58,96 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
     jobs = kinds.enabled(config)
     deletes_jobs = config.object_retention_policies.workloads.after_deactivated_by_kueue is not None
     rules = [
-        *_allow(_READ, [Namespace, LimitRange, RuntimeClass, PriorityClass]),
-        *_allow(_READ, [WorkloadPriorityClass, LocalQueue, Cohort]),
-        *_allow(f"{_READ} patch", [ClusterQueue, ResourceFlavor, AdmissionCheck, *jobs]),
-        *_allow(f"{_READ} create patch delete", [Workload]),
-        *_allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
+        *allow(_READ, [Namespace, LimitRange, RuntimeClass, PriorityClass]),
+        *allow(_READ, [WorkloadPriorityClass, LocalQueue, Cohort]),
+        *allow(f"{_READ} patch", [ClusterQueue, ResourceFlavor, AdmissionCheck, *jobs]),
+        *allow(f"{_READ} create patch delete", [Workload]),
+        *allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
         # For an owner reference that blocks the job's deletion, where that is enforced.
-        *_allow("update", jobs, part="finalizers"),
-        *_allow("delete", [kind for kind in jobs if deletes_jobs or not kind.resumable]),
-        *_allow("list", [Pod]),
-        *_allow("create", [Event]),
-        *_allow(f"{_READ} patch", [WebhookConfiguration], name=program),
+        *allow("update", jobs, part="finalizers"),
+        *allow("delete", [kind for kind in jobs if deletes_jobs or not kind.resumable]),
+        *allow("list", [Pod]),
+        *allow("create", [Event]),
+        *allow(f"{_READ} patch", [WebhookConfiguration], name=program),
     ]
     if program == names.AGENT:
-        rules += _allow("delete", [Pod])
-        rules += _allow(
-            "list watch", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName]
-        )
+        rules += allow("delete", [Pod])
+        rules += allow("list watch", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName])
     else:
-        rules += _allow(_READ, [MultiKueueCluster, MultiKueueConfig])
-        rules += _allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
+        rules += allow(_READ, [MultiKueueCluster, MultiKueueConfig])
+        rules += allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
     return rules
 
 
 def _namespace_rules(program: names.Program) -> list[Json]:
-    own = _allow(f"{_READ} patch", [Secret], name=names.certificate_secret(program))
+    own = allow(f"{_READ} patch", [Secret], name=names.certificate_secret(program))
     if program == names.MANAGER:
-        return own + _allow(_READ, [Secret])
-    return own + _allow("create", [Lease]) + _allow(f"{_READ} patch", [Lease], name=names.BEAT)
+        return own + allow(_READ, [Secret])
+    return own + allow("create", [Lease]) + allow(f"{_READ} patch", [Lease], name=names.BEAT)
 
 
 def for_program(program: names.Program, config: Configuration) -> list[Json]:
     account = service_account(program, config.namespace)
     lease = config.leader_election.resource_name or program
-    election = _allow("create", [Lease]) + _allow("get patch", [Lease], name=lease)
+    election = allow("create", [Lease]) + allow("get patch", [Lease], name=lease)
     roles = [
-        _role(program, "", _cluster_rules(program, config)),
-        _role(program, config.namespace, _namespace_rules(program)),
-        _role(f"{program}-election", config.lease_namespace, election),
+        role(program, "", _cluster_rules(program, config)),
+        role(program, config.namespace, _namespace_rules(program)),
+        role(f"{program}-election", config.lease_namespace, election),
     ]
-    return [account, *roles, *(binding(role, account) for role in roles)]
+    return [account, *roles, *(binding(each, account) for each in roles)]
+
+
+def for_log_relay(config: Configuration) -> list[Json]:
+    """Anyone may ask for a log. The manager then asks whether they may read those of pods."""
+    account = service_account(names.MANAGER, config.namespace)
+    reviews = {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"]}
+    rules = [
+        reviews | {"verbs": ["create"]},
+        *allow(f"{_READ} patch", [ApiService], name=names.LOGS_SERVICE),
+    ]
+    relaying = role(f"{names.MANAGER}-logs", "", rules)
+    logs = {"apiGroups": [names.LOGS_GROUP], "resources": ["dispatches/log"], "verbs": ["get"]}
+    asking = role("hubq-logs", "", [logs])
+    everyone = {"subjects": [{"apiGroup": _API, "kind": "Group", "name": "system:authenticated"}]}
+    built_in = role(f"{PROXY_SETTINGS.name}-reader", PROXY_SETTINGS.namespace, [])
+    own_name = {"metadata": relaying["metadata"] | {"namespace": PROXY_SETTINGS.namespace}}
+    return [
+        relaying,
+        asking,
+        binding(relaying, account),
+        binding(asking, account) | everyone,
+        binding(built_in, account) | own_name,
+    ]
+
+
+def for_viewers() -> Json:
+    """Adds what `hubq jobs` and `hubq explain` read to the roles view, edit and admin."""
+    viewing = role("hubq-view", "", allow(_READ, [Workload, LocalQueue]))
+    labels = {f"{_API}/aggregate-to-{name}": "true" for name in ("view", "edit", "admin")}
+    return viewing | {"metadata": viewing["metadata"] | {"labels": labels}}
 
 
 def hub_access(config: Configuration) -> Json:
     """The ClusterRole for the account whose kubeconfig a hub is given."""
-    rules = _allow(f"{_READ} create patch delete", [Workload, *kinds.enabled(config)])
-    rules += _allow("patch", [Workload], part="status")  # to open a copy's preemption gate
-    rules += _allow("list watch", SURVEYED)
-    rules += _allow(f"{_READ} patch", [Lease], name=names.BEAT)
-    return _role(HUB_ACCESS, "", rules + _allow("list delete", [Pod]))
+    return role(HUB_ACCESS, "", hub_rules(kinds.enabled(config)))
+
+
+def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
+    return [
+        *allow(f"{_READ} create patch delete", [Workload, *jobs]),
+        *allow("patch", [Workload], part="status"),  # to open a copy's preemption gate
+        *allow("list watch", SURVEYED),
+        *allow(f"{_READ} patch", [Lease], name=names.BEAT),
+        *allow("list delete", [Pod]),
+        *allow("get", [Pod], part="log"),
+        *allow("list", [Event]),
+    ]
 
 
 def secret_check() -> Json:
     """The ClusterRole that an operator may bind, for the agent to see which Secrets exist."""
-    return _role(f"{names.AGENT}-secrets", "", _allow("list watch", [Secret]))
+    return role(f"{names.AGENT}-secrets", "", allow("list watch", [Secret]))
 
 
 def service_account(name: str, namespace: str) -> Json:
@@ -116,7 +155,7 @@ def service_account(name: str, namespace: str) -> Json:
     return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
 
 
-def _role(name: str, namespace: str, rules: list[Json]) -> Json:
+def role(name: str, namespace: str, rules: list[Json]) -> Json:
     return {
         "apiVersion": f"{_API}/v1",
         "kind": "Role" if namespace else "ClusterRole",
@@ -125,11 +164,11 @@ def _role(name: str, namespace: str, rules: list[Json]) -> Json:
     }
 
 
-def binding(role: Json, account: Json) -> Json:
+def binding(granted: Json, account: Json) -> Json:
     return {
         "apiVersion": f"{_API}/v1",
-        "kind": f"{role['kind']}Binding",
-        "metadata": dict(role["metadata"]),
-        "roleRef": {"apiGroup": _API, "kind": role["kind"], "name": role["metadata"]["name"]},
+        "kind": f"{granted['kind']}Binding",
+        "metadata": dict(granted["metadata"]),
+        "roleRef": {"apiGroup": _API, "kind": granted["kind"], "name": granted["metadata"]["name"]},
         "subjects": [{"kind": "ServiceAccount", **account["metadata"]}],
     }

@@ -11,6 +11,13 @@ _JUDGED = {
     "labels": (names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME, names.MANAGED),
     "annotations": (names.GATED_BY, names.ON_WORKER_LOST, *names.PINS),
 }
+_SUSPENDS = sorted({kind.suspend_path.replace(".", ".?") for kind in kinds.KINDS})
+# As a manifest does when it is applied again. Operators suspend only what they own.
+_SUSPEND_EDIT = (
+    f"request.?options.?fieldManager.orValue('') != '{names.FIELD_MANAGER}' && "
+    "!has(object.metadata.ownerReferences) && "
+    f"({' || '.join(f'object.?{path} != oldObject.?{path}' for path in _SUSPENDS)})"
+)
 # So that updates which hubq has no say in, its own among them, neither wait for it nor need it.
 _JUDGED_EDIT = " || ".join(
     [
@@ -21,6 +28,7 @@ _JUDGED_EDIT = " || ".join(
         ),
         "request.kind.kind == 'Deployment' && "
         "object.spec.template.metadata != oldObject.spec.template.metadata",
+        _SUSPEND_EDIT,
     ]
 )
 # The pods of a job that has quota are created with this label.

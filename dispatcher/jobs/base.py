@@ -45,6 +45,8 @@ class Job(Submission, frozen=True):
     failure_condition: ClassVar[str] = "Failed"
     # Whether it can be stopped and started again. If not, to stop it is to delete it.
     resumable: ClassVar[bool] = True
+    # Whether pods of it may go on running when it has finished.
+    may_leave_pods: ClassVar[bool] = True
     # Labels that all queued objects of the kind carry, so that no others need be watched.
     watched: ClassVar[dict[str, str]] = {}
 

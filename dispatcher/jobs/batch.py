@@ -41,6 +41,7 @@ class BatchJob(Job, frozen=True):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
+    may_leave_pods = False
 
     def pod_groups(self) -> list[PodGroup]:
         size = self.read("spec", JobSize, JobSize()).pods_at_once

@@ -33,6 +33,7 @@ class PodJob(Job, frozen=True):
     resource = pods.Pod.resource
     framework = "pod"
     resumable = False
+    may_leave_pods = False
     watched = {names.MANAGED: "true"}
 
     def pod_groups(self) -> list[PodGroup]:

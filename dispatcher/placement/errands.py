@@ -1,6 +1,7 @@
 """What one worker should be told about one Workload, given where its cycle stands on the hub."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import NamedTuple
 
 from dispatcher.api import names
@@ -9,6 +10,7 @@ from dispatcher.api.meta import Instant, Model, Object
 from dispatcher.api.workload import BLOCKED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.identity import Mark, job_for, mark_for, mark_on
+from dispatcher.placement.keeping import TIDYING
 from dispatcher.placement.offers import other_checks_ready
 from dispatcher.placement.record import Winner, job_kind, may_preempt_on, record_of
 from dispatcher.placement.site import Site, is_spent
@@ -20,6 +22,7 @@ class OnHub(NamedTuple):
     job: Job | None
     # The MultiKueue check that the Workload is under, if this worker may be offered it.
     check: str | None
+    keep_finished: timedelta = timedelta()
 
     @property
     def kind(self) -> str:
@@ -51,7 +54,16 @@ class Recall(Model, frozen=True):
     winner: Winner
 
 
-Errand = Offer | Withdraw | Launch | Recall | Update | UpdateStatus | Delete | Wait
+class Keep(Model, frozen=True):
+    """A finished job stays for its logs, unless pods of it still run after `tidy_by`."""
+
+    job: Job
+    mark: Mark
+    tidy_by: Instant
+    until: Instant
+
+
+Errand = Offer | Withdraw | Launch | Recall | Keep | Update | UpdateStatus | Delete | Wait
 
 
 def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Errand:
@@ -61,15 +73,25 @@ def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Err
     mark = mark_for(workload, origin)
     if workload.status.cluster_name != site.name:
         return _as_nominee(hub, site, mark, now)
-    if workload.finished:
-        delivered = (
-            hub.job is None or hub.job.outcome or names.IN_USE not in workload.metadata.finalizers
-        )
-        return (_remove(site) if delivered else None) or Wait()
     winner = record_of(workload).winner or _unrecorded(workload)
+    if workload.finished:
+        return _after_finishing(hub, site, mark._replace(cycle=winner.cycle), winner, now)
     if workload.evicted:
         return Wait() if site.cleared == workload.cycle else Recall(workload, winner)
     return _as_winner(hub, site, mark, winner)
+
+
+def _after_finishing(hub: OnHub, site: Site, mark: Mark, winner: Winner, now: Instant) -> Errand:
+    workload, job, remote = hub.workload, hub.job, site.job_of(mark)
+    if job and not job.outcome and names.IN_USE in workload.metadata.finalizers:
+        return Wait()  # the hub's job does not show the result yet
+    assert workload.finished is not None
+    ended = workload.finished.last_transition_time
+    wanted = job and not (job.deleting or workload.deleting) and now < ended + hub.keep_finished
+    if not (wanted and remote and remote.outcome and not remote.deleting):
+        return _remove(site) or Wait()
+    kept = [each for each in (site.copy_named(winner.copy), remote) if each]
+    return _remove(site, kept) or Keep(remote, mark, ended + TIDYING, ended + hub.keep_finished)
 
 
 def _unrecorded(workload: Workload) -> Winner:

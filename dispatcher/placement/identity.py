@@ -1,5 +1,6 @@
 """What a hub creates on a worker, and how it knows it again."""
 
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -21,7 +22,13 @@ _HUB_ONLY = (
     names.SEAL,
     names.PRIORITY_CLASS,
     names.PREBUILT_WORKLOAD,
-    names.LAST_APPLIED,
+)
+# By these a deployment tool knows what it manages. On a worker it would prune what carries them.
+_TRACKING = re.compile(
+    r"([^/]+\.)?(argocd\.argoproj\.io|fluxcd\.io|helm\.sh|applyset\.kubernetes\.io)/.*"
+    r"|app\.kubernetes\.io/(instance|managed-by)"
+    r"|config\.k8s\.io/owning-inventory"
+    rf"|{re.escape(names.LAST_APPLIED)}"
 )
 
 
@@ -83,7 +90,11 @@ def job_for(job: Job, copy: Workload, mark: Mark, cluster: str) -> Job:
 
 def _metadata(original: Object, name: str, mark: Mark, cluster: str) -> Metadata:
     def shared(entries: dict[str, str]) -> dict[str, str]:
-        return {key: value for key, value in entries.items() if key not in _HUB_ONLY}
+        return {
+            key: value
+            for key, value in entries.items()
+            if not (key in _HUB_ONLY or _TRACKING.fullmatch(key))
+        }
 
     return Metadata(
         name=name,

@@ -19,6 +19,7 @@ from dispatcher.api.workload import Workload
 
 # The agent's word, on a copy that it gives quota to, that it will stop the job in time.
 FENCED = "hubq.dev/Fenced"
+SLOWEST_BEAT = timedelta(seconds=10)
 
 _ECHO = "echo.hubq.dev/"
 _LONGEST = 100 * 365 * 24 * 3600
@@ -33,6 +34,15 @@ class Echo(Model, frozen=True):
 def echoed(beat: Lease, origin: str, cluster: str, length: timedelta) -> Lease:
     echo = {"beat": beat.spec.renew_time, "leaseSeconds": length.total_seconds()}
     return beat.with_annotation(_key(origin, cluster), encode(echo).decode())
+
+
+def beaten_at(beat: Lease, now: Instant) -> Instant:
+    """For a beat that was not seen as it came. The agent's clock is all there is to go by."""
+    try:
+        beaten: Instant = msgspec.convert(beat.spec.renew_time, Instant)
+    except msgspec.ValidationError:
+        return now
+    return min(now, beaten)
 
 
 def echoes(beat: Lease) -> Iterator[tuple[str, Echo]]:

@@ -1,5 +1,6 @@
 """How a Workload stands with each worker, in a person's words."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from dispatcher.placement.strategies import BestFit, External
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 
 _MOST_REASONS = 20
+_ENTRY = r"[a-z0-9][-a-z0-9.]*: "
 
 
 class Prospect(NamedTuple):
@@ -96,3 +98,16 @@ def in_words(prospects: list[Prospect], fleet: Fleet) -> str:
     if more := len(prospects) - len(lines):
         lines.append(f"and {more} more")
     return "; ".join(lines)
+
+
+def from_words(message: str) -> tuple[str, dict[str, str]]:
+    """A stored message without the list that `in_words` made, and that list by worker."""
+    lead, listed = "", message
+    if not re.match(_ENTRY, message):
+        enclosed = re.fullmatch(rf"(.*?) \(({_ENTRY}.*)\)", message, re.DOTALL)
+        if enclosed is None:
+            return message, {}
+        lead, listed = enclosed.groups()
+    listed = re.sub(r"; and (\d+) more$", r"; others: \1 more workers are not shown", listed)
+    entries = (each.partition(": ") for each in re.split(rf"; (?={_ENTRY})", listed))
+    return lead, {name: report for name, _, report in entries}

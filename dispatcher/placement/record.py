@@ -7,10 +7,9 @@ new field.
 from datetime import timedelta
 from typing import Literal, Self
 
-import msgspec
-
+from dispatcher.api import conditions
 from dispatcher.api.conditions import LONGEST_MESSAGE, Why
-from dispatcher.api.meta import Instant, Model, decode, encode
+from dispatcher.api.meta import Instant, Model, encode
 from dispatcher.api.workload import Workload
 
 CONDITION = "hubq.dev/Dispatch"
@@ -85,11 +84,7 @@ def backoff(times: int) -> timedelta:
 
 
 def record_of(workload: Workload) -> Record:
-    condition = workload.condition(CONDITION)
-    try:
-        return decode(condition.message, Record) if condition else Record()
-    except msgspec.DecodeError:
-        return Record()
+    return conditions.recorded(workload.status.conditions, CONDITION, Record) or Record()
 
 
 def turn_of(workload: Workload) -> Turn | None:

@@ -8,6 +8,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from dispatcher.sandbox.errors import SandboxError
@@ -24,21 +25,21 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hubq"
 
 
-def _prefix() -> Path:
-    return _cache() / f"sandbox-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:8]}"
+def _prefix(packages: Sequence[str]) -> Path:
+    return _cache() / f"sandbox-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:8]}"
 
 
-def directory() -> Path:
-    return _prefix() / "bin"
+def directory(packages: Sequence[str] = PACKAGES) -> Path:
+    return _prefix(packages) / "bin"
 
 
-def present() -> bool:
-    return (_prefix() / "complete").exists()
+def present(packages: Sequence[str] = PACKAGES) -> bool:
+    return (_prefix(packages) / "complete").exists()
 
 
-def fetch() -> None:
+def fetch(packages: Sequence[str] = PACKAGES) -> None:
     """Download them unless they are there, showing progress on the terminal."""
-    if present():
+    if present(packages):
         return
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise SandboxError("conda-forge has the sandbox's programs only for Linux on x86-64")
@@ -48,28 +49,29 @@ def fetch() -> None:
     with (_cache() / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # In a process of its own, since py-rattler can crash the interpreter as that exits.
-        command = [sys.executable, "-P", "-m", __name__]
-        if not present() and subprocess.run(command, check=False).returncode:
+        command = [sys.executable, "-P", "-m", __name__, *packages]
+        if not present(packages) and subprocess.run(command, check=False).returncode:
             raise SandboxError("could not download the sandbox's programs from conda-forge")
 
 
-async def _download() -> None:
+async def _download(packages: Sequence[str]) -> None:
     import rattler
 
     records = await rattler.solve(
         ["conda-forge"],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=_cache() / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, target_prefix=_prefix(), cache_dir=_cache() / "packages")
+    await rattler.install(records, target_prefix=_prefix(packages), cache_dir=_cache() / "packages")
 
 
 if __name__ == "__main__":
+    wanted = sys.argv[1:]
     try:
-        asyncio.run(_download())
-        (_prefix() / "complete").touch()
+        asyncio.run(_download(wanted))
+        (_prefix(wanted) / "complete").touch()
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
     finally:
-        os._exit(0 if present() else 1)
+        os._exit(0 if present(wanted) else 1)

@@ -17,8 +17,11 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
+from dispatcher.kube.manifests import untyped
 from dispatcher.kube.tasks import run_until_signalled
 from dispatcher.kube.transport import connect
+from dispatcher.sandbox import pod_log
+from dispatcher.sandbox.processes import LOOPBACK
 from dispatcher.telemetry import logs
 
 # Annotations on a pod that script its life.
@@ -26,6 +29,10 @@ START_SECONDS = "sandbox.hubq.dev/start-seconds"
 RUN_SECONDS = "sandbox.hubq.dev/run-seconds"
 STOP_SECONDS = "sandbox.hubq.dev/stop-seconds"
 EXIT_CODE = "sandbox.hubq.dev/exit-code"
+WAITING = "sandbox.hubq.dev/waiting"
+
+NODE = "stand-in"
+ALLOCATABLE = {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "4"}
 
 _DEFAULT_RUN_SECONDS = 5
 _KILLED = 143
@@ -65,7 +72,7 @@ class Kubelet:
         spec, client = pod.spec, self._cluster.client
         if not spec.get("nodeName"):
             if not pod.deleting and not spec.get("schedulingGates"):
-                binding = {"metadata": {"name": pod.name}, "target": {"name": "stand-in"}}
+                binding = {"metadata": {"name": pod.name}, "target": {"name": NODE}}
                 await client.post(pod.resource, key, "binding", binding)
         elif pod.status["phase"] in ("Succeeded", "Failed"):
             if pod.metadata.deletion_grace_period_seconds:
@@ -73,6 +80,9 @@ class Kubelet:
         elif pod.deleting:
             grace = pod.metadata.deletion_grace_period_seconds or 0
             await self._after(pod, "stop", min(_number(pod, STOP_SECONDS, 0), grace), _KILLED)
+        elif pod.status["phase"] == "Pending" and pod.annotations.get(WAITING):
+            stuck = _containers(spec, {"waiting": {"reason": pod.annotations[WAITING]}})
+            await self._cluster.perform(UpdateStatus(pod.but(status=pod.status | stuck)))
         elif pod.status["phase"] == "Pending":
             await self._after(pod, "start", _number(pod, START_SECONDS, 0), None)
         else:
@@ -112,21 +122,38 @@ def _status(spec: Json, exit_code: int | None) -> Json:
         if running
         else {"terminated": {"exitCode": exit_code, "finishedAt": timestamp(now)}}
     )
-    containers = [
-        {"name": each["name"], "image": each["image"], "imageID": "", "restartCount": 0}
-        | {"ready": running, "state": state}
-        for each in spec["containers"]
-    ]
-    return {
+    return _containers(spec, state) | {
         "phase": "Running" if running else "Failed" if exit_code else "Succeeded",
         "conditions": [new_condition("Ready", running, "StandIn", "", now)],
-        "containerStatuses": containers,
     }
+
+
+def _containers(spec: Json, state: Json) -> Json:
+    statuses = [
+        {"name": each["name"], "image": each["image"], "imageID": "", "restartCount": 0}
+        | {"ready": "running" in state, "state": state}
+        for each in spec["containers"]
+    ]
+    return {"containerStatuses": statuses}
+
+
+def _node(port: int) -> Object:
+    status = {
+        "allocatable": ALLOCATABLE,
+        "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+    }
+    return untyped("v1", "Node", namespaced=False).of(
+        {"metadata": {"name": NODE}, "status": status}
+    )
 
 
 async def _serve(kubeconfig: Path) -> None:
     async with connect(await credentials.from_kubeconfig(kubeconfig)) as transport:
-        await Kubelet(Cluster(Client(transport))).run()
+        client = Client(transport)
+        async with pod_log.served(client, kubeconfig.stem) as port:
+            await client.create(_node(port))
+            await Kubelet(Cluster(client)).run()
 
 
 async def _serve_all(kubeconfigs: list[str]) -> None:

@@ -60,8 +60,11 @@ class Plane:
         self.pair = issue(name, [LOOPBACK], wall_clock())
         self.home.mkdir(parents=True)
         token = secrets.token_hex(16)
-        (self.home / "tls.crt").write_bytes(self.pair.certificate)
-        (self.home / "tls.key").write_bytes(self.pair.key)
+        proxy = issue(servers.FRONT_PROXY, [servers.FRONT_PROXY], wall_clock())
+        for stem, pair in (("tls", self.pair), ("proxy", proxy)):
+            (self.home / f"{stem}.crt").write_bytes(pair.certificate)
+            (self.home / f"{stem}.key").write_bytes(pair.key)
+        self.api_server_flags = servers.aggregation(self.home)
         (self.home / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         self.kubeconfig.touch(mode=0o600)
         self.kubeconfig.write_text(self.kubeconfig_with(token))
@@ -91,6 +94,7 @@ class Plane:
 
     async def run_api_server(self, etcd_port: int) -> None:
         command = servers.api_server(self.home, self.name, self.port, etcd_port)
+        command += self.api_server_flags
         self.api_server = self._children.start(
             f"{self.name}-apiserver", command, os.environ | _THRIFTY
         )

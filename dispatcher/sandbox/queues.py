@@ -1,62 +1,13 @@
 """Manifests for a simple queue setup."""
 
-import base64
-from collections.abc import Mapping, Sequence
-from typing import Any
+from dispatcher.install.queues import (
+    FLAVOR,
+    cluster_queue,
+    fleet,
+    kueue,
+    local_queue,
+    namespace,
+    worker,
+)
 
-from dispatcher.api import names
-from dispatcher.api.documents import Json
-
-FLAVOR = "default-flavor"
-
-
-def kueue(kind: str, name: str, namespace: str = "", **body: Any) -> Json:
-    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    return {"apiVersion": names.KUEUE_API, "kind": kind, "metadata": metadata, **body}
-
-
-def namespace(name: str) -> Json:
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
-
-
-def cluster_queue(
-    name: str, quota: Mapping[str, int | str], checks: Sequence[str] = (), **spec: Any
-) -> Json:
-    resources = [{"name": resource, "nominalQuota": amount} for resource, amount in quota.items()]
-    group = {"coveredResources": list(quota), "flavors": [{"name": FLAVOR, "resources": resources}]}
-    defaults: Json = {
-        "namespaceSelector": {},
-        "resourceGroups": [group],
-        "preemption": {"withinClusterQueue": "LowerPriority"},
-    }
-    if checks:
-        defaults["admissionChecksStrategy"] = {
-            "admissionChecks": [{"name": each} for each in checks]
-        }
-    return kueue("ClusterQueue", name, spec=defaults | spec)
-
-
-def local_queue(name: str, namespace: str, cluster_queue: str) -> Json:
-    return kueue("LocalQueue", name, namespace, spec={"clusterQueue": cluster_queue})
-
-
-def fleet(name: str, workers: Sequence[str]) -> list[Json]:
-    """A MultiKueueConfig and its AdmissionCheck."""
-    parameters = {"apiGroup": names.KUEUE_GROUP, "kind": "MultiKueueConfig", "name": name}
-    check = {"controllerName": names.MULTIKUEUE, "parameters": parameters}
-    return [
-        kueue("MultiKueueConfig", name, spec={"clusters": list(workers)}),
-        kueue("AdmissionCheck", name, spec=check),
-    ]
-
-
-def worker(name: str, kubeconfig: str, manager_namespace: str) -> list[Json]:
-    """A MultiKueueCluster and its Secret."""
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": f"{name}-secret", "namespace": manager_namespace},
-        "data": {"kubeconfig": base64.b64encode(kubeconfig.encode()).decode()},
-    }
-    source = {"kubeConfig": {"location": f"{name}-secret"}}
-    return [secret, kueue("MultiKueueCluster", name, spec={"clusterSource": source})]
+__all__ = ["FLAVOR", "cluster_queue", "fleet", "kueue", "local_queue", "namespace", "worker"]

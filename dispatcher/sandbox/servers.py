@@ -7,7 +7,12 @@ from dispatcher.sandbox.processes import LOOPBACK, free_port
 
 Command = list[str | Path]
 
-_CONTROLLERS = "job,cronjob,deployment,replicaset,garbagecollector,namespace,ttl-after-finished"
+FRONT_PROXY = "front-proxy"
+
+_CONTROLLERS = (
+    "job,cronjob,deployment,replicaset,garbagecollector,namespace,ttl-after-finished,"
+    "clusterrole-aggregation"
+)
 
 
 def etcd(data: Path, port: int) -> Command:
@@ -41,6 +46,7 @@ def api_server(home: Path, name: str, port: int, etcd_port: int) -> Command:
         f"--service-account-key-file={home / 'tls.key'}",
         f"--service-account-signing-key-file={home / 'tls.key'}",
         f"--service-account-issuer=https://{name}.sandbox.invalid",
+        "--kubelet-preferred-address-types=InternalIP",
         "--service-cluster-ip-range=10.0.0.0/24",
         "--authorization-mode=RBAC",
         "--endpoint-reconciler-type=none",
@@ -50,6 +56,19 @@ def api_server(home: Path, name: str, port: int, etcd_port: int) -> Command:
         "--enable-priority-and-fairness=false",
         # This etcd is too old for it, and the server would not say so until a watch failed.
         "--feature-gates=WatchList=false",
+    ]
+
+
+def aggregation(home: Path) -> Command:
+    """The API server's flags for that. `home` holds `proxy.crt` and `proxy.key`."""
+    return [
+        f"--proxy-client-cert-file={home / 'proxy.crt'}",
+        f"--proxy-client-key-file={home / 'proxy.key'}",
+        f"--requestheader-client-ca-file={home / 'proxy.crt'}",
+        f"--requestheader-allowed-names={FRONT_PROXY}",
+        "--requestheader-username-headers=X-Remote-User",
+        "--requestheader-group-headers=X-Remote-Group",
+        "--requestheader-extra-headers-prefix=X-Remote-Extra-",
     ]
 
 

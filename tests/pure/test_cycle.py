@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from dispatcher.api import names
+from dispatcher.api import history, names
 from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import LONGEST_MESSAGE, Why
 from dispatcher.api.config import Configuration
@@ -12,7 +12,7 @@ from dispatcher.api.workload import Admission
 from dispatcher.control import lifecycle
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.workloads import adopted, workload_for
-from dispatcher.placement import cycle, identity, offers, record
+from dispatcher.placement import cycle, identity, offers, prospects, record
 from dispatcher.placement.errands import (
     CheckPods,
     Launch,
@@ -220,3 +220,34 @@ def test_nominations_from_before_a_switch_to_incremental_start_a_round():
     started, round_ends = offers.nominated(OFFERED, fleet, fleet.strategy, NOW)
     widened, _ = offers.nominated(started, fleet, fleet.strategy, round_ends)
     assert widened.status.nominated_cluster_names == ("east", "west")
+
+
+def test_a_workload_remembers_its_last_ten_cycles():
+    workload = transitions.release(EVICTED, True, NOW + timedelta(seconds=90))
+    (first,) = history.past_cycles(workload)
+    assert (first.number, first.cluster, first.seconds_run, first.message) == (
+        1,
+        "east",
+        90,
+        "moved",
+    )
+
+    for _ in range(11):
+        reserved = transitions.reserve(workload, QUOTA, ["mk"], NOW)
+        workload = transitions.release(cycle.retry(reserved, "\0" * 10**5, NOW), True, NOW)
+    past = history.past_cycles(workload)
+    assert [each.number for each in past] == list(range(3, 13))
+    assert (past[-1].cluster, past[-1].seconds_run) == ("", None)
+
+
+@pytest.mark.parametrize(
+    "wording", ["{}", "No worker can run it ({})", "backs off (for now): no ({})"]
+)
+def test_each_workers_reason_can_be_read_back(wording):
+    reasons = {"east": "needs 2 cpu, 1 free; it is cordoned (Drain)", "eu-1.gpu": 'refused: "a": b'}
+    listed = [prospects.Prospect(name, reason, False) for name, reason in reasons.items()]
+    fleet = Fleet("mk", AllAtOnce(), (Site("east"),), TERMS)
+
+    lead, found = prospects.from_words(wording.format(prospects.in_words(listed, fleet)))
+    assert (lead, found) == (wording.removesuffix("{}").removesuffix(" ({})"), reasons)
+    assert prospects.from_words("needs 2 cpu (or 1)") == ("needs 2 cpu (or 1)", {})

@@ -55,6 +55,7 @@ class Layout(NamedTuple):
     checks: tuple[str, ...] = (FLEET,)
     hub_preempts: bool = True
     round_length: str = "5s"
+    keep_finished: str = "0s"
     # One replica of each program, one clock, and prompt controllers.
     plain: bool = True
 
@@ -67,6 +68,7 @@ class Layout(NamedTuple):
             workers={name: random.randint(2, 3) for name in workers},
             kinds=("jobs", "pods") if random.random() < 0.3 else ("jobs",),
             checks=(FLEET, OUTSIDE_CHECK) if random.random() < 0.25 else (FLEET,),
+            keep_finished=random.choice(["0s", "15s"]),
             plain=False,
         )
 
@@ -158,6 +160,7 @@ class World:
         fleet["metadata"]["annotations"] = {
             names.STRATEGY: self.layout.strategy,
             names.ROUND_TIMEOUT: self.layout.round_length,
+            names.KEEP_FINISHED: self.layout.keep_finished,
         }
         fleet["spec"]["quotaManagement"] = "Manual" if self.layout.hub else "Automated"
         outside = queues.kueue("AdmissionCheck", OUTSIDE_CHECK, spec={"controllerName": "a.io/b"})

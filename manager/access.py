@@ -1,0 +1,52 @@
+"""How the manager gets into a worker: by the kubeconfig in the Secret that its cluster names."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.core import Secret
+from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster
+from dispatcher.control.context import Context
+from dispatcher.control.metering import Metered
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import Refused
+from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
+from dispatcher.kube.transport import Credentials, Transport
+
+Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
+
+
+def kubeconfig_of(cluster: MultiKueueCluster, context: Context) -> bytes | Why:
+    source = cluster.spec.cluster_source.kube_config
+    if source is None:
+        unsupported = "clusterProfileRef is not supported: use kubeConfig"
+        return Why("MultiKueueClusterProfileFeatureDisabled", unsupported)
+    if source.location_type != "Secret":
+        return Why("BadKubeConfig", "locationType: Path is not supported: use a Secret")
+    secret = context.cluster.watch(Secret).named(source.location)
+    what = f"Secret {context.config.namespace}/{source.location}"
+    if secret is None:
+        return Why("BadKubeConfig", f"{what} does not exist")
+    if KUBECONFIG_KEY not in secret.data:
+        return Why("BadKubeConfig", f"{what} has no key {KUBECONFIG_KEY}")
+    return secret.data[KUBECONFIG_KEY]
+
+
+def credentials_in(kubeconfig: bytes, context: Context) -> Credentials | Why:
+    try:
+        return read_untrusted(kubeconfig, context.config.hubq.exec_plugins)
+    except BadKubeconfig as error:
+        return Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}")
+
+
+@asynccontextmanager
+async def visiting(
+    cluster: MultiKueueCluster, context: Context, connect: Connector
+) -> AsyncIterator[Client]:
+    """A connection of its own, which a replica that does not lead can make too."""
+    kubeconfig = kubeconfig_of(cluster, context)
+    credentials = kubeconfig if isinstance(kubeconfig, Why) else credentials_in(kubeconfig, context)
+    if isinstance(credentials, Why):
+        raise Refused(credentials.message)
+    async with connect(credentials) as transport:
+        yield Client(Metered(transport, context.metrics, cluster.name))
