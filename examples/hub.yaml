@@ -1,27 +1,4 @@
-# A hub that dispatches to one worker, east, whose kubeconfig is in the Secret of that name.
-apiVersion: kueue.x-k8s.io/v1beta2
-kind: MultiKueueCluster
-metadata:
-  name: east
-spec:
-  clusterSource:
-    kubeConfig: {location: east}
----
-apiVersion: kueue.x-k8s.io/v1beta2
-kind: MultiKueueConfig
-metadata:
-  name: fleet
-spec:
-  clusters: [east]
----
-apiVersion: kueue.x-k8s.io/v1beta2
-kind: AdmissionCheck
-metadata:
-  name: fleet
-spec:
-  controllerName: kueue.x-k8s.io/multikueue
-  parameters: {apiGroup: kueue.x-k8s.io, kind: MultiKueueConfig, name: fleet}
----
+# A hub's queue. It dispatches through the AdmissionCheck that `hubq join` makes.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:

@@ -1,13 +1,16 @@
 """What the commands do before they reach a cluster."""
 
 import os
+import subprocess
 
 import pytest
 import yaml
 
 from dispatcher.api import names
+from dispatcher.sandbox import binaries
+from dispatcher.sandbox.processes import free_port
 from tests import upstream
-from tests.commands import fails, run
+from tests.commands import fails, path_of, run
 
 PROGRAMS = [names.MANAGER, names.AGENT]
 
@@ -81,3 +84,101 @@ def test_a_tracing_setting_that_cannot_work_is_named():
     environment = os.environ | {"OTEL_TRACES_EXPORTER": "jeager"}
     line = fails(names.MANAGER, "--kubeconfig", "/nonexistent", env=environment)
     assert "OTEL_TRACES_EXPORTER: 'jeager'" in line
+
+
+ON_A_CLUSTER = {
+    "jobs": ["-A", "-o", "json"],
+    "explain": ["job/a", "-n", "ml"],
+    "logs": ["job/a", "-n", "ml", "-f", "--tail", "5", "-c", "a", "--index", "1", "--previous"],
+    "status": ["--watch", "-A", "-o", "json"],
+    "doctor": [],
+    "join": ["a", "--worker-kubeconfig", "/nonexistent", "--label", "a.io/b=c", "--dry-run"],
+    "leave": ["a", "--force", "--dry-run"],
+    "cordon": ["a", "--dry-run"],
+    "drain": ["a", "--timeout", "1m30s", "--dry-run"],
+    "uncordon": ["a", "--dry-run"],
+    "install": ["hub", "--image", "hubq:1"],
+    "uninstall": ["--dry-run"],
+}
+
+
+@pytest.fixture
+def kubeconfig(tmp_path):
+    """Its two contexts lead to ports that nothing listens on."""
+    ports = {"first": free_port(), "second": free_port()}
+    file = {
+        "current-context": "first",
+        "contexts": [{"name": n, "context": {"cluster": n, "user": "me"}} for n in ports],
+        "clusters": [
+            {"name": n, "cluster": {"server": f"https://127.0.0.1:{p}"}} for n, p in ports.items()
+        ],
+        "users": [{"name": "me", "user": {"token": "secret-token"}}],
+    }
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(file))
+    return tmp_path / "kubeconfig", ports
+
+
+@pytest.mark.parametrize("command", ON_A_CLUSTER)
+def test_each_command_takes_a_context_and_fails_in_one_line(command, kubeconfig):
+    path, ports = kubeconfig
+    line = fails(
+        "hubq", command, *ON_A_CLUSTER[command], "--kubeconfig", path, "--context", "second"
+    )
+    assert line.startswith(f"hubq: cannot reach https://127.0.0.1:{ports['second']}")
+    assert "see that the cluster is up" in line
+
+
+def test_the_kubeconfig_may_come_from_the_environment_or_before_the_command(kubeconfig):
+    path, ports = kubeconfig
+    environment = os.environ | {"KUBECONFIG": f"/nonexistent{os.pathsep}{path}"}
+    assert str(ports["first"]) in fails("hubq", "jobs", env=environment)
+    assert str(ports["second"]) in fails(
+        "hubq", "--kubeconfig", path, "--context", "second", "jobs"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["logs"], "job/NAME"),
+        (["stauts"], "No such command"),
+        (["jobs", "-o", "xml"], "'xml'"),
+        (["jobs", "-n", "a/../b"], "lower-case"),
+        (["drain", "east", "--timeout", "soon"], "such as 90s"),
+        (["join", "East\n", "--worker-kubeconfig", "f"], "lower-case"),
+        (["join", "east", "--worker-kubeconfig", "f", "--label", "a=b,c=d"], "such as region=eu"),
+        (["join", "east", "--worker-kubeconfig", "f", "--server", "http://a"], "https"),
+        (["join", "east", "--worker-kubeconfig", "f", "--queue", "gpus"], "NAMESPACE/NAME"),
+    ],
+)
+def test_a_misused_command_says_how_in_one_line(arguments, cause):
+    done = run("hubq", *arguments, "--kubeconfig", "/nonexistent")
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert cause in line and line.endswith("--help`")
+
+
+def test_it_is_a_plugin_of_kubectl():
+    binaries.fetch()
+    command = [binaries.directory() / "kubectl", "hubq", "--help"]
+    listed = subprocess.check_output(command, env={"PATH": str(path_of("hubq").parent)}, text=True)
+    assert all(f"\n  {name} " in listed for name in ON_A_CLUSTER)
+
+
+@pytest.mark.parametrize("arguments", [[], ["join"], ["sandbox", "up"]])
+def test_help_imports_nothing_slow(arguments):
+    """Its time would depend on what else the machine does."""
+    done = run("hubq", *arguments, "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {
+        line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
+    }
+    assert "typer" in imported
+    assert not imported & {
+        "aiohttp",
+        "anyio",
+        "asyncio",
+        "kubernetes_asyncio",
+        "msgspec",
+        "rich",
+        "yaml",
+    }

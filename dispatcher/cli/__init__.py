@@ -1,1 +1,1 @@
-"""The `hubq` command: one module per subcommand."""
+"""The `hubq` command: its subcommands' options, help and errors."""

@@ -1,16 +1,14 @@
-"""`hubq install`."""
+"""The commands that put hubq into a cluster, and take it out."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-from urllib.parse import urlsplit
+from typing import Annotated
 
 import typer
 
-from dispatcher.cli.errors import explained
-
-if TYPE_CHECKING:
-    from dispatcher.install.plan import Plan
+from dispatcher.cli.errors import run, run_on
+from dispatcher.cli.options import Context, DryRun, Kubeconfig, is_url
+from dispatcher.commands.target import Target
 
 
 class ClusterRole(StrEnum):
@@ -20,11 +18,11 @@ class ClusterRole(StrEnum):
 
 def install(
     role: Annotated[ClusterRole, typer.Argument(help="What the cluster is to be.")],
-    kubeconfig: Annotated[
-        Path | None, typer.Option(help="Default: $KUBECONFIG, or else ~/.kube/config.")
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Kueue Configuration.")
     ] = None,
-    context: Annotated[str | None, typer.Option(help="Default: the current context.")] = None,
-    config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
     image: Annotated[
         str, typer.Option(metavar="REF", help="Run the program in the cluster, from this image.")
     ] = "",
@@ -34,54 +32,36 @@ def install(
             metavar="https://HOST:PORT", help="You run the program; its webhook is at this URL."
         ),
     ] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the YAML.")] = False,
+    otlp_endpoint: Annotated[
+        str, typer.Option(metavar="URL", help="With --image: send traces there, by OTLP over HTTP.")
+    ] = "",
+    dry_run: DryRun = False,
 ) -> None:
     """Install or upgrade hubq on a hub or a worker."""
     if bool(image) == bool(external_url):
         raise typer.BadParameter("give exactly one of --image and --external-url")
-    if external_url and not _is_plain_https(external_url):
+    if external_url and not is_url(external_url, "https"):
         raise typer.BadParameter("must be https://HOST:PORT", param_hint="--external-url")
+    if otlp_endpoint and not (image and is_url(otlp_endpoint, "http", "https", with_path=True)):
+        raise typer.BadParameter(
+            "must be an http or https URL, and needs --image", param_hint="--otlp-endpoint"
+        )
+    from dispatcher.commands.install import install
 
-    import anyio
-    import yaml
-
-    from dispatcher.api import names
-    from dispatcher.api.config import ConfigError
-    from dispatcher.api.meta import plain
-    from dispatcher.control.settings import load
-    from dispatcher.install.installer import CannotInstall
-    from dispatcher.install.plan import Plan
-    from dispatcher.kube.errors import KubeError
-    from dispatcher.kube.kubeconfig import BadKubeconfig
-
-    with explained(ConfigError, BadKubeconfig, CannotInstall, KubeError):
-        settings = load(config)
-        if settings.warning:
-            typer.echo(f"warning: {settings.warning}", err=True)
-        program = names.MANAGER if role is ClusterRole.HUB else names.AGENT
-        plan = Plan(program, settings.config, settings.source, image, external_url)
-        if dry_run:
-            # By way of JSON, so that no part is shared and printed as a YAML alias.
-            manifests = plain(plan.manifests())
-            typer.echo(yaml.safe_dump_all(manifests, sort_keys=False), nl=False)
-        else:
-            anyio.run(_apply, plan, kubeconfig, context)
+    target, on_hub = Target(kubeconfig, context), role is ClusterRole.HUB
+    run(lambda: install(target, on_hub, config, image, external_url, otlp_endpoint, dry_run))
 
 
-async def _apply(plan: "Plan", kubeconfig: Path | None, context: str | None) -> None:
-    from dispatcher.install import installer
-    from dispatcher.kube import credentials
-    from dispatcher.kube.client import Client
-    from dispatcher.kube.transport import connect
+def uninstall(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    delete_crds: Annotated[
+        bool, typer.Option("--delete-crds", help="Also the CRDs, with all queues and Workloads.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even though jobs run.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Take hubq out of a hub or a worker where no job runs."""
+    from dispatcher.commands.uninstall import uninstall
 
-    async with connect(await credentials.from_kubeconfig(kubeconfig, context)) as transport:
-        await installer.install(Client(transport), plan, typer.echo)
-
-
-def _is_plain_https(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        extras = url.username or url.path.strip("/") or url.query or url.fragment
-        return url.scheme == "https" and bool(url.hostname) and url.port != 0 and not extras
-    except ValueError:
-        return False
+    run_on(Target(kubeconfig, context), lambda each: uninstall(each, delete_crds, force, dry_run))

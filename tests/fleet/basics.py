@@ -4,6 +4,7 @@ import inspect
 
 import anyio
 
+from dispatcher.api import names
 from dispatcher.jobs import kinds
 from dispatcher.sandbox import kubelet
 
@@ -12,6 +13,8 @@ SETTINGS = {
     "multiKueue": {"incrementalDispatcherConfig": {"stepSize": 1}},
 }
 FOREVER = "inf"
+# For a MultiKueueConfig, in tests that wait for a finished job to leave its worker.
+UNKEPT = {names.KEEP_FINISHED: "0s"}
 
 
 async def eventually(condition, seconds=60):

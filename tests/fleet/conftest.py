@@ -7,6 +7,7 @@ import pytest
 
 from dispatcher.sandbox import binaries, queues
 from dispatcher.sandbox import fleet as sandbox
+from tests.fleet.bare import yard_in
 from tests.fleet.basics import SETTINGS
 from tests.fleet.operators import ML_KINDS, small_crd
 from tests.fleet.recorder import Recorder
@@ -45,3 +46,9 @@ async def world(fleet):
             await world.close()
         finally:
             tasks.cancel_scope.cancel()
+
+
+@pytest.fixture
+async def yard(fleet, tmp_path):
+    async with yard_in(fleet, tmp_path) as yard:
+        yield yard

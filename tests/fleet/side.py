@@ -18,6 +18,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import NotFound, Stale
 from dispatcher.sandbox import binaries, queues
 from tests.fleet.basics import SETTINGS, eventually, pod_template
+from tests.fleet.command import Hubq
 from tests.fleet.submitted import Submitted
 
 
@@ -27,6 +28,7 @@ class Side:
     def __init__(self, world, plane):
         self.world, self.plane = world, plane
         self.name, self.client, self.apply = plane.name, plane.client, plane.apply
+        self.hubq = Hubq(plane.kubeconfig)
 
     def __repr__(self):
         return self.name

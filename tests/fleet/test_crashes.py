@@ -18,7 +18,7 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.kubeconfig import load_identity
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, free_port
-from tests.fleet.basics import eventually
+from tests.fleet.basics import UNKEPT, eventually
 from tests.fleet.test_programs import start_another_agent
 
 QUICK_LEASE = {"leaseDuration": "7s", "renewDeadline": "6s", "retryPeriod": "500ms"}
@@ -28,7 +28,7 @@ async def test_every_job_runs_once_while_the_programs_are_killed_again_and_again
     victims, random = [world.hub, world.east, world.west], Random(0)
     for side in victims:
         await side.restart({"leaderElection": {"leaderElect": False}})
-    await world.dispatch(hub=7, east=3, west=3)
+    await world.dispatch(hub=7, east=3, west=3, annotations=UNKEPT)
     jobs, kills = [], 0
 
     with anyio.fail_after(240):

@@ -12,11 +12,11 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.manifests import untyped
 from dispatcher.sandbox import queues
 from tests import upstream
-from tests.fleet.basics import eventually, pod_template
+from tests.fleet.basics import UNKEPT, eventually, pod_template
 
 
 async def test_a_job_runs_on_one_worker_and_completes_on_the_hub(world):
-    await world.dispatch(east=4, west=4, north=4)
+    await world.dispatch(east=4, west=4, north=4, annotations=UNKEPT)
     job = await world.hub.submit("train", job={"parallelism": 2, "completions": 2})
 
     worker = await job.running(pods=2)

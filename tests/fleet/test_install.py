@@ -1,24 +1,23 @@
 """`hubq install`, on an API server of its own."""
 
-from contextlib import AsyncExitStack
-
 import pytest
 import yaml
 
 from dispatcher.api import names
-from dispatcher.api.core import Secret, WebhookConfiguration
+from dispatcher.api.core import ApiService, Secret, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.install import crds
+from dispatcher.install.plan import Plan
 from dispatcher.kube import manifests
+from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.manifests import untyped
 from dispatcher.sandbox import queues
-from dispatcher.sandbox.plane import Plane
-from dispatcher.sandbox.processes import Children
 from tests import upstream
 from tests.commands import fails, run
+from tests.fleet.command import Hubq
 
 Deployment = untyped("apps/v1", "Deployment")
 Namespace = untyped("v1", "Namespace", namespaced=False)
@@ -26,13 +25,8 @@ EXTERNAL = ("--external-url", "https://127.0.0.1:9443")
 
 
 @pytest.fixture
-async def bare(fleet, tmp_path):
-    children = Children(tmp_path)
-    async with AsyncExitStack() as stack:
-        stack.callback(children.kill_all)
-        plane = Plane(tmp_path.name, names.MANAGER, tmp_path, children)
-        await plane.start_api_server(fleet.etcd_port, stack)
-        yield plane
+async def bare(yard):
+    return await yard.plane("bare")
 
 
 def install(plane, *arguments):
@@ -70,6 +64,25 @@ async def test_installing_again_upgrades_and_keeps_what_the_program_wrote(bare, 
     assert (hook.client_config.service, hook.client_config.ca_bundle) == (None, b"mine")
     assert (await bare.client.get(Secret, secret_key)).data == {"tls.crt": b"mine"}
     assert await manifests.find(bare.client, queues.kueue("ResourceFlavor", "kept"))
+
+
+async def test_the_relay_is_installed_only_where_the_api_server_can_reach_one(bare, yard):
+    plain, key = await yard.plane("plain", flags=[]), Key("", names.LOGS_SERVICE)
+    assert "`hubq logs` will not work" in install(plain, "hub", *EXTERNAL)
+    assert await plain.client.get(ApiService, key) is None
+
+    install(bare, "hub", *EXTERNAL)
+    install(bare, "hub", "--image", "hubq:1", "--otlp-endpoint", "http://jaeger:4318")
+    service = (await bare.client.get(ApiService, key)).spec.service
+    services = await bare.client.list(untyped("v1", "Service"), Scope("kueue-system"))
+    assert [each.name for each in services.objects] == [service.name]
+    deployment = await bare.client.get(Deployment, Key("kueue-system", names.MANAGER))
+    assert dig(deployment.stored(), "spec.template.spec.containers.0.env.0.value").endswith("4318")
+
+    assert "hubq is uninstalled" in await Hubq(bare.kubeconfig)("uninstall")
+    for manifest in Plan(names.MANAGER, bare.config, image="any").manifests():
+        kept = manifest["kind"] in ("Namespace", "CustomResourceDefinition")
+        assert bool(await manifests.find(bare.client, manifest)) == kept, manifest["kind"]
 
 
 async def test_it_refuses_a_cluster_where_kueue_runs_and_keeps_kueues_crds(bare):
@@ -114,6 +127,7 @@ async def test_it_refuses_a_cluster_where_kueue_runs_and_keeps_kueues_crds(bare)
         ("hubq-manager", "patch", "mutatingwebhookconfigurations/other", "default", False),
         ("hubq-agent", "list", "secrets", "kueue-system", False),
         ("hubq-agent", "delete", "jobs.batch", "default", False),
+        ("hubq-manager", "patch", "apiservices/v1.apps", "default", False),
         ("hub", "create", "jobs.batch", "default", True),
         ("hub", "get", "secrets", "default", False),
         ("hub", "patch", "clusterqueues", "default", False),

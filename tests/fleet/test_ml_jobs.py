@@ -4,6 +4,7 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.meta import plain
+from dispatcher.api.pods import Pod
 from dispatcher.api.queues import LocalQueue
 from dispatcher.jobs.base import Outcome
 from dispatcher.jobs.batch import BatchJob
@@ -14,7 +15,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import KubeError, Refused
 from dispatcher.sandbox import queues
 from tests import upstream
-from tests.fleet.basics import FOREVER, eventually, pod_template
+from tests.fleet.basics import FOREVER, UNKEPT, eventually, pod_template
 from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated, small_crd
 
 SAMPLES = {
@@ -35,8 +36,8 @@ async def resize(side, cpu, checks=()):
     )
 
 
-async def dispatch(world, **workers):
-    await world.dispatch(**workers)
+async def dispatch(world, annotations=UNKEPT, **workers):
+    await world.dispatch(annotations=annotations, **workers)
     await resize(world.hub, 100, [world.name])
     for name, cpu in workers.items():
         await resize(getattr(world, name), cpu)
@@ -228,3 +229,30 @@ async def test_a_job_that_no_workload_could_stand_for_is_refused_or_says_why(wor
     unbounded = {"spec.shutdownAfterJobFinishes": False}
     await world.east.edit(RayJob, "edited", lambda found: found.but_at(unbounded))
     await waiting.says("spec.shutdownAfterJobFinishes")
+
+
+async def test_a_finished_job_is_kept_only_if_its_operator_left_no_pod_running(world):
+    east, script = world.east, SCRIPTS[PyTorchJob]
+    await dispatch(world, annotations={}, east=9)
+    tidy, untidy = [await world.hub.create(PyTorchJob, name, script.spec) for name in ("a", "b")]
+    for job in (tidy, untidy):
+        remote = await started(east, job)
+    marks = {key: remote.labels[key] for key in (names.ORIGIN, names.HUB_WORKLOAD)}
+    metadata = {
+        "name": "left",
+        "namespace": world.name,
+        "labels": marks,
+        "ownerReferences": [plain(remote.as_owner())],
+    }
+    await east.client.create(
+        Pod.of({"metadata": metadata, "spec": pod_template()["spec"] | {"restartPolicy": "Always"}})
+    )
+    world.written_off.add("east")  # that pod outlives its quota
+
+    for job in (tidy, untidy):
+        await report(east, job, script.succeeded)
+        await job.ended()
+
+    await east.sees(PyTorchJob, "b", lambda found: found is None)
+    await eventually(lambda: not east.pods)
+    assert await east.get(PyTorchJob, "a")

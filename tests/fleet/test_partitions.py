@@ -9,7 +9,7 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.kube.errors import Refused
 from dispatcher.placement.record import record_of
-from tests.fleet.basics import SETTINGS, eventually
+from tests.fleet.basics import SETTINGS, UNKEPT, eventually
 
 LOST_AFTER = 7
 
@@ -77,7 +77,7 @@ async def test_under_redispatch_the_job_moves_and_the_old_copy_goes_when_the_lin
 async def test_under_fence_the_job_moves_without_overlap_and_under_wait_it_stays(world):
     await impatient(world)
     cable = await world.cable_to(world.east)
-    await world.dispatch(east=2, west=0, annotations={names.ON_WORKER_LOST: "Fence"})
+    await world.dispatch(east=2, west=0, annotations=UNKEPT | {names.ON_WORKER_LOST: "Fence"})
     fenced, waits = await on_east(world, "fenced", stops=2), await on_east(world, "waits", "Wait")
     await world.west.resize(2)
 

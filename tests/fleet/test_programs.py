@@ -130,15 +130,6 @@ async def test_a_certificate_that_expires_soon_is_replaced_and_stays_trusted_mea
     assert (await eventually(accepted)).created.suspended
 
 
-async def test_metrics_count_admissions(world):
-    await world.dispatch(east=1)
-    await (await world.hub.submit("train")).running()
-
-    status, text = await get(world.hub.plane.metrics_port, "/metrics")
-    assert status == 200
-    assert f'kueue_admitted_workloads_total{{cluster_queue="{world.name}"}} 1.0' in text
-
-
 async def test_a_port_that_is_taken_is_named(fleet, tmp_path):
     config = config_file(tmp_path, fleet.hub.health_port)
     line = fails(names.MANAGER, "--kubeconfig", fleet.hub.kubeconfig, "--config", config)

@@ -30,6 +30,8 @@ class World:
         self.written_off = set()
         # The record then has a gap, and the server refuses everyone until it has read its roles.
         self.api_server_restarted = False
+        # As when the hub gives up its account on a worker.
+        self.expect_denials = False
         self._log_sizes = {side: side.plane.process.log.stat().st_size for side in self.sides}
 
     def named(self, what):
@@ -112,4 +114,5 @@ class World:
             invariants.check(each for each in history if each.cluster not in self.written_off)
         for side in self.sides:
             assert "Traceback" not in self.log(side)
-            assert "is forbidden: User" not in self.log(side) or self.api_server_restarted
+            excused = self.api_server_restarted or self.expect_denials
+            assert "is forbidden: User" not in self.log(side) or excused

@@ -1,0 +1,67 @@
+"""The options that commands share, and the checks on their values."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from dispatcher.api.duration import Duration
+
+_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_LONGEST_NAME = 63
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def name(text: str) -> str:
+    if len(text) > _LONGEST_NAME or not re.fullmatch(_NAME, text):
+        raise typer.BadParameter(
+            f"{text[:100]!r} is not up to {_LONGEST_NAME} lower-case letters, digits, - and ."
+        )
+    return text
+
+
+def seconds(text: str) -> float:
+    try:
+        return Duration.parse(f"{text}s" if text.isdecimal() else text).total_seconds()
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+
+
+def is_url(text: str, *schemes: str, with_path: bool = False) -> bool:
+    try:
+        url = urlsplit(text)
+        extras = (
+            url.username or (url.path.strip("/") and not with_path) or url.query or url.fragment
+        )
+        return url.scheme in schemes and bool(url.hostname) and url.port != 0 and not extras
+    except ValueError:
+        return False
+
+
+Kubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG, or else ~/.kube/config.")
+]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current context.")]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace", "-n", metavar="NAME", parser=name, help="Default: that of the context."
+    ),
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or for programs.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print what would be changed.")]
+Timeout = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long to wait, as in 90s or 1h.")
+]
+Worker = Annotated[str, typer.Argument(metavar="NAME", help="The worker's name on the hub.")]
+JobReference = Annotated[
+    str, typer.Argument(metavar="job/NAME", help="Or pod/NAME, rayjob/NAME and so on.")
+]

@@ -1,0 +1,81 @@
+"""A command's writes to one cluster. In a dry run each is printed as YAML instead."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import yaml
+
+from dispatcher.api.documents import Json, merge_patch
+from dispatcher.api.meta import Key, Object, plain
+from dispatcher.commands import output
+from dispatcher.kube import manifests
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import Stale
+
+T = TypeVar("T", bound=Object)
+
+_FIELD_MANAGER = "hubq-command"
+
+
+class Changes:
+    def __init__(self, client: Client, where: str, dry_run: bool) -> None:
+        self.client = client
+        self.dry_run = dry_run
+        self._where = where
+
+    def say(self, line: str) -> None:
+        output.say(f"# {line}" if self.dry_run else line)
+
+    async def apply(self, manifest: Json) -> None:
+        if self._goes_ahead("apply", manifests.describe(manifest), manifest):
+            await manifests.apply(self.client, manifest, _FIELD_MANAGER)
+            self.say(f"{self._where}: {manifests.describe(manifest)} applied")
+
+    async def ensure(self, manifest: Json) -> bool:
+        """Creates it unless there is one, and returns whether it did."""
+        if await manifests.find(self.client, manifest):
+            return False
+        if self._goes_ahead("create", manifests.describe(manifest), manifest):
+            try:
+                await self.client.create(manifests.kind_of(manifest).of(manifest))
+            except Stale:
+                return False
+            self.say(f"{self._where}: {manifests.describe(manifest)} created")
+        return True
+
+    async def edit(
+        self, kind: type[T], key: Key, change: Callable[[T], T], news: str = ""
+    ) -> T | None:
+        """Tries again if someone else writes first. With no `news` it is done in silence."""
+        while found := await self.client.get(kind, key):
+            changed = change(found)
+            patch = merge_patch(found.document(), changed.document())
+            metadata = {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})
+            head = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind}
+            shown = head | {"metadata": metadata | patch.pop("metadata", {})} | patch
+            if changed == found or not self._goes_ahead("patch", _title(found), shown):
+                return changed
+            with suppress(Stale):
+                written = await self.client.update(changed)
+                if news:
+                    self.say(f"{self._where}: {_title(found)} {news}")
+                return written
+        return None
+
+    async def delete(self, doomed: Object, *, unchanged: bool = False) -> None:
+        if self._goes_ahead("delete", _title(doomed)):
+            await self.client.delete(doomed, unchanged=unchanged)
+            self.say(f"{self._where}: {_title(doomed)} deleted")
+
+    def _goes_ahead(self, verb: str, title: str, document: Json | None = None) -> bool:
+        if self.dry_run:
+            print("---")
+            self.say(f"{self._where}: would {verb} {title}")
+            if document:
+                print(yaml.safe_dump(plain(document), sort_keys=False), end="")
+        return not self.dry_run
+
+
+def _title(found: Object) -> str:
+    return f"{found.resource.kind} {found.key}"

@@ -1,0 +1,141 @@
+"""`hubq doctor`: what would strand a job, on the hub and, by the manager's word, on each worker."""
+
+from collections.abc import AsyncIterator, Iterator
+
+import anyio
+
+from dispatcher.api import conditions, names
+from dispatcher.api.core import ApiService, Namespace, WebhookConfiguration
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, LocalQueue
+from dispatcher.api.reports import Examination, Finding
+from dispatcher.commands import fleet, output
+from dispatcher.commands.session import Session
+from dispatcher.control import webhook_probe
+from dispatcher.placement.eligibility import cordon_on
+
+Problem = tuple[str, str]
+
+_AT_ONCE = 16
+# Reasons for not being active that only follow from another finding.
+_FOLLOWS = ("NoUsableClusters", "AdmissionCheckInactive", "ClusterQueueIsInactive")
+_REINSTALL = "run `hubq install hub` again"
+
+
+async def doctor(hub: Session, as_json: bool) -> None:
+    await hub.manager_namespace()
+    clusters, gone = await hub.all(MultiKueueCluster), await fleet.manager_is_gone(hub)
+    examinations = {} if gone else await _examine(hub, clusters)
+    problems = [each async for each in _of_programs(hub)]
+    if gone or None in examinations.values():
+        problems.insert(0, ("no manager answers, so nothing is dispatched", fleet.SEE_MANAGER))
+    problems += _of_fleets(clusters, await hub.all(MultiKueueConfig))
+    problems += [each async for each in _of_queues(hub)]
+    findings = [Finding("hub", *each) for each in problems]
+    for _, examination in sorted(examinations.items()):
+        findings += examination.findings if examination else ()
+    if as_json:
+        print(output.as_json({"findings": findings}))
+    else:
+        for finding in findings:
+            output.say(f"{finding.where}: {finding.problem}")
+            output.say(f"Fix: {finding.fix}", indent=2)
+        found = output.counted(len(findings), "problem") if findings else "no problem"
+        output.say(f"Found {found} on the hub and {output.counted(len(examinations), 'worker')}.")
+    if findings:
+        raise SystemExit(1)
+
+
+async def _examine(
+    hub: Session, clusters: list[MultiKueueCluster]
+) -> dict[str, Examination | None]:
+    examinations: dict[str, Examination | None] = {}
+    room = anyio.Semaphore(_AT_ONCE)
+
+    async def examine(name: str) -> None:
+        async with room:
+            if None not in examinations.values():
+                examinations[name] = await fleet.examine(hub, name)
+
+    async with anyio.create_task_group() as tasks:
+        for cluster in clusters:
+            tasks.start_soon(examine, cluster.name)
+    return examinations
+
+
+async def _of_programs(hub: Session) -> AsyncIterator[Problem]:
+    hooks = await hub.client.get(WebhookConfiguration, Key("", names.MANAGER))
+    if hooks is None or not hooks.webhooks:
+        yield "it has no webhook, so jobs start on the hub without quota", _REINSTALL
+    else:
+        selector, namespaces = hooks.webhooks[0].namespace_selector, await hub.all(Namespace)
+        managed = [
+            each.name for each in namespaces if selector.matches(each.labels) and not each.deleting
+        ]
+        if managed and (failure := await webhook_probe.failure_in(hub.client, managed[0])):
+            yield (
+                f"its API server cannot reach a webhook, so no job can be submitted: {failure}",
+                "start the program behind that webhook, and let the API server reach its port",
+            )
+        for namespace in sorted(
+            {each.namespace for each in await hub.all(LocalQueue)} - {*managed}
+        ):
+            yield (
+                f"namespace {namespace} has a LocalQueue, but its jobs are not queued",
+                f"let managedJobsNamespaceSelector match it, and {_REINSTALL}",
+            )
+    relay = await hub.client.get(ApiService, Key("", names.LOGS_SERVICE))
+    if relay and dig(relay.status, "conditions.0.status") == "False":
+        yield (
+            "the log relay is unavailable, which also holds up the deletion of namespaces: "
+            + dig(relay.status, "conditions.0.message", ""),
+            "start the manager and let the API server reach it, or set hubq.logRelay to false "
+            f"and {_REINSTALL}",
+        )
+
+
+def _of_fleets(
+    clusters: list[MultiKueueCluster], configs: list[MultiKueueConfig]
+) -> Iterator[Problem]:
+    registered = {each.name for each in clusters}
+    if not registered:
+        yield "it has no worker", "add one with `hubq join`"
+    for config in configs:
+        for name in sorted({*config.spec.clusters} - registered):
+            yield (
+                f"MultiKueueConfig {config.name} lists {name}, which is not registered",
+                f"run `hubq join {name} --fleet {config.name}`, or take it off the list",
+            )
+        members = [each for each in clusters if each.name in config.spec.clusters]
+        if members and all(map(cordon_on, members)):
+            yield (
+                f"every worker of MultiKueueConfig {config.name} is cordoned",
+                f"run `hubq uncordon {members[0].name}`",
+            )
+    for name in sorted(registered.difference(*(each.spec.clusters for each in configs))):
+        yield f"no MultiKueueConfig lists {name}, so it gets no job", f"run `hubq join {name}`"
+
+
+async def _of_queues(hub: Session) -> AsyncIterator[Problem]:
+    """Each cause once, where it begins."""
+    checks, queues = await hub.all(AdmissionCheck), await hub.all(ClusterQueue)
+    local_queues = await hub.all(LocalQueue)
+    setup: list[AdmissionCheck | ClusterQueue | LocalQueue] = [*checks, *queues, *local_queues]
+    for each in setup:
+        active, kind = conditions.find(each.status.conditions, ACTIVE), each.resource.kind
+        if active and not active.holds and active.reason not in _FOLLOWS:
+            where = f" -n {each.namespace}" if each.namespace else ""
+            yield (
+                f"{kind} {each.key} is not active: {active.message}",
+                f"create what it names, or run `kubectl edit{where} {kind.lower()} {each.name}`",
+            )
+    dispatching = {each.name for each in checks if each.dispatches}
+    feeding = {q.name for q in queues if any(rule.name in dispatching for rule in q.check_rules)}
+    if dispatching and not any(each.spec.cluster_queue in feeding for each in local_queues):
+        yield (
+            "no LocalQueue leads to a worker",
+            f"give a ClusterQueue the AdmissionCheck {min(dispatching)} and a LocalQueue, "
+            "or run `hubq join` with --queue",
+        )

@@ -1,0 +1,130 @@
+"""`hubq explain`: why a job waits or how it runs, from what the hub has stored."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+import msgspec
+
+from dispatcher.api import history, names
+from dispatcher.api.spans import Position as InTrace
+from dispatcher.api.workload import POD_TROUBLE, PODS_READY, QUOTA_RESERVED, UNREACHABLE, Workload
+from dispatcher.commands import fleet, output, submissions
+from dispatcher.commands.session import Session
+from dispatcher.commands.submissions import Submitted
+from dispatcher.commands.target import one_line
+from dispatcher.kube.clock import wall_clock
+from dispatcher.placement import prospects
+
+
+class Explanation(msgspec.Struct, rename="camel"):
+    state: str
+    summary: str
+    details: list[str] = []
+    # Why each worker has not taken it.
+    workers: dict[str, str] = {}
+    past_cycles: tuple[history.PastCycle, ...] = ()
+    trace_id: str | None = None
+
+
+async def explain(hub: Session, namespace: str | None, reference: str, as_json: bool) -> None:
+    submitted = await submissions.find(hub, namespace, reference)
+    explanation, workload = explanation_of(submitted), submitted.workload
+    if workload and explanation.state == "Waiting":
+        positions = await submissions.positions(hub, workload.namespace)
+        if position := positions.get(workload.uid):
+            explanation.details.append(
+                f"It is number {position.number} of {position.of} in its queue."
+            )
+    if await fleet.manager_is_gone(hub):
+        explanation.details.append("No manager runs, so this may be outdated.")
+    print(output.as_json(explanation) if as_json else "\n".join(_lines(explanation)))
+
+
+def explanation_of(submitted: Submitted) -> Explanation:
+    subject, workload, state = submitted.subject, submitted.workload, submitted.state
+    title = f"{subject.resource.kind} {subject.key}"
+    if workload is None:
+        return Explanation(state, f"{title} {_without_workload(submitted)}")
+    predicate, *details = _standing(workload, state, submitted.reference)
+    workers: dict[str, str] = {}
+    for position, detail in enumerate(details if state in ("Waiting", "Placing") else ()):
+        details[position], more = prospects.from_words(detail)
+        workers |= more
+    return Explanation(
+        state,
+        f"{title} {predicate}.",
+        [_sentence(each) for each in details if each],
+        workers,
+        history.past_cycles(workload),
+        InTrace(workload.uid).trace_id,
+    )
+
+
+def _without_workload(submitted: Submitted) -> str:
+    if submitted.state in ("Succeeded", "Failed"):
+        return f"has {submitted.state.lower()}. Its Workload, which knew where, has been deleted."
+    if line := submitted.subject.annotations.get(names.STATUS):
+        return f"waits: {line.removeprefix('Waiting: ')}."
+    return "has no Workload: its kind or namespace is not managed, or the manager is down."
+
+
+def _standing(workload: Workload, state: str, reference: str) -> Iterator[str]:
+    """First what completes a sentence about the job, and then the details."""
+    cluster = workload.status.cluster_name
+    place = f"on worker {cluster}" if cluster else "in this cluster"
+    match state:
+        case "Waiting" | "Paused":
+            verb = "waits in" if state == "Waiting" else "is paused, and out of"
+            yield f"{verb} LocalQueue {workload.spec.queue_name}"
+            waiting = workload.condition(QUOTA_RESERVED)
+            yield waiting.message if waiting else "it has not been considered yet"
+        case "Placing":
+            yield "has quota on the hub, and waits for a worker"
+            for check in workload.checks_in("Pending"):
+                pending = f"admission check {check.name} is Pending: {check.message}"
+                by_worker = prospects.from_words(check.message)[1]
+                yield check.message if by_worker else pending.removesuffix(": ")
+        case "Running":
+            yield f"runs {place}"
+            yield from _of_pods(workload)
+        case "Stopping":
+            yield f"is stopping {place}" if workload.admitted else "is giving back its quota"
+            yield workload.evicted.message if workload.evicted else ""
+        case _:
+            yield f"has {state.lower()} {place}" if state != "Abandoned" else "was abandoned"
+            yield workload.finished.message if workload.finished and state != "Succeeded" else ""
+            if state == "Failed":
+                yield from (each.message for each in [workload.holding(POD_TROUBLE)] if each)
+                yield f"its log is read with `hubq logs -n {workload.namespace} {reference}`"
+    if silence := workload.holding(UNREACHABLE):
+        yield f"the hub cannot reach that worker: {silence.message}"
+
+
+def _of_pods(workload: Workload) -> Iterator[str]:
+    if trouble := workload.holding(POD_TROUBLE):
+        yield trouble.message
+    elif not workload.holding(UNREACHABLE):
+        ready = workload.holding(PODS_READY)
+        yield "all its pods are ready" if ready else "not all its pods are ready"
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:].rstrip('.')}."
+
+
+def _lines(explanation: Explanation) -> Iterator[str]:
+    yield from map(one_line, (explanation.summary, *explanation.details))
+    for name, reason in explanation.workers.items():
+        yield f"  {one_line(f'{name}: {reason}')}"
+    if explanation.past_cycles:
+        yield ""
+        rows = map(_cycle_row, explanation.past_cycles)
+        yield output.table(["PAST CYCLE", "WORKER", "RAN", "ENDED", "WHY"], rows)
+    if explanation.trace_id:
+        yield f"\nTrace id: {explanation.trace_id}"
+
+
+def _cycle_row(cycle: history.PastCycle) -> tuple[object, ...]:
+    ran = None if cycle.seconds_run is None else output.length(timedelta(seconds=cycle.seconds_run))
+    ago = f"{output.length(wall_clock() - cycle.ended)} ago"
+    return cycle.number, cycle.cluster, ran, ago, cycle.message or cycle.reason

@@ -1,0 +1,70 @@
+"""What the commands on workers ask of the hub."""
+
+import secrets
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from dispatcher.api import conditions, names, reports
+from dispatcher.api.core import Lease
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.queues import ACTIVE
+from dispatcher.api.reports import Examination
+from dispatcher.api.workload import Workload
+from dispatcher.commands.changes import Changes
+from dispatcher.commands.session import Session, until
+from dispatcher.commands.target import Failure
+from dispatcher.kube.client import Scope
+from dispatcher.kube.clock import wall_clock
+
+SEE_MANAGER = (
+    f"see why with `kubectl describe pods -A -l app.kubernetes.io/component={names.MANAGER}`"
+)
+# A silent worker takes the manager 7 s, and a webhook that does not answer 10 s.
+EXAMINATION_SECONDS = 30
+# Far more than clocks differ by.
+_LAPSED = timedelta(minutes=1)
+
+
+async def registered(hub: Session, name: str) -> MultiKueueCluster:
+    if cluster := await hub.client.get(MultiKueueCluster, Key("", name)):
+        return cluster
+    known = ", ".join(each.name for each in await hub.all(MultiKueueCluster))
+    way_out = f"the hub has {known}" if known else "add one with `hubq join`"
+    raise Failure(f"there is no worker {name!r}: {way_out}")
+
+
+def trouble_with(cluster: MultiKueueCluster) -> str:
+    active = conditions.find(cluster.status.conditions, ACTIVE)
+    if active is None:
+        return "the manager has not tried it yet"
+    return "" if active.holds else active.message
+
+
+def runs_on(workload: Workload) -> str:
+    """The worker that may have its pods."""
+    return workload.status.cluster_name if workload.holds_quota else ""
+
+
+async def manager_is_gone(hub: Session) -> bool:
+    """By its Lease. False if there is none to go by."""
+    for lease in await hub.visible(Lease, Scope(name=names.MANAGER)):
+        with suppress(ValueError):
+            age = wall_clock() - datetime.fromisoformat(lease.spec.renew_time or "")
+            return not lease.spec.holder_identity or age > _LAPSED
+    return False
+
+
+async def examine(
+    hub: Session, name: str, seconds: float = EXAMINATION_SECONDS
+) -> Examination | None:
+    """None if the manager does not answer. The answer to someone's later request will do."""
+    key, request = Key("", name), secrets.token_hex(4)
+    await Changes(hub.client, "hub", dry_run=False).edit(
+        MultiKueueCluster, key, lambda cluster: cluster.with_annotation(names.EXAMINE, request)
+    )
+
+    async def answer() -> Examination | None:
+        return reports.examination_of(await registered(hub, name))
+
+    return await until(answer, seconds)

@@ -1,0 +1,215 @@
+"""`hubq join`: registers a worker with the hub."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.core import Namespace, Secret, WebhookConfiguration
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import AdmissionCheck
+from dispatcher.api.workload import Workload
+from dispatcher.commands import enrolment, first_queue, fleet, output
+from dispatcher.commands.changes import Changes
+from dispatcher.commands.session import Session, opened, until, with_way_out
+from dispatcher.commands.target import Failure, Target
+from dispatcher.install import account, queues
+from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import KubeError, NotFound
+from dispatcher.kube.kubeconfig import BadKubeconfig, first_document, read_untrusted
+
+_FIRST_FLEET = "fleet"
+
+
+class Request(NamedTuple):
+    name: str
+    worker: Target
+    server: str
+    labels: dict[str, str]
+    fleet: str
+    # A namespace and a name.
+    queue: tuple[str, str] | None
+    seconds: float
+    dry_run: bool
+
+
+class _Stored(NamedTuple):
+    """What the hub has from an earlier registration."""
+
+    cluster: MultiKueueCluster | None = None
+    server: str = ""
+    token: str = ""
+
+
+async def join(hub: Session, request: Request) -> None:
+    name, namespace = request.name, await hub.manager_namespace()
+    on_hub, stored = (
+        Changes(hub.client, "hub", request.dry_run),
+        await _stored(hub, name, namespace),
+    )
+    config, hub_id = request.fleet or await _usual_fleet(hub, name), await _identity(hub)
+    check = await _check_for(hub, config)
+    queue, anchor = request.queue and Key(*request.queue), account.name_for(hub_id, name)
+    async with opened(request.worker) as worker:
+        worker_id = await _vet(hub, worker, request, stored, hub_id)
+        quota = await first_queue.capacity_of(worker, queue) if queue else {}
+        on_worker = Changes(worker.client, name, request.dry_run)
+        token = await enrolment.Enrolment(worker, on_worker, anchor).token(
+            await _kinds_on(hub), stored.token
+        )
+        if queue:
+            await first_queue.open_on_worker(on_worker, queue, config, quota)
+    kubeconfig = enrolment.kubeconfig(name, worker.credentials, request.server, token)
+    secret, cluster = queues.worker(name, kubeconfig, namespace, f"hubq-worker-{name}")
+    if request.dry_run:  # the admin's proxy may have a password
+        secret["data"] = {KUBECONFIG_KEY: f"(a kubeconfig with the token of {anchor})"}
+    cluster["metadata"] |= {
+        "labels": (stored.cluster.labels if stored.cluster else {}) | request.labels,
+        "annotations": {names.ACCOUNT: anchor, names.CLUSTER_ID: worker_id},
+    }
+    await on_hub.apply(account.marked(secret))
+    await on_hub.apply(cluster)
+    await on_hub.edit(MultiKueueCluster, Key("", name), _staying, "no longer leaves")
+    await _enlist(on_hub, name, config, check)
+    if queue:
+        await first_queue.open_on_hub(on_hub, queue, config, check, quota)
+    if not request.dry_run:
+        await _until_active(hub, request)
+        output.say(
+            f"{name} has joined {config}. Queues dispatch to it through AdmissionCheck {check}."
+        )
+
+
+async def _stored(hub: Session, name: str, namespace: str) -> _Stored:
+    cluster = await hub.client.get(MultiKueueCluster, Key("", name))
+    source = cluster.spec.cluster_source.kube_config if cluster else None
+    secret = await hub.client.get(Secret, Key(namespace, source.location)) if source else None
+    with suppress(BadKubeconfig):
+        file = first_document(secret.data.get(KUBECONFIG_KEY, b"") if secret else b"")
+        server, token = (
+            str(dig(file, path, "")) for path in ("clusters.0.cluster.server", "users.0.user.token")
+        )
+        return _Stored(cluster, server, token)
+    return _Stored(cluster)
+
+
+async def _identity(side: Session) -> str:
+    """Kubernetes has no other id for a cluster."""
+    system = await side.client.get(Namespace, Key("", "kube-system"))
+    return system.uid if system else ""
+
+
+async def _vet(
+    hub: Session, worker: Session, request: Request, stored: _Stored, hub_id: str
+) -> str:
+    """Refuses before anything is changed, and returns the worker's identity."""
+    name, admin = request.name, worker.credentials
+    try:
+        worker_id = await _identity(worker)
+        await worker.all(Workload, Scope("default", "any"))
+    except NotFound:
+        raise Failure(
+            f"{admin.server} runs neither hubq nor Kueue: run `hubq install worker` there"
+        ) from None
+    except KubeError as error:
+        raise Failure(f"worker {name}: {with_way_out(error)}") from None
+    if worker_id == hub_id:
+        raise Failure(f"{admin.server} is the hub itself: see {request.worker.flags}")
+    if not admin.tls.check_hostname:
+        raise Failure(
+            "the worker's kubeconfig skips TLS checks, which the manager never does: "
+            "give it the cluster's CA"
+        )
+    try:
+        read_untrusted(enrolment.kubeconfig(name, admin, request.server, "token").encode())
+    except BadKubeconfig as error:
+        raise Failure(
+            f"the manager could not use that address ({error}): give another with --server"
+        ) from None
+    if stored.cluster and await _is_another(hub, stored, worker_id, request.server or admin.server):
+        raise Failure(
+            f"{name} is another cluster's name: choose a new one, or run `hubq leave {name}` first"
+        )
+    return worker_id
+
+
+async def _is_another(hub: Session, stored: _Stored, worker_id: str, server: str) -> bool:
+    """The manager would take its jobs for gone, and run them a second time."""
+    assert stored.cluster is not None
+    if known := stored.cluster.annotations.get(names.CLUSTER_ID):
+        return known != worker_id
+    moved = stored.server.rstrip("/") != server.rstrip("/")
+    return moved and stored.cluster.name in map(fleet.runs_on, await hub.all(Workload))
+
+
+async def _kinds_on(hub: Session) -> list[type[Job]]:
+    """The hub's configuration is a file, but its webhook shows which kinds that enables."""
+    hooks = await hub.client.get(WebhookConfiguration, Key("", names.MANAGER))
+    rules = hooks.webhooks[0].rules if hooks and hooks.webhooks else ()
+    seen = {(dig(rule, "apiGroups.0"), dig(rule, "resources.0")) for rule in rules}
+    return [kind for kind in kinds.KINDS if (kind.resource.group, kind.resource.plural) in seen]
+
+
+async def _usual_fleet(hub: Session, name: str) -> str:
+    configs = await hub.all(MultiKueueConfig)
+    member_of = [each.name for each in configs if name in each.spec.clusters]
+    if len(configs) > 1 and not member_of:
+        named = ", ".join(each.name for each in configs[:10])
+        raise Failure(f"the hub has several MultiKueueConfigs ({named}): choose one with --fleet")
+    return next(iter(member_of or (each.name for each in configs)), _FIRST_FLEET)
+
+
+async def _check_for(hub: Session, config: str) -> str:
+    checks = await hub.all(AdmissionCheck)
+    for check in checks:
+        if check.dispatches and check.spec.parameters and check.spec.parameters.name == config:
+            return check.name
+    if any(check.name == config for check in checks):
+        raise Failure(
+            f"AdmissionCheck {config} is in use for something else: choose another --fleet"
+        )
+    return config
+
+
+def _staying(cluster: MultiKueueCluster) -> MultiKueueCluster:
+    """After a `hubq leave` that was cut short. An operator's own cordon stays."""
+    if names.LEAVE not in cluster.annotations:
+        return cluster
+    return cluster.without_annotation(names.LEAVE).without_annotation(names.CORDON)
+
+
+async def _enlist(hub: Changes, name: str, config: str, check: str) -> None:
+    def with_it(found: MultiKueueConfig) -> MultiKueueConfig:
+        clusters = tuple(dict.fromkeys((*found.spec.clusters, name)))
+        return found.but(spec=found.spec.but(clusters=clusters))
+
+    new_config, new_check = map(account.marked, queues.fleet(config, [name]))
+    if not await hub.ensure(new_config):
+        await hub.edit(MultiKueueConfig, Key("", config), with_it, f"now lists {name}")
+    if check == config:
+        await hub.ensure(new_check)
+
+
+async def _until_active(hub: Session, request: Request) -> None:
+    """The condition may be that of an earlier kubeconfig, so the manager is asked to try this."""
+    name, deadline = request.name, anyio.current_time() + request.seconds
+    examination = await fleet.examine(hub, name, request.seconds)
+    if examination is None:
+        raise Failure(f"{name} is registered, but no manager answers: {fleet.SEE_MANAGER}")
+    if not examination.reached:
+        (finding,) = examination.findings
+        raise Failure(f"{name} is registered, but {finding.problem}: {finding.fix}")
+
+    async def is_active() -> bool:
+        return not fleet.trouble_with(await fleet.registered(hub, name))
+
+    if not await until(is_active, deadline - anyio.current_time()):
+        trouble = fleet.trouble_with(await fleet.registered(hub, name))
+        raise Failure(f"{name} is registered, but not Active ({trouble}): run `hubq doctor`")
+    for finding in examination.findings:
+        output.warn(f"{name}: {finding.problem}. Fix: {finding.fix}")

@@ -1,0 +1,104 @@
+"""`hubq leave`: drains a worker, and undoes its join."""
+
+from contextlib import suppress
+
+import anyio
+
+from dispatcher.api import conditions, names
+from dispatcher.api.core import Secret
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue
+from dispatcher.api.reports import LEFT
+from dispatcher.commands import cordon, fleet, output
+from dispatcher.commands.changes import Changes
+from dispatcher.commands.session import Session, until
+from dispatcher.commands.target import Failure
+from dispatcher.install import account
+from dispatcher.kube.errors import Stale
+
+_CLEANING_SECONDS = 30
+
+
+async def leave(hub: Session, name: str, force: bool, seconds: float, dry_run: bool) -> None:
+    changes, cluster = Changes(hub.client, "hub", dry_run), await fleet.registered(hub, name)
+    namespace, anchor = await hub.manager_namespace(), cluster.annotations.get(names.ACCOUNT)
+    try:
+        if not _has_left(cluster):
+            await _see_off(hub, changes, cluster, seconds)
+        if anchor:
+            changes.say(f"{name}: {'would delete' if dry_run else 'deleted'} the hub's account")
+    except Failure as failure:
+        if not force:
+            raise
+        remains = f"`kubectl delete clusterrole {anchor}` there" if anchor else "its admin"
+        output.warn(f"giving up on {name}, since {str(failure).rpartition(': ')[0]}")
+        output.warn(f"jobs may still run there, and the hub's account is left for {remains}")
+    for config in await hub.all(MultiKueueConfig):
+        await _strike_off(hub, changes, config.key, name)
+    await changes.delete(cluster)
+    source = cluster.spec.cluster_source.kube_config
+    if source and (secret := await hub.client.get(Secret, Key(namespace, source.location))):
+        if account.is_from_join(secret):
+            await changes.delete(secret)
+        else:
+            changes.say(f"hub: Secret {secret.key} and its account stay: no join made them")
+    if not dry_run:
+        output.say(f"{name} has left the fleet.")
+
+
+def _has_left(cluster: MultiKueueCluster) -> bool:
+    return conditions.holding(cluster.status.conditions, LEFT) is not None
+
+
+async def _see_off(
+    hub: Session, changes: Changes, cluster: MultiKueueCluster, seconds: float
+) -> None:
+    name, deadline = cluster.name, anyio.current_time() + seconds
+    if trouble := fleet.trouble_with(cluster):
+        raise Failure(
+            f"{name} cannot be reached ({trouble}): mend that, or give it up with --force"
+        )
+    if await fleet.manager_is_gone(hub):
+        raise Failure("no manager runs: start it, or give the worker up with --force")
+    await cordon.drain(hub, name, seconds, changes.dry_run)
+    await changes.edit(
+        MultiKueueCluster, cluster.key, lambda c: c.with_annotation(names.LEAVE, "true")
+    )
+
+    async def has_left() -> bool:
+        return changes.dry_run or _has_left(await fleet.registered(hub, name))
+
+    if not await until(has_left, max(deadline - anyio.current_time(), _CLEANING_SECONDS)):
+        raise Failure(f"the manager has not cleared {name} yet: run this again, or with --force")
+
+
+async def _strike_off(hub: Session, changes: Changes, key: Key, name: str) -> None:
+    """A MultiKueueConfig cannot be empty, so it goes with its last worker."""
+
+    def without_it(config: MultiKueueConfig) -> MultiKueueConfig:
+        others = tuple(each for each in config.spec.clusters if each != name)
+        return config.but(spec=config.spec.but(clusters=others or config.spec.clusters))
+
+    while config := await changes.edit(
+        MultiKueueConfig, key, without_it, f"no longer lists {name}"
+    ):
+        if config.spec.clusters != (name,):
+            return None
+        if not account.is_from_join(config):
+            return changes.say(f"hub: MultiKueueConfig {key} stays, and lists only {name}")
+        with suppress(Stale):
+            await changes.delete(config, unchanged=True)
+            return await _delete_check(hub, changes, key)
+
+
+async def _delete_check(hub: Session, changes: Changes, key: Key) -> None:
+    check = await hub.client.get(AdmissionCheck, key)
+    if check and account.is_from_join(check):
+        queues = await hub.all(ClusterQueue)
+        if users := [
+            q.name for q in queues if any(rule.name == key.name for rule in q.check_rules)
+        ]:
+            changes.say(f"hub: AdmissionCheck {key} stays, for ClusterQueue {', '.join(users)}")
+        else:
+            await changes.delete(check)

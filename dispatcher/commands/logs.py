@@ -1,0 +1,109 @@
+"""`hubq logs`."""
+
+import os
+import sys
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.workload import Workload
+from dispatcher.commands import output, submissions
+from dispatcher.commands.session import Session
+from dispatcher.commands.target import Failure
+from dispatcher.control import pod_logs
+from dispatcher.jobs.log_source import LogRequest, NoSuchLog
+from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import Denied, KubeError, NotFound, Stale, Unanswered
+
+_PAUSE_SECONDS = 1
+
+
+class _ReaderLeft(Exception):
+    """As `head` does."""
+
+
+async def logs(hub: Session, namespace: str | None, reference: str, request: LogRequest) -> None:
+    """With `follow`, it waits for the job to start, and goes with it to another worker."""
+    said = ""
+    while True:
+        submitted = await submissions.find(hub, namespace, reference)
+        workload, title = submitted.workload, submitted.reference
+        over = submitted.state in ("Succeeded", "Failed", "Abandoned")
+        try:
+            missing = await _read(hub, workload, request)
+        except _ReaderLeft:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            return
+        if missing is None:
+            if not (request.follow and workload and await _was_evicted(hub, workload)):
+                return
+            missing, request = NoSuchLog("it was evicted", yet=True), request.but(tail_lines=None)
+        if over and missing.yet:
+            raise Failure(
+                f"{title} has no log any more ({missing.why}): "
+                f"{names.KEEP_FINISHED} says how long one stays"
+            )
+        if not (missing.yet and request.follow):
+            way_out = (
+                "wait for it with -f, or see `hubq explain`"
+                if missing.yet
+                else "see `hubq logs --help`"
+            )
+            raise Failure(f"{title} has no such log ({missing.why}): {way_out}")
+        if said != (said := missing.why):
+            output.remark(f"Waiting for {title}: {said}")
+        await anyio.sleep(_PAUSE_SECONDS)
+
+
+async def _read(hub: Session, workload: Workload | None, request: LogRequest) -> NoSuchLog | None:
+    if workload is None or not workload.admitted or (request.follow and _is_stopping(workload)):
+        return NoSuchLog("it runs nowhere", yet=True)
+    if not workload.status.cluster_name:
+        pods = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
+        return await pod_logs.read(hub.client, pods, request, _print)
+    try:
+        await hub.client.read_log(
+            pod_logs.DISPATCH, workload.key, pod_logs.as_query(request), _print
+        )
+    except KubeError as error:
+        await _require_relay(hub)
+        if isinstance(error, Stale | NotFound):
+            return NoSuchLog(str(error), yet=isinstance(error, Stale))
+        if isinstance(error, Denied):
+            raise
+        raise Failure(
+            f"the log was not relayed whole ({error}): try again, or run `hubq doctor`"
+        ) from None
+    return None
+
+
+def _is_stopping(workload: Workload) -> bool:
+    return workload.evicted is not None and not workload.finished
+
+
+async def _was_evicted(hub: Session, workload: Workload) -> bool:
+    current = await hub.client.get(Workload, workload.key)
+    return current is not None and not current.deleting and current.cycle > workload.cycle
+
+
+async def _require_relay(hub: Session) -> None:
+    try:
+        await hub.client.discover(names.LOGS_API)
+    except NotFound:
+        raise Failure(
+            "this hub relays no logs: its admin can enable API aggregation and hubq.logRelay, "
+            "and run `hubq install hub` again"
+        ) from None
+    except Unanswered as error:
+        raise Failure(
+            f"the hub cannot reach the manager's log relay ({error}): run `hubq doctor`"
+        ) from None
+
+
+async def _print(chunk: bytes) -> None:
+    """As the pod wrote it."""
+    try:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise _ReaderLeft from None

@@ -1,0 +1,94 @@
+"""A command's connection to a cluster."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple, TypeVar
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import Key, Object
+from dispatcher.commands.target import Failure, Target
+from dispatcher.kube import credentials
+from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.errors import Denied, KubeError, NotFound, Unanswered
+from dispatcher.kube.kubeconfig import BadKubeconfig
+from dispatcher.kube.manifests import untyped
+from dispatcher.kube.transport import Credentials, connect
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Object)
+
+Binding = untyped("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", namespaced=False)
+
+_NOT_INSTALLED = "hubq is not installed there: choose the hub with --context, or run `hubq install`"
+_POLL_SECONDS = 0.25
+
+
+class Session(NamedTuple):
+    client: Client
+    credentials: Credentials
+
+    async def all(self, kind: type[K], scope: Scope = EVERYTHING) -> list[K]:
+        return (await self.client.list(kind, scope)).objects
+
+    async def visible(self, kind: type[K], scope: Scope = EVERYTHING) -> list[K]:
+        """Nothing, if the cluster has no such kind or the user may not list it."""
+        with suppress(NotFound, Denied):
+            return await self.all(kind, scope)
+        return []
+
+    async def namespace_of(self, program: names.Program) -> str | None:
+        """None if the program is not installed."""
+        binding = await self.client.get(Binding, Key("", program))
+        return str(dig(binding.stored(), "subjects.0.namespace")) if binding else None
+
+    async def manager_namespace(self) -> str:
+        if namespace := await self.namespace_of(names.MANAGER):
+            return namespace
+        raise Failure(
+            f"{self.credentials.server} is not a hub: choose the hub with --context, "
+            "or run `hubq install hub`"
+        )
+
+
+@asynccontextmanager
+async def opened(target: Target) -> AsyncIterator[Session]:
+    try:
+        access = await credentials.from_kubeconfig(target.kubeconfig, target.context)
+    except BadKubeconfig as error:
+        raise Failure(f"{error}; see {target.flags}") from None
+    async with connect(access) as transport:
+        yield Session(Client(transport), access)
+
+
+def with_way_out(error: KubeError) -> str:
+    match error:
+        case Unanswered():
+            return f"{error}: see that the cluster is up and the kubeconfig right, and try again"
+        case Denied():
+            return f"{error}: log in again, or ask the cluster's admin for the right"
+        case NotFound() if str(error) in (
+            "HTTP 404",
+            "the server could not find the requested resource",
+        ):
+            return _NOT_INSTALLED
+        case _:
+            return f"{error}: mend that, and try again"
+
+
+async def until(condition: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
+    """None if the time passes first. It is asked at least once, and again after an outage."""
+    deadline = anyio.current_time() + seconds
+    while True:
+        overdue = anyio.current_time() >= deadline
+        try:
+            if outcome := await condition():
+                return outcome
+        except Unanswered:
+            if overdue:
+                raise
+        if overdue:
+            return None
+        await anyio.sleep(min(_POLL_SECONDS, max(0, deadline - anyio.current_time())))

@@ -1,0 +1,164 @@
+"""`hubq status`: the workers and the queues."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+import anyio
+import msgspec
+
+from dispatcher.api import conditions, names, reports
+from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue
+from dispatcher.api.reports import AgentState, Allowance
+from dispatcher.api.workload import Workload
+from dispatcher.commands import fleet, output
+from dispatcher.commands.session import Session
+from dispatcher.commands.target import one_line
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import Unanswered
+from dispatcher.placement import eligibility
+from dispatcher.queueing.totals import totals
+
+_REFRESH_SECONDS = 1
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+class WorkerRow(msgspec.Struct, rename="camel"):
+    name: str
+    health: str
+    # Why it is not Ready.
+    message: str
+    # These three are unknown while it is unreachable.
+    agent: AgentState | None
+    agent_version: str
+    quota: tuple[Allowance, ...]
+    jobs: int
+
+
+class QueueRow(msgspec.Struct, rename="camel"):
+    name: str
+    health: str
+    message: str
+    waiting: int
+    admitted: int
+    quota: tuple[Allowance, ...]
+    local_queues: list[str]
+
+
+class Status(msgspec.Struct):
+    warnings: list[str]
+    workers: list[WorkerRow]
+    queues: list[QueueRow]
+
+
+async def status(hub: Session, namespace: str | None, as_json: bool, watch: bool) -> None:
+    """`namespace` chooses the LocalQueues. None is that of the context, and "" is all."""
+    cluster = Cluster(hub.client)
+    for kind in (MultiKueueCluster, ClusterQueue, Workload):
+        cluster.watch(kind)
+    cluster.watch(LocalQueue, Scope(hub.credentials.namespace if namespace is None else namespace))
+    await cluster.catch_up()
+    async with anyio.create_task_group() as tasks:
+        if watch:
+            tasks.start_soon(cluster.run)
+        shown = None
+        while watch or shown is None:
+            warnings = [str(each.problem) for each in cluster.watchers.values() if each.problem][:1]
+            if not warnings and await _lacks_manager(hub, watch):
+                warnings = ["no manager runs, so this may be outdated"]
+            if (current := _status(cluster, warnings)) != shown:
+                separator = (
+                    _CLEAR_SCREEN if watch and sys.stdout.isatty() else "\n" * (shown is not None)
+                )
+                print(
+                    output.as_json(current) if as_json else separator + _tables(current), flush=True
+                )
+                shown = current
+            await anyio.sleep(_REFRESH_SECONDS * watch)
+
+
+async def _lacks_manager(hub: Session, watch: bool) -> bool:
+    with suppress(*([Unanswered] if watch else [])):
+        return await fleet.manager_is_gone(hub)
+    return False
+
+
+def _status(hub: Cluster, warnings: list[str]) -> Status:
+    jobs = Counter(map(fleet.runs_on, hub.watch(Workload)))
+    feeders: dict[str, list[str]] = {}
+    for local in hub.watch(LocalQueue):
+        feeders.setdefault(local.spec.cluster_queue, []).append(str(local.key))
+    workers = [_worker(each, jobs[each.name]) for each in hub.watch(MultiKueueCluster)]
+    queues = [_queue(each, sorted(feeders.get(each.name, ()))) for each in hub.watch(ClusterQueue)]
+    return Status(warnings, sorted(workers, key=_by_name), sorted(queues, key=_by_name))
+
+
+def _by_name(row: WorkerRow | QueueRow) -> str:
+    return row.name
+
+
+def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
+    report = reports.report_on(cluster)
+    if trouble := fleet.trouble_with(cluster):
+        return WorkerRow(cluster.name, "Unreachable", trouble, None, "", (), jobs)
+    health, message = next(_ills(cluster, report.agent if report else None), ("Ready", ""))
+    if report is None:
+        return WorkerRow(cluster.name, health, message, None, "", (), jobs)
+    return WorkerRow(
+        cluster.name, health, message, report.agent, report.version, report.quota, jobs
+    )
+
+
+def _ills(cluster: MultiKueueCluster, agent: AgentState | None) -> Iterator[tuple[str, str]]:
+    if agent == "Down":
+        yield "AgentDown", "nothing starts there: run `hubq doctor`"
+    if names.LEAVE in cluster.annotations:
+        yield "Leaving", f"`hubq leave {cluster.name}` has not finished"
+    if cordon := eligibility.cordon_on(cluster):
+        yield "Draining" if eligibility.is_draining(cluster) else "Cordoned", cordon
+
+
+def _queue(queue: ClusterQueue, local_queues: list[str]) -> QueueRow:
+    active, counts = conditions.find(queue.status.conditions, ACTIVE), queue.status
+    message = "" if active and active.holds else active.message if active else "nothing has seen it"
+    return QueueRow(
+        queue.name,
+        "Inactive" if message else "Active",
+        message,
+        counts.pending_workloads or 0,
+        counts.admitted_workloads or 0,
+        totals([queue]),
+        local_queues,
+    )
+
+
+def _tables(status: Status) -> str:
+    def quota(row: WorkerRow | QueueRow) -> tuple[str, str]:
+        return output.amounts(row.quota, "used"), output.amounts(row.quota, "free")
+
+    def agent(row: WorkerRow) -> str:
+        return "none" if row.agent == "Absent" else row.agent_version
+
+    workers = ((w.name, w.health, agent(w), w.jobs, *quota(w)) for w in status.workers)
+    queues = (
+        (q.name, q.health, q.waiting, q.admitted, *quota(q), ",".join(q.local_queues))
+        for q in status.queues
+    )
+    rows: list[WorkerRow | QueueRow] = [*status.workers, *status.queues]
+    notes = [f"{row.name}: {row.message}" for row in rows if row.message]
+    notes += (f"warning: {each}" for each in status.warnings)
+    parts = (
+        output.table(["WORKER", "HEALTH", "AGENT", "JOBS", "USED", "FREE"], workers)
+        if status.workers
+        else "There is no worker: add one with `hubq join`.",
+        output.table(
+            ["QUEUE", "HEALTH", "WAITING", "ADMITTED", "USED", "FREE", "LOCAL QUEUES"], queues
+        )
+        if status.queues
+        else "There is no ClusterQueue.",
+        "\n".join(map(one_line, notes)),
+    )
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,129 @@
+"""Finds jobs with their Workloads, and says how each stands."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from dispatcher.api import names
+from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Key, Object
+from dispatcher.api.queues import LocalQueue
+from dispatcher.api.workload import Workload
+from dispatcher.commands.session import Session
+from dispatcher.commands.target import Failure
+from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import Denied
+from dispatcher.queueing import transitions
+from dispatcher.queueing.books import local_queue_of, queued_since
+
+
+class Submitted(NamedTuple):
+    """At least one of the two exists."""
+
+    job: Job | None
+    workload: Workload | None
+
+    @property
+    def subject(self) -> Object:
+        subject = self.job or self.workload
+        assert subject is not None
+        return subject
+
+    @property
+    def reference(self) -> str:
+        """As commands take it."""
+        owner = self.workload.owner if self.workload else None
+        kind, name = (
+            (owner.kind, owner.name) if owner else (self.subject.resource.kind, self.subject.name)
+        )
+        return f"{kind.lower()}/{name}"
+
+    @property
+    def queue(self) -> str:
+        return (
+            self.workload.spec.queue_name
+            if self.workload
+            else self.subject.labels.get(names.QUEUE, "")
+        )
+
+    @property
+    def state(self) -> str:
+        job, workload = self
+        outcome = (workload and transitions.outcome_of(workload)) or (job and job.outcome)
+        if outcome:
+            return "Succeeded" if outcome.succeeded else "Failed"
+        if workload is None:
+            return "Waiting" if job and job.suspended else "Unmanaged"
+        if workload.finished:
+            return "Abandoned"
+        if not workload.holds_quota:
+            return "Waiting" if workload.spec.active else "Paused"
+        return "Stopping" if workload.evicted else "Running" if workload.admitted else "Placing"
+
+
+class Position(NamedTuple):
+    number: int
+    of: int
+
+
+async def find(hub: Session, namespace: str | None, reference: str) -> Submitted:
+    """By `job/NAME`, as kubectl spells it. A bare name is a Job's."""
+    word, _, name = reference.rpartition("/")
+    known: tuple[type[Job | Workload], ...] = (*kinds.KINDS, Workload)
+    spelt = word.lower().partition(".")[0] or "job"
+    kind = next((k for k in known if spelt in (k.resource.kind.lower(), k.resource.plural)), None)
+    if kind is None or not name:
+        listed = ", ".join(each.resource.kind.lower() for each in known)
+        raise Failure(f"{reference!r} is not KIND/NAME, with one of {listed}")
+    key = Key(namespace or hub.credentials.namespace, name)
+    found = await hub.client.get(kind, key)
+    if found is None:
+        raise Failure(
+            f"there is no {kind.resource.kind} {key}: `hubq jobs -A` lists those there are"
+        )
+    if isinstance(found, Workload):
+        return Submitted(None, found)
+    own = await hub.all(Workload, Scope(key.namespace, labels={names.JOB_UID: found.uid}))
+    if not (own or found.queue):
+        raise Failure(
+            f"{kind.resource.kind} {key} is not queued: submit it with the label {names.QUEUE}"
+        )
+    return Submitted(found, next(iter(own), None))
+
+
+async def all_in(hub: Session, namespace: str) -> list[Submitted]:
+    """Also jobs that have no Workload yet, or any more."""
+    workloads = {
+        w.labels.get(names.JOB_UID, w.uid): w for w in await hub.all(Workload, Scope(namespace))
+    }
+    found = []
+    for kind in kinds.KINDS:
+        for job in await hub.visible(
+            kind, Scope(namespace, labels=kind.watched, having=(names.QUEUE,))
+        ):
+            is_part = job.owner and any(job.owner.is_a(each.resource) for each in kinds.KINDS)
+            if job.uid in workloads or not is_part:
+                found.append(Submitted(job, workloads.pop(job.uid, None)))
+    return found + [Submitted(None, each) for each in workloads.values()]
+
+
+async def positions(hub: Session, namespace: str) -> dict[str, Position]:
+    """By UID, in the ClusterQueue. Who may read only this namespace learns the order within it."""
+    with suppress(Denied):
+        return _in_order(await hub.all(Workload), await hub.all(LocalQueue))
+    scope = Scope(namespace)
+    return _in_order(await hub.all(Workload, scope), await hub.visible(LocalQueue, scope))
+
+
+def _in_order(workloads: list[Workload], local_queues: list[LocalQueue]) -> dict[str, Position]:
+    behind, usual = {each.key: each.spec.cluster_queue for each in local_queues}, Configuration()
+    lines: dict[str, list[str]] = {}
+    for each in sorted(workloads, key=lambda w: (-w.priority, queued_since(w, usual), w.uid)):
+        if Submitted(None, each).state == "Waiting" and (queue := behind.get(local_queue_of(each))):
+            lines.setdefault(queue, []).append(each.uid)
+    return {
+        uid: Position(number, len(line))
+        for line in lines.values()
+        for number, uid in enumerate(line, 1)
+    }

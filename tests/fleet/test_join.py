@@ -1,0 +1,210 @@
+"""`hubq join` and `hubq leave`. North joins a second time, under a name of the test's."""
+
+import json
+import stat
+
+import pytest
+import yaml
+
+from dispatcher.api import names
+from dispatcher.api.core import Secret, ServiceAccountName
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import AdmissionCheck
+from dispatcher.install import account, crds
+from dispatcher.kube import manifests
+from dispatcher.kube.client import Scope
+from dispatcher.sandbox import queues, servers
+from tests.fleet.basics import eventually
+from tests.fleet.relay import Cable
+
+
+@pytest.fixture
+def name(world):
+    name = world.named("joined")
+    for manifest in (
+        *queues.worker(name, "", "kueue-system", f"hubq-worker-{name}"),
+        *queues.fleet(world.name, []),
+    ):
+        world.cleanups.push_async_callback(world.remove, world.hub, manifest)
+    return name
+
+
+def joining(world, name, kubeconfig=None):
+    kubeconfig = kubeconfig or world.north.plane.kubeconfig
+    return "join", name, "--worker-kubeconfig", kubeconfig, "--fleet", world.name
+
+
+async def stored_kubeconfig(world, name):
+    secret = await world.hub.client.get(Secret, Key("kueue-system", f"hubq-worker-{name}"))
+    return secret.data["kubeconfig"].decode()
+
+
+async def from_join(plane):
+    bindings = manifests.untyped("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", False)
+    scope = Scope(labels=account.FROM_JOIN)
+    kinds = (account.Anchor, bindings, ServiceAccountName)
+    return {each.name for kind in kinds for each in (await plane.client.list(kind, scope)).objects}
+
+
+def as_a_cloud_issues_it(plane, directory, exit_code=0):
+    """Several contexts, a CA in a file, and a token from a command. Saved on Windows."""
+    token = dig(yaml.safe_load(plane.kubeconfig.read_text()), "users.0.user.token")
+    api_version = "client.authentication.k8s.io/v1beta1"
+    credential = {"apiVersion": api_version, "kind": "ExecCredential", "status": {"token": token}}
+    plugin = directory / "cloud-auth"
+    plugin.write_text(f"#!/bin/sh\necho '{json.dumps(credential)}'\nexit {exit_code}\n")
+    plugin.chmod(stat.S_IRWXU)
+    (directory / "ca.crt").write_bytes(plane.pair.certificate)
+    arn = "arn:aws:eks:eu-west-1:1:cluster/north"
+    cluster = {"server": f"https://127.0.0.1:{plane.port}", "certificate-authority": "ca.crt"}
+    run = {"apiVersion": api_version, "command": str(plugin), "args": None, "env": None}
+    kubeconfig = {
+        "current-context": "other",
+        "contexts": [
+            {"name": each, "context": {"cluster": each, "user": arn}} for each in ("other", arn)
+        ],
+        "clusters": [{"name": arn, "cluster": cluster}],
+        "users": [{"name": arn, "user": {"exec": run | {"provideClusterInfo": True}}}],
+    }
+    (directory / "cloud").write_text(yaml.safe_dump(kubeconfig), "utf-8-sig", newline="\r\n")
+    return directory / "cloud", arn, token
+
+
+async def test_a_worker_joins_runs_a_job_and_leaves_nothing_behind(world, name, tmp_path):
+    hub, north, before = world.hub, world.north, await from_join(world.north.plane)
+    kubeconfig, context, admin_token = as_a_cloud_issues_it(north.plane, tmp_path)
+    join = (*joining(world, name, kubeconfig), "--worker-context", context)
+
+    said = await hub.hubq(*join, "--label", "region=eu")
+    stored = await stored_kubeconfig(world, name)
+    (token,) = dig(yaml.safe_load(stored), "users.0.user").values()
+    assert admin_token not in stored and token not in said
+    assert f"{name} has joined" in said
+    (tmp_path / "stored").write_text(stored)
+    for right, answer in (
+        ("create jobs", "yes"),
+        ("get secrets", "no"),
+        ("delete clusterrole/view", "no"),
+    ):
+        asked = ("--kubeconfig", tmp_path / "stored", "auth", "can-i", *right.split())
+        assert (await north.kubectl(*asked, check=False)).startswith(answer)
+
+    await north.resize(1)
+    await hub.resize(2, [world.name])
+    done = await hub.submit("done", runs=0)
+    await done.ended()
+    train = await hub.submit("train", stops=2, annotations={names.CLUSTER_SELECTOR: "region=eu"})
+    assert await train.running() == north
+
+    await hub.hubq(*join)
+    assert await stored_kubeconfig(world, name) == stored
+    assert (await hub.get(MultiKueueCluster, name)).labels == {"region": "eu"}
+    assert (await hub.get(MultiKueueConfig, world.name)).spec.clusters == (name,)
+    assert train.workload.cycle == 1
+
+    said = await hub.hubq("leave", name)
+    assert f"Job {world.name}/train fits on no other worker" in said
+    assert f"AdmissionCheck {world.name} stays, for ClusterQueue {world.name}" in said
+    assert (await north.kubectl("get", "jobs,workloads", "-o", "name")) == ""
+    assert (
+        await hub.get(MultiKueueCluster, name)
+        is await hub.get(MultiKueueConfig, world.name)
+        is None
+    )
+    assert await hub.client.get(Secret, Key("kueue-system", f"hubq-worker-{name}")) is None
+
+    async def account_is_gone():
+        return await from_join(north.plane) == before
+
+    await eventually(account_is_gone)
+    world.expect_denials = True
+
+
+async def test_a_dry_run_prints_what_a_join_would_apply_and_changes_nothing(world, name):
+    before = await from_join(world.north.plane)
+    done = await world.hub.hubq.run(
+        *joining(world, name), "--queue", f"{world.name}/gpus", "--dry-run"
+    )
+
+    printed = [each for each in yaml.safe_load_all(done.stdout) if each]
+    assert {each["kind"] for each in printed} == {
+        *("ClusterRole", "ServiceAccount", "ClusterRoleBinding", "ClusterQueue", "LocalQueue"),
+        *("Secret", "MultiKueueCluster", "MultiKueueConfig", "AdmissionCheck"),
+    }
+    assert await from_join(world.north.plane) == before
+    assert await world.hub.get(MultiKueueCluster, name) is None
+    assert await world.hub.get(AdmissionCheck, world.name) is None
+
+
+async def test_a_join_that_cannot_work_says_why_and_changes_nothing(world, name, tmp_path):
+    hubq, north, before = world.hub.hubq, world.north.plane, await from_join(world.north.plane)
+    expired, context, _ = as_a_cloud_issues_it(north, tmp_path, exit_code=1)
+    (tmp_path / "wrong").write_text(north.kubeconfig_with("wrong"))
+    unchecked = yaml.safe_load(north.kubeconfig.read_text())
+    unchecked["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
+    (tmp_path / "unchecked").write_text(yaml.safe_dump(unchecked))
+
+    assert "process returned 1; see --worker-kubeconfig" in await hubq.fails(
+        *joining(world, name, expired), "--worker-context", context
+    )
+    for kubeconfig, complaint in (
+        (tmp_path / "wrong", f"worker {name}: Unauthorized: log in again"),
+        (tmp_path / "unchecked", "skips TLS checks"),
+        (world.hub.plane.kubeconfig, "is the hub itself"),
+    ):
+        assert complaint in await hubq.fails(*joining(world, name, kubeconfig))
+    assert "is not a hub" in await world.north.hubq.fails(*joining(world, name))
+    assert await from_join(north) == before
+    assert await world.hub.get(MultiKueueCluster, name) is None
+
+
+async def test_a_worker_that_cannot_be_reached_leaves_only_by_force(world, name):
+    hub, hubq = world.hub, world.hub.hubq
+    async with Cable(world.north.plane) as cable:
+        await hubq(*joining(world, name), "--server", f"https://127.0.0.1:{cable.port}")
+        assert cable.used
+    anchor = (await hub.get(MultiKueueCluster, name)).annotations[names.ACCOUNT]
+
+    line = await hubq.fails(*joining(world, name, world.east.plane.kubeconfig))
+    assert f"{name} is another cluster's name" in line
+    line = await hubq.fails(*joining(world, name), "--server", f"https://127.0.0.1:{cable.port}")
+    assert "the manager cannot use it" in line and "--server" in line
+    await hub.active(MultiKueueCluster, name, "ClientConnectionFailed")
+    assert "--force" in await hubq.fails("leave", name)
+    assert "would delete MultiKueueCluster" in await hubq("leave", name, "--force", "--dry-run")
+    assert await hub.get(MultiKueueCluster, name)
+
+    assert f"kubectl delete clusterrole {anchor}" in await hubq("leave", name, "--force")
+    assert await hub.get(MultiKueueCluster, name) is None
+    await hub.sees(AdmissionCheck, world.name, lambda check: check is None)
+    assert "there is no worker" in await hubq.fails("leave", name)
+
+
+async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(world, name, yard):
+    """As a cloud's cluster that runs Kueue is."""
+    flags = ["--service-account-max-token-expiration=24h"]
+    plane = await yard.plane("cloud", names.AGENT, flags)
+    assert "runs neither hubq nor Kueue" in await world.hub.hubq.fails(
+        *joining(world, name, plane.kubeconfig)
+    )
+    await plane.apply(*map(crds.crd, crds.KINDS))
+    tokens = [
+        *servers.controller_manager(plane.kubeconfig),
+        "--controllers=serviceaccount-token",
+        f"--service-account-private-key-file={plane.home / 'tls.key'}",
+    ]
+    yard.children.start("tokens", tokens)
+
+    said = await world.hub.hubq(*joining(world, name, plane.kubeconfig))
+
+    (secret,) = (await plane.client.list(Secret, Scope("kueue-system"))).objects
+    assert secret.data["token"].decode() in await stored_kubeconfig(world, name)
+    assert "may not" not in said and "it has no CRD for JobSet" in said
+
+    async def row():
+        workers = (await world.hub.hubq.json("status"))["workers"]
+        return next((each for each in workers if each["name"] == name and each["agent"]), None)
+
+    assert (await eventually(row))["agent"] == "Absent"
