@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test repeat simulate compare demo down lint format
+.PHONY: test repeat simulate compare chart demo down lint format
 
 # The fleet tests mostly wait for pods, so three fleets fit on two cores.
 test: lint
@@ -17,6 +17,9 @@ simulate: .venv/installed
 compare: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[charts]'
 	$(BIN)/python -m tests.simulation.compare 1 docs/strategies.svg
+
+chart: .venv/installed
+	$(BIN)/python -m dispatcher.install.chart deploy/chart/files
 
 demo: .venv/installed
 	@$(BIN)/hubq sandbox demo

@@ -1,0 +1,14 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t hubq:0.1.0 .
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY dispatcher dispatcher
+COPY manager manager
+COPY worker_agent worker_agent
+RUN python -m venv /opt/hubq && /opt/hubq/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.11-slim
+COPY --from=build /opt/hubq /opt/hubq
+ENV PATH=/opt/hubq/bin:$PATH HOME=/tmp
+USER 65532:65532
+CMD ["hubq", "--help"]

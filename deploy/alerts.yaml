@@ -1,0 +1,59 @@
+# Prometheus rules. For the Prometheus operator, this file is the `spec` of a PrometheusRule.
+groups:
+  - name: hubq
+    rules:
+      - alert: HubqNoLeader
+        expr: max by (job, namespace) (hubq_leader) == 0 or absent(hubq_leader)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of hubq leads, so no job is admitted.
+          description: Look at the pods of hubq-manager or hubq-agent, and at their Lease.
+      - alert: HubqWorkerUnreachable
+        expr: hubq_worker_connected == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub cannot reach worker {{ $labels.cluster }}.
+          description: After workerLostTimeout its jobs may be dispatched again. Run hubq doctor.
+      - alert: HubqAgentDown
+        expr: hubq_worker_agent_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent on worker {{ $labels.cluster }} is down, so nothing starts there.
+          description: Look at the pods of hubq-agent there.
+      - alert: HubqClusterQueueInactive
+        expr: kueue_cluster_queue_status{status="pending"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: ClusterQueue {{ $labels.cluster_queue }} admits nothing.
+          description: Its Active condition says why, and so does hubq status.
+      - alert: HubqQueueStalled
+        expr: |
+          sum by (job, cluster_queue) (kueue_pending_workloads)
+            + sum by (job, cluster_queue) (kueue_reserving_active_workloads) > 0
+          and sum by (job, cluster_queue) (kueue_admitted_active_workloads) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs wait in ClusterQueue {{ $labels.cluster_queue }}, and none runs.
+          description: Run hubq jobs -A, and hubq explain on the first.
+      - alert: HubqJobsKeepMoving
+        expr: |
+          sum by (cluster) (increase(hubq_cycles_total{cluster!="", outcome="AdmissionCheck"}[30m])) > 20
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.cluster }} keeps losing or refusing its jobs.
+          description: Each starts afresh. hubq explain shows a job's past cycles.
+      - alert: HubqApiCallsFailing
+        expr: |
+          sum by (job, cluster) (rate(hubq_api_requests_total{code=~"none|401|429|5.."}[5m]))
+            / sum by (job, cluster) (rate(hubq_api_requests_total[5m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a fifth of the calls to cluster {{ $labels.cluster }} fail.
+          description: Its API server is overloaded or cut off, or no longer accepts hubq's token.

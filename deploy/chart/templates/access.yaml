@@ -1,0 +1,38 @@
+{{- /* Accounts, roles, the webhook and the log relay, as `hubq install` makes them. */ -}}
+{{- $program := include "hubq.program" . }}
+{{- $config := .Values.config }}
+{{- $features := dig "integrations" "frameworks" (list "batch/job") $config }}
+{{- if hasKey (dig "objectRetentionPolicies" "workloads" dict $config) "afterDeactivatedByKueue" }}
+{{- $features = append $features "deletesJobs" }}
+{{- end }}
+{{- if dig "hubq" "logRelay" true $config }}
+{{- $features = append $features "logRelay" }}
+{{- end }}
+{{- $entries := .Files.Get (printf "files/%s.yaml" .Values.role)
+  | replace "$NAMESPACE" (quote .Release.Namespace)
+  | replace "$LEASE_HOME" (dig "leaderElection" "resourceNamespace" "" $config | default .Release.Namespace | quote)
+  | replace "$LEASE_NAME" (dig "leaderElection" "resourceName" "" $config | default $program | quote)
+  | fromYamlArray }}
+
+{{- range include "hubq.chosen" (dict "entries" $entries "features" $features) | fromJsonArray }}
+{{- $_ := set .metadata "labels" (merge (include "hubq.labels" $ | fromYaml) (.metadata.labels | default dict)) }}
+{{- range .webhooks | default (list .) }}
+{{- if hasKey . "rules" }}
+{{- $_ := set . "rules" (include "hubq.chosen" (dict "entries" .rules "features" $features) | fromJsonArray) }}
+{{- end }}
+{{- end }}
+{{- range .webhooks }}
+{{- $_ := set .clientConfig.service "port" $.Values.service.port }}
+{{- if hasKey $config "managedJobsNamespaceSelector" }}
+{{- $_ := set . "namespaceSelector" $config.managedJobsNamespaceSelector }}
+{{- end }}
+{{- end }}
+{{- if eq .kind "APIService" }}
+{{- $_ := set .spec.service "port" $.Values.service.port }}
+{{- end }}
+{{- if and (eq .kind "ServiceAccount") $.Values.serviceAccountAnnotations }}
+{{- $_ := set .metadata "annotations" $.Values.serviceAccountAnnotations }}
+{{- end }}
+---
+{{ toYaml . }}
+{{- end }}

@@ -1,0 +1,163 @@
+"""What is in `deploy/`, as far as that needs no cluster."""
+
+import json
+import re
+import shlex
+import subprocess
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from dispatcher.api import config, names
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import plain
+from dispatcher.install import chart
+from dispatcher.install.plan import Plan
+from dispatcher.jobs import kinds
+from dispatcher.kube.manifests import describe
+from tests import tools
+from tests.commands import run
+from tests.tools import DEPLOY
+
+ROLES = {"hub": names.MANAGER, "worker": names.AGENT}
+EVERY_FRAMEWORK = ["deployment", "statefulset", *(kind.framework for kind in kinds.KINDS)]
+DELETES_JOBS = {"objectRetentionPolicies": {"workloads": {"afterDeactivatedByKueue": "0s"}}}
+CONFIGURATIONS = {
+    "the default": {},
+    "every kind": {"integrations": {"frameworks": EVERY_FRAMEWORK}},
+    "deleting jobs": {"integrations": {"frameworks": ["deployment", "ray.io/rayjob"]}}
+    | DELETES_JOBS,
+    "no kind": {"integrations": {"frameworks": []}} | DELETES_JOBS,
+    "other names": {
+        "leaderElection": {"resourceName": "mine", "resourceNamespace": "123"},
+        "managedJobsNamespaceSelector": {"matchLabels": {"batch": "yes"}},
+        "hubq": {"logRelay": False},
+    },
+    "every namespace": {"managedJobsNamespaceSelector": {}},
+}
+
+
+def render(namespace="true", **values):
+    done = tools.helm("template", "hubq", DEPLOY / "chart", "--namespace", namespace, values=values)
+    assert done.returncode == 0, done.stderr
+    return [each for each in yaml.safe_load_all(done.stdout) if each]
+
+
+def only(kind, manifests):
+    (found,) = (each for each in manifests if each["kind"] == kind)
+    return found
+
+
+def essence(manifest):
+    """What an API server makes of it. Rules may be grouped in any way."""
+    labels = manifest.pop("metadata").get("labels", {})
+    for holder in manifest.get("webhooks", [manifest]):
+        dig(holder, "clientConfig.service", {}).setdefault("port", 443)
+        if "rules" in holder:
+            holder["rules"] = {
+                (
+                    group,
+                    resource,
+                    verb,
+                    *rule.get("resourceNames", ()),
+                    *rule.get("apiVersions", ()),
+                )
+                for rule in holder["rules"]
+                for group in rule["apiGroups"]
+                for resource in rule["resources"]
+                for verb in rule.get("verbs") or rule["operations"]
+            }
+    return manifest, {label for label in labels if "aggregate-to" in label}
+
+
+def test_the_charts_generated_files_are_current():
+    stored = {path.name: path.read_text() for path in (DEPLOY / "chart/files").iterdir()}
+    assert stored == chart.files(), "run `make chart`"
+    about = yaml.safe_load((DEPLOY / "chart/Chart.yaml").read_text())
+    assert about["appVersion"] == version("hubq")
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("settings", CONFIGURATIONS.values(), ids=CONFIGURATIONS)
+def test_the_chart_and_hubq_install_apply_the_same_crds_roles_and_webhook(role, settings):
+    rendered = render(role=role, config=settings)
+    parsed, _ = config.parse(only("ConfigMap", rendered)["data"]["config.yaml"].encode())
+    assert parsed == config.parse(json.dumps(settings | {"namespace": "true"}).encode())[0]
+
+    def compared(manifests):
+        own = ("Namespace", "ConfigMap", "Service", "Deployment", "PodDisruptionBudget")
+        return {describe(each): essence(each) for each in manifests if each["kind"] not in own}
+
+    assert compared(rendered) == compared(plain(Plan(ROLES[role], parsed, image="any").manifests()))
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_the_chart_runs_two_hardened_replicas(role):
+    rendered = render(
+        role=role, otlp={"endpoint": "http://jaeger:4318"}, serviceMonitor={"enabled": True}
+    )
+    deployment = only("Deployment", rendered)
+    pod, labels = (
+        dig(deployment, "spec.template.spec"),
+        dig(deployment, "spec.template.metadata.labels"),
+    )
+    (container,) = pod["containers"]
+
+    assert dig(deployment, "spec.replicas") == 2
+    assert dig(only("PodDisruptionBudget", rendered), "spec.selector.matchLabels") == labels
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+    assert container["env"][0] == {
+        "name": "OTEL_EXPORTER_OTLP_ENDPOINT",
+        "value": "http://jaeger:4318",
+    }
+    service, monitor = only("Service", rendered), only("ServiceMonitor", rendered)
+    assert service["spec"]["selector"] == labels
+    assert (
+        dig(monitor, "spec.selector.matchLabels").items() <= service["metadata"]["labels"].items()
+    )
+    assert dig(monitor, "spec.endpoints.0.port") in {
+        port["name"] for port in service["spec"]["ports"]
+    }
+    assert "ServiceMonitor" not in {each["kind"] for each in render(role=role)}
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"role": "master"}, "set role to hub or worker"),
+        ({"role": "hub", "config": {"namespace": "other"}}, "the release's namespace"),
+        ({"role": "hub", "config": {"leaderElection": {"leaderElect": False}}}, "the same quota"),
+    ],
+)
+def test_the_chart_refuses_values_that_cannot_work(values, complaint):
+    assert complaint in tools.helm("template", "hubq", DEPLOY / "chart", values=values).stderr
+
+
+def test_the_image_has_every_package_and_no_root():
+    recipe = (DEPLOY / "Dockerfile").read_text()
+    copied = {
+        word for line in re.findall(r"^COPY (?!--)(.*) \S+$", recipe, re.M) for word in line.split()
+    }
+    admitted = set(re.findall(r"^!(.*)", (DEPLOY.parent / ".dockerignore").read_text(), re.M))
+    assert copied == admitted >= {"dispatcher", "manager", "worker_agent", "pyproject.toml"}
+    assert all((DEPLOY.parent / name).exists() for name in copied)
+    assert re.findall(r"^USER (.*)", recipe, re.M) == ["65532:65532"]
+
+
+def test_the_compose_file_is_valid_stays_on_loopback_and_runs_commands_that_exist():
+    command = [tools.path_of("docker-compose"), "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, cwd=DEPLOY.parent))["services"]
+
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {
+        "127.0.0.1"
+    }
+    assert sum("k3s" in each["image"] for each in services.values()) == 3
+    for name in ("install-hub", "install-east", "install-west"):
+        assert run(*services[name]["command"], "--dry-run").returncode == 0
+    script = services["join"]["command"][-1].replace("\\\n", "").replace("$$worker", "east")
+    join = shlex.split(re.search("hubq join.*", script)[0])
+    for words in (join, services["manager"]["command"], services["agent-east"]["command"]):
+        assert "cannot use the kubeconfig /fleet/" in run(*words).stderr
