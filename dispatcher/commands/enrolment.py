@@ -93,13 +93,15 @@ def _lasts(token: str) -> bool:
     return False
 
 
-def kubeconfig(name: str, admin: Credentials, server: str, token: str) -> str:
+def route(admin: Credentials, server: str) -> Json:
     """The admin's name for TLS and proxy belong to the admin's address."""
-    route = {} if server else {"tls-server-name": admin.server_name, "proxy-url": admin.proxy}
-    cluster = route | {
-        "server": server or admin.server,
-        "certificate-authority-data": base64.b64encode(admin.authority).decode(),
-    }
+    if server:
+        return {"server": server}
+    return {"server": admin.server, "tls-server-name": admin.server_name, "proxy-url": admin.proxy}
+
+
+def kubeconfig(name: str, admin: Credentials, route: Json, token: str) -> str:
+    cluster = route | {"certificate-authority-data": base64.b64encode(admin.authority).decode()}
     return yaml.safe_dump(
         {
             "apiVersion": "v1",

@@ -44,10 +44,13 @@ async def open_on_worker(worker: Changes, key: Key, fleet: str, quota: Quota) ->
 
 async def open_on_hub(hub: Changes, key: Key, fleet: str, check: str, quota: Quota) -> None:
     """Its quota follows the fleet, if the fleet is one that a join made."""
-    if await hub.client.get(LocalQueue, key) is None:
+    local = await hub.client.get(LocalQueue, key)
+    if local is None:
         await _open(hub, key, fleet, quota or dict.fromkeys(_BASIC, "0"), [check])
+    elif local.spec.cluster_queue != fleet:
+        return
     queue = await hub.client.get(ClusterQueue, Key("", fleet))
-    if queue is None or account.is_from_join(queue):
+    if account.is_from_join(queue) if queue else local is None:
         await hub.edit(
             ClusterQueue, Key("", fleet), lambda each: _covering(each, quota), "covers more"
         )

@@ -47,11 +47,15 @@ def runs_on(workload: Workload) -> str:
 
 
 async def manager_is_gone(hub: Session) -> bool:
-    """By its Lease. False if there is none to go by."""
-    for lease in await hub.visible(Lease, Scope(name=names.MANAGER)):
-        with suppress(ValueError):
-            age = wall_clock() - datetime.fromisoformat(lease.spec.renew_time or "")
-            return not lease.spec.holder_identity or age > _LAPSED
+    """False if there is no Lease to go by. One in another namespace may be long abandoned."""
+    leases = await hub.visible(Lease, Scope(name=names.MANAGER))
+    return bool(leases) and all(map(_has_lapsed, leases))
+
+
+def _has_lapsed(lease: Lease) -> bool:
+    with suppress(ValueError):
+        age = wall_clock() - datetime.fromisoformat(lease.spec.renew_time or "")
+        return not lease.spec.holder_identity or age > _LAPSED
     return False
 
 

@@ -7,7 +7,7 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.core import Namespace, Secret, WebhookConfiguration
-from dispatcher.api.documents import dig
+from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
@@ -42,7 +42,7 @@ class _Stored(NamedTuple):
     """What the hub has from an earlier registration."""
 
     cluster: MultiKueueCluster | None = None
-    server: str = ""
+    route: Json | None = None
     token: str = ""
 
 
@@ -64,7 +64,9 @@ async def join(hub: Session, request: Request) -> None:
         )
         if queue:
             await first_queue.open_on_worker(on_worker, queue, config, quota)
-    kubeconfig = enrolment.kubeconfig(name, worker.credentials, request.server, token)
+    kubeconfig = enrolment.kubeconfig(
+        name, worker.credentials, _route(worker, request, stored), token
+    )
     secret, cluster = queues.worker(name, kubeconfig, namespace, f"hubq-worker-{name}")
     if request.dry_run:  # the admin's proxy may have a password
         secret["data"] = {KUBECONFIG_KEY: f"(a kubeconfig with the token of {anchor})"}
@@ -91,11 +93,17 @@ async def _stored(hub: Session, name: str, namespace: str) -> _Stored:
     secret = await hub.client.get(Secret, Key(namespace, source.location)) if source else None
     with suppress(BadKubeconfig):
         file = first_document(secret.data.get(KUBECONFIG_KEY, b"") if secret else b"")
-        server, token = (
-            str(dig(file, path, "")) for path in ("clusters.0.cluster.server", "users.0.user.token")
-        )
-        return _Stored(cluster, server, token)
+        route, token = dig(file, "clusters.0.cluster"), dig(file, "users.0.user.token", "")
+        return _Stored(cluster, route if isinstance(route, dict) else None, str(token))
     return _Stored(cluster)
+
+
+def _route(worker: Session, request: Request, stored: _Stored) -> Json:
+    """An earlier join's address is kept while it works: the admin's may not, from the hub."""
+    cluster = stored.cluster
+    works = cluster and names.CLUSTER_ID in cluster.annotations and not fleet.trouble_with(cluster)
+    kept = stored.route if works and not request.server else None
+    return kept or enrolment.route(worker.credentials, request.server)
 
 
 async def _identity(side: Session) -> str:
@@ -126,7 +134,9 @@ async def _vet(
             "give it the cluster's CA"
         )
     try:
-        read_untrusted(enrolment.kubeconfig(name, admin, request.server, "token").encode())
+        read_untrusted(
+            enrolment.kubeconfig(name, admin, _route(worker, request, stored), "token").encode()
+        )
     except BadKubeconfig as error:
         raise Failure(
             f"the manager could not use that address ({error}): give another with --server"
@@ -143,7 +153,7 @@ async def _is_another(hub: Session, stored: _Stored, worker_id: str, server: str
     assert stored.cluster is not None
     if known := stored.cluster.annotations.get(names.CLUSTER_ID):
         return known != worker_id
-    moved = stored.server.rstrip("/") != server.rstrip("/")
+    moved = str(dig(stored.route, "server", "")).rstrip("/") != server.rstrip("/")
     return moved and stored.cluster.name in map(fleet.runs_on, await hub.all(Workload))
 
 

@@ -36,13 +36,14 @@ async def leave(hub: Session, name: str, force: bool, seconds: float, dry_run: b
         output.warn(f"jobs may still run there, and the hub's account is left for {remains}")
     for config in await hub.all(MultiKueueConfig):
         await _strike_off(hub, changes, config.key, name)
-    await changes.delete(cluster)
     source = cluster.spec.cluster_source.kube_config
     if source and (secret := await hub.client.get(Secret, Key(namespace, source.location))):
         if account.is_from_join(secret):
             await changes.delete(secret)
         else:
             changes.say(f"hub: Secret {secret.key} and its account stay: no join made them")
+    # Last, so that whatever fails before it can be tried again.
+    await changes.delete(cluster)
     if not dry_run:
         output.say(f"{name} has left the fleet.")
 

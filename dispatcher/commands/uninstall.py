@@ -1,5 +1,9 @@
 """`hubq uninstall`: takes hubq out of a hub or a worker."""
 
+from contextlib import suppress
+
+import anyio
+
 from dispatcher.api import names
 from dispatcher.api.core import (
     ApiService,
@@ -23,6 +27,7 @@ from dispatcher.install.plan import MANAGED_BY
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import Stale
 from dispatcher.kube.manifests import untyped
 
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -105,16 +110,16 @@ async def _disarm(session: Session, force: bool) -> None:
         binding = await client.get(Binding, Key("", program))
         if binding is None:
             continue
-        await client.delete(binding)
         try:
+            await client.delete(binding)
             await _until_powerless(
                 session, f"{dig(binding.stored(), 'subjects.0.namespace')}:{program}"
             )
             if not force:
                 await _require_idle(session)  # one may have started meanwhile
-        except Failure:
-            restored = binding.with_metadata(uid="", resource_version="")
-            await client.create(restored)
+        except BaseException:  # Ctrl-C too
+            with anyio.CancelScope(shield=True), suppress(Stale):
+                await client.create(binding.with_metadata(uid="", resource_version=""))
             raise
 
 

@@ -46,7 +46,8 @@ def _of_pod(pod: Pod) -> str:
     for each in status.conditions:
         if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
             return f"fits on no node: {each.message}"
-    containers = (*status.init_container_statuses, *status.container_statuses)
+    # A sidecar is killed once the main containers end, so their failure is the cause.
+    containers = (*status.container_statuses, *status.init_container_statuses)
     return next(filter(None, map(_of_container, containers)), "failed" * pod.finished)
 
 

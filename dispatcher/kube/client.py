@@ -118,6 +118,8 @@ class Client:
         await self._call(Request("GET", f"/apis/{api_version}"))
 
     async def get(self, kind: type[T], key: Key) -> T | None:
+        if not key.name:  # its path would be that of the list
+            return None
         try:
             return _reply(kind, await self._call(Request("GET", _path(kind.resource, key))))
         except NotFound:

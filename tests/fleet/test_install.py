@@ -1,5 +1,7 @@
 """`hubq install`, on an API server of its own."""
 
+import signal
+
 import pytest
 import yaml
 
@@ -7,6 +9,7 @@ from dispatcher.api import names
 from dispatcher.api.core import ApiService, Secret, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
+from dispatcher.commands.session import Binding
 from dispatcher.install import crds
 from dispatcher.install.plan import Plan
 from dispatcher.kube import manifests
@@ -17,6 +20,7 @@ from dispatcher.kube.manifests import untyped
 from dispatcher.sandbox import queues
 from tests import upstream
 from tests.commands import fails, run
+from tests.fleet.basics import eventually
 from tests.fleet.command import Hubq
 
 Deployment = untyped("apps/v1", "Deployment")
@@ -83,6 +87,24 @@ async def test_the_relay_is_installed_only_where_the_api_server_can_reach_one(ba
     for manifest in Plan(names.MANAGER, bare.config, image="any").manifests():
         kept = manifest["kind"] in ("Namespace", "CustomResourceDefinition")
         assert bool(await manifests.find(bare.client, manifest)) == kept, manifest["kind"]
+
+
+async def test_an_uninstall_that_is_interrupted_gives_the_manager_its_rights_back(bare):
+    install(bare, "hub", *EXTERNAL)
+    key = Key("", names.MANAGER)
+    binding = (await bare.client.get(Binding, key)).stored()
+    await bare.apply(binding | {"metadata": {"name": "keeps-it-waiting"}})
+
+    async def is_disarmed():
+        return await bare.client.get(Binding, key) is None
+
+    # A shell has its background jobs ignore it, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    async with Hubq(bare.kubeconfig).started("uninstall") as uninstall:
+        await eventually(is_disarmed)
+        uninstall.process.send_signal(signal.SIGINT)
+        assert await uninstall.exit_code() == 130
+    assert not await is_disarmed()
 
 
 async def test_it_refuses_a_cluster_where_kueue_runs_and_keeps_kueues_crds(bare):

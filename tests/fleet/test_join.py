@@ -17,6 +17,7 @@ from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
 from dispatcher.sandbox import queues, servers
 from tests.fleet.basics import eventually
+from tests.fleet.command import Hubq
 from tests.fleet.relay import Cable
 
 
@@ -165,6 +166,8 @@ async def test_a_worker_that_cannot_be_reached_leaves_only_by_force(world, name)
     async with Cable(world.north.plane) as cable:
         await hubq(*joining(world, name), "--server", f"https://127.0.0.1:{cable.port}")
         assert cable.used
+        await hubq(*joining(world, name))
+        assert f":{cable.port}" in await stored_kubeconfig(world, name)
     anchor = (await hub.get(MultiKueueCluster, name)).annotations[names.ACCOUNT]
 
     line = await hubq.fails(*joining(world, name, world.east.plane.kubeconfig))
@@ -180,6 +183,39 @@ async def test_a_worker_that_cannot_be_reached_leaves_only_by_force(world, name)
     assert await hub.get(MultiKueueCluster, name) is None
     await hub.sees(AdmissionCheck, world.name, lambda check: check is None)
     assert "there is no worker" in await hubq.fails("leave", name)
+    assert "there is no worker '': the hub has east" in await hubq.fails("cordon", "")
+
+
+async def test_a_queue_of_the_operators_own_keeps_its_quota(world, name):
+    await world.hub.resize(7, queue="own")
+    await world.north.resize(1, queue="own")
+    await world.hub.hubq(*joining(world, name), "--queue", f"{world.name}/own")
+    assert not (await world.hub.get(MultiKueueConfig, world.name)).spec.quota_management
+
+
+async def test_a_leave_that_fails_half_way_can_be_run_again(world, name, tmp_path):
+    hub, rbac = world.hub, "rbac.authorization.k8s.io"
+    await hub.hubq(*joining(world, name))
+    groups = [names.KUEUE_GROUP, rbac, "coordination.k8s.io", "batch"]
+    await world.temporarily(
+        hub,
+        {
+            "apiVersion": f"{rbac}/v1",
+            "kind": "ClusterRole",
+            "metadata": {"name": name},
+            "rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}],
+        },
+    )
+    await hub.kubectl("create", "serviceaccount", "operator")
+    account = f"--serviceaccount={world.name}:operator"
+    await hub.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
+    token = (await hub.kubectl("create", "token", "operator")).strip()
+    (tmp_path / "operator").write_text(hub.plane.kubeconfig_with(token))
+
+    assert "secrets" in await Hubq(tmp_path / "operator").fails("leave", name)
+    await hub.hubq("leave", name)
+    assert await hub.client.get(Secret, Key("kueue-system", f"hubq-worker-{name}")) is None
+    world.expect_denials = True
 
 
 async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(world, name, yard):

@@ -159,3 +159,14 @@ async def test_without_a_manager_the_commands_say_so(world):
         found = "\n".join(await findings(world, "hub"))
         assert "no manager answers" in found and "no job can be submitted" in found
         assert "no manager runs" in await world.hub.hubq("status")
+
+
+async def test_an_abandoned_lease_elsewhere_is_not_the_managers(world):
+    abandoned = {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": names.MANAGER, "namespace": "default"},
+        "spec": {"holderIdentity": "old", "renewTime": "2020-01-01T00:00:00.000000Z"},
+    }
+    await world.temporarily(world.hub, abandoned)
+    assert (await world.hub.hubq.json("status"))["warnings"] == []

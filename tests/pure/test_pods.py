@@ -73,6 +73,15 @@ UNSCHEDULABLE = {
             ),
             "pod a failed: container fetch exited with 1",
         ),
+        (
+            pod(
+                "a",
+                "Failed",
+                exited(3),
+                initContainerStatuses=[{"name": "mesh", "state": exited(143)}],
+            ),
+            "pod a failed: container main exited with 3",
+        ),
     ],
 )
 def test_each_ailment_in_words_that_quote_no_log(sick, words):
