@@ -55,7 +55,7 @@ class Plane:
         self.home = root / "data" / name
         self.webhook_port, self.health_port, self.metrics_port = (free_port() for _ in range(3))
         self.config = config.Configuration()
-        self._children = children
+        self.children = children
         self._installed: list[Json] = []
         self.pair = issue(name, [LOOPBACK], wall_clock())
         self.home.mkdir(parents=True)
@@ -95,8 +95,8 @@ class Plane:
     async def run_api_server(self, etcd_port: int) -> None:
         command = servers.api_server(self.home, self.name, self.port, etcd_port)
         command += self.api_server_flags
-        self.api_server = self._children.start(
-            f"{self.name}-apiserver", command, os.environ | _THRIFTY
+        self.api_server = self.children.start(
+            f"{self.name}-apiserver", command, _THRIFTY | dict(os.environ)
         )
         transport = self._transport
 
@@ -110,9 +110,7 @@ class Plane:
 
     def start_controller_manager(self) -> None:
         """After the CRDs are there, or its garbage collector takes 30 s to notice them."""
-        self._children.start(
-            f"{self.name}-controllers", servers.controller_manager(self.kubeconfig)
-        )
+        self.children.start(f"{self.name}-controllers", servers.controller_manager(self.kubeconfig))
 
     async def apply(self, *objects: Json) -> None:
         for manifest in objects:
@@ -156,7 +154,7 @@ class Plane:
         command: servers.Command = [sys.executable, "-P", "-m", _MODULES[self.program]]
         command += ["--kubeconfig", kubeconfig, "--config", self.home / "config.yaml"]
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
-        self.process = self._children.start(
+        self.process = self.children.start(
             f"{self.name}-{self.program}", command, {**inherited, **environment}
         )
         await self.process.until(lambda: answers(f"http://{LOOPBACK}:{self.health_port}/readyz"))

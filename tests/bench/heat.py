@@ -1,0 +1,112 @@
+"""One contestant's heat: single Jobs for latency, and then a burst."""
+
+import os
+import statistics
+from collections import Counter
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from dispatcher.api import conditions, names
+from dispatcher.api.meta import Key
+from dispatcher.api.queues import ACTIVE, ClusterQueue
+from dispatcher.sandbox import queues
+from tests.bench import floor
+from tests.bench.observer import observing
+from tests.fleet.basics import UNKEPT, eventually
+
+WARM_UP = 6
+SUBMITTERS = 8
+ROOM_FOR_ALL = {"cpu": 1000}
+PATIENCE_SECONDS = 900
+
+
+class Size(NamedTuple):
+    singles: int = 20
+    burst: int = 300
+
+
+class Result(NamedTuple):
+    latency_ms: float
+    jobs_per_second: float
+    # For each job of the burst, by side and kind.
+    changes: dict
+    memory_mb: float | None = None
+
+
+def resident_mb(pid):
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+async def of_floor(fleet, name, size, copies):
+    """No manager or agent may be running."""
+    async with track(fleet, name) as (apis, observer), anyio.create_task_group() as tasks:
+        return await race(floor.Floor(apis, observer, tasks, copies).submit, observer, size)
+
+
+async def of_dispatcher(fleet, name, size, strategy):
+    """Whatever runs on the hub. It deletes each finished Job from its worker, as the floor does."""
+    async with track(fleet, name) as ((hub, *_), observer):
+        await open_queues(fleet, name, strategy)
+
+        async def submit(job):
+            await hub.jobs.create(floor.job(job, {names.QUEUE: "queue"}))
+
+        result = await race(submit, observer, size)
+        return result._replace(memory_mb=resident_mb(fleet.hub.process.process.pid))
+
+
+async def open_queues(fleet, name, strategy, hub_quota=ROOM_FOR_ALL):
+    config, check = queues.fleet(name, [each.name for each in fleet.workers])
+    config["metadata"]["annotations"] = UNKEPT | {names.STRATEGY: strategy}
+    await fleet.hub.apply(config, check)
+    for plane in fleet.planes:
+        quota, checks = (hub_quota, [name]) if plane is fleet.hub else (ROOM_FOR_ALL, [])
+        queue = queues.cluster_queue(name, quota, checks)
+        await plane.apply(queue, queues.local_queue("queue", name, name))
+
+    async def all_are_active():
+        found = [await plane.client.get(ClusterQueue, Key("", name)) for plane in fleet.planes]
+        return all(conditions.holding(each.status.conditions, ACTIVE) for each in found)
+
+    await eventually(all_are_active)
+
+
+@asynccontextmanager
+async def track(fleet, name):
+    for plane in fleet.planes:
+        await plane.apply(queues.namespace(name))
+    async with floor.connected(fleet, name) as apis, observing(fleet, name) as observer:
+        with anyio.fail_after(PATIENCE_SECONDS):
+            yield apis, observer
+
+
+async def race(submit, observer, size):
+    latencies = []
+    for n in range(WARM_UP + size.singles):
+        began = anyio.current_time()
+        await submit(f"single-{n}")
+        await observer.started[f"single-{n}"].wait()
+        latencies.append(anyio.current_time() - began)
+        await observer.complete[f"single-{n}"].wait()
+        await observer.quiet(0.3)
+    await observer.quiet()
+    before, jobs = observer.changes.copy(), [f"burst-{n}" for n in range(size.burst)]
+
+    async def submit_all(some):
+        for job in some:
+            await submit(job)
+
+    began = anyio.current_time()
+    async with anyio.create_task_group() as tasks:
+        for n in range(SUBMITTERS):
+            tasks.start_soon(submit_all, jobs[n::SUBMITTERS])
+    for job in jobs:
+        await observer.complete[job].wait()
+    seconds = anyio.current_time() - began
+    await observer.quiet()
+    changes = Counter({key: n / size.burst for key, n in (observer.changes - before).items()})
+    return Result(1000 * statistics.median(latencies[WARM_UP:]), size.burst / seconds, changes)
