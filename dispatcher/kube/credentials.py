@@ -2,110 +2,103 @@
 
 import os
 import ssl
-import tempfile
+import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from kubernetes_asyncio import config as loaders
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import kube_config
+import anyio
+from msgspec import json
+from yarl import URL
 
-from dispatcher.api.documents import Json, dig
+from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Unanswered
-from dispatcher.kube.kubeconfig import BadKubeconfig, first_document
+from dispatcher.kube.exec_plugin import renewal_time
+from dispatcher.kube.kubeconfig import BadKubeconfig, Resolved, load_identity
 from dispatcher.kube.transport import Credentials
 
-_LARGEST = 16 << 20
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+_Resolver = Callable[[str, str | None], Awaitable[Resolved]]
 
 
 def in_cluster() -> Credentials:
-    settings = Configuration()
     try:
-        loaders.load_incluster_config(settings)
-    except loaders.ConfigException:
+        host, port = (os.environ[f"KUBERNETES_SERVICE_{part}"] for part in ("HOST", "PORT"))
+        server = URL.build(scheme="https", host=host, port=int(port))
+        tls = _tls(Resolved(str(server), (ACCOUNT / "ca.crt").read_bytes()))
+    except (KeyError, ValueError, OSError):
         raise BadKubeconfig("this is not a pod with a service account: pass --kubeconfig") from None
 
-    async def authorization() -> str | None:
-        return await settings.get_api_key_with_prefix("BearerToken")
+    async def authorization() -> str:
+        """Read each time, since the kubelet replaces it. The file is in memory."""
+        return f"Bearer {(ACCOUNT / 'token').read_text().strip()}"
 
-    return Credentials(
-        str(settings.host), _tls(settings), authorization, settings.tls_server_name, settings.proxy
-    )
+    return Credentials(str(server), tls, authorization)
 
 
 async def from_kubeconfig(path: Path | None, context: str | None = None) -> Credentials:
     """With no path, `$KUBECONFIG` or else `~/.kube/config`."""
+    from dispatcher.kube.resolver import resolve  # see `for_program`
+
     paths = str(path or os.environ.get("KUBECONFIG") or "~/.kube/config")
-    settings = Configuration()
+    return await _renewing(resolve, paths, context)
+
+
+async def for_program(kubeconfig: Path | None) -> Credentials:
+    """The resolver runs in a child: its library's API models would hold 40 MB here for good."""
+    return await _renewing(_resolve_apart, str(kubeconfig), None) if kubeconfig else in_cluster()
+
+
+async def _resolve_apart(paths: str, context: str | None) -> Resolved:
+    command = [sys.executable, "-P", "-m", "dispatcher.kube.resolver", paths, context or ""]
+    child = await anyio.run_process(command, check=False)
+    if child.returncode:
+        raise BadKubeconfig(f"the process that reads it exited with {child.returncode}")
+    answer: Resolved | str = json.decode(child.stdout, type=Resolved | str)
+    if isinstance(answer, str):
+        raise BadKubeconfig(answer)
+    return answer
+
+
+async def _renewing(resolve: _Resolver, paths: str, context: str | None) -> Credentials:
     try:
-        # The library writes inline keys to files. They last only until TLS has read them.
-        with tempfile.TemporaryDirectory() as scratch:
-            loader = _loader(paths, context, scratch)
-            await loader.load_and_set(settings)
-            tls = _tls(settings)
-            authority = _authority(settings)
-    except Exception as error:
-        raise BadKubeconfig(f"cannot use the kubeconfig {paths}: {_describe(error)}") from None
-    finally:
-        kube_config._cleanup_temp_files()
+        first = await resolve(paths, context)
+        tls = _tls(first)
+    except (BadKubeconfig, OSError, ValueError) as error:
+        raise BadKubeconfig(f"cannot use the kubeconfig {paths}: {error}") from None
+    header, renew_at = first.authorization, renewal_time(first.expiry, wall_clock())
+    renewing = anyio.Lock(fast_acquire=True)
 
     async def authorization() -> str | None:
-        if hasattr(loader, "exec_plugin_expiry"):
-            try:
-                await loader.load_from_exec_plugin()  # runs it only if the token has expired
-            except (loaders.ConfigException, OSError):
-                raise Unanswered("the kubeconfig's exec plugin failed") from None
-        return getattr(loader, "token", None)
+        nonlocal header, renew_at
+        async with renewing:
+            if renew_at and wall_clock() >= renew_at:
+                try:
+                    fresh = await resolve(paths, first.context)
+                except BadKubeconfig:
+                    raise Unanswered("the kubeconfig's exec plugin failed") from None
+                if fresh.server != first.server:
+                    raise Unanswered(f"the kubeconfig {paths} now names another cluster")
+                header, renew_at = fresh.authorization, renewal_time(fresh.expiry, wall_clock())
+        return header
 
     return Credentials(
-        str(settings.host),
+        first.server,
         tls,
         authorization,
-        settings.tls_server_name,
-        settings.proxy,
-        namespace=str(dig(loader.current_context, "context.namespace") or "default"),
-        authority=authority,
+        first.server_name,
+        first.proxy,
+        namespace=first.namespace,
+        authority=first.authority,
     )
 
 
-def _loader(paths: str, context: str | None, scratch: str) -> kube_config.KubeConfigLoader:
-    """Of several files, the first to name something wins."""
-    listed = (Path(path).expanduser() for path in paths.split(os.pathsep) if path)
-    files = {path: first_document(path.read_bytes(), _LARGEST) for path in listed if path.exists()}
-    if not files:
-        raise BadKubeconfig("there is no such file")
-    merged: Json = {}
-    for section in ("clusters", "contexts", "users"):
-        entries = {
-            # The library's errors quote these names. Its own would be the entries' content.
-            entry["name"]: kube_config.ConfigNode(f"{section}[{entry['name']}]", entry, str(path))
-            for path, document in reversed(files.items())
-            for entry in document.get(section, ())
-            if "name" in entry
-        }
-        merged[section] = list(entries.values())
-    current = (document.get("current-context") for document in files.values())
-    merged["current-context"] = next(filter(None, current), None)
-    return kube_config.KubeConfigLoader(
-        merged, active_context=context, config_base_path=None, temp_file_path=scratch
-    )
-
-
-def _authority(settings: Configuration) -> bytes:
-    return Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b""
-
-
-def _tls(settings: Configuration) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+def _tls(resolved: Resolved) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cadata=resolved.authority.decode("ascii", "ignore") or None)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default fails many clusters' CAs
-    if settings.cert_file:
-        tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
-    if not settings.verify_ssl:
+    if resolved.certificate:
+        load_identity(tls, resolved.certificate, resolved.key)
+    if not resolved.verified:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
     return tls
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, BadKubeconfig | loaders.ConfigException | OSError):
-        return " ".join(str(error).split())
-    return "it does not have the form of a kubeconfig"

@@ -23,7 +23,6 @@ HEADER_SAFE = r"[!-~]*"
 _INHERITED = ("PATH", "HOME")
 _RUN_SECONDS = 30
 _LONGEST_OUTPUT = 1 << 16
-# A token is replaced this long before it expires, or after half its life if that is later.
 _EARLY = timedelta(minutes=1)
 
 
@@ -81,8 +80,8 @@ class Plugin:
         async with self._running:
             if not self._token or (self._renew_at and self._clock() >= self._renew_at):
                 issued = await self._run()
-                self._token, expiry = issued.token, issued.expiration_timestamp
-                self._renew_at = expiry and expiry - min(_EARLY, (expiry - self._clock()) / 2)
+                self._token = issued.token
+                self._renew_at = renewal_time(issued.expiration_timestamp, self._clock())
             return f"Bearer {self._token}"
 
     def forget(self) -> None:
@@ -122,6 +121,11 @@ class Plugin:
                     process.kill()
                     return 0, b""
             return await process.wait(), output
+
+
+def renewal_time(expiry: Instant | None, now: Instant) -> Instant | None:
+    """A little before a token expires, or after half its life if that is later."""
+    return expiry and expiry - min(_EARLY, (expiry - now) / 2)
 
 
 def _rule_for(wanted: Exec, allowed: Sequence[AllowedPlugin]) -> AllowedPlugin:

@@ -18,6 +18,7 @@ from yarl import URL
 from dispatcher.api import files
 from dispatcher.api.config import AllowedPlugin
 from dispatcher.api.documents import Json
+from dispatcher.api.meta import Instant
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.exec_plugin import HEADER_SAFE, Exec, NotAllowed, Plugin
 from dispatcher.kube.transport import Credentials
@@ -33,6 +34,22 @@ _UNSAFE_IN_USER = (
 
 class BadKubeconfig(Exception):
     pass
+
+
+class Resolved(msgspec.Struct):
+    """What a trusted kubeconfig comes to. Certificates and the key are in PEM."""
+
+    server: str
+    authority: bytes
+    certificate: bytes = b""
+    key: bytes = b""
+    verified: bool = True
+    server_name: str | None = None
+    proxy: str | None = None
+    context: str = ""
+    namespace: str = "default"
+    authorization: str | None = None
+    expiry: Instant | None = None
 
 
 class _Part(msgspec.Struct, rename="kebab"):
