@@ -10,7 +10,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.progress import Sighting
 from dispatcher.jobs.base import Job
-from dispatcher.placement import cycle
+from dispatcher.placement import cycle, takeover
 from dispatcher.placement.stakes import is_seeking
 from manager.pledges import Pledges
 from manager.switchboard import Switchboard
@@ -33,10 +33,14 @@ class RemoteRunner:
         """A job that was admitted on the hub stays there, even if its queue begins to dispatch."""
         if workload.status.cluster_name or (job and not job.may_run_here):
             return True
-        return not workload.admitted and self._switchboard.check_of(workload) is not None
+        # An older Kueue admits a Pod without a `clusterName`, and leaves it gated.
+        gated = job is not None and job.dispatchable and takeover.is_unsettled(workload)
+        return (gated or not workload.admitted) and self._switchboard.check_of(workload) is not None
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         board, cluster = self._switchboard, workload.status.cluster_name
+        if step := self._take_over(workload, now):
+            return step
         if cluster:
             site, member = board.site(workload, cluster), not board.excludes(workload, cluster)
             return cycle.follow(workload, job, site, member, self._origin, now) if job else Wait()
@@ -62,6 +66,8 @@ class RemoteRunner:
         return Sighting(remote, copy)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
+        if step := self._take_over(workload, now):
+            return step
         if not workload.status.cluster_name:
             return None  # an offer that never won has no pods
         site = self._switchboard.site(workload, workload.status.cluster_name)
@@ -73,3 +79,16 @@ class RemoteRunner:
     def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
         site = self._switchboard.site(workload, workload.status.cluster_name)
         return cycle.conclude(workload, job, site, self._origin, now)
+
+    def _take_over(self, workload: Workload, now: Instant) -> Action | None:
+        board = self._switchboard
+        check = board.check_of(workload) if takeover.is_unsettled(workload) else None
+        if check is None:
+            return None
+        fleet, config = board.fleet(workload, check), board.checks.config_of(check)
+        if isinstance(fleet, Why) or isinstance(config, Why):
+            return None if workload.status.cluster_name else Wait()
+        # Kueue knew nothing of pins.
+        places = workload.status.nominated_cluster_names or config.spec.clusters
+        sites = [board.site(workload, name) for name in places]
+        return takeover.settle(workload, sites, check.name, fleet.terms, self._origin, now)

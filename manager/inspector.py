@@ -16,7 +16,7 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Refused
-from dispatcher.placement.identity import mark_for
+from manager.belongings import pods_of
 
 # Pods are not watched. Those of a job that is not ready are listed, less often as it ages.
 _SOONEST = timedelta(seconds=2)
@@ -49,11 +49,13 @@ class Inspector:
             return
         workload, job = launched
         healthy = job.outcome.succeeded if job.outcome else job.pods_ready
-        trouble = "" if healthy else await self._trouble_with(workload, job)
         now = self._context.clock()
         if not (healthy or job.outcome) and workload.admitted:
             age = now - workload.admitted.last_transition_time
             self._controller.wake_in(uid, min(max(age / 4, _SOONEST), _LATEST).total_seconds())
+            if self._context.rush.is_on and age < _LATEST:
+                return  # in a rush pods are slow to start, and lists would slow them further
+        trouble = "" if healthy else await self._trouble_with(workload, job)
         current, _ = self._launched(uid) or (None, None)
         if (
             current is None
@@ -68,8 +70,8 @@ class Inspector:
             await self._context.cluster.perform(UpdateStatus(noted))
 
     async def _trouble_with(self, workload: Workload, job: Job) -> str:
-        labels = mark_for(workload, self._context.config.multi_kueue.origin).pod_labels()
-        pods = (await self._worker.list(Pod, Scope(workload.namespace, labels=labels))).objects
+        scope = pods_of(workload, self._context.config.multi_kueue.origin)
+        pods = (await self._worker.list(Pod, scope)).objects
         if trouble := ailments.of_pods(pods):
             return trouble
         starting = next((pod for pod in pods if not (pod.finished or pod.ready)), None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 import anyio
 
@@ -17,7 +16,6 @@ from dispatcher.control import story
 from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context
 from dispatcher.control.runner import next_look_at_pods
-from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
@@ -37,7 +35,9 @@ from dispatcher.placement.errands import (
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.site import Site, why_spent
 from dispatcher.placement.survey import Survey
+from manager.belongings import Belongings, pods_of
 from manager.echo import Echoer
+from manager.hub import Hub
 from manager.inspector import Inspector
 from manager.reporter import Reporter
 from manager.setbacks import Setbacks
@@ -46,20 +46,6 @@ from manager.surveyor import Surveyor
 _CONCURRENCY = 8
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
 _NAME_RECHECK_SECONDS = 0.5
-
-
-class Hub(Protocol):
-    """What a link needs of the hub. Workloads go by UID, which is all that a stray carries."""
-
-    def view(self, uid: str, cluster: str) -> OnHub | None: ...
-
-    def wake(self, uid: str) -> None: ...
-
-    def involving(self, cluster: str) -> list[str]: ...
-
-    def knows(self, cluster: str) -> bool: ...
-
-    def note_change(self, cluster: str, survey: Survey, uid: str) -> None: ...
 
 
 class Link:
@@ -82,12 +68,14 @@ class Link:
         self._on_state_change = on_state_change
         self._origin = context.config.multi_kueue.origin
         self._controller: Controller[str] = Controller(
-            f"worker {name}", self._errand, _CONCURRENCY, self._log_fields
+            f"worker {name}", self._errand, _CONCURRENCY, self._log_fields, context.rush
         )
         self._inspector = Inspector(name, worker.client, context, self._launched)
         self._setbacks = Setbacks()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
+        # By kind: the site of any Workload that has nothing here.
+        self._blank: dict[str, Site] = {}
         # The Workloads whose finished job stays, each with whether its pods were seen to be over.
         self._kept: dict[str, bool] = {}
         ours = {names.ORIGIN: self._origin}
@@ -98,8 +86,7 @@ class Link:
             )
             for kind, store in context.caches.jobs.items()
         }
-        self._copies = copies.index(self._hub_uids)
-        self._jobs = [store.index(self._hub_uids) for store in self._job_stores.values()]
+        self._belongings = Belongings(name, self._origin, hub, copies, self._job_stores.values())
         copies.on_change(self._on_change)
         for store in self._job_stores.values():
             store.on_change(self._on_change)
@@ -145,10 +132,19 @@ class Link:
             self._hub.wake(uid)
 
     def uids(self) -> set[str]:
-        return {uid for uid in set(self._copies).union(*self._jobs) if self._has_any_of(uid)}
+        return self._belongings.uids()
 
     def site(self, uid: str, kind: str) -> Site:
-        """`kind` is that of the Workload's job. A problem with one kind concerns no other."""
+        """`kind` is that of the Workload's job."""
+        blank = self._blank.get(kind) or self._blank.setdefault(kind, self._blank_site(kind))
+        copies, jobs = self._belongings.of(uid)
+        setback, cleared = self._setbacks.of(uid), self._cleared.get(uid, 0)
+        if copies or jobs or setback or cleared:
+            return blank.but(copies=copies, jobs=jobs, setback=setback, cleared=cleared)
+        return blank
+
+    def _blank_site(self, kind: str) -> Site:
+        """A problem with one kind concerns no other."""
         store = self._job_stores.get(kind)
         watcher = self._worker.watchers[store.kind] if store is not None else None
         trouble = ""
@@ -160,30 +156,13 @@ class Link:
             self._name,
             trouble=trouble,
             informed=informed,
-            copies=tuple(filter(self._is_here, self._copies[uid])),
-            jobs=tuple(job for index in self._jobs for job in index[uid] if self._is_here(job)),
-            setback=self._setbacks.of(uid),
-            cleared=self._cleared.get(uid, 0),
             has_agent=self._echoer.has_agent,
             survey=self.survey,
             unsurveyed=self._surveyor.unsurveyed,
         )
 
-    def _has_any_of(self, uid: str) -> bool:
-        site = self.site(uid, "")
-        return bool(site.copies or site.jobs)
-
-    def _is_here(self, remote: Object) -> bool:
-        """One cluster may be registered under two names. Each link minds its own objects."""
-        named = remote.annotations.get(names.CLUSTER, self._name)
-        return named == self._name or not self._hub.knows(named)
-
-    def _hub_uids(self, remote: Object) -> list[str]:
-        mark = identity.mark_on(remote)
-        ours = mark and mark.origin == self._origin and not _is_child(remote)
-        return [mark.workload_uid] if mark and ours else []
-
     def _on_news(self) -> None:
+        self._blank.clear()
         self._wake_all()
         self._on_state_change()
 
@@ -193,7 +172,7 @@ class Link:
 
     def _on_change(self, remote: Object) -> None:
         self._on_heard()
-        for uid in self._hub_uids(remote):
+        for uid in self._belongings.whose(remote):
             self.wake(uid)
             self._hub.wake(uid)
             if isinstance(remote, Job):
@@ -255,10 +234,10 @@ class Link:
 
     async def _keep(self, keep: Keep, now: Instant) -> None:
         """It holds no quota, so it may stay only while nothing of it runs."""
-        job, uid = keep.job, keep.mark.workload_uid
+        job, uid = keep.job, keep.workload.uid
         over = self._kept.setdefault(uid, not job.may_leave_pods)
         if not over and now >= keep.tidy_by:
-            if await self._unfinished_pods(job.namespace, keep.mark):
+            if await self._unfinished_pods(keep.workload):
                 return await self._worker.perform(Delete(job))
             over = self._kept[uid] = True
         until = keep.until if over else min(keep.tidy_by, keep.until)
@@ -301,7 +280,7 @@ class Link:
 
     async def _name_is_taken(self, job: Job, mark: Mark) -> None:
         holder = await self._worker.read(type(job), job.key)
-        found = identity.mark_on(holder) if holder else None
+        found = identity.mark_on(self._belongings.marked(holder)) if holder else None
         what = f"{job.resource.kind} {job.key}"
         if holder and (found is None or found.origin != mark.origin):
             self._set_back(mark, f"someone else's {what} exists there", final=True)
@@ -316,20 +295,21 @@ class Link:
         store, live = self._job_stores.get(winner.kind), None
         if store is not None:
             live = await self._worker.read(store.kind, Key(workload.namespace, winner.job))
+        live = live and self._belongings.marked(live)
         match step := errands.next_recall(site.copy_named(winner.copy), live, mark):
             case Wait():
                 pass
             case Update() | Delete():
                 await self._worker.perform(step)
             case CheckPods():
-                await self._check_pods(workload, mark)
+                await self._check_pods(workload)
 
-    async def _unfinished_pods(self, namespace: str, mark: Mark) -> list[Pod]:
-        pods = await self._worker.client.list(Pod, Scope(namespace, labels=mark.pod_labels()))
+    async def _unfinished_pods(self, workload: Workload) -> list[Pod]:
+        pods = await self._worker.client.list(Pod, pods_of(workload, self._origin))
         return [pod for pod in pods.objects if not pod.finished]
 
-    async def _check_pods(self, workload: Workload, mark: Mark) -> None:
-        unfinished = await self._unfinished_pods(workload.namespace, mark)
+    async def _check_pods(self, workload: Workload) -> None:
+        unfinished = await self._unfinished_pods(workload)
         for orphan in unfinished:
             if not orphan.deleting:
                 with suppress(Stale):
@@ -352,9 +332,3 @@ class Link:
         position = story.position_of(launch.workload).under("launch")
         span = position.span(f"launch on {self._name}", since, now, {"cluster": self._name}, error)
         self._context.tracing.emit(span)
-
-
-def _is_child(remote: Object) -> bool:
-    """An operator may hand our labels down to what it creates, as KubeRay does to a RayCluster."""
-    owner = remote.owner if isinstance(remote, Job) else None
-    return owner is not None and any(owner.is_a(kind.resource) for kind in kinds.KINDS)

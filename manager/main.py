@@ -24,18 +24,19 @@ from manager.switchboard import Switchboard
 
 
 async def lead(context: Context, connect: Connector = transport.connect) -> None:
-    switchboard = Switchboard(context, connect)
-    placer = FleetPlacer(context, switchboard)
-    scheduler = Scheduler(context.config, placer)
-    local = LocalRunner(context, scheduler.setup)
-    remote = RemoteRunner(context, switchboard, placer.pledges, scheduler.others_wait_for)
-
     def runner_for(workload: Workload, job: Job | None) -> Runner:
         return remote if remote.claims(workload, job) else local
 
-    core = Core(context, scheduler, runner_for)
-    switchboard.wake_workload = core.reconciler.wake
-    RaceTracer(context, switchboard)
+    async with context.caches.introducing():
+        switchboard = Switchboard(context, connect)
+        placer = FleetPlacer(context, switchboard)
+        scheduler = Scheduler(context.config, placer)
+        local = LocalRunner(context, scheduler.setup)
+        remote = RemoteRunner(context, switchboard, placer.pledges, scheduler.others_wait_for)
+        core = Core(context, scheduler, runner_for)
+        switchboard.wake_workload = core.reconciler.wake
+        switchboard.review = core.reconciler.review
+        RaceTracer(context, switchboard)
     gauges.register(context, switchboard)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(switchboard.run)

@@ -80,7 +80,7 @@ class Pledges:
                 staked[uid] = _Staked(survey, current)
                 self._restake(uid)
                 self._switchboard.rouse(uid)
-        if latest := self._switchboard.surveys().get(worker):
+        if latest := self._switchboard.survey_of(worker):
             for local_queue in latest.take_roomier():
                 self._on_room(local_queue)
 

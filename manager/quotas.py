@@ -2,7 +2,7 @@
 
 from dispatcher.api.actions import Update, UpdateStatus
 from dispatcher.api.multikueue import MultiKueueConfig
-from dispatcher.api.queues import ClusterQueue, LocalQueue
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement import capacity
@@ -15,26 +15,42 @@ class Quotas:
         self._switchboard = switchboard
         self._controller: Controller[str] = Controller("quota", self._reconcile)
         self._queues = context.cluster.watch(ClusterQueue)
+        self._checks = context.cluster.watch(AdmissionCheck)
+        self._by_check = self._queues.index(lambda each: [rule.name for rule in each.check_rules])
+        self._automated: set[str] = set()
         local_queues = context.cluster.watch(LocalQueue)
         self._feeders = local_queues.index(lambda each: [each.spec.cluster_queue])
         self._queues.on_change(lambda queue: self._controller.wake(queue.name))
         local_queues.on_change(lambda each: self._controller.wake(each.spec.cluster_queue))
         switchboard.on_fleet_change.append(self._wake_all)
+        self._wake_all()
 
     async def run(self) -> None:
         await self._controller.run()
 
     def _wake_all(self) -> None:
-        for queue in self._queues:
-            self._controller.wake(queue.name)
+        """All that are automated, or have just ceased to be."""
+        checks = self._switchboard.checks
+        automated = {
+            each.name for each in self._checks if self._automating(checks.dispatching([each.name]))
+        }
+        for name in sorted(automated | self._automated):
+            for queue in self._by_check[name]:
+                self._controller.wake(queue.name)
+        self._automated = automated
+
+    def _automating(self, check: AdmissionCheck | None) -> MultiKueueConfig | None:
+        config = self._switchboard.checks.config_of(check) if check else None
+        if isinstance(config, MultiKueueConfig) and config.spec.quota_management == "Automated":
+            return config
+        return None
 
     async def _reconcile(self, name: str) -> None:
         queue, checks = self._queues.named(name), self._switchboard.checks
         if queue is None:
             return
-        check = checks.dispatching_for(queue)
-        config, found = checks.config_of(check) if check else None, None
-        if isinstance(config, MultiKueueConfig) and config.spec.quota_management == "Automated":
+        found = None
+        if config := self._automating(checks.dispatching_for(queue)):
             sites = [self._switchboard.worker_at_large(each) for each in config.spec.clusters]
             if any(site.connecting for site in sites):
                 return  # a restart changes no quota

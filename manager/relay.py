@@ -15,11 +15,10 @@ from dispatcher.control.context import Context
 from dispatcher.control.pod_logs import DISPATCH
 from dispatcher.jobs.log_source import LogRequest
 from dispatcher.kube import manifests
-from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.transport import connect
-from dispatcher.placement.identity import mark_for
 from manager.access import visiting
+from manager.belongings import pods_of
 from manager.front_proxy import FrontProxy
 
 _ROOT = f"/apis/{names.LOGS_API}"
@@ -96,12 +95,10 @@ class Relay:
             await response.prepare(request)
             await response.write(chunk)
 
-        labels = mark_for(workload, context.config.multi_kueue.origin).pod_labels()
+        pods = pods_of(workload, context.config.multi_kueue.origin)
         try:
             async with visiting(cluster, context, connect) as worker:
-                missing = await pod_logs.read(
-                    worker, Scope(workload.namespace, labels=labels), wanted, pass_on
-                )
+                missing = await pod_logs.read(worker, pods, wanted, pass_on)
         except KubeError as error:
             if not response.prepared:
                 return _failure(502, f"on worker {name}: {error}")

@@ -1,16 +1,17 @@
 """Joins the hub's Workloads to its workers: each side's changes wake the other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 import anyio
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Object
+from dispatcher.api.core import CustomResourceDefinition
+from dispatcher.api.meta import Key, Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import Workload, most_nominees
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.placement import eligibility, keeping, loss
@@ -33,21 +34,24 @@ class Switchboard:
     def __init__(self, context: Context, connect: Connector) -> None:
         # Set once the reconciler and the admitter exist, which need this first.
         self.wake_workload: Callable[[Workload], None] = lambda workload: None
+        self.review: Callable[[Workload], None] = lambda workload: None
         self.reconsider: Callable[[Workload], None] = lambda workload: None
         self.on_fleet_change: list[Callable[[], None]] = []
         # Told of a worker's name and survey, and for a copy, of the UID of its Workload.
         self.on_survey_change: list[Callable[[str, Survey, str], None]] = []
         self._context = context
         self._leading_since = context.clock()
+        self._most_nominees = most_nominees(None)
         workloads = context.caches.workloads
         self._by_uid = workloads.index(lambda workload: [workload.uid])
         self._by_cluster = workloads.index(_clusters_involved)
         self._of_job = workloads.index(lambda each: [each.owner.uid] if each.owner else [])
-        self._in_play = workloads.index(
-            lambda each: [each.holds_quota or bool(_clusters_involved(each))]
-        )
+        self._unplaced = workloads.index(lambda each: [_is_unplaced(each)])
         self._clusters = context.cluster.watch(MultiKueueCluster)
-        self._workers = Workers(self, context, connect, self._on_fleet_change)
+        self._cordoned = self._clusters.index(
+            lambda each: [each.name] if eligibility.cordon_on(each) else []
+        )
+        self._workers = Workers(self, context, connect, self._on_worker_change)
         self.checks = Checks(context, self._workers.by_name)
         workloads.on_change(self._wake_links)
         self._clusters.listen(self._on_cluster)
@@ -55,6 +59,7 @@ class Switchboard:
             store.on_change(self._on_job)
         for kind in (MultiKueueConfig, AdmissionCheck):
             context.cluster.watch(kind).listen(self._on_fleet_setting)
+        context.cluster.watch(CustomResourceDefinition).listen(self._on_crd)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -90,22 +95,36 @@ class Switchboard:
         if isinstance(pin, Why):
             return pin
         kind = job_kind(workload)
-        allowed = (name for name in config.spec.clusters if self._allows(pin, name))
-        sites = tuple(self._view_of(name, workload.uid, kind)[0] for name in allowed)
-        return Fleet(check.name, strategy, sites, terms, pin.as_written, self._leading_since)
+        allowed = [
+            name for name in config.spec.clusters if not pin.as_written or self._allows(pin, name)
+        ]
+        sites = tuple([self._view_of(name, workload.uid, kind) for name in allowed])
+        return Fleet(
+            check.name,
+            strategy,
+            sites,
+            terms,
+            pin.as_written,
+            self._leading_since,
+            self._most_nominees,
+        )
 
     def _allows(self, pin: Pin | Why, cluster: str) -> bool:
         registered = self._clusters.named(cluster)
         return isinstance(pin, Pin) and pin.allows(cluster, registered.labels if registered else {})
 
     def site(self, workload: Workload, cluster: str) -> Site:
-        site, contact = self._view_of(cluster, workload.uid, job_kind(workload))
+        site, worker = (
+            self._view_of(cluster, workload.uid, job_kind(workload)),
+            self._workers.by_name.get(cluster),
+        )
+        contact = worker.contact(site) if worker else Contact(self._leading_since, retired=True)
         lost_at, given_up_at = loss.deadlines(workload, contact, self._context.config)
         return site.but(lost_at=lost_at, given_up_at=given_up_at)
 
     def worker_at_large(self, cluster: str) -> Site:
         """Apart from any Workload."""
-        return self._view_of(cluster, "", "")[0]
+        return self._view_of(cluster, "", "")
 
     def link_to(self, cluster: str) -> Link | None:
         worker = self._workers.by_name.get(cluster)
@@ -114,6 +133,10 @@ class Switchboard:
     def running_on(self, cluster: str) -> list[Workload]:
         involved = self._by_cluster[cluster]
         return [each for each in involved if each.status.cluster_name and each.holds_quota]
+
+    def survey_of(self, cluster: str) -> Survey | None:
+        link = self.link_to(cluster)
+        return link.survey if link else None
 
     def surveys(self) -> dict[str, Survey]:
         links = {name: worker.link for name, worker in self._workers.by_name.items()}
@@ -125,16 +148,16 @@ class Switchboard:
             self.wake_workload(workload)
             self._wake_links(workload)
 
-    def _view_of(self, cluster: str, uid: str, kind: str) -> tuple[Site, Contact]:
+    def _view_of(self, cluster: str, uid: str, kind: str) -> Site:
         worker = self._workers.by_name.get(cluster)
-        site, contact = Site(cluster, informed=False), Contact(self._leading_since, retired=True)
-        if worker:
-            site, contact = worker.site(uid, kind)
-        if contact.retired:
+        site = worker.site(uid, kind) if worker else Site(cluster, informed=False)
+        if worker is None or worker.retired:
             site = site.but(trouble=UNKNOWN_WORKER.message, retired=True)
-        registered = self._clusters.named(cluster)
-        cordon, draining = eligibility.cordon_on(registered), eligibility.is_draining(registered)
-        return site.but(cordon=cordon, draining=draining), contact
+        for each in self._cordoned[cluster]:
+            site = site.but(
+                cordon=eligibility.cordon_on(each), draining=eligibility.is_draining(each)
+            )
+        return site
 
     def excludes(self, workload: Workload, cluster: str) -> bool:
         """Only a config that exists can take a worker out: one being replaced moves no job."""
@@ -161,6 +184,12 @@ class Switchboard:
         for workload in self._by_uid[uid]:
             self.wake_workload(workload)
 
+    def named(self, key: Key) -> Workload | None:
+        return self._context.caches.workloads.get(key)
+
+    def key_of(self, uid: str) -> Key | None:
+        return next((workload.key for workload in self._by_uid[uid]), None)
+
     def involving(self, cluster: str) -> list[str]:
         return [workload.uid for workload in self._by_cluster[cluster]]
 
@@ -183,7 +212,7 @@ class Switchboard:
 
     def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
         if old and new and _settings_of(old) != _settings_of(new):
-            self._on_fleet_change()
+            self._on_worker_change(new.name)
         if (
             old
             and _settings_of(old) != (new and _settings_of(new))
@@ -192,18 +221,39 @@ class Switchboard:
             link.review_kept()
 
     def _on_fleet_setting(self, old: Object | None, new: Object | None) -> None:
-        self._on_fleet_change()
+        if (
+            isinstance(old, AdmissionCheck)
+            and isinstance(new, AdmissionCheck)
+            and old.spec == new.spec
+        ):
+            return
+        self._on_fleet_change(self._by_cluster)
         if not (old and new) or isinstance(new, MultiKueueConfig):
             for link in filter(None, map(self.link_to, self._workers.by_name)):
                 link.review_kept()
 
-    def _on_fleet_change(self) -> None:
+    def _on_crd(self, old: Object | None, new: Object | None) -> None:
+        self._most_nominees = most_nominees(new)
+        self._on_fleet_change(())
+
+    def _on_worker_change(self, cluster: str) -> None:
+        self._on_fleet_change([cluster])
+
+    def _on_fleet_change(self, clusters: Iterable[str]) -> None:
+        """What runs on other workers is not concerned."""
         self.checks.wake_all()
         for listener in self.on_fleet_change:
             listener()
-        for workload in self._in_play[True]:
+        placed = (
+            each for name in clusters for each in self._by_cluster[name] if not _is_unplaced(each)
+        )
+        for workload in (*self._unplaced[True], *placed):
             self.wake_workload(workload)
             self._wake_links(workload)
+
+
+def _is_unplaced(workload: Workload) -> bool:
+    return workload.holds_quota and not workload.status.cluster_name
 
 
 def _settings_of(cluster: MultiKueueCluster) -> object:

@@ -18,7 +18,8 @@ from dispatcher.kube.tasks import first_of
 from dispatcher.placement.loss import Contact
 from dispatcher.placement.site import Site
 from manager.access import Connector, credentials_in
-from manager.link import Hub, Link
+from manager.hub import Hub
+from manager.link import Link
 
 log = logging.getLogger(__name__)
 
@@ -65,14 +66,16 @@ class Worker:
         if self._last_usable:
             self.use(self._last_usable)
 
-    def site(self, uid: str, kind: str) -> tuple[Site, Contact]:
-        contact = Contact(self.heard, self.retired)
+    def site(self, uid: str, kind: str) -> Site:
         if self.link:
-            site = self.link.site(uid, kind)
-            return site, contact if site.informed else contact._replace(blind_since=self._connected)
+            return self.link.site(uid, kind)
         connecting = self.state is None or self.state == CONNECTED
         trouble = "" if connecting or not self.state else self.state.message
-        return Site(self.name, trouble, informed=False, has_agent=connecting), contact
+        return Site(self.name, trouble, informed=False, has_agent=connecting)
+
+    def contact(self, site: Site) -> Contact:
+        blind = self.link is not None and not site.informed
+        return Contact(self.heard, self.retired, self._connected if blind else None)
 
     async def run(self) -> NoReturn:
         while True:

@@ -9,16 +9,18 @@ from dispatcher.api import conditions
 from dispatcher.api.actions import UpdateStatus
 from dispatcher.api.conditions import ConditionsStatus, Why
 from dispatcher.api.config import Configuration
-from dispatcher.api.core import Secret
+from dispatcher.api.core import CustomResourceDefinition, Secret
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import ACTIVE, AdmissionCheck
+from dispatcher.api.workload import CRD_NAME
 from dispatcher.control.context import Context
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
+from dispatcher.kube.errors import Refused
 from dispatcher.placement.loss import RETIREMENT_PATIENCE
 from manager.access import Connector, kubeconfig_of
-from manager.link import Hub
+from manager.hub import Hub
 from manager.worker import CONNECTED, Worker
 
 _RETIREMENT_RECHECK_SECONDS = 1
@@ -28,11 +30,12 @@ def watch(cluster: Cluster, config: Configuration) -> None:
     cluster.watch(Secret, Scope(config.namespace))
     cluster.watch(MultiKueueCluster)
     cluster.watch(MultiKueueConfig)
+    cluster.watch(CustomResourceDefinition, Scope(name=CRD_NAME), tolerating=Refused)
 
 
 class Workers:
     def __init__(
-        self, hub: Hub, context: Context, connect: Connector, on_change: Callable[[], None]
+        self, hub: Hub, context: Context, connect: Connector, on_change: Callable[[str], None]
     ) -> None:
         self.by_name: dict[str, Worker] = {}
         self._hub = hub
@@ -66,7 +69,7 @@ class Workers:
 
     def _on_state_change(self, name: str) -> None:
         self._controller.wake(name)
-        self._on_change()
+        self._on_change(name)
 
     async def _reconcile(self, name: str) -> None:
         cluster, worker = self._clusters.named(name), self.by_name.get(name)
@@ -74,7 +77,7 @@ class Workers:
             return None
         if worker.retired != (cluster is None):
             worker.retired = cluster is None
-            self._on_change()
+            self._on_change(name)
         if cluster is None:
             return self._retire(worker)
         worker.use(kubeconfig_of(cluster, self._context))
@@ -93,7 +96,7 @@ class Workers:
         del self.by_name[worker.name]
         if life := self._lives.pop(worker.name, None):
             life.cancel()
-        self._on_change()
+        self._on_change(worker.name)
 
 
 async def _run_within(life: anyio.CancelScope, worker: Worker) -> None:

@@ -169,3 +169,12 @@ class ApiService(Object, frozen=True):
 
     spec: ApiServiceSpec = ApiServiceSpec()
     status: Json = {}
+
+
+class CustomResourceDefinition(Object, frozen=True):
+    resource = Resource(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+        namespaced=False,
+    )

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from dispatcher.api import conditions, names
 from dispatcher.api.conditions import Condition, Conditions, Why
+from dispatcher.api.documents import dig
 from dispatcher.api.meta import (
     ABSENT,
     DNS_LABEL,
@@ -38,6 +39,7 @@ POD_TROUBLE = "hubq.dev/PodTrouble"
 
 MOST_POD_SETS = 18
 MOST_CLUSTERS = 1000
+CRD_NAME = f"workloads.{names.KUEUE_GROUP}"
 
 PodSetName = Annotated[str, schema(maxLength=63, pattern=DNS_LABEL)]
 Positive = Annotated[int, schema(minimum=1, format="int32")]
@@ -280,3 +282,11 @@ class Workload(Object, frozen=True):
         return self.with_status(
             admission_checks=tuple(changed(c) if c.name == name else c for c in checks)
         )
+
+
+def most_nominees(crd: Object | None) -> int:
+    """What the installed CRD allows, which may be Kueue's."""
+    field = "schema.openAPIV3Schema.properties.status.properties.nominatedClusterNames.maxItems"
+    versions = dig(crd.stored(), "spec.versions", ()) if crd else ()
+    limits = (dig(each, field) for each in versions if each["name"] == Workload.resource.version)
+    return next(limits, None) or MOST_CLUSTERS

@@ -8,6 +8,7 @@ from dispatcher.api import names
 from dispatcher.api.core import (
     ApiService,
     ConfigMapName,
+    CustomResourceDefinition,
     Lease,
     SecretName,
     ServiceAccountName,
@@ -31,7 +32,7 @@ from dispatcher.kube.errors import Stale
 from dispatcher.kube.manifests import untyped
 
 _RBAC = "rbac.authorization.k8s.io/v1"
-_Crd = untyped("apiextensions.k8s.io/v1", "CustomResourceDefinition", namespaced=False)
+
 # What stands in the way of other requests goes first.
 _INSTALLED: tuple[type[Object], ...] = (
     WebhookConfiguration,
@@ -157,12 +158,12 @@ def _released(found: Object) -> Object:
 
 async def _delete_crds(session: Session, changes: Changes) -> None:
     """Those that Kueue installed are not ours to delete."""
-    for crd in await _ours(session, _Crd):
+    for crd in await _ours(session, CustomResourceDefinition):
         await changes.delete(crd)
 
     async def are_gone() -> bool:
-        return changes.dry_run or not await _ours(session, _Crd)
+        return changes.dry_run or not await _ours(session, CustomResourceDefinition)
 
     if not await until(are_gone, _PATIENCE_SECONDS):
-        left = ", ".join(each.name for each in await _ours(session, _Crd))
+        left = ", ".join(each.name for each in await _ours(session, CustomResourceDefinition))
         raise Failure(f"objects of {left} have someone else's finalizers: remove those")

@@ -1,5 +1,7 @@
 """What every controller of a process shares: its cluster's caches, the clock, and telemetry."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
@@ -23,6 +25,7 @@ from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.events import Events
+from dispatcher.kube.rush import Rush
 from dispatcher.kube.store import Store
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing
@@ -60,6 +63,16 @@ class Caches:
             for kind in kinds.enabled(config)
         }
 
+    @asynccontextmanager
+    async def introducing(self) -> AsyncIterator[None]:
+        """What is built inside hears of the present jobs and Workloads at the end, bit by bit."""
+        stores: list[Store[Any]] = [self.workloads, *self.jobs.values()]
+        for store in stores:
+            store.hold_back()
+        yield
+        for store in stores:
+            await store.tell()
+
     def store_of(self, owner: OwnerReference | None) -> Store[Job] | None:
         """The cache of an owner's kind, if that is queued here."""
         store = self.jobs.get(owner.kind) if owner else None
@@ -89,3 +102,4 @@ class Context:
     events: Events
     tracing: Tracing
     metrics: Metrics
+    rush: Rush

@@ -15,7 +15,7 @@ from dispatcher.queueing.scheduler import Scheduler
 class Core:
     def __init__(self, context: Context, scheduler: Scheduler, runner_for: RunnerChoice) -> None:
         self.reconciler = Reconciler(context, scheduler, runner_for)
-        self.admitter = Admitter(context, scheduler, on_news=self.reconciler.wake)
+        self.admitter = Admitter(context, scheduler, on_news=self.reconciler.explain)
         self._statuses = QueueStatuses(context, scheduler.books)
         self._reach = Reach(context)
         self._events = context.events

@@ -21,6 +21,7 @@ from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import Deposed
 from dispatcher.kube.events import Events
 from dispatcher.kube.kubeconfig import BadKubeconfig
+from dispatcher.kube.rush import Rush
 from dispatcher.kube.tasks import first_of, run_until_signalled
 from dispatcher.kube.transport import connect
 from dispatcher.telemetry import logs, tracing
@@ -58,13 +59,12 @@ def command(role: Role, summary: str) -> typer.Typer:
 async def _run(
     role: Role, kubeconfig: Path | None, config: Configuration, spans: tracing.Tracing
 ) -> None:
-    access = (
-        await credentials.from_kubeconfig(kubeconfig) if kubeconfig else credentials.in_cluster()
-    )
-    async with connect(access) as transport:
+    async with connect(await credentials.for_program(kubeconfig)) as transport:
         metrics = Metrics()
         cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER)))
-        events = Events(cluster.client, wall_clock, role.program)
-        caches = Caches(cluster, config)
-        context = Context(config, cluster, caches, wall_clock, Random(), events, spans, metrics)
+        caches, rush = Caches(cluster, config), Rush()
+        events = Events(cluster.client, wall_clock, role.program, rush)
+        context = Context(
+            config, cluster, caches, wall_clock, Random(), events, spans, metrics, rush
+        )
         await Process(role, context).run()

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
+
+import anyio
 
 from dispatcher.api import conditions, names
 from dispatcher.api.actions import Update, UpdateStatus
@@ -27,11 +29,14 @@ from dispatcher.api.queues import (
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
-from dispatcher.queueing.books import Books, Standing, local_queue_of, matters
+from dispatcher.queueing.books import Books, local_queue_of, matters
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import Node, Slot
 
 _BATCH_SECONDS = 0.5
+# A queue whose batch had this many changes is busy, and its next batch is longer.
+_BUSY = 12
+_BUSY_BATCH_SECONDS = 3
 _LARGEST_SHARE = 2**63 - 1
 _READY = Why("Ready", "It can admit Workloads")
 
@@ -53,11 +58,13 @@ class QueueStatuses:
         self._context = context
         self._books = books
         self._controller: Controller[Target] = Controller("status", self._reconcile, 2)
+        self._changes: Counter[Target] = Counter()
+        self._not_before: dict[Target, float] = {}
         watch = context.cluster.watch
         self._users = watch(ClusterQueue).index(_named_by)
         for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck):
             watch(kind).listen(self._on_setup)
-        context.caches.workloads.on_change(self._on_workload)
+        context.caches.workloads.listen(self._on_workload)
 
     async def run(self) -> None:
         await self._controller.run()
@@ -66,7 +73,7 @@ class QueueStatuses:
         for changed in filter(None, (old, new)):
             target = Target(type(changed), changed.key)
             if old and new and not matters(old, new):
-                self._controller.wake_in(target, _BATCH_SECONDS)
+                self._batch(target)
                 continue
             self._controller.wake(target)
             if isinstance(changed, ClusterQueue):
@@ -88,18 +95,31 @@ class QueueStatuses:
             ]
         return self._users[Target(type(changed), changed.key)]
 
-    def _on_workload(self, workload: Workload) -> None:
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        states = filter(None, (old, new))
+        for target in dict.fromkeys(each for state in states for each in self._counting(state)):
+            self._changes[target] += 1
+            self._batch(target)
+
+    def _counting(self, workload: Workload) -> Iterator[Target]:
         key, admission = local_queue_of(workload), workload.status.admission
         local = self._books.setup.local_queues.get(key)
-        self._controller.wake_in(Target(LocalQueue, key), _BATCH_SECONDS)
+        yield Target(LocalQueue, key)
         queue = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""
-        self._controller.wake_in(Target(ClusterQueue, Key("", queue)), _BATCH_SECONDS)
+        yield Target(ClusterQueue, Key("", queue))
         if self._context.config.fair_sharing:
             for cohort in self._books.forest.queue(queue).path()[1:]:
-                self._controller.wake_in(Target(Cohort, Key("", cohort.name)), _BATCH_SECONDS)
+                yield Target(Cohort, Key("", cohort.name))
+
+    def _batch(self, target: Target) -> None:
+        pause = self._not_before.get(target, 0) - anyio.current_time()
+        self._controller.wake_in(target, max(pause, _BATCH_SECONDS))
 
     async def _reconcile(self, target: Target) -> None:
         cluster = self._context.cluster
+        self._not_before.pop(target, None)
+        if self._changes.pop(target, 0) >= _BUSY:
+            self._not_before[target] = anyio.current_time() + _BUSY_BATCH_SECONDS
         if target == _SHARES:
             for node in (*cluster.watch(ClusterQueue), *cluster.watch(Cohort)):
                 self._controller.wake(Target(type(node), node.key))
@@ -155,7 +175,8 @@ class QueueStatuses:
     def _of_queue(self, found: ClusterQueue) -> QueueStatus:
         queue = self._books.forest.queue(found.name)
         fault = self._books.fault(queue)
-        return self._counted(found, queue, self._books.under(found.name), fault)
+        feeders = self._books.setup.feeders.get(found.name, ())
+        return self._counted(found, queue, list(queue.holders.values()), feeders, fault)
 
     def _of_local(self, found: LocalQueue) -> QueueStatus:
         queue = self._books.forest.queue(found.spec.cluster_queue)
@@ -167,38 +188,34 @@ class QueueStatuses:
         elif fault:
             inactive = f"ClusterQueue {queue.name} is not active: {fault.message}"
             fault = Why("ClusterQueueIsInactive", inactive)
-        return self._counted(found, queue, list(self._books.members(found.key)), fault)
+        holders = list(self._books.roll(found.key).holders.values())
+        return self._counted(found, queue, holders, [found.key], fault)
 
     def _counted(
         self,
         found: ClusterQueue | LocalQueue,
         queue: Queue,
-        standings: list[Standing],
+        holders: list[Holder],
+        feeders: Iterable[Key],
         fault: Why | None,
     ) -> QueueStatus:
-        holders = [each for each in standings if isinstance(each, Holder)]
         admitted = [each for each in holders if each.workload.admitted]
-        pending = (
-            each
-            for each in standings
-            if not isinstance(each, Holder) and self._is_queued(each.workload)
-        )
         now, generation = self._context.clock(), found.metadata.generation
         with_borrowed = isinstance(found, ClusterQueue)
         return found.status.but(
             conditions=conditions.updated(
                 found.status.conditions, ACTIVE, not fault, fault or _READY, now, generation
             ),
-            pending_workloads=sum(1 for _ in pending),
+            pending_workloads=sum(map(self._pending_in, feeders)),
             reserving_workloads=len(holders),
             admitted_workloads=len(admitted),
             flavors_reservation=_by_flavor(queue, holders, with_borrowed),
             flavors_usage=_by_flavor(queue, admitted, with_borrowed),
         )
 
-    def _is_queued(self, workload: Workload) -> bool:
-        local = self._books.setup.local_queues[local_queue_of(workload)]
-        return workload.spec.active and local.spec.stop_policy == "None"
+    def _pending_in(self, local_queue: Key) -> int:
+        stopped = self._books.setup.local_queues[local_queue].spec.stop_policy != "None"
+        return 0 if stopped else self._books.roll(local_queue).pending
 
 
 def _named_by(queue: ClusterQueue) -> list[Target]:

@@ -1,7 +1,9 @@
 """Takes each job and its Workload one step at a time. Every write wakes it for the next."""
 
 from collections.abc import Callable, Iterable
-from datetime import timedelta
+from itertools import chain
+
+import anyio
 
 from dispatcher.api import names
 from dispatcher.api.actions import Action, Create, Later, Update, UpdateStatus, Wait, Write
@@ -19,6 +21,7 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.events import reference_to
+from dispatcher.kube.leisure import Leisure
 from dispatcher.queueing import transitions
 from dispatcher.queueing.books import matters
 from dispatcher.queueing.scheduler import Scheduler
@@ -27,7 +30,7 @@ RunnerChoice = Callable[[Workload, Job | None], Runner]
 
 _CONCURRENCY = 8
 # How long a write that only informs people waits to be overtaken.
-_PATIENCE = timedelta(seconds=0.4)
+_PATIENCE_SECONDS = 0.4
 
 
 class Reconciler:
@@ -37,13 +40,16 @@ class Reconciler:
         self._scheduler = scheduler
         self._runner_for = runner_for
         self._controller: Controller[JobKey] = Controller(
-            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields
+            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields, context.rush
         )
-        self._due: dict[JobKey, Instant] = {}
+        self._leisure: Leisure[JobKey] = Leisure(self._controller.wake, context.rush)
+        self._running = False
         self._refusals: dict[JobKey, str] = {}
         # Jobs that have a queue label and no Workload, for want of something else.
         self._hindered: set[JobKey] = set()
         self._workloads = caches.workloads.index(lambda workload: [caches.key_of(workload)])
+        self._by_class = caches.workloads.index(_priority_classes)
+        self._jobs_by_class = [store.index(_priority_classes) for store in caches.jobs.values()]
         for store in caches.setup:
             store.listen(self._on_setup)
         for store in caches.jobs.values():
@@ -51,20 +57,42 @@ class Reconciler:
         caches.workloads.listen(self._on_workload)
 
     async def run(self) -> None:
-        await self._controller.run()
+        self._running = True
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._controller.run)
+            tasks.start_soon(self._leisure.run)
 
     def wake(self, workload: Workload) -> None:
         self._controller.wake(self._caches.key_of(workload))
+
+    def review(self, workload: Workload) -> None:
+        """At leisure, unless it holds quota or its job has yet to be concluded."""
+        if workload.holds_quota or (workload.finished and workload.metadata.finalizers):
+            self.wake(workload)
+        else:
+            self._leisure.ask(self._caches.key_of(workload), _PATIENCE_SECONDS * self._running)
+
+    def explain(self, workload: Workload) -> None:
+        """Its reason for waiting has changed. Whoever opens a gate waits for that."""
+        if workload.spec.preemption_gates:
+            self.wake(workload)
+        else:
+            self.review(workload)
 
     def _log_fields(self, key: JobKey) -> dict[str, str]:
         return next(map(log_fields, self._workloads[key]), {})
 
     def _on_job(self, job: Job) -> None:
-        self._controller.wake(JobKey(job.resource.kind, job.key))
+        key = JobKey(job.resource.kind, job.key)
+        if self._running or key not in self._workloads or not _is_at_rest(job):
+            self._controller.wake(key)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for workload in filter(None, (old, new)):
-            self.wake(workload)
+            if self._running:
+                self.wake(workload)
+            else:  # most were left as they should be by the last leader
+                self.review(workload)
         if new and not old and not new.owner:
             self._wake_all(key for key in self._hindered if key.key.namespace == new.namespace)
 
@@ -74,7 +102,8 @@ class Reconciler:
             return
         if isinstance(changed, Namespace | PriorityClass | WorkloadPriorityClass):
             self._wake_all(self._hindered)
-        self._wake_all(map(self._caches.key_of, self._affected_by(changed)))
+        for workload in self._affected_by(changed):
+            self.review(workload)
 
     def _affected_by(self, changed: Object | None) -> Iterable[Workload]:
         books = self._scheduler.books
@@ -84,7 +113,9 @@ class Reconciler:
             case ClusterQueue():
                 return (each.workload for each in books.under(changed.name))
             case WorkloadPriorityClass():
-                return (each.workload for each in books.standings.values())
+                jobs = (job for index in self._jobs_by_class for job in index[changed.name])
+                keys = (JobKey(job.resource.kind, job.key) for job in jobs)
+                return chain(self._by_class[changed.name], *(self._workloads[key] for key in keys))
             case _:
                 return ()
 
@@ -93,6 +124,10 @@ class Reconciler:
             self._controller.wake(key)
 
     async def _reconcile(self, key: JobKey) -> None:
+        with self._leisure.turn(key) as at_leisure:
+            await self._step(key, at_leisure)
+
+    async def _step(self, key: JobKey, at_leisure: bool) -> None:
         self._controller.cancel_timer(key)
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
@@ -104,9 +139,9 @@ class Reconciler:
         if job and not own and await self._needs_workload(job):
             actions.append(self._first_action(key, job))
         if not any(isinstance(action, Later) for action in actions):
-            self._due.pop(key, None)
+            self._leisure.withdraw(key)
         for action in actions:
-            await self._act(key, action)
+            await self._act(key, action, at_leisure)
         self._refusals.pop(key, None)
 
     async def _confirm_job(self, key: JobKey) -> None:
@@ -184,18 +219,15 @@ class Reconciler:
         if when:
             self._controller.wake_in(key, (when - self._context.clock()).total_seconds())
 
-    async def _act(self, key: JobKey, action: Action) -> None:
-        now = self._context.clock()
+    async def _act(self, key: JobKey, action: Action, at_leisure: bool) -> None:
         match action:
             case Wait(until):
                 self._wake_at(key, until)
-            case Later(write):
-                due = self._due.setdefault(key, now + _PATIENCE)
-                if now < due:
-                    self._wake_at(key, due)
-                else:
-                    self._due[key] = now + _PATIENCE / 4  # one may call for another, but no flood
-                    await self._write(key, write)
+            case Later(write) if at_leisure:
+                await self._write(key, write)
+                self._leisure.ask(key, _PATIENCE_SECONDS / 4)  # one may call for another
+            case Later():
+                self._leisure.ask(key, _PATIENCE_SECONDS)
             case _:
                 await self._write(key, action)
 
@@ -214,6 +246,16 @@ class Reconciler:
         if job and isinstance(write, Create):  # there is no Workload to say why it waits
             explained = job.with_annotation(names.STATUS, story.waiting(refusal))
             await self._context.cluster.perform(Update(explained))
+
+
+def _is_at_rest(job: Job) -> bool:
+    return (job.suspended or job.outcome is not None) and not job.deleting
+
+
+def _priority_classes(found: Workload | Job) -> list[str]:
+    ref = found.spec.priority_class_ref if isinstance(found, Workload) else None
+    name = ref.name if ref else found.labels.get(names.PRIORITY_CLASS)
+    return [name] if name else []
 
 
 def _announcing(action: Action, job: Job | None, standing: str | None) -> Action:

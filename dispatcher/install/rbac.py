@@ -7,6 +7,7 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.core import (
     ApiService,
     ConfigMapName,
+    CustomResourceDefinition,
     Event,
     Lease,
     LimitRange,
@@ -30,7 +31,7 @@ from dispatcher.api.queues import (
     ResourceFlavor,
     WorkloadPriorityClass,
 )
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import CRD_NAME, Workload
 from dispatcher.install.log_relay import PROXY_SETTINGS
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
@@ -75,6 +76,7 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         rules += allow("list watch", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName])
     else:
         rules += allow(_READ, [MultiKueueCluster, MultiKueueConfig])
+        rules += allow("list watch", [CustomResourceDefinition], name=CRD_NAME)
         rules += allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
     return rules
 

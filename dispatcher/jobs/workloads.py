@@ -52,7 +52,7 @@ def in_step(workload: Workload, job: Job) -> Workload:
     if job.gated_by:
         annotations[names.GATED_BY] = ",".join(sorted(job.gated_by))
     # Templates are not compared, since a server does not store them quite as they were sent.
-    pod_sets = job.pod_sets()
+    pod_sets = unstarted(job, workload).pod_sets()
     digest = hashlib.sha256(msgspec.json.encode(plain(pod_sets), order="sorted")).hexdigest()[:16]
     if annotations.get(names.POD_SETS_DIGEST) != digest or _charges_differ(workload, job):
         workload = workload.with_spec(pod_sets=pod_sets)
@@ -101,6 +101,11 @@ def as_submitted(job: Job, workload: Workload) -> Job:
         if group.size == _granted(workload, pod_set) < pod_set.count:
             return restored.resized(pod_set.count)
     return restored
+
+
+def unstarted(job: Job, workload: Workload) -> Job:
+    """Kueue adds to a hub's job what belongs on its worker, and may have stopped with it there."""
+    return job.restored(workload.spec.pod_sets) if job.was_started_for(workload.name) else job
 
 
 def halt(job: Job, workload: Workload | None, now: Instant) -> Write:

@@ -38,6 +38,8 @@ class Scope(NamedTuple):
     # For lists only: labels that must be there with any value, and other fields by their path.
     having: tuple[str, ...] = ()
     fields: Mapping[str, str] = {}
+    # A server cannot select on these, so they only thin out what it sends.
+    annotations: Mapping[str, str] = {}
 
     def covers(self, found: Object) -> bool:
         return (
@@ -133,7 +135,10 @@ class Client:
         while True:
             request = Request("GET", path, query, accept=_form(kind, "List"))
             page = _read(await self._call(request), _Page)
-            objects += filter(None, (_readable(kind, item) for item in page.items or ()))
+            readable = filter(None, (_readable(kind, item) for item in page.items or ()))
+            objects += (
+                each for each in readable if scope.annotations.items() <= each.annotations.items()
+            )
             if not page.metadata.next_page:
                 return Listing(objects, version_in(page.metadata.resource_version))
             query["continue"] = page.metadata.next_page

@@ -9,6 +9,7 @@ import anyio
 import msgspec
 
 from dispatcher.kube.errors import KubeError, Stale
+from dispatcher.kube.rush import Rush
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,15 @@ class Controller(Generic[K]):
         reconcile: Callable[[K], Awaitable[None]],
         concurrency: int = 1,
         log_fields: Callable[[K], Mapping[str, str]] = lambda key: {},
+        rush: Rush | None = None,
     ) -> None:
+        """`rush` is told how long each key has waited for a task."""
+        self._rush = rush
         self._log_fields = log_fields
         self._name = name
         self._reconcile = reconcile
         self._concurrency = concurrency
-        self._queue: asyncio.Queue[K] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[K, float]] = asyncio.Queue()
         self._wanted: set[K] = set()
         self._busy: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -42,7 +46,7 @@ class Controller(Generic[K]):
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._busy:
-                self._queue.put_nowait(key)
+                self._enqueue(key)
 
     def wake_in(self, key: K, seconds: float) -> None:
         """A key has one timer, and the earlier one wins."""
@@ -63,13 +67,18 @@ class Controller(Generic[K]):
             for _ in range(self._concurrency):
                 tasks.start_soon(self._work)
 
+    def _enqueue(self, key: K) -> None:
+        self._queue.put_nowait((key, asyncio.get_running_loop().time() if self._rush else 0))
+
     def _ring(self, key: K) -> None:
         del self._timers[key]
         self.wake(key)
 
     async def _work(self) -> NoReturn:
         while True:
-            key = await self._queue.get()
+            key, since = await self._queue.get()
+            if self._rush:
+                self._rush.note_wait(asyncio.get_running_loop().time() - since)
             self._wanted.remove(key)
             self._busy.add(key)
             try:
@@ -80,7 +89,7 @@ class Controller(Generic[K]):
             finally:
                 self._busy.remove(key)
                 if key in self._wanted:
-                    self._queue.put_nowait(key)
+                    self._enqueue(key)
             await asyncio.sleep(0)  # a full queue must not starve leases and webhooks
 
     def _retry(self, key: K, error: Exception) -> None:

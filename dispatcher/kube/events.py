@@ -12,6 +12,7 @@ from dispatcher.api.meta import Metadata, Object
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.errors import KubeError
+from dispatcher.kube.rush import Rush
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ _BACKLOG = 1000
 _LONGEST_MESSAGE = 1024
 # Lets the writes of a dispatch go first.
 _PAUSE = 0.25
+_GIVE_WAY_SECONDS = 1
 
 
 def reference_to(target: Object) -> ObjectReference:
@@ -27,7 +29,8 @@ def reference_to(target: Object) -> ObjectReference:
 
 
 class Events:
-    def __init__(self, client: Client, clock: Clock, component: str) -> None:
+    def __init__(self, client: Client, clock: Clock, component: str, rush: Rush) -> None:
+        self._rush = rush
         self._client = client
         self._clock = clock
         self._component = component
@@ -62,6 +65,7 @@ class Events:
             await anyio.sleep(_PAUSE)
             batch, self._backlog, self._posted = self._backlog, [], anyio.Event()
             for event in batch:
+                await self._rush.give_way(_GIVE_WAY_SECONDS)
                 try:
                     await self._client.create(event)
                 except KubeError as error:

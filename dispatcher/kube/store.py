@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
+from anyio.lowlevel import checkpoint
+
 from dispatcher.api.meta import Key, Object
 from dispatcher.kube.client import EVERYTHING, Change, Listing, Scope, version_in
 
@@ -10,6 +12,8 @@ T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
 
 Listener = Callable[[T | None, T | None], None]
+
+_AT_A_TIME = 50
 
 
 def _version(found: Object) -> int:
@@ -26,6 +30,9 @@ class Store(Generic[T]):
         self.version = 0
         self._objects: dict[Key, T] = {}
         self._listeners: list[Listener[T]] = []
+        # From `hold_back` to the end of `tell`: the new listeners, and what they have not heard.
+        self._newcomers: list[Listener[T]] | None = None
+        self._untold: dict[Key, None] = {}
         # UIDs that a reply showed to be gone, until the watch has said so too.
         self._buried: set[str] = set()
 
@@ -43,9 +50,7 @@ class Store(Generic[T]):
 
     def listen(self, listener: Listener[T]) -> None:
         """Call `listener(old, new)` for what is here, and then for each change."""
-        self._listeners.append(listener)
-        for existing in self:
-            listener(None, existing)
+        self._add(listener, first=False)
 
     def on_change(self, listener: Callable[[T], object]) -> None:
         """Like `listen`, but once with the old and once with the new state."""
@@ -59,10 +64,32 @@ class Store(Generic[T]):
     def index(self, keys_of: Callable[[T], Iterable[K]]) -> "Index[K, T]":
         """Indexes are brought up to date before any listener runs."""
         index = Index(keys_of)
-        self._listeners.insert(0, index.update)
-        for existing in self:
-            index.update(None, existing)
+        self._add(index.update, first=True)
         return index
+
+    def hold_back(self) -> None:
+        """Listeners and indexes that are added from now on hear of what is here by `tell`."""
+        self._newcomers, self._untold = [], dict.fromkeys(self._objects)
+
+    async def tell(self) -> None:
+        """A few objects at a time, so that a large store keeps no Lease or webhook waiting."""
+        newcomers = self._newcomers or []
+        for count, key in enumerate(list(self._untold), 1):
+            del self._untold[key]
+            if existing := self._objects.get(key):
+                for listener in newcomers:
+                    listener(None, existing)
+            if count % _AT_A_TIME == 0:
+                await checkpoint()
+        self._listeners += newcomers
+        self._newcomers, self._untold = None, {}
+
+    def _add(self, listener: Listener[T], *, first: bool) -> None:
+        listeners = self._listeners if self._newcomers is None else self._newcomers
+        listeners.insert(0 if first else len(listeners), listener)
+        for key, existing in list(self._objects.items()):
+            if key not in self._untold:
+                listener(None, existing)
 
     def replace(self, listing: Listing[T], known_before: Iterable[T] = ()) -> None:
         """Swap in a list. Of what was not `known_before` it was asked for, keep what is newer."""
@@ -126,6 +153,8 @@ class Store(Generic[T]):
             del self._objects[key]
         for listener in self._listeners:
             listener(old, new)
+        for listener in self._newcomers if self._newcomers and key not in self._untold else ():
+            listener(old, new)
 
 
 class Index(Generic[K, T]):
@@ -134,7 +163,10 @@ class Index(Generic[K, T]):
         self._groups: dict[K, dict[Key, T]] = {}
 
     def __getitem__(self, key: K) -> list[T]:
-        return list(self._groups.get(key, {}).values())
+        return list(self._groups[key].values()) if key in self._groups else []
+
+    def __len__(self) -> int:
+        return len(self._groups)
 
     def __contains__(self, key: K) -> bool:
         return key in self._groups

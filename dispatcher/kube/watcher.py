@@ -66,8 +66,8 @@ class Watcher(Generic[T]):
             listing = await self._client.list(self.store.kind, self.store.scope)
         except self._tolerated as refusal:
             self.store.replace(Listing([], 0), known)
-            self._report(refusal)
             self.filled.set()
+            self._report(refusal)
             raise
         self.store.replace(listing, known)
         if not self.filled.is_set():

@@ -23,6 +23,9 @@ NO_ROOM = "no worker can take it now"
 _SECOND_THOUGHTS = timedelta(seconds=1.5)
 # How long a worker's admission checks may take while one without any has room.
 _CHECK_PATIENCE = timedelta(seconds=30)
+# With this many offers unanswered, a worker is behind.
+_PILE = 8
+_RECHECK = timedelta(seconds=1)
 
 
 # Before it holds quota on the hub.
@@ -89,11 +92,22 @@ def _best(workload: Workload, sites: Sequence[Site]) -> Site | None:
     def rank(site: Site) -> tuple[object, ...]:
         outlook = site.outlook(workload)
         room, partial, harm = outlook.cost
-        return room, partial, charged.isdisjoint(outlook.flavors), harm
+        return room, partial, bool(charged) and charged.isdisjoint(outlook.flavors), harm
 
-    best = min((site for site in sites if site.outlook(workload).admits), key=rank, default=None)
+    admitting = []
+    for site in sorted(sites, key=_backlog):
+        if site.outlook(workload).admits:
+            if rank(site) == (Room.FREE, False, False, harm_to(())):
+                return site  # none can be better
+            admitting.append(site)
+    best = min(admitting, key=rank, default=None)
     harmless = best and best.outlook(workload).room is Room.FREE
     return best if harmless or not _some_are_connecting(sites) else None
+
+
+def _backlog(site: Site) -> int:
+    """Of workers that are equally good, the first is used only until its offers pile up."""
+    return site.survey.pledged // _PILE if site.survey else 0
 
 
 def _best_besides(site: Site, workload: Workload, fleet: Fleet, now: Instant) -> Site | None:
@@ -212,6 +226,8 @@ def _after_disagreement(
         return Placed(with_record(workload, record.but(turn=opened), now))
     if other is None:
         return Stuck(site.name, why, site.answer(mark) is not Answer.NONE)
+    if site.answer(mark) is Answer.NONE and _backlog(other):
+        return Placed(workload, now + _RECHECK)  # it would only go to the end of another pile
     passed_over = with_record(workload, record.passing_over(site.name, why, now), now)
     return _to(other, passed_over, True, now)
 

@@ -18,7 +18,7 @@ from dispatcher.placement import best_fit, figures, offers, prospects, turns
 from dispatcher.placement.best_fit import NO_WORKER, Placed, Stuck, Unplaced
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark, mark_for
-from dispatcher.placement.record import Winner, backoff, record_of, with_record
+from dispatcher.placement.record import Winner, backoff, record_of, winner_of, with_record
 from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.placement.strategies import BestFit, Race
 from dispatcher.queueing import transitions
@@ -252,7 +252,7 @@ def recall(
     copy, remote = on_worker(workload, site, origin)
     if outcome := _outcome(copy, remote):
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
-    winner = record_of(workload).winner
+    winner = winner_of(workload)
     used_up = job and not job.resumable and winner and winner.ran
     if job and not job.outcome and (used_up or not job.suspended):
         return workloads.halt(job, workload, now)
@@ -281,7 +281,7 @@ def conclude(workload: Workload, job: Job, site: Site, origin: str, now: Instant
 
 
 def on_worker(workload: Workload, site: Site, origin: str) -> tuple[Workload | None, Job | None]:
-    winner = record_of(workload).winner
+    winner = winner_of(workload)
     if winner is None:
         return None, None
     return site.copy_named(winner.copy), site.job_of(Mark(origin, workload.uid, winner.cycle))

@@ -9,10 +9,19 @@ from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
 from dispatcher.api.meta import Instant, Model, Object
 from dispatcher.api.workload import BLOCKED, Workload
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.workloads import unstarted
+from dispatcher.placement import takeover
 from dispatcher.placement.identity import Mark, job_for, mark_for, mark_on
 from dispatcher.placement.keeping import TIDYING
 from dispatcher.placement.offers import other_checks_ready
-from dispatcher.placement.record import Winner, job_kind, may_preempt_on, record_of
+from dispatcher.placement.record import (
+    INHERITED,
+    Winner,
+    job_kind,
+    may_preempt_on,
+    record_of,
+    winner_of,
+)
 from dispatcher.placement.site import Site, is_spent
 from dispatcher.queueing import gates, transitions
 
@@ -57,8 +66,8 @@ class Recall(Model, frozen=True):
 class Keep(Model, frozen=True):
     """A finished job stays for its logs, unless pods of it still run after `tidy_by`."""
 
+    workload: Workload
     job: Job
-    mark: Mark
     tidy_by: Instant
     until: Instant
 
@@ -70,12 +79,17 @@ def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Err
     if hub is None:
         return _remove(site) or Wait()
     workload = hub.workload
-    mark = mark_for(workload, origin)
-    if workload.status.cluster_name != site.name:
+    mark, winner = mark_for(workload, origin), winner_of(workload)
+    if takeover.is_unsettled(workload) and not workload.status.cluster_name:
+        return Wait()
+    if workload.status.cluster_name != site.name or winner is None:
         return _as_nominee(hub, site, mark, now)
-    winner = record_of(workload).winner or _unrecorded(workload)
+    mark = mark._replace(cycle=winner.cycle)
+    if (copy := site.copy_named(winner.copy)) and mark_on(copy) is None:
+        # Kueue made it. Marked, it and its job are known as ours when the Workload has gone.
+        return Update(copy.with_labels(mark.labels()).with_annotation(names.CLUSTER, site.name))
     if workload.finished:
-        return _after_finishing(hub, site, mark._replace(cycle=winner.cycle), winner, now)
+        return _after_finishing(hub, site, mark, winner, now)
     if workload.evicted:
         return Wait() if site.cleared == workload.cycle else Recall(workload, winner)
     return _as_winner(hub, site, mark, winner)
@@ -91,13 +105,7 @@ def _after_finishing(hub: OnHub, site: Site, mark: Mark, winner: Winner, now: In
     if not (wanted and remote and remote.outcome and not remote.deleting):
         return _remove(site) or Wait()
     kept = [each for each in (site.copy_named(winner.copy), remote) if each]
-    return _remove(site, kept) or Keep(remote, mark, ended + TIDYING, ended + hub.keep_finished)
-
-
-def _unrecorded(workload: Workload) -> Winner:
-    """For a `clusterName` that hubq did not write."""
-    owner = workload.owner
-    return Winner(0, "", owner.kind if owner else "", owner.name if owner else "")
+    return _remove(site, kept) or Keep(workload, remote, ended + TIDYING, ended + hub.keep_finished)
 
 
 def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
@@ -155,7 +163,9 @@ def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
         return Wait()
     # A second job for one copy would run beside whatever the first has left.
     if remote is None and not copy.adopted and hub.job is not None:
-        return Launch(hub.workload, job_for(hub.job, copy, mark, site.name), mark)
+        return Launch(
+            hub.workload, job_for(unstarted(hub.job, hub.workload), copy, mark, site.name), mark
+        )
     return _reprioritise(copy, hub.workload) or Wait()
 
 
@@ -166,15 +176,16 @@ def _reprioritise(copy: Workload, workload: Workload) -> Update | None:
 
 
 def _remove(site: Site, keep: Sequence[Object] = ()) -> Delete | None:
-    """Jobs go first. One that may have pods keeps its name taken until they are gone."""
+    """A job that may have pods goes first, and keeps its name taken until they are gone."""
     kept = {each.uid for each in keep}
-    for job in site.jobs:
-        if job.uid not in kept and not job.deleting:
+    jobs = [each for each in site.jobs if each.uid not in kept and not each.deleting]
+    copies = [each for each in site.copies if each.uid not in kept and not each.deleting]
+    for job in jobs:
+        # A finished job goes after its copy, or the garbage collector would go for that as well.
+        # But Kueue's job is known by its copy.
+        if not (job.outcome and copies) or job.labels.get(names.CYCLE) == str(INHERITED):
             return Delete(job, propagation="Background" if job.outcome else "Foreground")
-    for copy in site.copies:
-        if copy.uid not in kept and not copy.deleting:
-            return Delete(copy)
-    return None
+    return Delete(copies[0]) if copies else None
 
 
 class CheckPods(Model, frozen=True):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import MOST_CLUSTERS, Workload
 from dispatcher.placement.lease import FENCED
 from dispatcher.placement.record import Terms, record_of
 from dispatcher.placement.site import Site, is_spent
@@ -25,6 +25,7 @@ class Fleet(Model, frozen=True):
     pin: str = ""
     # When this manager began to lead. No worker was asked anything by it before.
     since: Instant = datetime.min.replace(tzinfo=UTC)
+    most_nominees: int = MOST_CLUSTERS
 
     def site(self, name: str) -> Site | None:
         return next((site for site in self.sites if site.name == name), None)

@@ -1,5 +1,8 @@
 """The race between workers for a Workload: who is in it, and who has won."""
 
+from collections.abc import Sequence
+from datetime import timedelta
+
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.fleet import Fleet
@@ -7,7 +10,10 @@ from dispatcher.placement.identity import Mark, mark_on
 from dispatcher.placement.outlook import Room
 from dispatcher.placement.record import record_of, with_record
 from dispatcher.placement.site import HOPELESS, Site
-from dispatcher.placement.strategies import External, Field, Race
+from dispatcher.placement.strategies import Choice, External, Field, Race
+
+# No event tells of room on a worker that has no offer.
+_SHORTLIST_LIFE = timedelta(seconds=5)
 
 
 def other_checks_ready(workload: Workload, check: str) -> bool:
@@ -45,12 +51,28 @@ def nominated(
 
     field = Field(kept, record.round_started, [site.name for site in candidates], is_long_shot)
     choice = race.choose(field, now)
+    if len(choice.nominated) > fleet.most_nominees and not isinstance(race, External):
+        choice = Choice(_shortlist(choice.nominated, workload, fleet), now + _SHORTLIST_LIFE)
     if tuple(choice.nominated) != current:
         workload = workload.with_status(nominated_cluster_names=tuple(choice.nominated))
-    if len(choice.nominated) > len(kept) or (choice.look_again and not record.round_started):
+    if not {*kept}.issuperset(choice.nominated) or (choice.look_again and not record.round_started):
         workload = with_record(workload, record.but(round_started=now), now)
     times = (choice.look_again, *(entry.until for entry in passed_over.values()))
     return workload, min(filter(None, times), default=None)
+
+
+def _shortlist(wanted: Sequence[str], workload: Workload, fleet: Fleet) -> list[str]:
+    """Those with the most room. A nominee gives way only to a better one."""
+    sites = {site.name: site for site in fleet.sites}
+    nominees = set(workload.status.nominated_cluster_names)
+
+    def promise(name: str) -> tuple[Room, bool]:
+        site, nominated = sites[name], name in nominees
+        undecided = site.connecting or any(copy.holds_quota for copy in site.copies)
+        return Room.FREE if nominated and undecided else site.outlook(workload).room, not nominated
+
+    chosen = set(sorted(wanted, key=promise)[: fleet.most_nominees])
+    return [name for name in wanted if name in chosen]
 
 
 def _says_never(site: Site, cycle: int) -> bool:

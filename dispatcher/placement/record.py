@@ -5,14 +5,17 @@ new field.
 """
 
 from datetime import timedelta
+from functools import lru_cache
 from typing import Literal, Self
 
 from dispatcher.api import conditions
-from dispatcher.api.conditions import LONGEST_MESSAGE, Why
+from dispatcher.api.conditions import LONGEST_MESSAGE, Condition, Why
 from dispatcher.api.meta import Instant, Model, encode
 from dispatcher.api.workload import Workload
 
 CONDITION = "hubq.dev/Dispatch"
+# The cycle of a copy and a job that Kueue created.
+INHERITED = 0
 
 _FIRST_BACKOFF = timedelta(seconds=5)
 _LONGEST_BACKOFF = timedelta(minutes=5)
@@ -79,12 +82,29 @@ class Record(Model, frozen=True):
         return {name: entry for name, entry in self.passed_over.items() if entry.until > now}
 
 
+_BLANK = Record()
+
+
 def backoff(times: int) -> timedelta:
     return min(_FIRST_BACKOFF * (1 << min(times - 1, 16)), _LONGEST_BACKOFF)
 
 
 def record_of(workload: Workload) -> Record:
-    return conditions.recorded(workload.status.conditions, CONDITION, Record) or Record()
+    condition = workload.condition(CONDITION)
+    return _record_in(condition) if condition else _BLANK
+
+
+@lru_cache(maxsize=256)
+def _record_in(condition: Condition) -> Record:
+    return conditions.recorded((condition,), CONDITION, Record) or _BLANK
+
+
+def winner_of(workload: Workload) -> Winner | None:
+    """With a `clusterName` that hubq did not write, that is what Kueue would have created."""
+    winner, owner = record_of(workload).winner, workload.owner
+    if winner or not workload.status.cluster_name:
+        return winner
+    return Winner(INHERITED, workload.name, *((owner.kind, owner.name) if owner else ("", "")))
 
 
 def turn_of(workload: Workload) -> Turn | None:

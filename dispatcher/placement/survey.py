@@ -1,7 +1,7 @@
 """One worker's quota as the hub sees it, and what that worker would do with an offer."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.figures import shortage
-from dispatcher.placement.outlook import Ask, Harm, Outlook, Room, ask_of, harm_to, is_displaced
+from dispatcher.placement.outlook import Harm, Outlook, Room, ask_of, harm_to, is_displaced
 from dispatcher.placement.tenancy import Tenancy, is_in_line, leaving, without
 from dispatcher.queueing import flavors, preemption
 from dispatcher.queueing.books import local_queue_of, matters
@@ -58,7 +58,8 @@ class Survey:
         self._setup = Setup(config.but(fair_sharing=None))
         self._forest = Forest()
         self._tenancy = Tenancy(self._forest, config.multi_kueue.origin)
-        self._outlooks: dict[Ask, Outlook] = {}
+        self._outlooks: dict[Hashable, Outlook] = {}
+        self._routes: dict[Key, Hashable] = {}
         # Trees with more room than when `take_roomier` was last called.
         self._roomier: dict[Node, None] = {}
 
@@ -78,6 +79,7 @@ class Survey:
         elif isinstance(changed, Cohort):
             self._forest.set_cohort(changed.name, changed if new else None)
         self._outlooks.clear()
+        self._routes.clear()
         return True
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -112,6 +114,11 @@ class Survey:
             self._outlooks.clear()
         return pledge is not None
 
+    @property
+    def pledged(self) -> int:
+        """How many offers the hub counts on that the worker has not granted yet."""
+        return len(self._tenancy.pledges)
+
     def has_earmarked(self, uid: str) -> bool:
         return uid in self._tenancy.earmarks
 
@@ -140,9 +147,22 @@ class Survey:
             with without([own]):
                 return self._look(workload)
         ask = ask_of(workload)
-        if ask not in self._outlooks or self._is_strict(ask.local_queue):
-            self._outlooks[ask] = self._look(workload)
-        return self._outlooks[ask]
+        if self._is_strict(ask.local_queue):
+            return self._look(workload)
+        alike = self._route(ask.local_queue), *ask[1:]
+        if alike not in self._outlooks:
+            self._outlooks[alike] = self._look(workload)
+        return self._outlooks[alike]
+
+    def _route(self, local_queue: Key) -> Hashable:
+        """Equal for LocalQueues through which the same request has the same outlook."""
+        if local_queue not in self._routes:
+            queue = self._queue_behind(local_queue)
+            if queue is None or self._closed(local_queue, queue):
+                return local_queue
+            limited = self._setup.has_limit_ranges(local_queue.namespace)
+            self._routes[local_queue] = local_queue if limited else queue
+        return self._routes[local_queue]
 
     def clearing(self, workload: Workload, expendable: Sequence[Workload]) -> Clearing | None:
         """Takes of the `expendable` the first that make room for it, and none needlessly."""

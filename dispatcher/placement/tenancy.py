@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.identity import mark_on
+from dispatcher.placement.record import INHERITED
 from dispatcher.queueing import flavors
 from dispatcher.queueing.books import holds_the_same, local_queue_of
 from dispatcher.queueing.forest import Forest
@@ -57,7 +58,8 @@ class Tenancy:
         """A copy from an earlier cycle is on its way out. Returns one that must be applied anew."""
         resident = self.residents.get(uid)
         mark = mark_on(resident.workload) if resident else None
-        if resident and mark and (mark.cycle < cycle) != (resident.workload.uid in self._departing):
+        outdated = mark is not None and INHERITED < mark.cycle < cycle
+        if resident and outdated != (resident.workload.uid in self._departing):
             self._departing ^= {resident.workload.uid}
             return resident.workload
         return None

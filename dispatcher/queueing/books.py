@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
@@ -20,29 +19,7 @@ from dispatcher.queueing.precedents import Precedents, is_news
 from dispatcher.queueing.queue import Holder, Line, Queue, Shape, Waiter, usage_of
 from dispatcher.queueing.quota import Node, Usage
 from dispatcher.queueing.setup import Setup
-
-
-class InLine(NamedTuple):
-    line: Line
-    waiter: Waiter
-
-    @property
-    def workload(self) -> Workload:
-        return self.waiter.workload
-
-    @property
-    def queue(self) -> Queue:
-        return self.line.queue
-
-
-class Barred(NamedTuple):
-    """Not in any line, for a reason of its own."""
-
-    workload: Workload
-    why: Why
-
-
-Standing = Holder | InLine | Barred
+from dispatcher.queueing.standing import Barred, InLine, Roll, Standing
 
 
 @dataclass
@@ -73,7 +50,8 @@ class Books:
         self.unready: set[str] = set()
         self.blocked: dict[Node, None] = {}
         self.meter = Meter(config.admission_fair_sharing) if config.admission_fair_sharing else None
-        self._members: defaultdict[Key, dict[str, None]] = defaultdict(dict)
+        self._rolls: dict[Key, Roll] = {}
+        self._claimants: defaultdict[Queue, dict[str, None]] = defaultdict(dict)
 
     def apply(self, old: Object | None, new: Object | None) -> None:
         changed = new or old
@@ -101,9 +79,9 @@ class Books:
             case LocalQueue():
                 self._refile([changed.key])
             case LimitRange():
-                self._refile(key for key in self._members if key.namespace == changed.namespace)
+                self._refile(key for key in self._rolls if key.namespace == changed.namespace)
             case RuntimeClass():
-                self._refile(self._members)
+                self._refile(self._rolls)
             case Namespace() | ResourceFlavor() | AdmissionCheck():
                 self.freed |= dict.fromkeys(self._queues_affected_by(changed))
             case _:
@@ -127,7 +105,7 @@ class Books:
         new = self._enter(workload, bar) if workload and not workload.finished else None
         if new:
             self.standings[uid] = new
-            self._members[local_queue_of(new.workload)][uid] = None
+            self._rolls.setdefault(local_queue_of(new.workload), Roll()).add(new)
         if isinstance(old, Holder) and not holds_the_same(old, new):
             self.freed[old.queue] = None
         if isinstance(old, InLine):
@@ -140,10 +118,11 @@ class Books:
     def set_claim(self, uid: str, claim: Claim | None) -> None:
         if claim != self.claims.get(uid):
             self.news[uid] = None
+        claimants = self._claimants[self.place_of(uid).queue]
         if claim:
-            self.claims[uid] = claim
+            self.claims[uid], claimants[uid] = claim, None
         else:
-            del self.claims[uid]
+            del self.claims[uid], claimants[uid]
         self._tell_placer(uid)
 
     def _tell_placer(self, uid: str) -> None:
@@ -151,25 +130,22 @@ class Books:
         workload = standing.workload if standing else None
         self.placer.follow(uid, workload, preempting=claim is not None and claim.preempting)
 
-    def members(self, local_queue: Key) -> Iterator[Standing]:
-        return (self.standings[uid] for uid in self._members.get(local_queue, ()))
+    def roll(self, local_queue: Key) -> Roll:
+        return self._rolls.get(local_queue) or Roll()
+
+    def members(self, local_queue: Key) -> list[Standing]:
+        roll = self.roll(local_queue)
+        return [*roll.holders.values(), *roll.others.values()]
 
     def under(self, queue: str) -> list[Standing]:
         """All that holds quota in a ClusterQueue or waits in one of its LocalQueues."""
-        waiting = (
-            standing
-            for key in self.setup.feeders.get(queue, ())
-            for standing in self.members(key)
-            if not isinstance(standing, Holder)
-        )
+        feeders = self.setup.feeders.get(queue, ())
+        waiting = (each for key in feeders for each in self.roll(key).others.values())
         return [*self.forest.queue(queue).holders.values(), *waiting]
 
     def claims_in(self, root: Node) -> dict[str, Claim]:
-        return {
-            uid: claim
-            for uid, claim in self.claims.items()
-            if self.place_of(uid).queue.root is root
-        }
+        queues = (node for node in root.subtree() if isinstance(node, Queue)) if self.claims else ()
+        return {uid: self.claims[uid] for each in queues for uid in self._claimants.get(each, ())}
 
     def victims_of_waiters(self, root: Node) -> Iterator[str]:
         """Those who were preempted for a Workload that still waits."""
@@ -250,9 +226,10 @@ class Books:
 
     def _strike(self, uid: str, standing: Standing) -> None:
         key = local_queue_of(standing.workload)
-        del self._members[key][uid]
-        if not self._members[key]:
-            del self._members[key]
+        roll = self._rolls[key]
+        roll.remove(standing)
+        if not (roll.holders or roll.others):
+            del self._rolls[key]
         match standing:
             case Holder(queue=queue):
                 del queue.holders[uid]
@@ -273,6 +250,7 @@ class Books:
             del queue.lines[line.shape]
             queue.awake.pop(line, None)
         claimed = self.claims.pop(uid, None) is not None
+        self._claimants[queue].pop(uid, None)
         if not isinstance(new, Holder):
             if claimed:
                 self.freed[queue] = None
@@ -280,15 +258,14 @@ class Books:
                 self.stirred[queue] = None
 
     def _refile(self, local_queues: Iterable[Key]) -> None:
-        for standing in [each for key in local_queues for each in self.members(key)]:
-            if not isinstance(standing, Holder):
-                self.file(standing.workload.uid, standing.workload)
-                self.news[standing.workload.uid] = None
+        for standing in [each for key in local_queues for each in self.roll(key).others.values()]:
+            self.file(standing.workload.uid, standing.workload)
+            self.news[standing.workload.uid] = None
 
     def _queues_affected_by(self, changed: Object) -> Iterator[Queue]:
         if isinstance(changed, Namespace):
-            for key, local in self.setup.local_queues.items():
-                if key.namespace == changed.name:
+            for key in self._rolls:
+                if key.namespace == changed.name and (local := self.setup.local_queues.get(key)):
                     yield self.forest.queue(local.spec.cluster_queue)
             return
         for queue in self.forest.queues.values():

@@ -6,13 +6,14 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
 from dispatcher.queueing import flavors
-from dispatcher.queueing.books import Barred, Books, InLine
+from dispatcher.queueing.books import Books
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
 from dispatcher.queueing.queue import Line, Queue
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round
+from dispatcher.queueing.standing import Barred, InLine
 
 
 class Scheduler:
@@ -72,8 +73,9 @@ class Scheduler:
 
     def preempting_queue(self, decided: Workload) -> str:
         """The ClusterQueue of the Workload that this one is to make room for, if it is."""
-        claims = self.books.claims.items() if decided.evicted else ()
-        preemptors = (uid for uid, claim in claims if decided.uid in claim.victims)
+        admission = decided.status.admission if decided.evicted else None
+        claims = self.books.claims_in(self.queue(admission.cluster_queue).root) if admission else {}
+        preemptors = (uid for uid, claim in claims.items() if decided.uid in claim.victims)
         return next((self.books.place_of(uid).queue.name for uid in preemptors), "")
 
     def contenders(self, per_line: int) -> list[Workload]:

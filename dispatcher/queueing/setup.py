@@ -83,6 +83,9 @@ class Setup:
     def knows_namespace(self, name: str) -> bool:
         return name in self._namespaces
 
+    def has_limit_ranges(self, namespace: str) -> bool:
+        return bool(self._limit_ranges.get(namespace))
+
     def exclusion(self, queue: ClusterQueue, namespace: str) -> Why | None:
         selector = queue.spec.namespace_selector
         if selector is None:

@@ -157,7 +157,8 @@ def test_copies_stay_until_the_result_is_on_the_hubs_job():
     finished = follow(copies=(COPY,), jobs=(done,)).object
     assert errand(finished, copies=(COPY,), jobs=(done,)) == Wait()
     shown = cycle.conclude(finished, RUNNING, Site("east", jobs=(done,)), "us", NOW).object
-    assert errand(finished, shown, copies=(COPY,), jobs=(done,)) == Delete(done)
+    assert errand(finished, shown, copies=(COPY,), jobs=(done,)) == Delete(COPY)
+    assert errand(finished, shown, jobs=(done,)) == Delete(done)
 
 
 def test_a_silent_worker_keeps_its_job_until_it_counts_as_lost():

@@ -18,6 +18,7 @@ from dispatcher.kube.client import PING, Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import Deposed
 from dispatcher.kube.events import Events
+from dispatcher.kube.rush import Rush
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing
 from manager import main as manager
@@ -108,10 +109,11 @@ class Process:
         random = self._world.random
         now = clock(random.choice(self._clock_offsets))
         cluster = Cluster(Client(self._wire_to(self.home)))
-        events = Events(cluster.client, now, self.name)
+        rush = Rush()
+        events = Events(cluster.client, now, self.name, rush)
         events.post = lambda *_, **__: None
         caches, own = Caches(cluster, self.config), Random(random.random())
-        context = Context(self.config, cluster, caches, now, own, events, UNTRACED, METRICS)
+        context = Context(self.config, cluster, caches, now, own, events, UNTRACED, METRICS, rush)
         self.webhook = Webhook(context, on_hub=self.is_manager)
         role = manager.ROLE if self.is_manager else agent.ROLE
         lead = partial(manager.lead, connect=self._connect) if self.is_manager else role.lead

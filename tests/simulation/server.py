@@ -44,18 +44,25 @@ class Selection(NamedTuple):
     def of(cls, request):
         namespace, plural, *_ = PATH.fullmatch(request.path).groups("")
         fields, labels = (
-            dict(term.split("=") for term in request.query.get(selector, "").split(",") if term)
+            dict(
+                term.partition("=")[::2]
+                for term in request.query.get(selector, "").split(",")
+                if term
+            )
             for selector in ("fieldSelector", "labelSelector")
         )
         return cls(plural, namespace, fields, labels)
 
     def covers(self, document):
         metadata = document["metadata"] if document else None
+        labels = metadata.get("labels", {}) if metadata else {}
         return bool(
             metadata
             and self.namespace in ("", metadata.get("namespace"))
             and all(dig(document, path) == value for path, value in self.fields.items())
-            and self.labels.items() <= metadata.get("labels", {}).items()
+            and all(
+                key in labels and value in ("", labels[key]) for key, value in self.labels.items()
+            )
         )
 
     def event(self, change):

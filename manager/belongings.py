@@ -1,0 +1,104 @@
+"""What this hub has on one worker, by the UID of its Workload. It changes nothing else there."""
+
+from collections.abc import Collection
+from typing import Any
+
+from dispatcher.api import names
+from dispatcher.api.meta import Key, Object
+from dispatcher.api.workload import Workload
+from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.kube.store import Index, Store
+from dispatcher.placement import takeover
+from dispatcher.placement.identity import Mark, mark_for, mark_on
+from dispatcher.placement.record import INHERITED, winner_of
+from manager.hub import Hub
+
+
+class Belongings:
+    """What Kueue left is the hub's if it names a Workload here, or a copy that has been marked."""
+
+    def __init__(
+        self,
+        name: str,
+        origin: str,
+        hub: Hub,
+        copies: Store[Workload],
+        jobs: Collection[Store[Job]],
+    ) -> None:
+        self._name = name
+        self._origin = origin
+        self._hub = hub
+        self._all_copies = copies
+        self._copies = copies.index(self._marked_for)
+        self._left_copies = copies.index(self._left_for)
+        self._jobs = [store.index(self._marked_for) for store in jobs]
+        self._left_jobs = [store.index(self._left_for) for store in jobs]
+        self._left: list[Index[Key, Any]] = [self._left_copies, *self._left_jobs]
+
+    def of(self, uid: str) -> tuple[tuple[Workload, ...], tuple[Job, ...]]:
+        copies = self._copies[uid]
+        jobs = [job for index in self._jobs if uid in index for job in index[uid]]
+        if any(self._left):
+            marked = [copy.key for copy in copies if _is_inherited(copy)]
+            for key in dict.fromkeys(filter(None, (self._hub.key_of(uid), *marked))):
+                copies += self._left_copies[key]
+                jobs += (self.marked(job) for index in self._left_jobs for job in index[key])
+        if not (copies or jobs):
+            return (), ()
+        return tuple(filter(self._is_here, copies)), tuple(filter(self._is_here, jobs))
+
+    def uids(self) -> set[str]:
+        heirs = (self._heir_to(key) for index in self._left for key in index)
+        candidates = {*heirs}.union(self._copies, *self._jobs)
+        return {uid for uid in candidates if uid and any(self.of(uid))}
+
+    def whose(self, remote: Object) -> list[str]:
+        heirs = map(self._heir_to, self._left_for(remote))
+        return [*self._marked_for(remote), *filter(None, heirs)]
+
+    def marked(self, job: Job) -> Job:
+        """Kueue's job is only seen with a mark: an account made for Kueue cannot write one."""
+        for uid in filter(None, map(self._heir_to, self._left_for(job))):
+            return job.with_labels(Mark(self._origin, uid, INHERITED).labels())
+        return job
+
+    def _heir_to(self, key: Key) -> str | None:
+        copy, workload = self._all_copies.get(key), self._hub.named(key)
+        marked = self._marked_for(copy) if copy and _is_inherited(copy) else []
+        return next(iter(marked), workload.uid if workload else None)
+
+    def _marked_for(self, remote: Object) -> list[str]:
+        mark = mark_on(remote)
+        ours = mark and mark.origin == self._origin and not _is_child(remote)
+        return [mark.workload_uid] if mark and ours else []
+
+    def _left_for(self, remote: Object) -> list[Key]:
+        key = takeover.claim_of(remote, self._origin)
+        return [key] if key and not _is_child(remote) else []
+
+    def _is_here(self, remote: Object) -> bool:
+        """One cluster may be registered under two names. Each link minds its own objects."""
+        named = remote.annotations.get(names.CLUSTER, self._name)
+        return named == self._name or not self._hub.knows(named)
+
+
+def pods_of(workload: Workload, origin: str) -> Scope:
+    """Those on its worker. A job that Kueue created gives them none of hubq's labels."""
+    winner = winner_of(workload)
+    if winner and winner.cycle == INHERITED:
+        started_for = {names.WORKLOAD: winner.copy}
+        return Scope(workload.namespace, having=(names.POD_SET,), annotations=started_for)
+    return Scope(workload.namespace, labels=mark_for(workload, origin).pod_labels())
+
+
+def _is_inherited(copy: Workload) -> bool:
+    mark = mark_on(copy)
+    return mark is not None and mark.cycle == INHERITED
+
+
+def _is_child(remote: Object) -> bool:
+    """An operator may hand our labels down to what it creates, as KubeRay does to a RayCluster."""
+    owner = remote.owner if isinstance(remote, Job) else None
+    return owner is not None and any(owner.is_a(kind.resource) for kind in kinds.KINDS)

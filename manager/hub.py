@@ -1,0 +1,24 @@
+"""What a link needs of the hub. Workloads go by UID, which is all that a stray carries."""
+
+from typing import Protocol
+
+from dispatcher.api.meta import Key
+from dispatcher.api.workload import Workload
+from dispatcher.placement.errands import OnHub
+from dispatcher.placement.survey import Survey
+
+
+class Hub(Protocol):
+    def view(self, uid: str, cluster: str) -> OnHub | None: ...
+
+    def wake(self, uid: str) -> None: ...
+
+    def named(self, key: Key) -> Workload | None: ...
+
+    def key_of(self, uid: str) -> Key | None: ...
+
+    def involving(self, cluster: str) -> list[str]: ...
+
+    def knows(self, cluster: str) -> bool: ...
+
+    def note_change(self, cluster: str, survey: Survey, uid: str) -> None: ...
