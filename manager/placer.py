@@ -19,11 +19,11 @@ from dispatcher.placement.identity import Mark, mark_for
 from dispatcher.placement.outlook import ask_of
 from dispatcher.placement.record import job_kind, record_of
 from dispatcher.placement.strategies import BestFit
-from dispatcher.queueing.books import local_queue_of
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Proposal
 from manager.pledges import Pledges
 from manager.switchboard import Switchboard
+from manager.vetoes import Vetoes
 
 _HARMLESS = Why(
     WAITING_FOR_QUOTA, "waits for free quota, and preempts nobody: no worker could run it so far"
@@ -33,20 +33,17 @@ _HARMLESS = Why(
 class FleetPlacer(LocalPlacer):
     def __init__(self, context: Context, switchboard: Switchboard) -> None:
         super().__init__(context)
-        self.pledges = Pledges(context, switchboard, self._on_room)
+        self._vetoes = Vetoes(switchboard)
+        self.pledges = Pledges(context, switchboard, self._vetoes.on_room)
         self._context = context
         self._switchboard = switchboard
-        self._admitter: Admitter | None = None
-        # The LocalQueues in which something waits for room on a worker.
-        self._vetoed: dict[Key, None] = {}
         self._alarms: Controller[Key] = Controller("alarm", self._ring)
-        switchboard.on_fleet_change.append(self._on_fleet_change)
 
     async def run(self, admitter: Admitter) -> None:
-        self._admitter = admitter
         self._switchboard.reconsider = admitter.reconsider
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.pledges.run)
+            tasks.start_soon(self._vetoes.run, admitter)
             tasks.start_soon(self._alarms.run)
 
     def traits(self, workload: Workload) -> Hashable:
@@ -65,7 +62,7 @@ class FleetPlacer(LocalPlacer):
         workload, fleet = proposal.workload, self._best_fit(proposal.workload, proposal.checks)
         choices = best_fit.flavor_choices(workload, fleet, self._context.clock()) if fleet else []
         if choices:
-            self._vetoed[local_queue_of(workload)] = None
+            self._vetoes.note(workload)
         return choices
 
     def veto(self, proposal: Proposal) -> Why | None:
@@ -77,7 +74,7 @@ class FleetPlacer(LocalPlacer):
         fleet = self._best_fit(workload, proposal.checks)
         why = fleet and best_fit.veto(proposal, fleet, self._mark(workload), self._context.clock())
         if why:
-            self._vetoed[local_queue_of(workload)] = None
+            self._vetoes.note(workload)
         return why or None
 
     def clearings(
@@ -135,16 +132,7 @@ class FleetPlacer(LocalPlacer):
     def _mark(self, workload: Workload) -> Mark:
         return mark_for(workload, self._context.config.multi_kueue.origin)
 
-    def _on_room(self, local_queue: Key) -> None:
-        if self._admitter and local_queue in self._vetoed:
-            del self._vetoed[local_queue]
-            self._admitter.reconsider_all_in(local_queue)
-
-    def _on_fleet_change(self) -> None:
-        for local_queue in list(self._vetoed):
-            self._on_room(local_queue)
-
     async def _ring(self, key: Key) -> None:
         if workload := self._caches.workloads.get(key):
             self._switchboard.reconsider(workload)
-            self._switchboard.wake_workload(workload)
+            self._switchboard.review(workload)

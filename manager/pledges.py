@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
@@ -23,7 +22,7 @@ class _Staked(NamedTuple):
 
 class Pledges:
     def __init__(
-        self, context: Context, switchboard: Switchboard, on_room: Callable[[Key], None]
+        self, context: Context, switchboard: Switchboard, on_room: Callable[[str, Survey], None]
     ) -> None:
         self._context = context
         self._switchboard = switchboard
@@ -81,8 +80,7 @@ class Pledges:
                 self._restake(uid)
                 self._switchboard.rouse(uid)
         if latest := self._switchboard.survey_of(worker):
-            for local_queue in latest.take_roomier():
-                self._on_room(local_queue)
+            self._on_room(worker, latest)
 
     def _precedence(self, uid: str) -> tuple[object, ...]:
         workload = self._followed[uid]

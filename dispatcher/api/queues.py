@@ -95,6 +95,11 @@ class Preemption(Model, frozen=True):
     def ever(self) -> bool:
         return not self.within_cluster_queue == self.reclaim_within_cohort == "Never"
 
+    def may_evict(self, lower: bool) -> bool:
+        """Whether it ever allows evicting a lower priority, or one that is not."""
+        policies = {self.within_cluster_queue, self.reclaim_within_cohort} - {"Never"}
+        return bool(policies if lower else policies - {"LowerPriority"})
+
 
 class FlavorFungibility(Model, frozen=True):
     """Whether a flavor that fits only by borrowing or preempting ends the search."""

@@ -2,20 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
-from dispatcher.api import names
-from dispatcher.api.actions import Update, UpdateStatus, Write
+from dispatcher.api.actions import UpdateStatus, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import PREEMPTED, Workload
 from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context
+from dispatcher.control.sealer import Sealer
 from dispatcher.kube.errors import KubeError, Stale, Unanswered
 from dispatcher.queueing.scheduler import Scheduler
 
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 
 _MOST_IN_FLIGHT = 16
 _PAUSE_AFTER_REFUSAL = 5
-# An API server gives up on a request after this many seconds.
-_LONGEST_FLIGHT = 60
 
 
 class Admitter:
@@ -36,51 +34,44 @@ class Admitter:
         self._on_news = on_news
         self._in_flight = 0
         self._changed = anyio.Event()
+        self._decided = anyio.Event()
         for store in (*context.caches.setup, context.caches.workloads):
             store.listen(self._apply)
 
     async def run(self) -> None:
-        await self._seal()
+        sealer = Sealer(self._context, self._scheduler, self._write, _MOST_IN_FLIGHT)
         async with anyio.create_task_group() as writes:
             while True:
                 await self._changed.wait()
                 self._changed = anyio.Event()
                 while self._scheduler.has_work and self._in_flight < _MOST_IN_FLIGHT:
-                    self._decide(writes)
+                    self._decide(writes, sealer)
+                    self._decided.set()
+                    self._decided = anyio.Event()
                     await checkpoint()
 
     def reconsider(self, workload: Workload) -> None:
         self._scheduler.reconsider(workload)
         self._changed.set()
 
-    def reconsider_all_in(self, local_queue: Key) -> None:
-        self._scheduler.reconsider_all_in(local_queue)
+    def reconsider_tree_of(self, local_queue: Key) -> None:
+        self._scheduler.reconsider_tree_of(local_queue)
         self._changed.set()
 
-    async def _seal(self) -> None:
-        """The last leader's reservations may yet land, on quota that we are about to give out.
+    async def give_turn_to(self, local_queue: Key) -> None:
+        """Returns once its tree has had a round."""
+        self.reconsider_tree_of(local_queue)
+        while self._scheduler.is_due(local_queue):
+            await self._decided.wait()
 
-        Each is conditional on its Workload's version, so any write to that Workload ends it.
-        """
-        seal = f"{self._context.random.getrandbits(32):08x}"
-        room = anyio.Semaphore(_MOST_IN_FLIGHT)
-
-        async def touch(workload: Workload) -> None:
-            async with room:
-                await self._write(Update(workload.with_annotation(names.SEAL, seal)))
-
-        with anyio.move_on_after(_LONGEST_FLIGHT) as patience:
-            async with anyio.create_task_group() as touches:
-                for workload in self._scheduler.contenders(_MOST_IN_FLIGHT):
-                    touches.start_soon(touch, workload)
-        if patience.cancelled_caught:
-            log.warning("some waiting Workloads could not be written for %ds", _LONGEST_FLIGHT)
+    def may_preempt(self, uids: Iterable[str]) -> set[Key]:
+        return self._scheduler.may_preempt(uids)
 
     def _apply(self, old: Object | None, new: Object | None) -> None:
         self._scheduler.apply(old, new)
         self._changed.set()
 
-    def _decide(self, writes: TaskGroup) -> None:
+    def _decide(self, writes: TaskGroup, sealer: Sealer) -> None:
         room = _MOST_IN_FLIGHT - self._in_flight
         scheduler, began, rounds = self._scheduler, time.perf_counter(), self._scheduler.rounds
         decisions = scheduler.decide(self._context.clock(), room)
@@ -91,10 +82,18 @@ class Admitter:
                 time.perf_counter() - began
             )
         for decided in decisions:
-            self._in_flight += 1
-            writes.start_soon(self._land, decided, scheduler.preempting_queue(decided))
+            if rivals := sealer.rivals_of(decided):
+                writes.start_soon(self._seal_first, decided, sealer, rivals)
+            else:
+                self._in_flight += 1
+                writes.start_soon(self._land, decided, scheduler.preempting_queue(decided))
         for workload in self._scheduler.take_news():
             self._on_news(workload)
+
+    async def _seal_first(self, decided: Workload, sealer: Sealer, rivals: list[Workload]) -> None:
+        """And then decide again, since a rival may turn out to hold the quota."""
+        await sealer.seal(rivals)
+        self._forget(decided)
 
     async def _land(self, decided: Workload, preempting_queue: str) -> None:
         failure = await self._write(UpdateStatus(decided))

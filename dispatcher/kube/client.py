@@ -127,8 +127,13 @@ class Client:
         except NotFound:
             return None
 
-    async def list(self, kind: type[T], scope: Scope = EVERYTHING) -> Listing[T]:
-        """A consistent read: it shows every write that was answered before it."""
+    async def list(
+        self, kind: type[T], scope: Scope = EVERYTHING, known: Callable[[T], T] = lambda each: each
+    ) -> Listing[T]:
+        """A consistent read: it shows every write that was answered before it.
+
+        `known` may swap an object for an equal that is in memory already.
+        """
         path = _path(kind.resource, Key(scope.namespace, ""))
         query = scope.query() | {"limit": str(PAGE)}
         objects: list[T] = []
@@ -137,7 +142,9 @@ class Client:
             page = _read(await self._call(request), _Page)
             readable = filter(None, (_readable(kind, item) for item in page.items or ()))
             objects += (
-                each for each in readable if scope.annotations.items() <= each.annotations.items()
+                known(each)
+                for each in readable
+                if scope.annotations.items() <= each.annotations.items()
             )
             if not page.metadata.next_page:
                 return Listing(objects, version_in(page.metadata.resource_version))
@@ -305,9 +312,17 @@ def _read(body: bytes | Raw, wanted: type[R]) -> R:
         raise Unanswered(_NOT_KUBERNETES) from None
 
 
+def _lean(source: bytes | Raw) -> bytes:
+    """Without `managedFields`, which are half of a small object, and which no patch names."""
+    parts = decode(source, dict[str, Raw])
+    metadata = decode(parts.get("metadata", b"{}"), dict[str, Raw])
+    metadata.pop("managedFields", None)
+    return encode({**parts, "metadata": metadata})
+
+
 def _reply(kind: type[T], body: bytes) -> T:
     try:
-        return kind.parse(body)
+        return kind.parse(_lean(body))
     except msgspec.ValidationError as error:
         raise Refused(f"the {kind.resource.kind} in the reply is malformed: {error}") from None
     except msgspec.DecodeError:
@@ -317,7 +332,7 @@ def _reply(kind: type[T], body: bytes) -> T:
 def _readable(kind: type[T], source: Raw) -> T | None:
     """One malformed object must not take the others with it."""
     try:
-        return kind.parse(bytes(source))
+        return kind.parse(_lean(source))
     except msgspec.ValidationError as error:
         log.warning("ignoring %s %s: %s", kind.resource.kind, _read(source, Object).key, error)
         return None

@@ -38,8 +38,9 @@ class Cluster:
 
     async def catch_up(self) -> None:
         """Make the caches show every write so far, however far their watches lag."""
-        for watcher in self.watchers.values():
-            await watcher.catch_up()
+        async with anyio.create_task_group() as tasks:
+            for watcher in self.watchers.values():
+                tasks.start_soon(watcher.catch_up)
 
     async def read(self, kind: type[T], key: Key) -> T | None:
         """A live read."""

@@ -42,6 +42,11 @@ class Store(Generic[T]):
     def named(self, name: str) -> T | None:
         return self._objects.get(Key(self.scope.namespace, name))
 
+    def known(self, read: T) -> T:
+        """The cached object if it is that version, so that a relist does not hold all twice."""
+        cached = self._objects.get(read.key)
+        return cached if cached and cached.source == read.source else read
+
     def __iter__(self) -> Iterator[T]:
         return iter(list(self._objects.values()))
 

@@ -14,7 +14,7 @@ from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.figures import shortage
-from dispatcher.placement.outlook import Harm, Outlook, Room, ask_of, harm_to, is_displaced
+from dispatcher.placement.outlook import Ask, Harm, Outlook, Room, ask_of, harm_to, is_displaced
 from dispatcher.placement.tenancy import Tenancy, is_in_line, leaving, without
 from dispatcher.queueing import flavors, preemption
 from dispatcher.queueing.books import local_queue_of, matters
@@ -122,11 +122,15 @@ class Survey:
     def has_earmarked(self, uid: str) -> bool:
         return uid in self._tenancy.earmarks
 
-    def take_roomier(self) -> Iterator[Key]:
+    def guests(self) -> list[str]:
+        """The hub's Workloads that have room here, or have been promised it."""
+        return [*self._tenancy.residents, *self._tenancy.pledges, *self._tenancy.earmarks]
+
+    def take_roomier(self) -> list[Key]:
         """The LocalQueues that have gained room since the last call."""
         roots, self._roomier = dict.fromkeys(node.root for node in self._roomier), {}
-        for node in (node for root in roots for node in root.subtree()):
-            yield from self._setup.feeders.get(node.name, ()) if isinstance(node, Queue) else ()
+        queues = (node for root in roots for node in root.subtree() if isinstance(node, Queue))
+        return [key for queue in queues for key in self._setup.feeders.get(queue.name, ())]
 
     def _queue_behind(self, local_queue: Key) -> Queue | None:
         local = self._setup.local_queues.get(local_queue)
@@ -146,13 +150,17 @@ class Survey:
         if own:
             with without([own]):
                 return self._look(workload)
-        ask = ask_of(workload)
-        if self._is_strict(ask.local_queue):
-            return self._look(workload)
+        return self.outlook_of(ask_of(workload), workload)
+
+    def outlook_of(self, ask: Ask, workload: Workload) -> Outlook:
+        """For one that asks this, and has nothing here."""
         alike = self._route(ask.local_queue), *ask[1:]
-        if alike not in self._outlooks:
-            self._outlooks[alike] = self._look(workload)
-        return self._outlooks[alike]
+        if known := self._outlooks.get(alike):
+            return known
+        outlook = self._look(workload)
+        if not self._is_strict(ask.local_queue):  # or it depends on who asks
+            self._outlooks[alike] = outlook
+        return outlook
 
     def _route(self, local_queue: Key) -> Hashable:
         """Equal for LocalQueues through which the same request has the same outlook."""

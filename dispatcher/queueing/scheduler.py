@@ -1,5 +1,7 @@
 """Decides who gets quota. It is told of each change, and assumes its decisions until they land."""
 
+from collections.abc import Iterable, Iterator
+
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Instant, Key, Object
@@ -10,7 +12,7 @@ from dispatcher.queueing.books import Books
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
-from dispatcher.queueing.queue import Line, Queue
+from dispatcher.queueing.queue import Holder, Line, Queue
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round
 from dispatcher.queueing.standing import Barred, InLine
@@ -43,11 +45,31 @@ class Scheduler:
             else:
                 self.forget(standing.workload)
 
-    def reconsider_all_in(self, local_queue: Key) -> None:
+    def reconsider_tree_of(self, local_queue: Key) -> None:
+        """All its queues at once, so that they bid in their usual order."""
         if local := self.setup.local_queues.get(local_queue):
-            for line in self.queue(local.spec.cluster_queue).lines.values():
-                if line.shape.local_queue == local_queue:
-                    self.books.wake(line)
+            self.books.freed[self.queue(local.spec.cluster_queue)] = None
+
+    def is_due(self, local_queue: Key) -> bool:
+        """Whether its ClusterQueue has a round to come."""
+        local, books = self.setup.local_queues.get(local_queue), self.books
+        queue = self.queue(local.spec.cluster_queue) if local else None
+        return queue in books.freed or queue in books.stirred
+
+    def may_preempt(self, uids: Iterable[str]) -> set[Key]:
+        """The LocalQueues in which one of these waits, or something that might preempt one."""
+        standings = [each for uid in uids if (each := self.books.standings.get(uid))]
+        lowest: dict[Node, int] = {}
+        for holder in standings:
+            if isinstance(holder, Holder):
+                root, priority = holder.queue.root, holder.workload.priority
+                lowest[root] = min(priority, lowest.get(root, priority))
+        return {each.line.shape.local_queue for each in standings if isinstance(each, InLine)} | {
+            line.shape.local_queue
+            for root, priority in lowest.items()
+            for line in _lines_under(root)
+            if line.queue.spec.preemption.may_evict(line.shape.priority > priority)
+        }
 
     @property
     def has_work(self) -> bool:
@@ -78,18 +100,16 @@ class Scheduler:
         preemptors = (uid for uid, claim in claims.items() if decided.uid in claim.victims)
         return next((self.books.place_of(uid).queue.name for uid in preemptors), "")
 
-    def contenders(self, per_line: int) -> list[Workload]:
-        """The first of every line that fits in quota which is free now."""
+    def contenders(self, per_line: int) -> dict[Node, list[Workload]]:
+        """By queue, the first of every line that fits in quota which is free now."""
         self._wake_freed_trees()
-        lines = (
-            line for queue in self.books.forest.queues.values() for line in queue.lines.values()
-        )
-        return [
-            waiter.workload
-            for line in lines
-            if self._fits_now(line)
-            for waiter in line.waiters[:per_line]
-        ]
+        found: dict[Node, list[Workload]] = {}
+        for queue in self.books.forest.queues.values():
+            for line in filter(self._fits_now, queue.lines.values()):
+                found.setdefault(queue, []).extend(
+                    each.workload for each in line.waiters[:per_line]
+                )
+        return found
 
     def _fits_now(self, line: Line) -> bool:
         if not all(
@@ -129,8 +149,7 @@ class Scheduler:
     def others_wait_for(self, holder: Workload) -> bool:
         """Whether a Workload in the holder's tree waits for quota."""
         admission = holder.status.admission
-        tree = self.queue(admission.cluster_queue).root.subtree() if admission else ()
-        lines = (line for each in tree if isinstance(each, Queue) for line in each.lines.values())
+        lines = _lines_under(self.queue(admission.cluster_queue).root) if admission else ()
         return any(line.why and line.why.reason == WAITING_FOR_QUOTA for line in lines)
 
     def queue(self, name: str) -> Queue:
@@ -141,6 +160,11 @@ class Scheduler:
         roots: dict[Node, None] = dict.fromkeys(books.forest.settle())
         roots |= dict.fromkeys(node.root for node in books.freed)
         books.freed.clear()
-        for node in (node for root in roots for node in root.subtree()):
-            for line in node.lines.values() if isinstance(node, Queue) else ():
+        for root in roots:
+            for line in _lines_under(root):
                 books.wake(line)
+
+
+def _lines_under(root: Node) -> Iterator[Line]:
+    for node in root.subtree():
+        yield from node.lines.values() if isinstance(node, Queue) else ()

@@ -1,5 +1,6 @@
 """An API server in memory. `test_contract.py` holds it to the behaviour of a real one."""
 
+import itertools
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -105,6 +106,8 @@ class Server:
         # Each is called with every change. Watches come and go, and have a list for each kind.
         self.observers, self.watches = [], defaultdict(list)
         self._history, self._compacted = [], 0
+        # By its token, the rest of each list that is being read in pages.
+        self._unread, self._tokens = {}, itertools.count(1)
 
     def handle(self, request):
         namespace, plural, name, status = PATH.fullmatch(request.path).groups("")
@@ -191,12 +194,20 @@ class Server:
         return self.objects[plural][key]
 
     def _list(self, request):
-        selection = Selection.of(request)
-        items = list(filter(selection.covers, self.objects[selection.plural].values()))
-        return {
-            "metadata": {"resourceVersion": str(self.version)},
-            "items": sorted(items, key=key_of),
-        }
+        token, limit = request.query.get("continue"), int(request.query.get("limit", 0)) or None
+        if token is None:
+            selection = Selection.of(request)
+            covered = filter(selection.covers, self.objects[selection.plural].values())
+            version, items = self.version, sorted(covered, key=key_of)
+        elif token in self._unread:
+            version, items = self._unread.pop(token)
+        else:
+            raise Refusal(410, "the continue token has expired")
+        metadata = {"resourceVersion": str(version)}
+        if limit and len(items) > limit:
+            metadata["continue"] = token = str(next(self._tokens))
+            self._unread[token] = version, items[limit:]
+        return {"metadata": metadata, "items": items[:limit]}
 
     def _require(self, stored, **expected):
         for field, value in expected.items():
