@@ -2,8 +2,9 @@
 
 from dispatcher.api import reports
 from dispatcher.api.actions import UpdateStatus
+from dispatcher.api.conditions import holding
 from dispatcher.api.multikueue import MultiKueueCluster
-from dispatcher.api.queues import ClusterQueue, Cohort
+from dispatcher.api.queues import ACTIVE, READY, ClusterQueue, Cohort
 from dispatcher.api.reports import Report
 from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
@@ -48,7 +49,15 @@ class Reporter:
         )
         if self._quota is None:
             self._quota = totals([*self._worker.watch(ClusterQueue), *self._worker.watch(Cohort)])
-        report = Report(self._echoer.agent, self._echoer.version, self._quota)
+        agent = self._echoer.agent
+        kueue = agent == "Absent" and any(map(_is_kueues, self._worker.watch(ClusterQueue)))
+        report = Report(agent, self._echoer.version, self._quota, kueue)
         if cluster and report != reports.report_on(cluster):
             told = reports.telling(cluster, report, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))
+
+
+def _is_kueues(queue: ClusterQueue) -> bool:
+    """The hub may not see what runs there, but an agent words this condition in its own way."""
+    active = holding(queue.status.conditions, ACTIVE)
+    return active is not None and active.message != READY.message

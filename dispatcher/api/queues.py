@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Raw
 
 from dispatcher.api import conditions, names
-from dispatcher.api.conditions import Conditions, ConditionsStatus
+from dispatcher.api.conditions import Conditions, ConditionsStatus, Why
 from dispatcher.api.meta import (
     Count,
     Immutable,
@@ -23,6 +23,7 @@ from dispatcher.api.quantity import Quantity
 from dispatcher.api.selector import LabelSelector
 
 ACTIVE = "Active"
+READY = Why("Ready", "It can admit Workloads")
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 

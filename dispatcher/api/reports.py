@@ -27,6 +27,8 @@ class Report(Model, frozen=True):
     agent: AgentState
     version: str = ""
     quota: tuple[Allowance, ...] = ()
+    # It has no agent, and something else has activated a ClusterQueue there.
+    kueue: bool = False
 
 
 class Finding(Model, frozen=True):

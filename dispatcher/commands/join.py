@@ -17,10 +17,11 @@ from dispatcher.commands.changes import Changes
 from dispatcher.commands.session import Session, opened, until, with_way_out
 from dispatcher.commands.target import Failure, Target
 from dispatcher.install import account, queues
+from dispatcher.install.installer import signs_of_kueue
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import KubeError, NotFound
+from dispatcher.kube.errors import Denied, KubeError, NotFound
 from dispatcher.kube.kubeconfig import BadKubeconfig, first_document, read_untrusted
 
 _FIRST_FLEET = "fleet"
@@ -58,6 +59,7 @@ async def join(hub: Session, request: Request) -> None:
     async with opened(request.worker) as worker:
         worker_id = await _vet(hub, worker, request, stored, hub_id)
         quota = await first_queue.capacity_of(worker, queue) if queue else {}
+        stock = await _runs_kueue(worker)
         on_worker = Changes(worker.client, name, request.dry_run)
         token = await enrolment.Enrolment(worker, on_worker, anchor).token(
             await _kinds_on(hub), stored.token
@@ -85,6 +87,14 @@ async def join(hub: Session, request: Request) -> None:
         output.say(
             f"{name} has joined {config}. Queues dispatch to it through AdmissionCheck {check}."
         )
+        if stock:
+            output.say(f"{name} runs Kueue, so it takes every job but those that need a Fence.")
+
+
+async def _runs_kueue(worker: Session) -> bool:
+    with suppress(Denied):
+        return bool([sign async for sign in signs_of_kueue(worker.client)])
+    return False
 
 
 async def _stored(hub: Session, name: str, namespace: str) -> _Stored:

@@ -36,6 +36,7 @@ class WorkerRow(msgspec.Struct, rename="camel"):
     agent_version: str
     quota: tuple[Allowance, ...]
     jobs: int
+    kueue: bool = False
 
 
 class QueueRow(msgspec.Struct, rename="camel"):
@@ -108,7 +109,14 @@ def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
     if report is None:
         return WorkerRow(cluster.name, health, message, None, "", (), jobs)
     return WorkerRow(
-        cluster.name, health, message, report.agent, report.version, report.quota, jobs
+        cluster.name,
+        health,
+        message,
+        report.agent,
+        report.version,
+        report.quota,
+        jobs,
+        report.kueue,
     )
 
 
@@ -140,7 +148,7 @@ def _tables(status: Status) -> str:
         return output.amounts(row.quota, "used"), output.amounts(row.quota, "free")
 
     def agent(row: WorkerRow) -> str:
-        return "none" if row.agent == "Absent" else row.agent_version
+        return "Kueue" if row.kueue else "none" if row.agent == "Absent" else row.agent_version
 
     workers = ((w.name, w.health, agent(w), w.jobs, *quota(w)) for w in status.workers)
     queues = (

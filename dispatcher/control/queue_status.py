@@ -15,6 +15,7 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import (
     ACTIVE,
+    READY,
     AdmissionCheck,
     ClusterQueue,
     Cohort,
@@ -38,7 +39,6 @@ _BATCH_SECONDS = 0.5
 _BUSY = 12
 _BUSY_BATCH_SECONDS = 3
 _LARGEST_SHARE = 2**63 - 1
-_READY = Why("Ready", "It can admit Workloads")
 
 
 class Target(NamedTuple):
@@ -204,7 +204,7 @@ class QueueStatuses:
         with_borrowed = isinstance(found, ClusterQueue)
         return found.status.but(
             conditions=conditions.updated(
-                found.status.conditions, ACTIVE, not fault, fault or _READY, now, generation
+                found.status.conditions, ACTIVE, not fault, fault or READY, now, generation
             ),
             pending_workloads=sum(map(self._pending_in, feeders)),
             reserving_workloads=len(holders),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import anyio
 from aiohttp.web import RouteDef
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
@@ -13,6 +14,7 @@ from dispatcher.api.meta import Key
 from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import Election
+from dispatcher.kube.errors import KubeError
 
 _RESIGN_SECONDS = 2
 
@@ -54,11 +56,17 @@ class Replica:
                 await cluster.filled()
                 if election and standing_by:
                     await election.won.wait()
-                    # Quota is counted from the caches, so they must show all that the last wrote.
-                    await cluster.catch_up()
+                    await self._catch_up()
                 self._context.metrics.role = "leader" if election else "standalone"
                 await self._role.lead(self._context)
         finally:
             if election and election.won.is_set():
                 with anyio.move_on_after(_RESIGN_SECONDS, shield=True):
                     await election.resign()
+
+    async def _catch_up(self) -> None:
+        """Quota is counted from the caches, so they must show all that the last leader wrote."""
+        insist = AsyncRetrying(
+            anyio.sleep, wait=wait_fixed(1), retry=retry_if_exception_type(KubeError)
+        )
+        await insist(self._context.cluster.catch_up)

@@ -9,6 +9,7 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Refused, Stale
 from dispatcher.kube.store import Store
+from dispatcher.kube.tasks import first_of
 from dispatcher.kube.watcher import Watcher
 
 T = TypeVar("T", bound=Object)
@@ -38,9 +39,12 @@ class Cluster:
 
     async def catch_up(self) -> None:
         """Make the caches show every write so far, however far their watches lag."""
-        async with anyio.create_task_group() as tasks:
-            for watcher in self.watchers.values():
-                tasks.start_soon(watcher.catch_up)
+        try:
+            async with anyio.create_task_group() as tasks:
+                for watcher in self.watchers.values():
+                    tasks.start_soon(watcher.catch_up)
+        except ExceptionGroup as failures:
+            raise first_of(failures) from None
 
     async def read(self, kind: type[T], key: Key) -> T | None:
         """A live read."""

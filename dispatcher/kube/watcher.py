@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Generic, NoReturn, TypeVar
 
 import anyio
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from dispatcher.api.meta import Object
 from dispatcher.kube.client import Client, Listing
@@ -58,13 +57,8 @@ class Watcher(Generic[T]):
             delay = min(2 * delay, _LONGEST_DELAY)
 
     async def catch_up(self) -> None:
-        """Insists until it has a list."""
-        insist = AsyncRetrying(
-            anyio.sleep, wait=wait_fixed(1), retry=retry_if_exception_type(KubeError)
-        )
-        async for attempt in insist:
-            with attempt, suppress(*self._tolerated):
-                await self.relist()
+        with suppress(*self._tolerated):
+            await self.relist()
 
     async def relist(self) -> None:
         known = list(self.store)

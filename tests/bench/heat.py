@@ -1,10 +1,8 @@
 """One contestant's heat: single Jobs for latency, and then a burst."""
 
-import os
 import statistics
 from collections import Counter
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import anyio
@@ -15,6 +13,7 @@ from dispatcher.api.queues import ACTIVE, ClusterQueue
 from dispatcher.sandbox import queues
 from tests.bench import floor
 from tests.bench.observer import observing
+from tests.bench.usage import resident_mb
 from tests.fleet.basics import UNKEPT, eventually
 
 WARM_UP = 6
@@ -34,11 +33,6 @@ class Result(NamedTuple):
     # For each job of the burst, by side and kind.
     changes: dict
     memory_mb: float | None = None
-
-
-def resident_mb(pid):
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 async def of_floor(fleet, name, size, copies):

@@ -1,8 +1,6 @@
 """One fleet of real control planes for all these tests, and a namespace of its own for each."""
 
-import os
 
-import anyio
 import pytest
 
 from dispatcher.sandbox import binaries, queues
@@ -10,8 +8,7 @@ from dispatcher.sandbox import fleet as sandbox
 from tests.fleet.bare import yard_in
 from tests.fleet.basics import SETTINGS
 from tests.fleet.operators import ML_KINDS, small_crd
-from tests.fleet.recorder import Recorder
-from tests.fleet.world import World
+from tests.fleet.world import world_in
 
 PRIORITIES = {"low": -10, "high": 10, "urgent": 20}
 
@@ -33,19 +30,8 @@ async def fleet(tmp_path_factory):
 
 @pytest.fixture
 async def world(fleet):
-    """Afterwards the invariants must have held after every write, and nothing be left over."""
-    name = f"test-{os.urandom(3).hex()}"
-    async with anyio.create_task_group() as tasks:
-        recorder = Recorder(fleet, name)
-        await recorder.start(tasks)
-        world = World(fleet, recorder, name)
-        for plane in fleet.planes:
-            await plane.apply(queues.namespace(name))
+    async with world_in(fleet) as world:
         yield world
-        try:
-            await world.close()
-        finally:
-            tasks.cancel_scope.cancel()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The verbs for a whole fleet, within one test's namespace."""
 
-from contextlib import AsyncExitStack
+import os
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
@@ -12,6 +13,7 @@ from dispatcher.kube.clock import wall_clock
 from dispatcher.sandbox import queues
 from tests.fleet import invariants
 from tests.fleet.basics import eventually
+from tests.fleet.recorder import Recorder
 from tests.fleet.relay import Cable
 from tests.fleet.side import Side
 
@@ -116,3 +118,20 @@ class World:
             assert "Traceback" not in self.log(side)
             excused = self.api_server_restarted or self.expect_denials
             assert "is forbidden: User" not in self.log(side) or excused
+
+
+@asynccontextmanager
+async def world_in(fleet):
+    """Afterwards the invariants must have held after every write, and nothing be left over."""
+    name = f"test-{os.urandom(3).hex()}"
+    async with anyio.create_task_group() as tasks:
+        recorder = Recorder(fleet, name)
+        await recorder.start(tasks)
+        world = World(fleet, recorder, name)
+        for plane in fleet.planes:
+            await plane.apply(queues.namespace(name))
+        yield world
+        try:
+            await world.close()
+        finally:
+            tasks.cancel_scope.cancel()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import anyio
 
 from dispatcher.api.documents import dig
+from tests.figures import draw, table
 from tests.simulation.people import SUBMISSION
 from tests.simulation.scene import play
 from tests.simulation.server import key_of
@@ -123,29 +124,14 @@ def _p95(values):
     return statistics.quantiles(values, n=20)[-1]
 
 
-def draw(rows, path):
-    from matplotlib import pyplot  # only `make compare` installs it
-
-    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
-    figure, panels = pyplot.subplots(len(rows), figsize=(6.5, 7), layout="constrained")
-    for panel, (title, values) in zip(panels, rows.items(), strict=True):
-        panel.bar_label(panel.barh(STRATEGIES, values, color=["C7", "C1", "C0"]), padding=3)
-        panel.set_title(title, loc="left", fontweight="bold", fontsize=9)
-        panel.set(xticks=[], frame_on=False, ylim=(2.5, -0.5), xlim=(0, 1.12 * max(values)))
-        panel.tick_params(left=False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
-
-
 def main(seed="1", chart=None):
     with Pool() as pool:
         results = pool.map(partial(measure, jobs=list(mix(int(seed), JOBS))), STRATEGIES, 1)
     columns = list(map(figures, results))
     rows = {title: [column[title] for column in columns] for title in columns[0]}
-    print("| |", " | ".join(STRATEGIES), "|\n|---|" + "--:|" * len(STRATEGIES))
-    for title, values in rows.items():
-        print(f"| {title} |", " | ".join(map(str, values)), "|")
+    print(table(STRATEGIES, rows))
     if chart:
-        draw(rows, chart)
+        draw(STRATEGIES, rows, ["C7", "C1", "C0"], chart)
 
 
 if __name__ == "__main__":

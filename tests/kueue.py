@@ -1,0 +1,142 @@
+"""Kueue as a peer: its CRDs, and the controller that `HUBQ_KUEUE` names, if it names one."""
+
+import base64
+import os
+
+import yaml
+
+from dispatcher.api import names
+from dispatcher.api.core import Lease, WebhookConfiguration
+from dispatcher.api.meta import Key
+from dispatcher.install.installer import install
+from dispatcher.install.plan import Plan
+from dispatcher.kube import manifests
+from dispatcher.kube.certificates import issue
+from dispatcher.kube.clock import wall_clock
+from dispatcher.sandbox.plane import answers
+from dispatcher.sandbox.processes import LOOPBACK
+from tests import upstream
+
+BINARY = os.environ.get("HUBQ_KUEUE")
+NAMESPACE = "kueue-system"
+HOOKED = {
+    "batch/v1": ("job",),
+    names.KUEUE_API: ("workload", "clusterqueue", "resourceflavor"),
+}
+
+
+def crds():
+    """Without v1beta1, which would need Kueue's conversion webhook."""
+    for path in sorted(upstream.path("crds").glob("*.yaml")):
+        crd = yaml.load(path.read_bytes(), yaml.CSafeLoader)
+        crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["storage"]]
+        # Never called. Kueue does not start unless it can put its CA here.
+        unused = {
+            "clientConfig": {"url": f"https://{LOOPBACK}:1"},
+            "conversionReviewVersions": ["v1"],
+        }
+        crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": unused}
+        yield crd
+
+
+def webhooks(plane):
+    for verb, adjective in (("mutate", "mutating"), ("validate", "validating")):
+        hooks = [
+            {
+                "name": f"{verb}-{kind}.kueue.x-k8s.io",
+                "clientConfig": {"url": _url(plane, verb, api, kind)},
+                "rules": [_rule(api, kind, verb)],
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+            }
+            for api, kinds in HOOKED.items()
+            for kind in kinds
+        ]
+        yield {
+            "apiVersion": WebhookConfiguration.resource.api_version,
+            "kind": f"{adjective.title()}WebhookConfiguration",
+            "metadata": {"name": f"kueue-{adjective}-webhook-configuration"},
+            "webhooks": hooks,
+        }
+
+
+def _url(plane, verb, api, kind):
+    group = api.replace(".", "-").replace("/", "-")
+    return f"https://{LOOPBACK}:{plane.webhook_port}/{verb}-{group}-{kind}"
+
+
+def _rule(api, kind, verb):
+    group, version = api.split("/")
+    judges = verb == "validate"
+    return {
+        "apiGroups": [group],
+        "apiVersions": [version],
+        "resources": [f"{kind}s", *["workloads/status"] * (judges and kind == "workload")],
+        "operations": ["CREATE", *["UPDATE"] * judges],
+    }
+
+
+async def remove_hubq(plane):
+    """What would act for it, or pass for it. Its accounts stay."""
+    plane.process.kill()
+    leases = (await plane.client.list(Lease)).objects
+    hooks = await plane.client.get(WebhookConfiguration, Key("", plane.program))
+    for left in filter(None, (hooks, *(each for each in leases if each.namespace == NAMESPACE))):
+        await plane.client.delete(left)
+
+
+async def restore_hubq(plane, environment):
+    """As its users do: by installing it over what Kueue has left."""
+    url = f"https://{LOOPBACK}:{plane.webhook_port}"
+    await install(plane.client, Plan(plane.program, plane.config, external_url=url), lambda _: None)
+    await plane.start_program(environment)
+
+
+async def start(plane):
+    """It becomes the plane's process. Its CRDs must be there."""
+    home = plane.home / "kueue"
+    home.mkdir(exist_ok=True)
+    # It keeps a certificate that it finds valid, and this one names the loopback too.
+    pair = issue("kueue", [f"kueue-webhook-service.{NAMESPACE}.svc", LOOPBACK], wall_clock())
+    files = {
+        f"{stem}.{suffix}": content
+        for stem in ("ca", "tls")
+        for suffix, content in (("crt", pair.certificate), ("key", pair.key))
+    }
+    for name, content in files.items():
+        (home / name).write_bytes(content)
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE},
+        "data": {name: base64.b64encode(content).decode() for name, content in files.items()},
+    }
+    await plane.apply(secret, *webhooks(plane))
+    (home / "config.yaml").write_text(yaml.safe_dump(_configuration(plane, home)))
+    command = [BINARY, "--config", home / "config.yaml", "--kubeconfig", plane.kubeconfig]
+    plane.process = plane.children.start(f"{plane.name}-kueue", command)
+    await plane.process.until(lambda: answers(f"http://{LOOPBACK}:{plane.health_port}/readyz"))
+
+
+async def stop(plane):
+    plane.process.kill()
+    for manifest in webhooks(plane):
+        await plane.client.delete(await manifests.find(plane.client, manifest))
+
+
+def _configuration(plane, home):
+    return {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "namespace": NAMESPACE,
+        "health": {"healthProbeBindAddress": f"{LOOPBACK}:{plane.health_port}"},
+        "metrics": {"bindAddress": "0"},
+        "webhook": {"host": LOOPBACK, "port": plane.webhook_port, "certDir": str(home)},
+        "leaderElection": {"leaderElect": False},
+        "clientConnection": {"qps": -1},
+        "controller": {
+            "groupKindConcurrency": {"Job.batch": 5, f"Workload.{names.KUEUE_GROUP}": 10}
+        },
+        "integrations": {"frameworks": ["batch/job"]},
+        "featureGates": {"VisibilityOnDemand": False},
+    }

@@ -1,0 +1,230 @@
+"""Restarts a real manager process on a large fleet in memory, and then lets jobs finish."""
+
+import os
+import statistics
+import sys
+import time
+from contextlib import asynccontextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+import anyio
+import yaml
+from aiohttp import web
+
+from dispatcher.api import config, names
+from dispatcher.api.documents import dig
+from dispatcher.install.plan import Plan
+from dispatcher.sandbox.plane import answers
+from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
+from tests.bench import floor
+from tests.bench.usage import cpu_seconds, peak_mb
+from tests.fleet.basics import eventually
+from tests.scale.fleet import Fleet
+from tests.scale.front import Front
+from tests.simulation.validation import holding
+from tests.simulation.world import put
+
+PATIENCE_SECONDS = 600
+RENEWAL_SECONDS = 2
+# Below this share of a core, the manager has nothing to do but ping its workers.
+IDLE = 0.2
+
+
+class Result(NamedTuple):
+    ready_seconds: float
+    dispatching_seconds: float
+    idle_seconds: float
+    # From the write that finishes one Workload to the one that admits and nominates the next.
+    next_job_ms: float
+    peak_mb: float
+    slowest_webhook_ms: float
+    latest_renewal_ms: float
+
+
+class Manager:
+    def __init__(self, root, front, hub):
+        self.child = None
+        self._root, self._children = root, Children(root)
+        self._webhook, self._health, self._collector = free_port(), free_port(), free_port()
+        settings = {
+            "webhook": {"host": LOOPBACK, "port": self._webhook},
+            "health": {"healthProbeBindAddress": f"{LOOPBACK}:{self._health}"},
+            "metrics": {"bindAddress": f"{LOOPBACK}:{free_port()}"},
+            "leaderElection": {"leaderElect": True, "retryPeriod": f"{RENEWAL_SECONDS}s"},
+        }
+        source = yaml.safe_dump(settings)
+        (root / "config.yaml").write_text(source)
+        (root / "kubeconfig").write_text(front.kubeconfig(hub.name))
+        self.url = f"https://{LOOPBACK}:{self._webhook}"
+        put(
+            hub,
+            *Plan(names.MANAGER, config.parse(source.encode())[0], b"", "", self.url).manifests(),
+        )
+
+    @asynccontextmanager
+    async def owned(self):
+        """With a collector that throws its spans away."""
+
+        async def discard(request):
+            await request.read()
+            return web.Response(status=202)
+
+        collector = web.ServerRunner(web.Server(discard, access_log=None), shutdown_timeout=0.1)
+        await collector.setup()
+        try:
+            await web.TCPSite(collector, LOOPBACK, self._collector).start()
+            yield self
+        finally:
+            self._children.kill_all()
+            await collector.cleanup()
+
+    def start(self):
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "manager.main",
+            "--config",
+            self._root / "config.yaml",
+        ]
+        tracing = {
+            "OTEL_TRACES_EXPORTER": "zipkin",
+            "OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://{LOOPBACK}:{self._collector}",
+            "no_proxy": LOOPBACK,
+        }
+        command += ["--kubeconfig", self._root / "kubeconfig"]
+        self.child = self._children.start("manager", command, os.environ | tracing)
+
+    async def ready(self):
+        await self.child.until(lambda: answers(f"http://{LOOPBACK}:{self._health}/readyz"))
+
+    async def stop(self):
+        self.child.process.terminate()
+        await eventually(lambda: self.child.process.poll() is not None)
+
+    @property
+    def cpu_seconds(self):
+        return cpu_seconds(self.child.process.pid)
+
+    async def idle(self, seconds=1.0):
+        with anyio.fail_after(PATIENCE_SECONDS):
+            while True:
+                before = self.cpu_seconds
+                await anyio.sleep(seconds)
+                if self.cpu_seconds - before < IDLE * seconds:
+                    return
+
+
+class Trial:
+    def __init__(self, fleet, manager):
+        self.fleet, self.manager = fleet, manager
+        self._turns = 0
+        self._renewals, self._nominated = [], anyio.Event()
+        self._cpu_at_finish = self._cpu_at_nomination = 0
+        fleet.hub.observers.append(self._on_change)
+
+    def _on_change(self, change):
+        _, plural, old, new = change
+        if plural == "leases":
+            self._renewals.append(time.monotonic())
+        elif plural == "workloads" and old and new:
+            if "Finished" in holding(new) - holding(old):
+                self._cpu_at_finish = self.manager.cpu_seconds
+            before, after = (dig(each, "status.nominatedClusterNames") for each in (old, new))
+            if after and not before:
+                self._cpu_at_nomination = self.manager.cpu_seconds
+                self._nominated.set()
+
+    async def seed(self):
+        """The manager itself starts a job in each queue, and explains to another why it waits."""
+        fleet, count = self.fleet, self.fleet.shape.queues
+        self.manager.start()
+        await self.manager.ready()
+        fleet.submit_to_each_queue("first")
+        await eventually(lambda: fleet.running == count, PATIENCE_SECONDS)
+        fleet.submit_to_each_queue("second")
+        await eventually(lambda: len(fleet.waiting) == count, PATIENCE_SECONDS)
+        await self.manager.idle(2)
+        await self.manager.stop()
+
+    async def measure(self, waiting, strategy, finishes):
+        manager = self.manager
+        self.fleet.use(strategy)
+        self.fleet.grow_to(waiting)
+        self._renewals.clear()
+        answer_times, began = [], anyio.current_time()
+        async with anyio.create_task_group() as tasks:
+            self._finish_one()
+            manager.start()
+            await manager.ready()
+            ready = anyio.current_time() - began
+            tasks.start_soon(_call_webhook, manager.url, answer_times)
+            with anyio.fail_after(PATIENCE_SECONDS):
+                await self._nominated.wait()
+            dispatching = anyio.current_time() - began
+            await manager.idle()
+            idle = anyio.current_time() - began
+            costs = [await self._cost_of_next() for _ in range(finishes)]
+            tasks.cancel_scope.cancel()
+        peak = peak_mb(manager.child.process.pid)
+        gap = max(later - earlier for earlier, later in pairwise(self._renewals))
+        await manager.stop()
+        slowest, late = max(answer_times), gap - RENEWAL_SECONDS
+        return Result(
+            ready, dispatching, idle, 1e3 * statistics.mean(costs), peak, 1e3 * slowest, 1e3 * late
+        )
+
+    def _finish_one(self):
+        self._nominated, self._turns = anyio.Event(), self._turns + 1
+        busy = [each for each in self.fleet.workers if each.running]
+        worker = busy[self._turns % len(busy)]
+        worker.finish(next(iter(worker.running)))
+
+    async def _cost_of_next(self):
+        with anyio.fail_after(PATIENCE_SECONDS):
+            self._finish_one()
+            await self._nominated.wait()
+            await eventually(lambda: self.fleet.running == self.fleet.shape.queues)
+        await self.manager.idle(0.1)
+        return self._cpu_at_nomination - self._cpu_at_finish
+
+
+async def _call_webhook(url, answer_times):
+    job = floor.job("new", {names.QUEUE: "queue-0"})
+    request = {"uid": "1", "kind": {"kind": "Job"}, "operation": "CREATE", "namespace": "team-0"}
+    unverified = aiohttp.TCPConnector(ssl=False)
+    async with aiohttp.ClientSession(connector=unverified, raise_for_status=True) as session:
+        while True:
+            began = anyio.current_time()
+            review = {"request": request | {"object": job}}
+            async with session.post(url + names.WEBHOOK_PATH, json=review) as response:
+                assert dig(await response.json(), "response.patch")
+            answer_times.append(anyio.current_time() - began)
+            await anyio.sleep(0.2)
+
+
+@asynccontextmanager
+async def seeded(root, shape):
+    async def beat():
+        while True:
+            for worker in fleet.workers:
+                worker.beat()
+                await anyio.sleep(10 / len(fleet.workers))
+
+    front = Front()
+    fleet = Fleet(front, shape)
+    for worker in fleet.workers:
+        worker.beat()
+    async with (
+        front.serving(),
+        Manager(Path(root), front, fleet.hub).owned() as manager,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(beat)
+        trial = Trial(fleet, manager)
+        await trial.seed()
+        yield trial
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,97 @@
+"""hubq replaces Kueue on the hub while jobs run.
+
+Without `HUBQ_KUEUE`, a script leaves the objects that Kueue would.
+"""
+
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import Workload
+from dispatcher.sandbox import kubelet
+from tests import kueue
+from tests.fleet.basics import UNKEPT, eventually
+from tests.stock import leftovers
+
+
+async def under_kueue(world, running, waiting=()):
+    """Returns these jobs, once hubq has the hub again."""
+    hub = world.hub
+    await hub.stop_program()
+    try:
+        if not kueue.BINARY:
+            await kueue.remove_hubq(hub.plane)
+            jobs = [await leftovers.dispatched(world, name, world.east) for name in running]
+            await eventually(lambda: len(world.east.pods) == len(running))
+            return jobs + [await leftovers.waiting(world, name) for name in waiting]
+        await kueue.remove_hubq(hub.plane)
+        await kueue.start(hub.plane)
+        try:
+            jobs = [await hub.submit(name, priority="low", stops=1) for name in running]
+            await eventually(lambda: all(job.job and job.job.at("status.ready") for job in jobs))
+            jobs += [await hub.submit(name, priority="low") for name in waiting]
+            await eventually(lambda: all(job.workload and job.workload.status for job in jobs))
+            await world.quiet()
+            return jobs
+        finally:
+            await kueue.stop(hub.plane)
+    finally:
+        await kueue.restore_hubq(hub.plane, world.fleet.tracing)
+
+
+def pods_ever(world):
+    created = (w for w in world.recorder.writes if w.old is None and isinstance(w.new, Pod))
+    return [(write.cluster, write.new.owner.name) for write in created]
+
+
+@pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
+async def test_kueues_jobs_run_on_undisturbed_and_those_that_waited_follow(world, strategy):
+    await world.dispatch(hub=2, east=2, annotations=UNKEPT | {names.STRATEGY: strategy})
+    first, second, third = await under_kueue(world, ["first", "second"], ["third"])
+    assert not any(names.CYCLE in each.labels for each in world.east.jobs)
+
+    await first.says("Running on worker east")
+    await third.says("Waiting")
+    await world.hub.restart()
+    await world.quiet()
+    assert sorted(pods_ever(world)) == [("east", "first"), ("east", "second")]
+    assert not any(pod.deleting for pod in world.east.pods)
+
+    (pod,) = (each for each in world.east.pods if each.owner.name == "first")
+    await world.east.edit(Pod, pod.name, lambda pod: pod.with_annotation(kubelet.RUN_SECONDS, "0"))
+    assert (await first.ended()).succeeded
+    assert await third.running() is world.east
+    await eventually(lambda: {job.name for job in world.east.jobs} == {"second", "third"})
+    assert first.workload.cycle == second.workload.cycle == 1
+    assert len(pods_ever(world)) == 3
+
+
+@pytest.mark.parametrize("where", ["hub", "east"])
+async def test_one_of_kueues_jobs_that_is_preempted_moves_once_its_pods_are_gone(world, where):
+    await world.dispatch(hub=1, east=1, west=0)
+    (job,) = await under_kueue(world, ["train"])
+    await job.says("Running on worker east")
+    (inherited,) = world.east.pods
+
+    await world.west.resize(1)
+    urgent = await getattr(world, where).submit("urgent", priority="urgent")
+    await eventually(lambda: job.workload.cycle == 2)
+    if where == "hub":
+        await urgent.running()
+        await urgent.finish()
+    await job.running()
+
+    writes = world.recorder.writes
+    gone = min(
+        w.revision
+        for w in writes
+        if isinstance(w.old, Pod) and w.old.uid == inherited.uid and (not w.new or w.new.finished)
+    )
+    released = min(
+        w.revision
+        for w in writes
+        if isinstance(w.new, Workload) and w.new.uid == job.workload.uid and w.new.cycle == 2
+        if not w.new.holds_quota
+    )
+    assert gone < released
+    assert [name for _, name in pods_ever(world)].count("train") == 2
