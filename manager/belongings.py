@@ -1,5 +1,6 @@
 """What this hub has on one worker, by the UID of its Workload. It changes nothing else there."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -36,22 +37,36 @@ class Belongings:
         self._jobs = [store.index(self._marked_for) for store in jobs]
         self._left_jobs = [store.index(self._left_for) for store in jobs]
         self._left: list[Index[Key, Any]] = [self._left_copies, *self._left_jobs]
+        # Counted apart from the indexes, since for most Workloads most workers have nothing.
+        self._marks: Counter[str] = Counter()
+        self._unmarked = 0
+        stores: list[Store[Any]] = [copies, *jobs]
+        for store in stores:
+            store.listen(self._count)
+
+    def _count(self, old: Object | None, new: Object | None) -> None:
+        for remote, step in ((new, 1), (old, -1)):
+            self._unmarked += step * len(self._left_for(remote)) if remote else 0
+            for uid in self._marked_for(remote) if remote else ():
+                self._marks[uid] += step
+                if not self._marks[uid]:
+                    del self._marks[uid]
 
     def of(self, uid: str) -> tuple[tuple[Workload, ...], tuple[Job, ...]]:
+        if uid not in self._marks and not self._unmarked:
+            return (), ()
         copies = self._copies[uid]
         jobs = [job for index in self._jobs if uid in index for job in index[uid]]
-        if any(self._left):
+        if self._unmarked:
             marked = [copy.key for copy in copies if _is_inherited(copy)]
             for key in dict.fromkeys(filter(None, (self._hub.key_of(uid), *marked))):
                 copies += self._left_copies[key]
                 jobs += (self.marked(job) for index in self._left_jobs for job in index[key])
-        if not (copies or jobs):
-            return (), ()
         return tuple(filter(self._is_here, copies)), tuple(filter(self._is_here, jobs))
 
     def uids(self) -> set[str]:
         heirs = (self._heir_to(key) for index in self._left for key in index)
-        candidates = {*heirs}.union(self._copies, *self._jobs)
+        candidates = {*heirs, *self._marks}
         return {uid for uid in candidates if uid and any(self.of(uid))}
 
     def whose(self, remote: Object) -> list[str]:

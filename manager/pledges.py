@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+import anyio
+
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import mark_for
-from dispatcher.placement.stakes import Stake, is_seeking, stakes_of
+from dispatcher.placement.stakes import Stake, is_seeking, may_count_on, stakes_of
 from dispatcher.placement.survey import Survey
 from manager.switchboard import Switchboard
 
@@ -28,16 +30,19 @@ class Pledges:
         self._switchboard = switchboard
         self._on_room = on_room
         self._controller: Controller[str] = Controller("survey", self._after_change)
+        self._later: Controller[str] = Controller("stake", self._restake_later)
         # By UID: those that seek a worker or preempt, and the cycles of those that were evicted.
         self._followed: dict[str, Workload] = {}
         self._cycles: dict[str, int] = {}
         self._by_worker: defaultdict[str, dict[str, _Staked]] = defaultdict(dict)
         self._workers_of: dict[str, list[str]] = {}
-        switchboard.on_fleet_change.append(self._restake_all)
+        switchboard.on_fleet_change.append(self._on_fleet_change)
         switchboard.on_survey_change.append(self._on_survey_change)
 
     async def run(self) -> None:
-        await self._controller.run()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._controller.run)
+            tasks.start_soon(self._later.run)
 
     def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
         self._followed.pop(uid, None)
@@ -57,12 +62,23 @@ class Pledges:
         if followed and followed is not seeker and followed.cycle == seeker.cycle:
             self.follow(seeker.uid, seeker, preempting=False)
 
-    def _restake_all(self) -> None:
-        for survey in self._switchboard.surveys().values():
+    def _on_fleet_change(self, worker: str | None) -> None:
+        """At once for those that may count on room there, or it would seem free for a moment."""
+        surveys, urgent = self._switchboard.surveys(), []
+        for name in surveys.keys() & [worker] if worker else surveys:
             for uid, cycle in self._cycles.items():
-                survey.note_cycle(uid, cycle)
-        for uid in sorted(self._followed, key=self._precedence):
+                surveys[name].note_cycle(uid, cycle)
+        site = self._switchboard.worker_at_large(worker) if worker else None
+        for uid, workload in self._followed.items():
+            if site is None or uid in self._by_worker[site.name] or may_count_on(site, workload):
+                urgent.append(uid)
+            else:
+                self._later.wake(uid)
+        for uid in sorted(urgent, key=self._precedence):
             self._restake(uid)
+
+    async def _restake_later(self, uid: str) -> None:
+        self._restake(uid)
 
     def _on_survey_change(self, worker: str, survey: Survey, uid: str) -> None:
         """At once for the copy's own Workload, or its room would seem free for a moment."""

@@ -22,7 +22,7 @@ class Quotas:
         self._feeders = local_queues.index(lambda each: [each.spec.cluster_queue])
         self._queues.on_change(lambda queue: self._controller.wake(queue.name))
         local_queues.on_change(lambda each: self._controller.wake(each.spec.cluster_queue))
-        switchboard.on_fleet_change.append(self._wake_all)
+        switchboard.on_fleet_change.append(lambda worker: self._wake_all())
         self._wake_all()
 
     async def run(self) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Object
-from dispatcher.api.queues import ClusterQueue, LocalQueue
+from dispatcher.api.outline import LocalQueueOutline
+from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused
@@ -34,7 +35,7 @@ class Surveyor:
     def _on_watcher(self) -> None:
         if not all(self._watchers[kind].has_outcome for kind in SURVEYED):
             return
-        unsurveyed = self._unreadable(ClusterQueue) or self._unreadable(LocalQueue)
+        unsurveyed = self._unreadable(ClusterQueue) or self._unreadable(LocalQueueOutline)
         survey = None if unsurveyed else self._draft
         if (survey, unsurveyed) != (self.survey, self.unsurveyed):
             self.survey, self.unsurveyed = survey, unsurveyed

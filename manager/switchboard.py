@@ -1,6 +1,6 @@
 """Joins the hub's Workloads to its workers: each side's changes wake the other."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
 
 import anyio
@@ -36,7 +36,8 @@ class Switchboard:
         self.wake_workload: Callable[[Workload], None] = lambda workload: None
         self.review: Callable[[Workload], None] = lambda workload: None
         self.reconsider: Callable[[Workload], None] = lambda workload: None
-        self.on_fleet_change: list[Callable[[], None]] = []
+        # Told of the one worker that has changed, or of None if any may have.
+        self.on_fleet_change: list[Callable[[str | None], None]] = []
         # Told of a worker's name and survey, and for a copy, of the UID of its Workload.
         self.on_survey_change: list[Callable[[str, Survey, str], None]] = []
         self._context = context
@@ -51,7 +52,7 @@ class Switchboard:
         self._cordoned = self._clusters.index(
             lambda each: [each.name] if eligibility.cordon_on(each) else []
         )
-        self._workers = Workers(self, context, connect, self._on_worker_change)
+        self._workers = Workers(self, context, connect, self._on_fleet_change)
         self.checks = Checks(context, self._workers.by_name)
         workloads.on_change(self._wake_links)
         self._clusters.listen(self._on_cluster)
@@ -212,7 +213,7 @@ class Switchboard:
 
     def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
         if old and new and _settings_of(old) != _settings_of(new):
-            self._on_worker_change(new.name)
+            self._on_fleet_change(new.name)
         if (
             old
             and _settings_of(old) != (new and _settings_of(new))
@@ -227,29 +228,29 @@ class Switchboard:
             and old.spec == new.spec
         ):
             return
-        self._on_fleet_change(self._by_cluster)
+        self._on_fleet_change(None)
         if not (old and new) or isinstance(new, MultiKueueConfig):
             for link in filter(None, map(self.link_to, self._workers.by_name)):
                 link.review_kept()
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
         self._most_nominees = most_nominees(new)
-        self._on_fleet_change(())
+        self._on_fleet_change(None)
 
-    def _on_worker_change(self, cluster: str) -> None:
-        self._on_fleet_change([cluster])
-
-    def _on_fleet_change(self, clusters: Iterable[str]) -> None:
+    def _on_fleet_change(self, worker: str | None) -> None:
         """What runs on other workers is not concerned."""
         self.checks.wake_all()
         for listener in self.on_fleet_change:
-            listener()
-        placed = (
-            each for name in clusters for each in self._by_cluster[name] if not _is_unplaced(each)
-        )
-        for workload in (*self._unplaced[True], *placed):
+            listener(worker)
+        for workload in self._unplaced[True]:
             self.wake_workload(workload)
-            self._wake_links(workload)
+        for name in [worker] if worker else self._by_cluster:
+            link = self.link_to(name)
+            for workload in self._by_cluster[name]:
+                if not _is_unplaced(workload):
+                    self.wake_workload(workload)
+                if link:
+                    link.wake(workload.uid)
 
 
 def _is_unplaced(workload: Workload) -> bool:

@@ -22,7 +22,7 @@ class Vetoes:
         self._waiting: dict[Ask, Workload] = {}
         self._roomier: defaultdict[str, set[Key]] = defaultdict(set)
         self._controller: Controller[str] = Controller("room on worker", self._share_out)
-        switchboard.on_fleet_change.append(self._reconsider_all)
+        switchboard.on_fleet_change.append(lambda worker: self._reconsider_all())
 
     async def run(self, admitter: Admitter) -> None:
         self._admitter = admitter

@@ -11,7 +11,6 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.metering import Metered
-from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
 from dispatcher.kube.tasks import first_of
@@ -91,9 +90,10 @@ class Worker:
         if isinstance(credentials, Why):
             return self._become(credentials)
         self._last_usable, delay = kubeconfig, _FIRST_DELAY
-        may_write = self._context.cluster.client.may_write
         async with self._connect(credentials) as transport:
-            client = Client(Metered(transport, self._context.metrics, self.name), may_write)
+            client = self._context.cluster.client.beside(
+                Metered(transport, self._context.metrics, self.name)
+            )
             while True:
                 began = anyio.current_time()
                 try:

@@ -11,8 +11,6 @@ from dispatcher.api.meta import Key
 from dispatcher.install.installer import install
 from dispatcher.install.plan import Plan
 from dispatcher.kube import manifests
-from dispatcher.kube.certificates import issue
-from dispatcher.kube.clock import wall_clock
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK
 from tests import upstream
@@ -40,11 +38,13 @@ def crds():
 
 
 def webhooks(plane):
+    """Kueue puts a CA of its own into those with its names, so the webhooks go into others."""
+    authority = base64.b64encode(plane.pair.certificate).decode()
     for verb, adjective in (("mutate", "mutating"), ("validate", "validating")):
         hooks = [
             {
                 "name": f"{verb}-{kind}.kueue.x-k8s.io",
-                "clientConfig": {"url": _url(plane, verb, api, kind)},
+                "clientConfig": {"url": _url(plane, verb, api, kind), "caBundle": authority},
                 "rules": [_rule(api, kind, verb)],
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
@@ -52,12 +52,13 @@ def webhooks(plane):
             for api, kinds in HOOKED.items()
             for kind in kinds
         ]
-        yield {
-            "apiVersion": WebhookConfiguration.resource.api_version,
-            "kind": f"{adjective.title()}WebhookConfiguration",
-            "metadata": {"name": f"kueue-{adjective}-webhook-configuration"},
-            "webhooks": hooks,
-        }
+        for owner, content in (("kueue", []), ("peer", hooks)):
+            yield {
+                "apiVersion": WebhookConfiguration.resource.api_version,
+                "kind": f"{adjective.title()}WebhookConfiguration",
+                "metadata": {"name": f"{owner}-{adjective}-webhook-configuration"},
+                "webhooks": content,
+            }
 
 
 def _url(plane, verb, api, kind):
@@ -94,26 +95,13 @@ async def restore_hubq(plane, environment):
 
 async def start(plane):
     """It becomes the plane's process. Its CRDs must be there."""
-    home = plane.home / "kueue"
-    home.mkdir(exist_ok=True)
-    # It keeps a certificate that it finds valid, and this one names the loopback too.
-    pair = issue("kueue", [f"kueue-webhook-service.{NAMESPACE}.svc", LOOPBACK], wall_clock())
-    files = {
-        f"{stem}.{suffix}": content
-        for stem in ("ca", "tls")
-        for suffix, content in (("crt", pair.certificate), ("key", pair.key))
-    }
-    for name, content in files.items():
-        (home / name).write_bytes(content)
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE},
-        "data": {name: base64.b64encode(content).decode() for name, content in files.items()},
-    }
-    await plane.apply(secret, *webhooks(plane))
-    (home / "config.yaml").write_text(yaml.safe_dump(_configuration(plane, home)))
-    command = [BINARY, "--config", home / "config.yaml", "--kubeconfig", plane.kubeconfig]
+    metadata = {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE}
+    await plane.apply(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}, *webhooks(plane)
+    )
+    settings = plane.home / "kueue.yaml"
+    settings.write_text(yaml.safe_dump(_configuration(plane)))
+    command = [BINARY, "--config", settings, "--kubeconfig", plane.kubeconfig]
     plane.process = plane.children.start(f"{plane.name}-kueue", command)
     await plane.process.until(lambda: answers(f"http://{LOOPBACK}:{plane.health_port}/readyz"))
 
@@ -124,14 +112,14 @@ async def stop(plane):
         await plane.client.delete(await manifests.find(plane.client, manifest))
 
 
-def _configuration(plane, home):
+def _configuration(plane):
     return {
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
         "namespace": NAMESPACE,
         "health": {"healthProbeBindAddress": f"{LOOPBACK}:{plane.health_port}"},
         "metrics": {"bindAddress": "0"},
-        "webhook": {"host": LOOPBACK, "port": plane.webhook_port, "certDir": str(home)},
+        "webhook": {"host": LOOPBACK, "port": plane.webhook_port, "certDir": str(plane.home)},
         "leaderElection": {"leaderElect": False},
         "clientConnection": {"qps": -1},
         "controller": {

@@ -116,6 +116,15 @@ class Object(Model, frozen=True, kw_only=True):
         return parsed
 
     @classmethod
+    def received(cls, source: bytes | msgspec.Raw) -> Self:
+        """Without `managedFields`, which are half of a small object, and which no patch names."""
+        parts = decode(source, dict[str, msgspec.Raw])
+        metadata = decode(parts.get("metadata", b"{}"), dict[str, msgspec.Raw])
+        metadata.pop("managedFields", None)
+        # Copied, since the encoder leaves room to spare in what it returns.
+        return cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
+
+    @classmethod
     def of(cls, document: Json) -> Self:
         return cls.parse(encode(document))
 

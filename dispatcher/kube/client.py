@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
+import anyio
 import msgspec
+from anyio.lowlevel import checkpoint
 from msgspec import Raw
 
 from dispatcher.api import names
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 
 PAGE = 500
+_SHORT_PAGE = 20
 PING = "hubq-ping"
 WATCH_SECONDS = 300
 _NOT_KUBERNETES = "the reply is not that of a Kubernetes API server"
@@ -105,6 +108,18 @@ class Client:
         self.may_write = may_write
         self._transport = transport
         self._throttle = Throttle()
+        self._turns = anyio.Lock()
+
+    def beside(self, transport: Transport) -> "Client":
+        """For another server. It writes while this one may, and takes turns with it."""
+        other = Client(transport, self.may_write)
+        other._turns = self._turns
+        return other
+
+    async def take_turn(self) -> None:
+        """Lets one caller through in each pass of the event loop, so that no pass is long."""
+        async with self._turns:
+            await checkpoint()
 
     async def ping(self, kind: type[Object], seconds: float) -> None:
         """Shows that the server, its storage and our credentials work, or that it is only busy."""
@@ -140,6 +155,8 @@ class Client:
         while True:
             request = Request("GET", path, query, accept=_form(kind, "List"))
             page = _read(await self._call(request), _Page)
+            if len(page.items or ()) > _SHORT_PAGE:
+                await self.take_turn()
             readable = filter(None, (_readable(kind, item) for item in page.items or ()))
             objects += (
                 known(each)
@@ -312,17 +329,9 @@ def _read(body: bytes | Raw, wanted: type[R]) -> R:
         raise Unanswered(_NOT_KUBERNETES) from None
 
 
-def _lean(source: bytes | Raw) -> bytes:
-    """Without `managedFields`, which are half of a small object, and which no patch names."""
-    parts = decode(source, dict[str, Raw])
-    metadata = decode(parts.get("metadata", b"{}"), dict[str, Raw])
-    metadata.pop("managedFields", None)
-    return encode({**parts, "metadata": metadata})
-
-
 def _reply(kind: type[T], body: bytes) -> T:
     try:
-        return kind.parse(_lean(body))
+        return kind.received(body)
     except msgspec.ValidationError as error:
         raise Refused(f"the {kind.resource.kind} in the reply is malformed: {error}") from None
     except msgspec.DecodeError:
@@ -332,7 +341,7 @@ def _reply(kind: type[T], body: bytes) -> T:
 def _readable(kind: type[T], source: Raw) -> T | None:
     """One malformed object must not take the others with it."""
     try:
-        return kind.parse(_lean(source))
+        return kind.received(source)
     except msgspec.ValidationError as error:
         log.warning("ignoring %s %s: %s", kind.resource.kind, _read(source, Object).key, error)
         return None

@@ -45,7 +45,7 @@ class Store(Generic[T]):
     def known(self, read: T) -> T:
         """The cached object if it is that version, so that a relist does not hold all twice."""
         cached = self._objects.get(read.key)
-        return cached if cached and cached.source == read.source else read
+        return cached if cached and cached.metadata == read.metadata else read
 
     def __iter__(self) -> Iterator[T]:
         return iter(list(self._objects.values()))

@@ -80,7 +80,17 @@ class Ask(NamedTuple):
     displaced: bool
 
 
+# Every worker is asked about one Workload in a row.
+_latest: list[tuple[Workload, Ask]] = []
+
+
 def ask_of(workload: Workload) -> Ask:
+    if not _latest or _latest[0][0] is not workload:
+        _latest[:] = [(workload, _ask_of(workload))]
+    return _latest[0][1]
+
+
+def _ask_of(workload: Workload) -> Ask:
     pod_sets = tuple(
         (each.count, each.min_count, _essence(bytes(each.template)))
         for each in workload.spec.pod_sets

@@ -11,7 +11,8 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration, FairSharing
 from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
 from dispatcher.api.meta import Key, Metadata, Object
-from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
+from dispatcher.api.outline import LocalQueueOutline
+from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, ResourceFlavor
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.figures import shortage
 from dispatcher.placement.outlook import Ask, Harm, Outlook, Room, ask_of, harm_to, is_displaced
@@ -29,7 +30,7 @@ from dispatcher.queueing.setup import Setup
 # What is read on a worker, besides its Workloads. Only the first two are indispensable.
 SURVEYED: tuple[type[Object], ...] = (
     ClusterQueue,
-    LocalQueue,
+    LocalQueueOutline,
     Cohort,
     ResourceFlavor,
     Namespace,
@@ -316,8 +317,9 @@ class Survey:
         )
 
     def _waiting_in(self, queue: Queue) -> Iterator[Workload]:
-        for key in self._setup.feeders[queue.name]:
-            yield from self._tenancy.in_line.get(key, {}).values()
+        for key, waiting in self._tenancy.in_line.items():
+            if self._queue_behind(key) is queue:
+                yield from waiting.values()
 
 
 def _fault(found: Object) -> str:

@@ -113,7 +113,9 @@ class Tenancy:
         return holder
 
     def _strike(self, workload: Workload) -> Holder | None:
-        self.in_line.get(local_queue_of(workload), {}).pop(workload.uid, None)
+        key = local_queue_of(workload)
+        if self.in_line.get(key, {}).pop(workload.uid, None) and not self.in_line[key]:
+            del self.in_line[key]
         holder = self._holders.pop(workload.uid, None)
         if holder:
             del holder.queue.holders[workload.uid]

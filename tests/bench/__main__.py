@@ -2,28 +2,14 @@
 
 import os
 import sys
-from contextlib import asynccontextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import anyio
 
-from dispatcher.sandbox import binaries
-from dispatcher.sandbox import fleet as sandbox
 from tests import kueue
 from tests.bench import heat, report
+from tests.bench.fleets import WORKERS, fresh_fleet
 
-WORKERS = ("east", "west", "north")
 SIZE = heat.Size()
-
-
-@asynccontextmanager
-async def fresh_fleet(crds=()):
-    """No heat runs among what another has left."""
-    with TemporaryDirectory() as root:
-        on_each = dict.fromkeys(("hub", *WORKERS), crds)
-        async with sandbox.running(Path(root), WORKERS, {}, lambda _: None, crds=on_each) as fleet:
-            yield fleet
 
 
 async def of_floor(copies):
@@ -49,7 +35,6 @@ async def of_kueue():
 async def main(chart=None):
     # The sandbox's usual limit would have the API servers collect garbage all through a burst.
     os.environ["GOMEMLIMIT"] = "2GiB"
-    binaries.fetch()
     heats = {
         report.FLOOR_OF["AllAtOnce"]: lambda: of_floor(len(WORKERS)),
         "AllAtOnce": lambda: of_hubq("AllAtOnce"),

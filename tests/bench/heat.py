@@ -70,11 +70,11 @@ async def open_queues(fleet, name, strategy, hub_quota=ROOM_FOR_ALL):
 
 
 @asynccontextmanager
-async def track(fleet, name):
+async def track(fleet, name, seconds=PATIENCE_SECONDS):
     for plane in fleet.planes:
         await plane.apply(queues.namespace(name))
     async with floor.connected(fleet, name) as apis, observing(fleet, name) as observer:
-        with anyio.fail_after(PATIENCE_SECONDS):
+        with anyio.fail_after(seconds):
             yield apis, observer
 
 

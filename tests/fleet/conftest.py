@@ -1,6 +1,5 @@
 """One fleet of real control planes for all these tests, and a namespace of its own for each."""
 
-
 import pytest
 
 from dispatcher.sandbox import binaries, queues

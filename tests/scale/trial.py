@@ -98,6 +98,11 @@ class Manager:
         command += ["--kubeconfig", self._root / "kubeconfig"]
         self.child = self._children.start("manager", command, os.environ | tracing)
 
+    async def keep_watch(self):
+        while True:
+            await anyio.sleep(1)
+            assert not self.child.process.poll(), self.child.log.read_text()[-1000:]
+
     async def ready(self):
         await self.child.until(lambda: answers(f"http://{LOOPBACK}:{self._health}/readyz"))
 
@@ -224,6 +229,7 @@ async def seeded(root, shape):
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(beat)
+        tasks.start_soon(manager.keep_watch)
         trial = Trial(fleet, manager)
         await trial.seed()
         yield trial

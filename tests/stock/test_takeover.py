@@ -18,25 +18,32 @@ async def under_kueue(world, running, waiting=()):
     """Returns these jobs, once hubq has the hub again."""
     hub = world.hub
     await hub.stop_program()
+    await kueue.remove_hubq(hub.plane)
     try:
-        if not kueue.BINARY:
-            await kueue.remove_hubq(hub.plane)
-            jobs = [await leftovers.dispatched(world, name, world.east) for name in running]
-            await eventually(lambda: len(world.east.pods) == len(running))
-            return jobs + [await leftovers.waiting(world, name) for name in waiting]
-        await kueue.remove_hubq(hub.plane)
-        await kueue.start(hub.plane)
-        try:
-            jobs = [await hub.submit(name, priority="low", stops=1) for name in running]
-            await eventually(lambda: all(job.job and job.job.at("status.ready") for job in jobs))
-            jobs += [await hub.submit(name, priority="low") for name in waiting]
-            await eventually(lambda: all(job.workload and job.workload.status for job in jobs))
-            await world.quiet()
-            return jobs
-        finally:
-            await kueue.stop(hub.plane)
+        return await (by_kueue if kueue.BINARY else by_script)(world, running, waiting)
     finally:
         await kueue.restore_hubq(hub.plane, world.fleet.tracing)
+
+
+async def by_kueue(world, running, waiting):
+    # Its webhook would add this, but answers before it knows the queues.
+    details = {"priority": "low", "stops": 1, "job": {"managedBy": names.MULTIKUEUE}}
+    await kueue.start(world.hub.plane)
+    try:
+        jobs = [await world.hub.submit(name, **details) for name in running]
+        await eventually(lambda: all(job.job and job.job.at("status.ready") for job in jobs))
+        jobs += [await world.hub.submit(name, **details) for name in waiting]
+        await eventually(lambda: all(job.workload for job in jobs))
+        await world.quiet()
+        return jobs
+    finally:
+        await kueue.stop(world.hub.plane)
+
+
+async def by_script(world, running, waiting):
+    jobs = [await leftovers.dispatched(world, name, world.east) for name in running]
+    await eventually(lambda: len(world.east.pods) == len(running))
+    return jobs + [await leftovers.waiting(world, name) for name in waiting]
 
 
 def pods_ever(world):
@@ -50,7 +57,7 @@ async def test_kueues_jobs_run_on_undisturbed_and_those_that_waited_follow(world
     first, second, third = await under_kueue(world, ["first", "second"], ["third"])
     assert not any(names.CYCLE in each.labels for each in world.east.jobs)
 
-    await first.says("Running on worker east")
+    await first.says("Dispatched to worker east")
     await third.says("Waiting")
     await world.hub.restart()
     await world.quiet()
@@ -70,7 +77,7 @@ async def test_kueues_jobs_run_on_undisturbed_and_those_that_waited_follow(world
 async def test_one_of_kueues_jobs_that_is_preempted_moves_once_its_pods_are_gone(world, where):
     await world.dispatch(hub=1, east=1, west=0)
     (job,) = await under_kueue(world, ["train"])
-    await job.says("Running on worker east")
+    await job.says("Dispatched to worker east")
     (inherited,) = world.east.pods
 
     await world.west.resize(1)

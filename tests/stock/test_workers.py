@@ -168,7 +168,7 @@ async def looking_like_kueue(side):
         active = conditions.updated(queue.status.conditions, ACTIVE, True, why, wall_clock())
         return queue.but(status=queue.status.but(conditions=active))
 
-    hooks = next(kueue.webhooks(side.plane)) | {"webhooks": []}
+    hooks = next(kueue.webhooks(side.plane))
     async with side.without_program():
         await side.client.delete(await side.client.get(Lease, Key(kueue.NAMESPACE, names.BEAT)))
         await side.edit(ClusterQueue, side.world.name, in_kueues_words, status=True)

@@ -1,0 +1,45 @@
+"""A worker's LocalQueue as a hub holds it. There may be a thousand on each of a hundred workers."""
+
+import sys
+from functools import lru_cache
+from typing import Self
+
+from msgspec import Raw
+
+from dispatcher.api.meta import Metadata, Model, decode
+from dispatcher.api.queues import LocalQueue, LocalQueueSpec
+
+_UNLABELLED = Metadata()
+
+
+class _Identity(Model, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Outline(Model, frozen=True):
+    metadata: _Identity = _Identity()
+    spec: LocalQueueSpec = LocalQueueSpec()
+
+
+class LocalQueueOutline(LocalQueue, frozen=True):
+    """Its name and spec alone, so it cannot be written."""
+
+    @classmethod
+    def received(cls, source: bytes | Raw) -> Self:
+        seen = decode(source, _Outline)
+        name, namespace = map(sys.intern, (seen.metadata.name, seen.metadata.namespace))
+        metadata = _UNLABELLED.but(
+            name=name,
+            namespace=namespace,
+            uid=seen.metadata.uid,
+            resource_version=seen.metadata.resource_version,
+        )
+        return cls(metadata=metadata, spec=_shared(seen.spec))
+
+
+@lru_cache(maxsize=4096)
+def _shared(spec: LocalQueueSpec) -> LocalQueueSpec:
+    return spec
