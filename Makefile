@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test repeat simulate compare chart demo down lint format
+.PHONY: test repeat simulate compare bench scale soak chart demo down lint format
 
 # The fleet tests mostly wait for pods, so three fleets fit on two cores.
 test: lint
@@ -14,9 +14,17 @@ repeat: .venv/installed
 simulate: .venv/installed
 	$(BIN)/python -m tests.simulation 0 10000
 
-compare: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[charts]'
+compare: .venv/charts
 	$(BIN)/python -m tests.simulation.compare 1 docs/strategies.svg
+
+bench: .venv/charts
+	$(BIN)/python -m tests.bench docs/bench.svg
+
+scale: .venv/installed
+	$(BIN)/python -m tests.scale
+
+soak: .venv/installed
+	$(BIN)/python -m tests.scale.soak
 
 chart: .venv/installed
 	$(BIN)/python -m dispatcher.install.chart deploy/chart/files
@@ -41,4 +49,8 @@ format: .venv/installed
 	@echo "Installing hubq and its dependencies into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sandbox,dev]'
+	@touch $@
+
+.venv/charts: .venv/installed
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[charts]'
 	@touch $@

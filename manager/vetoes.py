@@ -7,7 +7,7 @@ from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
 from dispatcher.kube.controller import Controller
-from dispatcher.placement.outlook import Ask, Room, ask_of
+from dispatcher.placement.outlook import Ask, ask_of
 from dispatcher.placement.survey import Survey
 from manager.switchboard import Switchboard
 
@@ -57,6 +57,6 @@ class Vetoes:
         asks.sort(key=lambda ask: (-ask.priority, self._waiting[ask].metadata.creation_timestamp))
         for ask in asks:
             if (sample := self._waiting.get(ask)) and (
-                ask.local_queue in preemptors or survey.outlook_of(ask, sample).room < Room.FULL
+                ask.local_queue in preemptors or survey.outlook_of(ask, sample).admits
             ):
                 yield ask

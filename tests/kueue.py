@@ -86,11 +86,10 @@ async def remove_hubq(plane):
         await plane.client.delete(left)
 
 
-async def restore_hubq(plane, environment):
-    """As its users do: by installing it over what Kueue has left."""
+async def reinstall_hubq(plane):
+    """Over what Kueue has left, as its users do."""
     url = f"https://{LOOPBACK}:{plane.webhook_port}"
     await install(plane.client, Plan(plane.program, plane.config, external_url=url), lambda _: None)
-    await plane.start_program(environment)
 
 
 async def start(plane):

@@ -185,3 +185,21 @@ async def test_a_deleted_job_and_its_pods(api, propagation):
         assert not (pods[0].owner or pods[0].deleting)
     for pod in pods if propagation == "Background" else ():
         await api.sees(pod, lambda found: found is None)
+
+
+async def test_a_list_in_pages_shows_one_moment(api, monkeypatch):
+    monkeypatch.setattr("dispatcher.kube.client.PAGE", 2)
+    created = [await api.create(Workload, WANTS, f"w{n}") for n in range(5)]
+
+    pages, call = [], api.client._call
+
+    async def deleting_after_the_first_page(request):
+        page = await call(request)
+        if request.method == "GET":
+            pages.append(page)
+            await api.delete(created[-1])
+        return page
+
+    monkeypatch.setattr(api.client, "_call", deleting_after_the_first_page)
+    assert (await api.client.list(Workload, Scope(api.namespace))).objects == created
+    assert len(pages) == 3

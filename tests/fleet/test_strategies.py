@@ -1,8 +1,12 @@
 """Which workers are offered a job."""
 
+import pytest
+
 from dispatcher.api import names
 from dispatcher.api.queues import AdmissionCheck
+from dispatcher.kube.errors import Refused
 from dispatcher.placement.record import record_of
+from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually
 
 
@@ -55,3 +59,18 @@ async def test_a_strategy_that_does_not_exist_is_named_on_the_check(world):
     await world.dispatch(annotations={names.STRATEGY: "Fastest"}, clusters=["east"])
     message = await world.hub.active(AdmissionCheck, world.name, "BadConfig")
     assert "'Fastest' is not one of AllAtOnce" in message
+
+
+async def test_a_config_and_the_nominations_hold_a_thousand_clusters(world):
+    absent = [f"cluster-{n}" for n in range(999)]
+    await world.dispatch(
+        east=1, clusters=[*absent, "east"], annotations={names.STRATEGY: "External"}
+    )
+    job = await world.hub.submit("train")
+    await eventually(lambda: job.workload and job.workload.holds_quota)
+
+    everyone = (*absent, "east")
+    await job.edit_workload(lambda w: w.with_status(nominated_cluster_names=everyone), status=True)
+    assert await job.running() is world.east
+    with pytest.raises(Refused, match="at most 1000"):
+        await world.hub.apply(*queues.fleet(world.name, [*everyone, "west"]))

@@ -121,3 +121,15 @@ async def test_a_proxy_login_that_cannot_be_sent_is_only_unreachable():
     async with connect(credentials) as transport:
         with pytest.raises(Unanswered, match="its host or proxy is malformed"):
             await Client(transport).ping(Workload, 1)
+
+
+async def test_what_is_cached_has_no_managed_fields_and_no_patch_names_them():
+    metadata = {"name": "w", "resourceVersion": "1", "managedFields": [{"manager": "x"}]}
+    server = Answers(200, encode({"metadata": metadata, "spec": {"unknown": 1}}))
+    found = await Client(server).get(Workload, KEY)
+    assert found.stored() == {
+        "metadata": {"name": "w", "resourceVersion": "1"},
+        "spec": {"unknown": 1},
+    }
+    await Client(server).update(found.with_spec(priority=1))
+    assert b"managedFields" not in server.request.body

@@ -1,6 +1,7 @@
 """The objects of a job as Kueue's manager leaves them."""
 
 from dispatcher.api import names
+from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Metadata
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.workloads import workload_for
@@ -17,12 +18,18 @@ def workload_of(job, now):
     return workload_for(job, (), now).with_metadata(annotations={}).with_spec(priority=-10)
 
 
-def admitted(workload, queue, check, now, **status):
+def reserved(world, workload, **status):
     admission = Workload.of({"status": {"admission": ADMISSION}}).status.admission
-    reserved = transitions.reserve(workload, admission.but(cluster_queue=queue), [check], now)
-    return transitions.admit(reserved.with_check(check, "Ready", "", now), now).with_status(
+    admission = admission.but(cluster_queue=world.name)
+    return transitions.reserve(workload, admission, [world.name], wall_clock()).with_status(
         **status
     )
+
+
+def evicted(workload):
+    """Kueue forgets the worker in the write that evicts."""
+    why = Why("Preempted", "Preempted by Kueue")
+    return transitions.evict(workload, why, wall_clock()).with_status(cluster_name="")
 
 
 def copy_of(workload):
@@ -46,11 +53,22 @@ async def waiting(world, name):
     return job
 
 
+async def offered(world, name, workers):
+    job, nominees = await waiting(world, name), tuple(each.name for each in workers)
+    await job.edit_workload(lambda w: reserved(world, w, nominated_cluster_names=nominees), True)
+    for worker in workers:
+        await worker.client.create(copy_of(job.workload))
+    return job
+
+
 async def dispatched(world, name, worker):
-    job, hub = await waiting(world, name), world.hub
-    await worker.client.create(copy_of(job.workload))
+    def placed(workload):
+        ready = workload.with_check(world.name, "Ready", "", wall_clock())
+        admitted = transitions.admit(ready, wall_clock())
+        return admitted.with_status(cluster_name=worker.name, nominated_cluster_names=())
+
+    job = await offered(world, name, [worker])
     await worker.client.create(remote_job(job.created, job.workload))
-    placed = admitted(job.workload, world.name, world.name, wall_clock(), cluster_name=worker.name)
-    await hub.client.update(placed, status=True)
-    await hub.edit(job.kind, name, lambda found: found.with_suspend(False))
+    await job.edit_workload(placed, status=True)
+    await world.hub.edit(job.kind, name, lambda found: found.with_suspend(False))
     return job

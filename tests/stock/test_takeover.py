@@ -3,6 +3,8 @@
 Without `HUBQ_KUEUE`, a script leaves the objects that Kueue would.
 """
 
+from contextlib import asynccontextmanager
+
 import pytest
 
 from dispatcher.api import names
@@ -22,7 +24,8 @@ async def under_kueue(world, running, waiting=()):
     try:
         return await (by_kueue if kueue.BINARY else by_script)(world, running, waiting)
     finally:
-        await kueue.restore_hubq(hub.plane, world.fleet.tracing)
+        await kueue.reinstall_hubq(hub.plane)
+        await hub.start_program()
 
 
 async def by_kueue(world, running, waiting):
@@ -102,3 +105,59 @@ async def test_one_of_kueues_jobs_that_is_preempted_moves_once_its_pods_are_gone
     )
     assert gone < released
     assert [name for _, name in pods_ever(world)].count("train") == 2
+
+
+@asynccontextmanager
+async def hub_left_by_a_script(world):
+    """For moments at which the real Kueue cannot be stopped."""
+    async with world.hub.without_program():
+        await kueue.remove_hubq(world.hub.plane)
+        yield
+        await kueue.reinstall_hubq(world.hub.plane)
+
+
+async def test_a_job_that_kueue_had_launched_and_not_yet_recorded_is_found(world):
+    await world.dispatch(west=1, east=1)
+    async with hub_left_by_a_script(world):
+        job = await leftovers.offered(world, "train", [world.west, world.east])
+        await world.east.client.create(leftovers.remote_job(job.created, job.workload))
+        await eventually(lambda: world.east.pods)
+
+    await job.says("Dispatched to worker east")
+    await eventually(lambda: not world.west.copies)
+    assert pods_ever(world) == [("east", "train")]
+
+
+async def test_a_job_that_kueue_had_only_offered_runs_once(world):
+    await world.dispatch(west=1, east=1)
+    async with hub_left_by_a_script(world):
+        job = await leftovers.offered(world, "train", [world.west, world.east])
+
+    await job.running()
+    await eventually(lambda: len(world.east.workloads + world.west.workloads) == 1)
+    assert len(pods_ever(world)) == 1
+
+
+async def test_an_eviction_that_kueue_had_begun_finds_the_job_and_stops_it_first(world):
+    await world.dispatch(east=2)
+    async with hub_left_by_a_script(world):
+        job = await leftovers.dispatched(world, "train", world.east)
+        (inherited,) = await eventually(lambda: world.east.pods)
+        await job.edit_workload(leftovers.evicted, status=True)
+
+    await job.running()
+    assert [pod.uid == inherited.uid for pod in world.east.pods] == [False]
+
+
+async def test_what_another_hub_has_on_a_worker_is_left_alone(world):
+    await world.dispatch(east=2, annotations=UNKEPT)
+    job = await world.hub.submit("train")
+    await job.running()
+    foreign = leftovers.copy_of(job.workload).with_labels({names.ORIGIN: "another-hub"})
+    foreign = await world.east.client.create(foreign)
+
+    await job.delete()
+    await eventually(lambda: [each.uid for each in world.east.copies] == [foreign.uid])
+    await world.quiet()
+    assert names.CYCLE not in world.east.workloads[0].labels
+    await world.east.client.delete(foreign)
