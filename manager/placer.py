@@ -28,12 +28,14 @@ from manager.vetoes import Vetoes
 _HARMLESS = Why(
     WAITING_FOR_QUOTA, "waits for free quota, and preempts nobody: no worker could run it so far"
 )
+_LASTING = (WAITING_FOR_QUOTA, best_fit.NO_WORKER)
+_CONNECTING_SECONDS = 5
 
 
 class FleetPlacer(LocalPlacer):
     def __init__(self, context: Context, switchboard: Switchboard) -> None:
         super().__init__(context)
-        self._vetoes = Vetoes(switchboard)
+        self._vetoes = Vetoes(switchboard, context.rush)
         self.pledges = Pledges(context, switchboard, self._vetoes.on_room)
         self._context = context
         self._switchboard = switchboard
@@ -102,9 +104,10 @@ class FleetPlacer(LocalPlacer):
         fleet = best_fit.is_refusal(veto) and self._switchboard.fleet_ahead_of(workload)
         if not isinstance(fleet, Fleet):
             return veto
-        shown = Why(stored.reason, stored.message) if stored else veto
-        if stored and best_fit.is_refusal(shown) and any(site.connecting for site in fleet.sites):
-            return shown  # or every restart would rewrite every reason twice
+        if stored and stored.reason in _LASTING and any(site.connecting for site in fleet.sites):
+            # Or every restart would rewrite every reason twice.
+            self._alarms.wake_in(workload.key, _CONNECTING_SECONDS)
+            return Why(stored.reason, stored.message)
         fresh = best_fit.refusal(workload, fleet, self._mark(workload), now)
         message, refresh = figures.steadied(
             stored.message if stored else "", fresh.message, workload, now

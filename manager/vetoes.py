@@ -3,30 +3,40 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import anyio
+
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
 from dispatcher.kube.controller import Controller
+from dispatcher.kube.rush import Rush
 from dispatcher.placement.outlook import Ask, ask_of
 from dispatcher.placement.survey import Survey
 from manager.switchboard import Switchboard
+
+_WORKERS, _SETTINGS = "workers", "settings"
+_GIVE_WAY_SECONDS = 10
 
 
 class Vetoes:
     """Room for one job costs one attempt, however many queues wait for it."""
 
-    def __init__(self, switchboard: Switchboard) -> None:
+    def __init__(self, switchboard: Switchboard, rush: Rush) -> None:
+        self._rush = rush
         self._switchboard = switchboard
         self._admitter: Admitter | None = None
         # One Workload stands for all that ask alike.
         self._waiting: dict[Ask, Workload] = {}
         self._roomier: defaultdict[str, set[Key]] = defaultdict(set)
         self._controller: Controller[str] = Controller("room on worker", self._share_out)
-        switchboard.on_fleet_change.append(lambda worker: self._reconsider_all())
+        self._review: Controller[str] = Controller("vetoes", self._reconsider_all, 2)
+        switchboard.on_fleet_change.append(self._on_fleet_change)
 
     async def run(self, admitter: Admitter) -> None:
         self._admitter = admitter
-        await self._controller.run()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._controller.run)
+            tasks.start_soon(self._review.run)
 
     def note(self, workload: Workload) -> None:
         self._waiting[ask_of(workload)] = workload
@@ -36,11 +46,19 @@ class Vetoes:
             self._roomier[worker].update(roomier)
             self._controller.wake(worker)
 
-    def _reconsider_all(self) -> None:
-        if self._admitter:
-            waiting, self._waiting = self._waiting, {}
-            for ask in waiting:
-                self._admitter.reconsider_tree_of(ask.local_queue)
+    def _on_fleet_change(self, worker: str | None) -> None:
+        """What that worker can take goes at once. The others' reasons can wait for a calm."""
+        self._review.wake(_WORKERS if worker else _SETTINGS)
+        if worker and self._waiting and self._switchboard.survey_of(worker):
+            self._roomier[worker].update(ask.local_queue for ask in self._waiting)
+            self._controller.wake(worker)
+
+    async def _reconsider_all(self, cause: str) -> None:
+        await self._rush.give_way(_GIVE_WAY_SECONDS * (cause == _WORKERS))
+        assert self._admitter is not None
+        waiting, self._waiting = self._waiting, {}
+        for ask in waiting:
+            self._admitter.reconsider_tree_of(ask.local_queue)
 
     async def _share_out(self, worker: str) -> None:
         roomier, survey = self._roomier.pop(worker, set()), self._switchboard.survey_of(worker)

@@ -11,6 +11,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.metering import Metered
+from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
 from dispatcher.kube.tasks import first_of
@@ -91,9 +92,9 @@ class Worker:
             return self._become(credentials)
         self._last_usable, delay = kubeconfig, _FIRST_DELAY
         async with self._connect(credentials) as transport:
-            client = self._context.cluster.client.beside(
-                Metered(transport, self._context.metrics, self.name)
-            )
+            context = self._context
+            metered = Metered(transport, context.metrics, self.name)
+            client = Client(metered, context.cluster.client.may_write, context.rush)
             while True:
                 began = anyio.current_time()
                 try:

@@ -60,9 +60,9 @@ async def _run(
     role: Role, kubeconfig: Path | None, config: Configuration, spans: tracing.Tracing
 ) -> None:
     async with connect(await credentials.for_program(kubeconfig)) as transport:
-        metrics = Metrics()
-        cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER)))
-        caches, rush = Caches(cluster, config), Rush()
+        metrics, rush = Metrics(), Rush()
+        cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER), rush=rush))
+        caches = Caches(cluster, config)
         events = Events(cluster.client, wall_clock, role.program, rush)
         context = Context(
             config, cluster, caches, wall_clock, Random(), events, spans, metrics, rush

@@ -1,6 +1,6 @@
 """The topology that a pod template asks for. hubq only carries it to a Kueue worker."""
 
-from msgspec import DecodeError, Raw, ValidationError, convert
+from msgspec import DecodeError, Raw, ValidationError, convert, json
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json, dig
@@ -31,3 +31,9 @@ def request_in(template: Json, ranks: Ranks) -> Raw:
             except DecodeError as error:
                 raise ValidationError(f"{key}: {error}") from None
     return raw(request | dict(ranks)) if request else ABSENT
+
+
+def is_asked_for(request: Raw) -> bool:
+    """Kueue gives every pod set a request, if only to say how its pods are numbered."""
+    fields = json.decode(request or b"{}")
+    return any(dig(fields, field) is not None for field, _ in _FIELDS.values())

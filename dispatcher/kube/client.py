@@ -7,15 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
-import anyio
 import msgspec
-from anyio.lowlevel import checkpoint
 from msgspec import Raw
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json, merge_patch
 from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
 from dispatcher.kube.errors import Denied, Expired, KubeError, NotFound, Refused, Stale, Unanswered
+from dispatcher.kube.rush import Rush
 from dispatcher.kube.throttle import Throttle
 from dispatcher.kube.transport import Request, Response, Sink, Transport
 
@@ -104,22 +103,17 @@ class _Kinded(Model, frozen=True):
 
 
 class Client:
-    def __init__(self, transport: Transport, may_write: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        may_write: Callable[[], bool] = lambda: True,
+        rush: Rush | None = None,
+    ) -> None:
+        """The clients of one process share its `rush`."""
         self.may_write = may_write
+        self.rush = rush or Rush()
         self._transport = transport
         self._throttle = Throttle()
-        self._turns = anyio.Lock()
-
-    def beside(self, transport: Transport) -> "Client":
-        """For another server. It writes while this one may, and takes turns with it."""
-        other = Client(transport, self.may_write)
-        other._turns = self._turns
-        return other
-
-    async def take_turn(self) -> None:
-        """Lets one caller through in each pass of the event loop, so that no pass is long."""
-        async with self._turns:
-            await checkpoint()
 
     async def ping(self, kind: type[Object], seconds: float) -> None:
         """Shows that the server, its storage and our credentials work, or that it is only busy."""
@@ -156,7 +150,7 @@ class Client:
             request = Request("GET", path, query, accept=_form(kind, "List"))
             page = _read(await self._call(request), _Page)
             if len(page.items or ()) > _SHORT_PAGE:
-                await self.take_turn()
+                await self.rush.take_turn()
             readable = filter(None, (_readable(kind, item) for item in page.items or ()))
             objects += (
                 known(each)

@@ -3,6 +3,7 @@
 import math
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 # A key that waits this long for a task shows a backlog.
 _LONG_WAIT = 0.2
@@ -12,6 +13,7 @@ _CALM_AFTER = 1.0
 class Rush:
     def __init__(self) -> None:
         self._until = -math.inf
+        self._turns = anyio.Lock()
 
     @property
     def is_on(self) -> bool:
@@ -20,6 +22,13 @@ class Rush:
     def note_wait(self, seconds: float) -> None:
         if seconds > _LONG_WAIT:
             self._until = anyio.current_time() + _CALM_AFTER
+
+    async def take_turn(self) -> None:
+        """Before a heavy step. One goes through in each pass of the event loop, so none is long."""
+        asked = anyio.current_time()
+        async with self._turns:
+            await checkpoint()
+        self.note_wait(anyio.current_time() - asked)
 
     async def give_way(self, seconds: float) -> None:
         """Until the rush is over, but no longer than this."""

@@ -61,7 +61,7 @@ class Watcher(Generic[T]):
             await self.relist()
 
     async def relist(self) -> None:
-        await self._client.take_turn()  # it may cost a TLS handshake
+        await self._client.rush.take_turn()  # it may cost a TLS handshake
         known = list(self.store)
         try:
             listing = await self._client.list(self.store.kind, self.store.scope, self.store.known)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
+from dispatcher.jobs import topology
 
 
 def lacking(feature: str, field: str) -> str:
@@ -34,7 +35,7 @@ def _needs_to_run(workload: Workload) -> Iterator[tuple[str, str]]:
         for key in pod.metadata.annotations:
             if key.startswith(f"{names.POD_SET}-") and "topology" in key:
                 yield "topology-aware scheduling", key
-        if pod_set.topology_request:
+        if topology.is_asked_for(pod_set.topology_request):
             yield "topology-aware scheduling", f"topologyRequest of pod set {pod_set.name}"
         if pod.spec.resource_claims:
             yield "dynamic resource allocation", f"resourceClaims of pod set {pod_set.name}"

@@ -84,7 +84,7 @@ async def test_newcomers_hear_of_a_large_store_bit_by_bit_and_miss_no_change_mea
 async def test_long_pages_from_many_servers_are_read_in_separate_passes_of_the_loop():
     items = [{"metadata": {"name": f"n{n}"}} for n in range(100)]
     server = Answers(200, encode({"metadata": {"resourceVersion": "1"}, "items": items}))
-    first, passes, read_in = Client(server), [0], []
+    rush, passes, read_in = Rush(), [0], []
 
     def count():
         passes[0] += 1
@@ -92,7 +92,7 @@ async def test_long_pages_from_many_servers_are_read_in_separate_passes_of_the_l
             asyncio.get_running_loop().call_soon(count)
 
     async def read():
-        await first.beside(server).list(Namespace)
+        await Client(server, rush=rush).list(Namespace)
         read_in.append(passes[0])
 
     count()

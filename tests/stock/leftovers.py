@@ -2,7 +2,7 @@
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Metadata
+from dispatcher.api.meta import Metadata, raw
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.workloads import workload_for
 from dispatcher.kube.clock import wall_clock
@@ -14,8 +14,11 @@ ORIGIN = {names.ORIGIN: "multikueue"}
 
 
 def workload_of(job, now):
-    """Without hubq's annotations."""
-    return workload_for(job, (), now).with_metadata(annotations={}).with_spec(priority=-10)
+    """Without hubq's annotations, and with the topology request that Kueue gives every Job."""
+    workload = workload_for(job, (), now).with_metadata(annotations={})
+    ranked = raw({"podIndexLabel": "batch.kubernetes.io/job-completion-index"})
+    pod_sets = tuple(each.but(topology_request=ranked) for each in workload.spec.pod_sets)
+    return workload.with_spec(priority=-10, pod_sets=pod_sets)
 
 
 def reserved(world, workload, **status):
