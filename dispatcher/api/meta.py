@@ -118,8 +118,8 @@ class Object(Model, frozen=True, kw_only=True):
     @classmethod
     def received(cls, source: bytes | msgspec.Raw) -> Self:
         """Without `managedFields`, which are half of a small object, and which no patch names."""
-        parts = decode(source, dict[str, msgspec.Raw])
-        metadata = decode(parts.get("metadata", b"{}"), dict[str, msgspec.Raw])
+        parts = members(source)
+        metadata = members(parts.get("metadata", b"{}"))
         metadata.pop("managedFields", None)
         # Copied, since the encoder leaves room to spare in what it returns.
         return cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
@@ -228,6 +228,7 @@ def decode(source: bytes | str | msgspec.Raw, wanted: type[T]) -> T:
     return decoded
 
 
+members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 encode = msgspec.json.Encoder(enc_hook=encode_scalar).encode
 
 

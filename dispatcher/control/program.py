@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from dispatcher.api.config import ConfigError, Configuration
+from dispatcher.control import memory
 from dispatcher.control.context import Caches, Context
 from dispatcher.control.metering import OWN_CLUSTER, Metered
 from dispatcher.control.process import Process
@@ -43,6 +44,7 @@ def command(role: Role, summary: str) -> typer.Typer:
         config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
     ) -> None:
         logs.configure()
+        memory.tune()
         try:
             settings = load(config)
             if settings.warning:

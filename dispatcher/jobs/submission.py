@@ -8,7 +8,7 @@ from msgspec import Raw, ValidationError, convert, json
 from dispatcher.api import names
 from dispatcher.api.config import Framework
 from dispatcher.api.documents import Json, dig, put
-from dispatcher.api.meta import Instant, Object, encode
+from dispatcher.api.meta import Instant, Object, encode, members
 
 T = TypeVar("T")
 
@@ -30,6 +30,9 @@ class Submission(Object, frozen=True):
     def at(self, path: str, default: Any = None) -> Any:
         part, _, rest = path.partition(".")
         source = encode(self.metadata) if part == "metadata" else getattr(self, part)
+        field, _, rest = rest.partition(".")
+        if field:  # most paths lead to something small, beside a large template
+            source = _fields_of(source).get(field)
         return dig(json.decode(source or b"null"), rest, default)
 
     def read(self, path: str, wanted: type[T], default: T) -> T:
@@ -52,6 +55,13 @@ class Submission(Object, frozen=True):
         conditions = self.read("status.conditions", list[Json], [])
         true = (each for each in conditions if each.get("status") == "True")
         return next((each for each in true if each.get("type") == type), None)
+
+
+def _fields_of(source: bytes | Raw) -> dict[str, Raw]:
+    try:
+        return members(source or b"{}")
+    except ValidationError:
+        return {}
 
 
 def timestamp(now: Instant) -> str:

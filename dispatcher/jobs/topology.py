@@ -36,4 +36,4 @@ def request_in(template: Json, ranks: Ranks) -> Raw:
 def is_asked_for(request: Raw) -> bool:
     """Kueue gives every pod set a request, if only to say how its pods are numbered."""
     fields = json.decode(request or b"{}")
-    return any(dig(fields, field) is not None for field, _ in _FIELDS.values())
+    return bool(fields) and any(dig(fields, field) is not None for field, _ in _FIELDS.values())

@@ -73,7 +73,10 @@ class Store(Generic[T]):
         return index
 
     def hold_back(self) -> None:
-        """Listeners and indexes that are added from now on hear of what is here by `tell`."""
+        """Listeners and indexes that are added from now on hear of what is here by `tell`.
+
+        Add them all before anything changes.
+        """
         self._newcomers, self._untold = [], dict.fromkeys(self._objects)
 
     async def tell(self) -> None:
@@ -92,8 +95,8 @@ class Store(Generic[T]):
     def _add(self, listener: Listener[T], *, first: bool) -> None:
         listeners = self._listeners if self._newcomers is None else self._newcomers
         listeners.insert(0 if first else len(listeners), listener)
-        for key, existing in list(self._objects.items()):
-            if key not in self._untold:
+        if self._newcomers is None:
+            for existing in self:
                 listener(None, existing)
 
     def replace(self, listing: Listing[T], known_before: Iterable[T] = ()) -> None:

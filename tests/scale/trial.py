@@ -29,6 +29,7 @@ from tests.simulation.world import put
 
 PATIENCE_SECONDS = 600
 RENEWAL_SECONDS = 2
+ROUNDS = "kueue_admission_attempt_duration_seconds"
 # Below this share of a core, the manager has nothing to do but ping its workers.
 IDLE = 0.2
 
@@ -37,9 +38,11 @@ class Result(NamedTuple):
     ready_seconds: float
     dispatching_seconds: float
     idle_seconds: float
-    # From the write that finishes one Workload to the one that admits and nominates the next.
-    next_job_ms: float
     peak_mb: float
+    # For each job that finishes: in the scheduler's rounds, which admit and nominate the next.
+    deciding_ms: float
+    # All CPU time from the write that finishes one Workload to the one that nominates the next.
+    turnover_ms: float
     slowest_webhook_ms: float
     latest_renewal_ms: float
 
@@ -48,11 +51,13 @@ class Manager:
     def __init__(self, root, front, hub):
         self.child = None
         self._root, self._children = root, Children(root)
-        self._webhook, self._health, self._collector = free_port(), free_port(), free_port()
+        self._webhook, self._health, self._metrics, self._collector = (
+            free_port() for _ in range(4)
+        )
         settings = {
             "webhook": {"host": LOOPBACK, "port": self._webhook},
             "health": {"healthProbeBindAddress": f"{LOOPBACK}:{self._health}"},
-            "metrics": {"bindAddress": f"{LOOPBACK}:{free_port()}"},
+            "metrics": {"bindAddress": f"{LOOPBACK}:{self._metrics}"},
             "leaderElection": {"leaderElect": True, "retryPeriod": f"{RENEWAL_SECONDS}s"},
         }
         source = yaml.safe_dump(settings)
@@ -114,6 +119,12 @@ class Manager:
     def cpu_seconds(self):
         return cpu_seconds(self.child.process.pid)
 
+    async def seconds_in_rounds(self):
+        async with aiohttp.request("GET", f"http://{LOOPBACK}:{self._metrics}/metrics") as response:
+            lines = (await response.text()).splitlines()
+        sums = (each for each in lines if each.startswith(f"{ROUNDS}_sum"))
+        return sum(float(each.rpartition(" ")[2]) for each in sums)
+
     async def idle(self, seconds=1.0):
         with anyio.fail_after(PATIENCE_SECONDS):
             while True:
@@ -162,7 +173,7 @@ class Trial:
         self._renewals.clear()
         answer_times, began = [], anyio.current_time()
         async with anyio.create_task_group() as tasks:
-            self._finish_one()
+            self._finish_one(self.fleet.workers[::-1])  # on the last to be connected
             manager.start()
             await manager.ready()
             ready = anyio.current_time() - began
@@ -172,25 +183,26 @@ class Trial:
             dispatching = anyio.current_time() - began
             await manager.idle()
             idle = anyio.current_time() - began
-            costs = [await self._cost_of_next() for _ in range(finishes)]
             tasks.cancel_scope.cancel()
+        before = await manager.seconds_in_rounds()
+        costs = [await self._cost_of_next() for _ in range(finishes)]
+        deciding = (await manager.seconds_in_rounds() - before) / finishes
         peak = peak_mb(manager.child.process.pid)
         gap = max(later - earlier for earlier, later in pairwise(self._renewals))
         await manager.stop()
-        slowest, late = max(answer_times), gap - RENEWAL_SECONDS
-        return Result(
-            ready, dispatching, idle, 1e3 * statistics.mean(costs), peak, 1e3 * slowest, 1e3 * late
-        )
+        short = (deciding, statistics.mean(costs), max(answer_times), gap - RENEWAL_SECONDS)
+        return Result(ready, dispatching, idle, peak, *(1000 * each for each in short))
 
-    def _finish_one(self):
-        self._nominated, self._turns = anyio.Event(), self._turns + 1
-        busy = [each for each in self.fleet.workers if each.running]
-        worker = busy[self._turns % len(busy)]
+    def _finish_one(self, workers):
+        self._nominated = anyio.Event()
+        worker = next(each for each in workers if each.running)
         worker.finish(next(iter(worker.running)))
 
     async def _cost_of_next(self):
         with anyio.fail_after(PATIENCE_SECONDS):
-            self._finish_one()
+            self._turns += 1
+            workers = self.fleet.workers
+            self._finish_one(workers[self._turns % len(workers) :] + workers)
             await self._nominated.wait()
             await eventually(lambda: self.fleet.running == self.fleet.shape.queues)
         await self.manager.idle(0.1)
