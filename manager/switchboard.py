@@ -43,6 +43,8 @@ class Switchboard:
         self._context = context
         self._leading_since = context.clock()
         self._most_nominees = most_nominees(None)
+        # By config and kind of job.
+        self._at_large: dict[tuple[str, str], tuple[Site, ...]] = {}
         workloads = context.caches.workloads
         self._by_uid = workloads.index(lambda workload: [workload.uid])
         self._by_cluster = workloads.index(_clusters_involved)
@@ -95,11 +97,9 @@ class Switchboard:
         pin = eligibility.pin_on(job)
         if isinstance(pin, Why):
             return pin
-        kind = job_kind(workload)
-        allowed = [
-            name for name in config.spec.clusters if not pin.as_written or self._allows(pin, name)
-        ]
-        sites = tuple([self._view_of(name, workload.uid, kind) for name in allowed])
+        sites = self._sites(workload, config)
+        if pin.as_written:
+            sites = tuple(site for site in sites if self._allows(pin, site.name))
         return Fleet(
             check.name,
             strategy,
@@ -109,6 +109,16 @@ class Switchboard:
             self._leading_since,
             self._most_nominees,
         )
+
+    def _sites(self, workload: Workload, config: MultiKueueConfig) -> tuple[Site, ...]:
+        """Until its quota is written, it has no offer anywhere, and sees what all others do."""
+        stored, kind = self.named(workload.key), job_kind(workload)
+        if stored and stored.holds_quota:
+            return tuple([self._view_of(name, workload.uid, kind) for name in config.spec.clusters])
+        if (config.name, kind) not in self._at_large:
+            sites = tuple(self._view_of(name, "", kind) for name in config.spec.clusters)
+            self._at_large[config.name, kind] = sites
+        return self._at_large[config.name, kind]
 
     def _allows(self, pin: Pin | Why, cluster: str) -> bool:
         registered = self._clusters.named(cluster)
@@ -212,7 +222,9 @@ class Switchboard:
             self.reconsider(workload)
 
     def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
-        if old and new and _settings_of(old) != _settings_of(new):
+        if not (old and new):
+            self._at_large.clear()
+        elif _settings_of(old) != _settings_of(new):
             self._on_fleet_change(new.name)
         if (
             old
@@ -239,6 +251,7 @@ class Switchboard:
 
     def _on_fleet_change(self, worker: str | None) -> None:
         """What runs on other workers is not concerned."""
+        self._at_large.clear()
         self.checks.wake_all()
         for listener in self.on_fleet_change:
             listener(worker)

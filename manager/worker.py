@@ -100,7 +100,7 @@ class Worker:
                 try:
                     failure = await self._serve(Cluster(client))
                 finally:
-                    self.link = None
+                    self._set_link(None)
                 delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _LONGEST_DELAY)
                 self._become(Why("ClientConnectionFailed", failure))
                 await anyio.sleep_until(max(began + delay, anyio.current_time() + _FIRST_DELAY))
@@ -112,7 +112,8 @@ class Worker:
 
         async def connect() -> None:
             await cluster.watchers[Workload].relist()
-            self.link, self._connected = link, self._context.clock()
+            self._connected = self._context.clock()
+            self._set_link(link)
             self._become(CONNECTED)
             for part in (cluster, link):
                 tasks.start_soon(part.run)
@@ -142,6 +143,11 @@ class Worker:
 
     def _hear(self) -> None:
         self.heard = self._context.clock()
+
+    def _set_link(self, link: Link | None) -> None:
+        if link is not self.link:
+            self.link = link
+            self._on_state_change(self.name)
 
     def _become(self, state: Why | None) -> None:
         if state and state != self.state:

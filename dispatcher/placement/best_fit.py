@@ -44,9 +44,8 @@ def veto(proposal: Proposal, fleet: Fleet, mark: Mark, now: Instant) -> Why | No
 
 
 def refusal(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> Why:
-    each = prospects.prospects(workload, fleet, mark, now)
-    reason = NO_WORKER if all(one.hopeless for one in each) else WAITING_FOR_QUOTA
-    return Why(reason, f"{NO_ROOM} ({prospects.in_words(each, fleet)})")
+    words, hopeless = prospects.in_brief(workload, fleet, mark, now)
+    return Why(NO_WORKER if hopeless else WAITING_FOR_QUOTA, f"{NO_ROOM} ({words})")
 
 
 def is_refusal(why: Why) -> bool:

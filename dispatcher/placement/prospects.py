@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from dispatcher.api.meta import Instant
@@ -27,6 +28,14 @@ class Prospect(NamedTuple):
 
 def prospects(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> list[Prospect]:
     return list(_prospects(workload, fleet, mark, now))
+
+
+def in_brief(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> tuple[str, bool]:
+    """`in_words`, and whether all are hopeless, for one with no nominees. Looks no further."""
+    each = _prospects(workload, fleet, mark, now)
+    named = list(islice(each, _MOST_REASONS))
+    hopeless = all(one.hopeless for one in chain(named, each))
+    return in_words(named, fleet, len(fleet.sites)), hopeless
 
 
 def _prospects(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> Iterator[Prospect]:
@@ -89,13 +98,13 @@ def _by_survey(workload: Workload, site: Site, own_words: str = "") -> Prospect:
     return Prospect(site.name, report, outlook.room >= Room.NEVER and not site.connecting)
 
 
-def in_words(prospects: list[Prospect], fleet: Fleet) -> str:
+def in_words(prospects: list[Prospect], fleet: Fleet, out_of: int = 0) -> str:
     if not fleet.sites:
         return f"no worker matches {fleet.pin}"
     if not prospects:
         return "the external dispatcher has nominated no worker"
     lines = [f"{each.cluster}: {each.report}" for each in prospects[:_MOST_REASONS]]
-    if more := len(prospects) - len(lines):
+    if more := max(out_of, len(prospects)) - len(lines):
         lines.append(f"and {more} more")
     return "; ".join(lines)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.identity import mark_on
+from dispatcher.placement.outlook import is_displaced
 from dispatcher.placement.record import INHERITED
 from dispatcher.queueing import flavors
 from dispatcher.queueing.books import holds_the_same, local_queue_of
@@ -83,9 +84,11 @@ class Tenancy:
         return self.residents.get(uid) or self.pledges.get(uid) or self.earmarks.get(uid)
 
     def yielding_to(self, workload: Workload) -> list[Holder]:
+        """None for a victim of the hub's, or it could take back the room that it has just left."""
         return [
             each
             for uid, each in self.earmarks.items()
+            if not is_displaced(workload)
             if each.workload.priority < workload.priority and uid != workload.uid
         ]
 
