@@ -49,7 +49,7 @@ class Switchboard:
         self._by_uid = workloads.index(lambda workload: [workload.uid])
         self._by_cluster = workloads.index(_clusters_involved)
         self._of_job = workloads.index(lambda each: [each.owner.uid] if each.owner else [])
-        self._unplaced = workloads.index(lambda each: [_is_unplaced(each)])
+        self._unplaced = workloads.index(lambda each: [True] if _is_unplaced(each) else [])
         self._clusters = context.cluster.watch(MultiKueueCluster)
         self._cordoned = self._clusters.index(
             lambda each: [each.name] if eligibility.cordon_on(each) else []

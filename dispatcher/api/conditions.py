@@ -3,8 +3,9 @@
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import force_setattr
 
-from dispatcher.api.meta import Instant, Model, decode, encode, keyed_by
+from dispatcher.api.meta import Instant, Model, decode, encode, keyed_by, shared
 
 LONGEST_MESSAGE = 32768
 
@@ -18,6 +19,10 @@ class Condition(Model, frozen=True):
     message: str
     last_transition_time: Instant
     observed_generation: int | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("type", "reason", "message"):
+            force_setattr(self, field, shared(getattr(self, field)))
 
     @property
     def holds(self) -> bool:

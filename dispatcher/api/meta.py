@@ -1,8 +1,8 @@
 """What every Kubernetes object has, and how objects become JSON and back."""
 
 from datetime import datetime
-from functools import cache
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+from functools import cache, lru_cache
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Meta
@@ -122,7 +122,10 @@ class Object(Model, frozen=True, kw_only=True):
         metadata = members(parts.get("metadata", b"{}"))
         metadata.pop("managedFields", None)
         # Copied, since the encoder leaves room to spare in what it returns.
-        return cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
+        found = cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
+        for entries in (found.labels, found.annotations):
+            entries |= {key: shared(text) for key, text in entries.items()}
+        return found
 
     @classmethod
     def of(cls, document: Json) -> Self:
@@ -206,6 +209,16 @@ class Object(Model, frozen=True, kw_only=True):
     def without_finalizer(self, finalizer: str) -> Self:
         kept = tuple(held for held in self.metadata.finalizers if held != finalizer)
         return self.with_metadata(finalizers=kept)
+
+
+def shared(value: T) -> T:
+    """An equal one that is in memory already, since many objects say the same at length."""
+    return cast(T, _remembered(value))
+
+
+@lru_cache(maxsize=4096)
+def _remembered(value: object) -> object:
+    return value
 
 
 def decode_scalar(wanted: type, value: Any) -> Any:

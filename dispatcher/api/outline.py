@@ -1,12 +1,10 @@
 """A worker's LocalQueue as a hub holds it. There may be a thousand on each of a hundred workers."""
 
-import sys
-from functools import lru_cache
 from typing import Self
 
 from msgspec import Raw
 
-from dispatcher.api.meta import Metadata, Model, decode
+from dispatcher.api.meta import Metadata, Model, decode, shared
 from dispatcher.api.queues import LocalQueue, LocalQueueSpec
 
 _UNLABELLED = Metadata()
@@ -30,16 +28,11 @@ class LocalQueueOutline(LocalQueue, frozen=True):
     @classmethod
     def received(cls, source: bytes | Raw) -> Self:
         seen = decode(source, _Outline)
-        name, namespace = map(sys.intern, (seen.metadata.name, seen.metadata.namespace))
+        name, namespace = map(shared, (seen.metadata.name, seen.metadata.namespace))
         metadata = _UNLABELLED.but(
             name=name,
             namespace=namespace,
             uid=seen.metadata.uid,
             resource_version=seen.metadata.resource_version,
         )
-        return cls(metadata=metadata, spec=_shared(seen.spec))
-
-
-@lru_cache(maxsize=4096)
-def _shared(spec: LocalQueueSpec) -> LocalQueueSpec:
-    return spec
+        return cls(metadata=metadata, spec=shared(seen.spec))

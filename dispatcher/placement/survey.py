@@ -60,7 +60,8 @@ class Survey:
         self._forest = Forest()
         self._tenancy = Tenancy(self._forest, config.multi_kueue.origin)
         self._outlooks: dict[Hashable, Outlook] = {}
-        self._routes: dict[Key, Hashable] = {}
+        # By ClusterQueue and namespace: whether the namespace makes no difference.
+        self._plain: dict[tuple[str, str], bool] = {}
         # Trees with more room than when `take_roomier` was last called.
         self._roomier: dict[Node, None] = {}
 
@@ -80,7 +81,7 @@ class Survey:
         elif isinstance(changed, Cohort):
             self._forest.set_cohort(changed.name, changed if new else None)
         self._outlooks.clear()
-        self._routes.clear()
+        self._plain.clear()
         return True
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -165,13 +166,14 @@ class Survey:
 
     def _route(self, local_queue: Key) -> Hashable:
         """Equal for LocalQueues through which the same request has the same outlook."""
-        if local_queue not in self._routes:
-            queue = self._queue_behind(local_queue)
-            if queue is None or self._closed(local_queue, queue):
-                return local_queue
-            limited = self._setup.has_limit_ranges(local_queue.namespace)
-            self._routes[local_queue] = local_queue if limited else queue
-        return self._routes[local_queue]
+        local = self._setup.local_queues.get(local_queue)
+        if local is None or local.spec.stop_policy != "None":
+            return local_queue
+        way = local.spec.cluster_queue, local_queue.namespace
+        if way not in self._plain:
+            closed = self._closed(local_queue, self._forest.queue(way[0]))
+            self._plain[way] = not (closed or self._setup.has_limit_ranges(way[1]))
+        return way[0] if self._plain[way] else local_queue
 
     def clearing(self, workload: Workload, expendable: Sequence[Workload]) -> Clearing | None:
         """Takes of the `expendable` the first that make room for it, and none needlessly."""
@@ -183,6 +185,8 @@ class Survey:
             for each in expendable
             if (share := self._tenancy.share_of(each.uid)) and not share.leaving
         ]
+        if not here and outlook.room is Room.FULL:
+            return None
         aside = [
             *self._tenancy.yielding_to(workload),
             *filter(None, [self._tenancy.share_of(workload.uid)]),

@@ -10,7 +10,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Key, Metadata
 from dispatcher.api.queues import ClusterQueue
-from dispatcher.api.workload import Workload, WorkloadSpec
+from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload, WorkloadSpec
 from dispatcher.placement import capacity, figures
 from dispatcher.placement.outlook import Room
 from dispatcher.placement.site import Site
@@ -121,3 +121,11 @@ def test_figures_wait_for_their_time_and_causes_do_not(age, fresh, shown, next_a
         fresh if shown else stored,
         next_at and START + timedelta(seconds=next_at),
     )
+
+
+def test_an_earmark_does_not_yield_to_a_victim_of_the_hub():
+    worker = Surveyed()
+    worker.queue("q", 2)
+    worker.survey.pledge(asking(2, uid="preemptor"), earmark=True)
+    victim = asking(2, priority=2).with_condition(REQUEUED, True, Why(PREEMPTED, ""), START)
+    assert worker.survey.outlook(victim).room is Room.FULL
