@@ -17,6 +17,7 @@ _BATCH_SECONDS = 2
 _WRITES_PER_SECOND = 5
 # An agent that falls silent makes no event.
 _RECHECK_SECONDS = 5
+_GIVE_WAY_SECONDS = 10
 
 
 class Reporter:
@@ -41,6 +42,7 @@ class Reporter:
         self._controller.wake_in(self._name, batch)
 
     async def _report(self, name: str) -> None:
+        await self._context.rush.give_way(_GIVE_WAY_SECONDS)
         watchers, cluster = self._worker.watchers, self._clusters.named(name)
         if not (self._echoer.is_informed and watchers[ClusterQueue].has_outcome):
             return self._controller.wake_in(name, _BATCH_SECONDS / 10)

@@ -37,7 +37,7 @@ from dispatcher.queueing.quota import Node, Slot
 _BATCH_SECONDS = 0.5
 # A queue whose batch had this many changes is busy, and its next batch is longer.
 _BUSY = 12
-_BUSY_BATCH_SECONDS = 3
+_BUSY_BATCH_SECONDS = 5
 _LARGEST_SHARE = 2**63 - 1
 
 

@@ -168,7 +168,8 @@ def follow(
     if not job.dispatchable:  # someone has lifted a Pod's gate, so that it runs on the hub too
         return workloads.halt(job, workload, now)
     if job.dispatched() is not job:
-        return Update(job.dispatched())
+        until = offers.head_start(workload, now)
+        return Wait(until) if until else Update(job.dispatched())
     copy, remote = on_worker(workload, site, origin)
     if outcome := _outcome(copy, remote):
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))

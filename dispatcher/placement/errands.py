@@ -13,7 +13,7 @@ from dispatcher.jobs.workloads import unstarted
 from dispatcher.placement import takeover
 from dispatcher.placement.identity import Mark, job_for, mark_for, mark_on
 from dispatcher.placement.keeping import TIDYING
-from dispatcher.placement.offers import other_checks_ready
+from dispatcher.placement.offers import head_start, other_checks_ready
 from dispatcher.placement.record import (
     INHERITED,
     Winner,
@@ -122,6 +122,8 @@ def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
         and other_checks_ready(workload, hub.check)
     )
     passed_over = record_of(workload).passed_over_at(now).get(site.name) if wanted else None
+    if not wanted and site.copies and (until := head_start(workload, now)):
+        return Wait(until)
     if not wanted or passed_over:
         return _remove(site) or Wait(passed_over.until if passed_over else None)
     if site.holds_back(workload):

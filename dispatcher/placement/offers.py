@@ -14,6 +14,7 @@ from dispatcher.placement.strategies import Choice, External, Field, Race
 
 # No event tells of room on a worker that has no offer.
 _SHORTLIST_LIFE = timedelta(seconds=5)
+_HEAD_START = timedelta(seconds=0.15)
 
 
 def other_checks_ready(workload: Workload, check: str) -> bool:
@@ -90,3 +91,10 @@ def first_admitted(workload: Workload, fleet: Fleet, mark: Mark) -> tuple[Site, 
         if copy.admitted and fleet.may_win(copy)
     ]
     return min(admitted, key=lambda each: each[:2])[2:] if admitted else None
+
+
+def head_start(workload: Workload, now: Instant) -> Instant | None:
+    """Until when the other writes that follow a commit let those of the launch go first."""
+    admitted = workload.admitted if not (workload.evicted or workload.finished) else None
+    ends = admitted.last_transition_time + _HEAD_START if admitted else now
+    return ends if now < ends <= now + _HEAD_START else None

@@ -17,7 +17,7 @@ from tests.bench.usage import resident_mb
 from tests.fleet.basics import eventually, pod_template
 
 NAME = "soak"
-RUNNING = 6
+RUNNING, RUN_SECONDS = 6, 5
 SAMPLES = 40
 PATIENCE_SECONDS = 1800
 
@@ -48,9 +48,10 @@ async def soak(fleet, name, waiting, seconds):
         await eventually(lambda: len(observer.started) == RUNNING)
         async with anyio.create_task_group() as tasks:
             for n in range(heat.SUBMITTERS):
-                tasks.start_soon(submit, len(range(n, waiting, heat.SUBMITTERS)), 2)
+                tasks.start_soon(submit, len(range(n, waiting, heat.SUBMITTERS)), RUN_SECONDS)
         await eventually(all_wait, PATIENCE_SECONDS)
         await observer.quiet(5)
+        print(f"{waiting} Jobs wait.", file=sys.stderr)
 
         fleet.hub.process.process.terminate()
         fleet.hub.process.process.wait()
@@ -68,7 +69,7 @@ async def soak(fleet, name, waiting, seconds):
                 for job in observer.complete.keys() - replaced:
                     replaced.add(job)
                     await hub.jobs.delete(job)
-                    await submit(1, runs=2)
+                    await submit(1, runs=RUN_SECONDS)
                 await anyio.sleep(0.1)
             memory.append(resident_mb(fleet.hub.process.process.pid))
         return Result(ready, dispatching, len(replaced), memory)
