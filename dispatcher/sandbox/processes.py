@@ -92,6 +92,10 @@ class Children:
         self._children.append(child)
         return child
 
+    @property
+    def running(self) -> list[Child]:
+        return [child for child in self._children if child.process.poll() is None]
+
     def kill_all(self) -> None:
         """Their data is thrown away, so nothing is gained by asking first."""
         while self._children:

@@ -46,7 +46,7 @@ async def main(chart=None):
     for name, run in heats.items():
         print(f"Running: {name}", file=sys.stderr)
         results[name] = await run()
-    print(report.table(results), report.verdicts(results), sep="\n\n")
+    print(report.table(results), report.profile(results), report.verdicts(results), sep="\n\n")
     if chart:
         report.draw(results, chart)
 

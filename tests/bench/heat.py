@@ -13,7 +13,7 @@ from dispatcher.api.queues import ACTIVE, ClusterQueue
 from dispatcher.sandbox import queues
 from tests.bench import floor
 from tests.bench.observer import observing
-from tests.bench.usage import resident_mb
+from tests.bench.usage import cpu_by_part, resident_mb
 from tests.fleet.basics import UNKEPT, eventually
 
 WARM_UP = 6
@@ -32,13 +32,15 @@ class Result(NamedTuple):
     jobs_per_second: float
     # For each job of the burst, by side and kind.
     changes: dict
+    # For each job of the burst, by part of the fleet.
+    cpu_ms: dict
     memory_mb: float | None = None
 
 
 async def of_floor(fleet, name, size, copies):
     """No manager or agent may be running."""
     async with track(fleet, name) as (apis, observer), anyio.create_task_group() as tasks:
-        return await race(floor.Floor(apis, observer, tasks, copies).submit, observer, size)
+        return await race(floor.Floor(apis, observer, tasks, copies).submit, fleet, observer, size)
 
 
 async def of_dispatcher(fleet, name, size, strategy):
@@ -49,7 +51,7 @@ async def of_dispatcher(fleet, name, size, strategy):
         async def submit(job):
             await hub.jobs.create(floor.job(job, {names.QUEUE: "queue"}))
 
-        result = await race(submit, observer, size)
+        result = await race(submit, fleet, observer, size)
         return result._replace(memory_mb=resident_mb(fleet.hub.process.process.pid))
 
 
@@ -78,7 +80,7 @@ async def track(fleet, name, seconds=PATIENCE_SECONDS):
             yield apis, observer
 
 
-async def race(submit, observer, size):
+async def race(submit, fleet, observer, size):
     latencies = []
     for n in range(WARM_UP + size.singles):
         began = anyio.current_time()
@@ -94,13 +96,15 @@ async def race(submit, observer, size):
         for job in some:
             await submit(job)
 
-    began = anyio.current_time()
+    began, cpu = anyio.current_time(), cpu_by_part(fleet)
     async with anyio.create_task_group() as tasks:
         for n in range(SUBMITTERS):
             tasks.start_soon(submit_all, jobs[n::SUBMITTERS])
     for job in jobs:
         await observer.complete[job].wait()
     seconds = anyio.current_time() - began
+    cpu = {part: 1000 * used / size.burst for part, used in (cpu_by_part(fleet) - cpu).items()}
     await observer.quiet()
     changes = Counter({key: n / size.burst for key, n in (observer.changes - before).items()})
-    return Result(1000 * statistics.median(latencies[WARM_UP:]), size.burst / seconds, changes)
+    latency = 1000 * statistics.median(latencies[WARM_UP:])
+    return Result(latency, size.burst / seconds, changes, cpu)

@@ -20,6 +20,14 @@ def table(results):
     return figures.table(list(results), rows(results))
 
 
+def profile(results):
+    spent = {
+        part: [round(each.cpu_ms[part]) if part in each.cpu_ms else "" for each in results.values()]
+        for part in ("API servers", "etcd", "manager", "agents", "the rest")
+    }
+    return figures.table(list(results), {f"CPU, {part} (ms)": row for part, row in spent.items()})
+
+
 def verdicts(results):
     lines = []
     for strategy, floor in FLOOR_OF.items():

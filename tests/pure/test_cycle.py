@@ -252,3 +252,19 @@ def test_each_workers_reason_can_be_read_back(wording):
     lead, found = prospects.from_words(wording.format(prospects.in_words(listed, fleet)))
     assert (lead, found) == (wording.removesuffix("{}").removesuffix(" ({})"), reasons)
     assert prospects.from_words("needs 2 cpu (or 1)") == ("needs 2 cpu (or 1)", {})
+
+
+def test_the_launch_has_a_short_head_start_on_the_other_writes_that_follow_a_commit():
+    committed, moment = seek(OFFERED, COPY).object, timedelta(seconds=0.15)
+    winner, loser = Site("east", copies=(COPY,)), Site("west", copies=(COPY,))
+    hub = OnHub(committed, JOB, "mk")
+
+    def steps(now):
+        return next_errand(hub, loser, "us", now), cycle.follow(
+            committed, JOB, winner, True, "us", now
+        )
+
+    assert isinstance(next_errand(hub, winner, "us", NOW), Launch)
+    assert steps(NOW) == (Wait(NOW + moment), Wait(NOW + moment))
+    for now in (NOW + moment, NOW - timedelta(hours=1)):  # or on a node whose clock is behind
+        assert steps(now) == (Delete(COPY), Update(JOB.dispatched()))
