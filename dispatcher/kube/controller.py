@@ -39,7 +39,8 @@ class Controller(Generic[K]):
         self._queue: asyncio.Queue[tuple[K, float]] = asyncio.Queue()
         self._wanted: set[K] = set()
         self._busy: set[K] = set()
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        # Each with when it is due, which uvloop's handle cannot say if that is at once.
+        self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[K, int] = {}
 
     def wake(self, key: K) -> None:
@@ -52,15 +53,13 @@ class Controller(Generic[K]):
         """A key has one timer, and the earlier one wins."""
         loop = asyncio.get_running_loop()
         due = loop.time() + seconds
-        if timer := self._timers.get(key):
-            if timer.when() <= due:
-                return
-            timer.cancel()
-        self._timers[key] = loop.call_at(due, self._ring, key)
+        if key not in self._timers or due < self._timers[key][0]:
+            self.cancel_timer(key)
+            self._timers[key] = due, loop.call_at(due, self._ring, key)
 
     def cancel_timer(self, key: K) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        if key in self._timers:
+            self._timers.pop(key)[1].cancel()
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:

@@ -3,6 +3,7 @@
 import asyncio
 
 import anyio
+import pytest
 
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import encode
@@ -100,3 +101,19 @@ async def test_long_pages_from_many_servers_are_read_in_separate_passes_of_the_l
         for _ in range(10):
             tasks.start_soon(read)
     assert len(set(read_in)) == 10
+
+
+@pytest.mark.parametrize("seconds", [0, -1])
+def test_on_the_programs_event_loop_a_timer_that_is_due_at_once_beats_a_later_one(seconds):
+    async def main():
+        async def reconcile(key):
+            tasks.cancel_scope.cancel()
+
+        controller = Controller("test", reconcile)
+        for delay in (60, seconds, 60):
+            controller.wake_in("key", delay)
+        with anyio.fail_after(10):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(controller.run)
+
+    anyio.run(main, backend_options={"use_uvloop": True})
