@@ -223,8 +223,10 @@ class Survey:
         key = local_queue_of(workload)
         queue = self._queue_behind(key)
         if queue is None:
-            return Outlook(Room.NEVER, f"no LocalQueue {key.name} in namespace {key.namespace}")
-        demands = self._closed(key, queue) or self._setup.demands_of(workload)
+            return _shut_out(f"no LocalQueue {key.name} in namespace {key.namespace}")
+        if closed := self._closed(key, queue):
+            return _shut_out(closed.message)
+        demands = self._setup.demands_of(workload)
         if isinstance(demands, Why):
             return Outlook(Room.NEVER, demands.message)
         with without(self._tenancy.yielding_to(workload)):
@@ -324,6 +326,11 @@ class Survey:
         for key, waiting in self._tenancy.in_line.items():
             if self._queue_behind(key) is queue:
                 yield from waiting.values()
+
+
+def _shut_out(why: str) -> Outlook:
+    """The queue may open at any moment, and its worker would know that before the hub."""
+    return Outlook(Room.NEVER, why, may_preempt=True, threatens=True)
 
 
 def _fault(found: Object) -> str:

@@ -5,8 +5,9 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.sandbox import queues
 from tests.simulation.scene import play
-from tests.simulation.world import FLEET, QUEUE, Layout
+from tests.simulation.world import FLEET, NAMESPACE, QUEUE, Layout, put
 
 THREE = {"east": 2, "west": 2, "north": 2}
 EVERYONE_AT_ONCE = {"multiKueue": {"incrementalDispatcherConfig": {"stepSize": 3}}}
@@ -88,6 +89,30 @@ def test_an_offer_that_threatens_nobody_keeps_its_place_in_kueues_queue():
         await scene.submit("train", 2, settle=1)
         await scene.submit("later", 2, on=scene.east, settle=10)
         assert (scene.running, len(scene.offers)) == ({"train": "east"}, 1)
+
+    play(story, Layout("AllAtOnce", 100, {"east": 2}))
+
+
+@pytest.mark.parametrize("closed", ["is not active", "no LocalQueue"])
+def test_kueue_gets_no_offer_until_its_queue_opens(closed):
+    async def story(scene):
+        scene.disguise_as_kueue(scene.east)
+        await scene.restart_manager()
+        await scene.submit("own", 2, on=scene.east)
+        if closed == "no LocalQueue":
+            scene.east.delete("localqueues", (NAMESPACE, QUEUE))
+        else:
+            scene.configure(scene.east, stopPolicy="Hold")
+        await anyio.sleep(3)
+        await scene.submit("urgent", 2, "high")
+        assert closed in scene.why("urgent")
+        assert not scene.offers
+
+        scene.configure(scene.east, stopPolicy="None")
+        if closed == "no LocalQueue":
+            put(scene.east, queues.local_queue(QUEUE, NAMESPACE, QUEUE))
+        await anyio.sleep(10)
+        assert scene.running == {"urgent": "east"}
 
     play(story, Layout("AllAtOnce", 100, {"east": 2}))
 
