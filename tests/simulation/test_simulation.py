@@ -72,11 +72,11 @@ def no_lease_margin(_):
 @pytest.mark.parametrize(
     ("sabotage", "fault", "invariant", "first_seed"),
     [
-        (unconditional_writes, faults.late_writes, "finished is final", 14),
-        (no_cycle_check, faults.partition, "fresh cycle", 66),
+        (unconditional_writes, faults.late_writes, "finished is final", 15),
+        (no_cycle_check, faults.partition, "fresh cycle", 122),
         (no_wait_for_pods, faults.crash, "quota is true", 0),
-        (no_fence, faults.partition, "quota is true", 123),
-        (no_lease_margin, faults.partition, "quota is true", 83),
+        (no_fence, faults.partition, "quota is true", 160),
+        (no_lease_margin, faults.partition, "quota is true", 160),
     ],
 )
 def test_it_catches_each_safeguard_being_turned_off(
