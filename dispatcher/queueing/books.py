@@ -180,6 +180,12 @@ class Books:
         line.queue.awake[line] = None
         self.stirred[line.queue] = None
 
+    def wake_for(self, place: InLine) -> None:
+        """Unless it waits behind one of its own shape that does not fit."""
+        ahead = place.line.before(place.waiter)
+        if ahead is None or ahead.uid in self.claims:
+            self.wake(place.line)
+
     def _enter(self, workload: Workload, bar: Why | None) -> Standing:
         since = queued_since(workload, self.setup.config)
         key = local_queue_of(workload)
@@ -219,10 +225,9 @@ class Books:
     def _line_up(self, queue: Queue, shape: Shape, since: Instant, workload: Workload) -> InLine:
         line = queue.lines.get(shape) or queue.lines.setdefault(shape, Line(queue, shape))
         waiter = Waiter(since, workload.uid, workload)
-        ahead = line.add(waiter)
-        if ahead is None or ahead.uid in self.claims:
-            self.wake(line)
-        return InLine(line, waiter)
+        line.add(waiter)
+        self.wake_for(place := InLine(line, waiter))
+        return place
 
     def _strike(self, uid: str, standing: Standing) -> None:
         key = local_queue_of(standing.workload)

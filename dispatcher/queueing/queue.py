@@ -45,10 +45,11 @@ class Line:
     waiters: list[Waiter] = field(default_factory=list)
     why: Why | None = None
 
-    def add(self, waiter: Waiter) -> Waiter | None:
-        """Returns the one before it."""
-        position = bisect.bisect(self.waiters, waiter)
-        self.waiters.insert(position, waiter)
+    def add(self, waiter: Waiter) -> None:
+        bisect.insort(self.waiters, waiter)
+
+    def before(self, waiter: Waiter) -> Waiter | None:
+        position = bisect.bisect_left(self.waiters, waiter)
         return self.waiters[position - 1] if position else None
 
     def remove(self, waiter: Waiter) -> None:

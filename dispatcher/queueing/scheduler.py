@@ -41,7 +41,7 @@ class Scheduler:
         books = self.books
         if isinstance(standing := books.standings.get(workload.uid), InLine):
             if books.placer.traits(standing.workload) == standing.line.shape.traits:
-                books.wake(standing.line)
+                books.wake_for(standing)
             else:
                 self.forget(standing.workload)
 

@@ -66,3 +66,20 @@ def test_best_fit_turns_to_the_next_worker_once_offers_pile_up_on_the_first():
         resume()
 
     play(story, Layout("BestFit", 12, {"east": 12, "west": 12}))
+
+
+def test_checking_the_figures_of_a_long_line_costs_a_round_only_for_its_head(monkeypatch):
+    rounds, play_round = [], Round.play
+    monkeypatch.setattr(Round, "play", lambda *given: rounds.append(1) or play_round(*given))
+
+    async def story(scene):
+        await scene.submit("own", on=scene.east)
+        for n in range(20):
+            await scene.submit(f"job-{n}", settle=1)
+        assert "needs 1 cpu, 0 free" in scene.why("job-19")
+        await anyio.sleep(200)
+        rounds.clear()
+        await anyio.sleep(200)
+        assert len(rounds) == 1
+
+    play(story, FULL)
