@@ -1,9 +1,11 @@
 """A large fleet in memory, with objects of the size that a real API server gives them."""
 
+from datetime import timedelta
 from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.jobs.submission import timestamp
 from dispatcher.kube.clock import wall_clock
 from dispatcher.sandbox import queues
 from tests.bench import floor
@@ -15,6 +17,8 @@ from tests.simulation.world import put
 
 FLEET = "fleet"
 QUEUES_PER_NAMESPACE = 10
+# Twins are of one age, so their figures all fall due together. At this age, that is just past.
+AGE = timedelta(minutes=16)
 CONTAINER_DEFAULTS = {
     "imagePullPolicy": "Always",
     "terminationMessagePath": "/dev/termination-log",
@@ -115,6 +119,10 @@ class Fleet:
         ]
         for n in range(len(waiting), count):
             self._add_twin(*pairs[n % len(pairs)], n)
+        created = timestamp(self.hub.clock() - AGE)
+        for each in self.waiting:
+            aged = with_metadata(each, creationTimestamp=created)
+            self.hub.objects["workloads"][key_of(each)] = aged
         self.hub.compact()
 
     def _add_twin(self, job, workload, n):

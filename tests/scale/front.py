@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
@@ -76,8 +76,9 @@ async def _watch(server, request, call):
     )
     try:
         await stream.prepare(call)
-        while line := await lines.get():
-            await stream.write(line + b"\n")
+        with suppress(ConnectionResetError):
+            while line := await lines.get():
+                await stream.write(line + b"\n")
         return stream
     finally:
         end.cancel()
