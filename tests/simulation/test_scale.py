@@ -1,6 +1,7 @@
 """An event costs what it changed, however many queues wait."""
 
 import anyio
+import pytest
 
 from dispatcher.api import names
 from dispatcher.queueing.round import Round
@@ -21,10 +22,15 @@ async def waiting_in_many_queues(scene, count):
         await scene.submit(f"job-{n}", priority=priority, queue=f"q{n:02}", settle=1)
 
 
-def test_room_on_a_worker_goes_to_the_highest_and_oldest_and_costs_few_rounds(monkeypatch):
-    rounds, play_round = [], Round.play
-    monkeypatch.setattr(Round, "play", lambda *given: rounds.append(1) or play_round(*given))
+@pytest.fixture
+def rounds(monkeypatch):
+    """Gains an entry for each round that a scheduler plays."""
+    played, play_round = [], Round.play
+    monkeypatch.setattr(Round, "play", lambda *given: played.append(1) or play_round(*given))
+    return played
 
+
+def test_room_on_a_worker_goes_to_the_highest_and_oldest_and_costs_few_rounds(rounds):
     async def story(scene):
         scene.configure(scene.east, preemption=None)
         await waiting_in_many_queues(scene, 30)
@@ -68,10 +74,7 @@ def test_best_fit_turns_to_the_next_worker_once_offers_pile_up_on_the_first():
     play(story, Layout("BestFit", 12, {"east": 12, "west": 12}))
 
 
-def test_checking_the_figures_of_a_long_line_costs_a_round_only_for_its_head(monkeypatch):
-    rounds, play_round = [], Round.play
-    monkeypatch.setattr(Round, "play", lambda *given: rounds.append(1) or play_round(*given))
-
+def test_checking_the_figures_of_a_long_line_costs_a_round_only_for_its_head(rounds):
     async def story(scene):
         await scene.submit("own", on=scene.east)
         for n in range(20):
