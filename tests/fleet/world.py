@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from dispatcher.api import conditions
+from dispatcher.api import conditions, names
 from dispatcher.api.multikueue import MultiKueueCluster
-from dispatcher.api.queues import AdmissionCheck, LocalQueue
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.kube import manifests
 from dispatcher.kube.clock import wall_clock
 from dispatcher.sandbox import queues
@@ -42,15 +42,19 @@ class World:
 
     async def dispatch(self, hub=100, checks=(), annotations=None, clusters=None, **workers):
         """A dispatching queue on the hub. Each worker named gets that many CPUs, or no queue."""
-        for name, cpu in workers.items():
-            if cpu is not None:
-                await getattr(self, name).resize(cpu)
+        sizes = {getattr(self, name): cpu for name, cpu in workers.items() if cpu is not None}
+        for side, cpu in sizes.items():
+            await side.resize(cpu)
         config, check = queues.fleet(self.name, clusters or list(workers))
         config["metadata"]["annotations"] = annotations or {}
         await self.hub.apply(config, check)
         await self.hub.resize(hub, [self.name, *checks])
         if not clusters:
             await self.hub.active(LocalQueue, "queue", "Ready")
+        # These pass over a queue that is not active yet, so the quickest agent would get the job.
+        if (annotations or {}).get(names.STRATEGY) in ("BestFit", "Incremental"):
+            for side in sizes:
+                await side.active(ClusterQueue, self.name, "Ready")
 
     async def outside_check(self, what, side=None):
         side, name = side or self.hub, self.named(what)
