@@ -170,8 +170,10 @@ async def test_fair_sharing_evens_out_a_cohort_and_publishes_the_shares(world):
     await east.resize(0, queue="b", cohortName=team, preemption=RECLAIMS)
     for number in range(4):
         await (await east.submit(f"a-{number}", "a")).running()
-    for job in [await east.submit(f"b-{number}", "b") for number in range(4)][:3]:
+    for job in [await east.submit(f"b-{number}", "b") for number in range(3)]:
         await job.running()
+    # Only now, or its Workload could be created before one of theirs.
+    await (await east.submit("b-3", "b")).says("more than is free")
 
     for kind, name, share in (
         (ClusterQueue, "a", 250),
