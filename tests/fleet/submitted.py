@@ -3,6 +3,7 @@
 from dispatcher.api import names
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.clock import wall_clock
 from dispatcher.sandbox import kubelet
 from tests.fleet.basics import eventually
@@ -63,6 +64,9 @@ class Submitted:
         """Waits until that many pods run and none is stopping, and returns where."""
 
         def sides():
+            # The hub's Job is unsuspended a moment after the worker's.
+            if isinstance(self.job, BatchJob) and self.job.suspended:
+                return None
             found = [
                 side
                 for side, pod in self.pods
