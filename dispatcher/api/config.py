@@ -35,7 +35,6 @@ _INERT = (
     "resources.deviceClassMappings",
     "tls",
     "visibilityServer",
-    "webhook.certDir",
 )
 
 Framework = Literal[
@@ -273,10 +272,10 @@ class Configuration(Section, frozen=True):
 
     @property
     def managed_namespaces(self) -> LabelSelector:
-        if self.managed_jobs_namespace_selector is not None:
-            return self.managed_jobs_namespace_selector
+        """Never the two whose pods must start while hubq is down."""
+        chosen = self.managed_jobs_namespace_selector or LabelSelector()
         own = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", self.namespace))
-        return LabelSelector(match_expressions=(own,))
+        return LabelSelector(chosen.match_labels, (*chosen.match_expressions, own))
 
     @property
     def lease_namespace(self) -> str:
@@ -285,7 +284,7 @@ class Configuration(Section, frozen=True):
 
 def parse(source: bytes) -> tuple[Configuration, list[str]]:
     """The configuration in a file, and those of its keys that have no effect."""
-    document = _only_document(source)
+    document = document_in(source)
     try:
         config = msgspec.convert(document, Configuration, dec_hook=decode_scalar)
     except msgspec.ValidationError as error:
@@ -295,7 +294,8 @@ def parse(source: bytes) -> tuple[Configuration, list[str]]:
     return config, [path for path in _INERT if dig(document, path) is not None]
 
 
-def _only_document(source: bytes) -> Any:
+def document_in(source: bytes) -> Any:
+    """The one Configuration in a file, as it is written."""
     try:
         documents = files.documents(source, LARGEST_FILE)
     except files.BadFile as error:

@@ -2,7 +2,7 @@
 
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant, Model, Object, Resource
-from dispatcher.api.pods import ResourceList
+from dispatcher.api.pods import ResourceList, Toleration
 from dispatcher.api.selector import LabelSelector
 
 
@@ -53,6 +53,7 @@ class Limit(Model, frozen=True):
     max: ResourceList = {}
     default: ResourceList = {}
     default_request: ResourceList = {}
+    max_limit_request_ratio: ResourceList = {}
 
 
 class LimitRangeSpec(Model, frozen=True):
@@ -69,10 +70,16 @@ class Overhead(Model, frozen=True):
     pod_fixed: ResourceList = {}
 
 
+class RuntimeScheduling(Model, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
 class RuntimeClass(Object, frozen=True):
     resource = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
 
     overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
 
 
 class PriorityClass(Object, frozen=True):

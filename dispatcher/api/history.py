@@ -29,6 +29,8 @@ def past_cycles(workload: Workload) -> tuple[PastCycle, ...]:
 def with_cycle_ended(workload: Workload, cause: Why, now: Instant) -> Workload:
     """For an evicted Workload, as it gives its quota back."""
     admitted = workload.admitted
+    if workload.condition(CONDITION) and not past_cycles(workload):
+        return workload  # what cannot be read is not overwritten
     ended = PastCycle(
         workload.cycle - 1,
         now.replace(microsecond=0),

@@ -1,5 +1,6 @@
 """What every Kubernetes object has, and how objects become JSON and back."""
 
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, cast
@@ -108,6 +109,8 @@ class Object(Model, frozen=True, kw_only=True):
 
     metadata: Metadata = Metadata()
     source: bytes = msgspec.field(default=b"", name="$source")
+    # Why part of the stored object is missing from this view. Such a view cannot be written.
+    unreadable: str = msgspec.field(default="", name="$unreadable")
 
     @classmethod
     def parse(cls, source: bytes) -> Self:
@@ -118,7 +121,7 @@ class Object(Model, frozen=True, kw_only=True):
     @classmethod
     def received(cls, source: bytes | msgspec.Raw) -> Self:
         """Without `managedFields`, which are half of a small object, and which no patch names."""
-        parts = members(source)
+        parts = {name: part for name, part in members(source).items() if name[:1] != "$"}
         metadata = members(parts.get("metadata", b"{}"))
         metadata.pop("managedFields", None)
         # Copied, since the encoder leaves room to spare in what it returns.
@@ -126,6 +129,12 @@ class Object(Model, frozen=True, kw_only=True):
         for entries in (found.labels, found.annotations):
             entries |= {key: shared(text) for key, text in entries.items()}
         return found
+
+    @classmethod
+    def salvaged(cls, source: bytes | msgspec.Raw, why: str) -> Self:
+        """What can be read of an object that `received` refuses, unless a required part cannot."""
+        readable = _readable_fields(decode(source, Json), cls)
+        return cls.received(encode(readable)).but(unreadable=why)
 
     @classmethod
     def of(cls, document: Json) -> Self:
@@ -209,6 +218,18 @@ class Object(Model, frozen=True, kw_only=True):
     def without_finalizer(self, finalizer: str) -> Self:
         kept = tuple(held for held in self.metadata.finalizers if held != finalizer)
         return self.with_metadata(finalizers=kept)
+
+
+def _readable_fields(document: Json, shape: type[Model]) -> Json:
+    kept = {}
+    for field in msgspec.structs.fields(shape):
+        value = document.get(field.encode_name)
+        if isinstance(value, dict) and isinstance(field.type, type(Model)):
+            value = _readable_fields(value, field.type)
+        with suppress(msgspec.ValidationError):
+            decode(encode(value), field.type)
+            kept[field.encode_name] = value
+    return {name: value for name, value in kept.items() if value is not None}
 
 
 def shared(value: T) -> T:

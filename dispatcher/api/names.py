@@ -44,16 +44,22 @@ CLUSTER_ID = "hubq.dev/cluster-id"
 EXAMINE = "hubq.dev/examine"
 LEAVE = "hubq.dev/leave"
 
+# Set by operators, on a ClusterQueue: Automated or Manual.
+QUOTA_MANAGEMENT = "hubq.dev/quota-management"
 # On a ClusterQueue whose quota is automated: the workers that it is the sum of.
 QUOTA_FROM = "hubq.dev/quota-from"
 
 # On a job: where it runs or why it waits, for `kubectl describe`.
 STATUS = "hubq.dev/status"
+# On a job, for as long as hubq cannot read its Workload, or cannot write to either.
+PROBLEM = "hubq.dev/problem"
 
 # On Workloads.
 JOB_UID = "kueue.x-k8s.io/job-uid"
 CREATED = "hubq.dev/created"
 POD_SETS_DIGEST = "hubq.dev/pod-sets-digest"
+# The priority that its class gave it. A different `spec.priority` was set by a person.
+CLASS_PRIORITY = "hubq.dev/class-priority"
 IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 # On the pods of a started job.
@@ -70,6 +76,13 @@ HUB_WORKLOAD = "hubq.dev/hub-workload-uid"
 CYCLE = "hubq.dev/cycle"
 CLUSTER = "hubq.dev/cluster"
 FENCE_SECONDS = "hubq.dev/fence-seconds"
+# The UID of the hub's namespace kube-system, which tells apart hubs that have the same origin.
+HUB = "hubq.dev/hub"
+# The kind, namespace and name that the hub created it under. A clone keeps it, and differs.
+CREATED_AS = "hubq.dev/created-as"
+# On a copy: the one job that may adopt it, and the flavors that its hub has no quota for.
+FOR_JOB = "hubq.dev/for-job"
+EXCLUDED_FLAVORS = "hubq.dev/excluded-flavors"
 
 # On a Workload or a job. It is set only to make a write fail that may still be under way.
 SEAL = "hubq.dev/seal"

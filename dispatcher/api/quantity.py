@@ -17,7 +17,9 @@ _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _FACTORS = {suffix: Fraction(10) ** power for suffix, power in _DECIMAL.items()} | {
     suffix: Fraction(2**power) for suffix, power in _BINARY.items()
 }
-_match = re.compile(PATTERN).fullmatch
+# Built-in kinds take a longer exponent than our CRDs do. Past this one, no amount changes.
+_match = re.compile(PATTERN.replace("{1,3}", "+")).fullmatch
+_LARGEST_EXPONENT = 999
 
 
 class Quantity:
@@ -66,7 +68,8 @@ def _value_of(text: str) -> Fraction:
     if parts is None:
         raise ValueError(f"{text[:LONGEST]!r} is not a quantity such as 2, 500m or 1Gi")
     number, suffix, exponent = parts.groups()
-    return Fraction(number) * _FACTORS[suffix or ""] * Fraction(10) ** int(exponent or 0)
+    power = max(-_LARGEST_EXPONENT, min(int(exponent or 0), _LARGEST_EXPONENT))
+    return Fraction(number) * _FACTORS[suffix or ""] * Fraction(10) ** power
 
 
 def amount_of(resource: str, value: Fraction) -> int:

@@ -1,9 +1,9 @@
 """Typed calls to one API server."""
 
-import logging
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
@@ -11,14 +11,22 @@ import msgspec
 from msgspec import Raw
 
 from dispatcher.api import names
-from dispatcher.api.documents import Json, merge_patch
+from dispatcher.api.documents import Json, dig, merge_patch
 from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
-from dispatcher.kube.errors import Denied, Expired, KubeError, NotFound, Refused, Stale, Unanswered
+from dispatcher.kube import failures
+from dispatcher.kube.errors import (
+    Denied,
+    Expired,
+    KubeError,
+    NotFound,
+    Refused,
+    Stale,
+    Unanswered,
+    WebhookFailed,
+)
 from dispatcher.kube.rush import Rush
 from dispatcher.kube.throttle import Throttle
 from dispatcher.kube.transport import Request, Response, Sink, Transport
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 
@@ -27,6 +35,7 @@ _SHORT_PAGE = 20
 PING = "hubq-ping"
 WATCH_SECONDS = 300
 _NOT_KUBERNETES = "the reply is not that of a Kubernetes API server"
+_WEBHOOK_FAILED = "Internal error occurred: failed calling webhook"
 _AS_HUBQ = {"fieldManager": names.FIELD_MANAGER}
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
 
@@ -98,6 +107,14 @@ class _Event(Model, frozen=True):
     object: Raw
 
 
+class _Named(Model, frozen=True):
+    metadata: Metadata = Metadata()
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+
 class _Kinded(Model, frozen=True):
     kind: str = ""
 
@@ -128,23 +145,38 @@ class Client:
         """Raises unless the server has this API group, and can reach whatever serves it."""
         await self._call(Request("GET", f"/apis/{api_version}"))
 
+    async def schema_of(self, resource: Resource) -> Json:
+        """The OpenAPI schema of a kind, which any authenticated user may read."""
+        published = await self._call(Request("GET", f"/openapi/v3/apis/{resource.api_version}"))
+        schemas: Json = dig(_read(published, Json), "components.schemas", {})
+        return next(
+            (each for name, each in schemas.items() if name.endswith(f".{resource.kind}")), {}
+        )
+
     async def get(self, kind: type[T], key: Key) -> T | None:
         if not key.name:  # its path would be that of the list
             return None
         try:
-            return _reply(kind, await self._call(Request("GET", _path(kind.resource, key))))
+            return _reply(
+                kind,
+                await self._call(Request("GET", _path(kind.resource, key), accept=_form(kind))),
+            )
         except NotFound:
             return None
 
     async def list(
-        self, kind: type[T], scope: Scope = EVERYTHING, known: Callable[[T], T] = lambda each: each
+        self,
+        kind: type[T],
+        scope: Scope = EVERYTHING,
+        known: Callable[[T], T] = lambda each: each,
+        page_size: int = PAGE,
     ) -> Listing[T]:
         """A consistent read: it shows every write that was answered before it.
 
         `known` may swap an object for an equal that is in memory already.
         """
         path = _path(kind.resource, Key(scope.namespace, ""))
-        query = scope.query() | {"limit": str(PAGE)}
+        query = scope.query() | {"limit": str(page_size)}
         objects: list[T] = []
         while True:
             request = Request("GET", path, query, accept=_form(kind, "List"))
@@ -161,6 +193,10 @@ class Client:
                 return Listing(objects, version_in(page.metadata.resource_version))
             query["continue"] = page.metadata.next_page
 
+    async def version(self, kind: type[T], scope: Scope) -> int:
+        """The resource version that the server has reached, by a list that matches nothing."""
+        return (await self.list(kind, scope._replace(name=scope.name or PING))).version
+
     async def watch(
         self, kind: type[T], scope: Scope, since: int, on_change: Callable[[Change[T]], None]
     ) -> None:
@@ -171,7 +207,7 @@ class Client:
             if event.type == "ERROR":
                 raise _error(Response(_read(event.object, _Status).code, bytes(event.object)))
             changed = _readable(kind, event.object) if event.type in ("ADDED", "MODIFIED") else None
-            metadata = (changed or _read(event.object, Object)).metadata
+            metadata = (changed or _read(event.object, _Named)).metadata
             on_change(Change(metadata, changed, deleted=event.type == "DELETED"))
 
         query = scope.query() | {
@@ -196,6 +232,8 @@ class Client:
 
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
+        if changed.unreadable:
+            raise Refused(f"{changed.resource.kind} {changed.key} is unreadable, and left alone")
         patch = merge_patch(changed.stored(), changed.document())
         patch = {
             part: change
@@ -281,7 +319,8 @@ def version_in(text: str) -> int:
 
 
 def _path(resource: Resource, key: Key) -> str:
-    if {key.namespace, key.name} & {".", ".."}:
+    # No object can have such a name, and a server would answer with a 400 for ever.
+    if any(part in (".", "..") or "/" in part or "%" in part for part in key):
         raise NotFound(f"there is no {resource.kind} {key}")
     parts = ["", "apis" if resource.group else "api", resource.api_version]
     if resource.namespaced and key.namespace:
@@ -307,6 +346,8 @@ def _error(response: Response) -> KubeError:
             return Stale(message)
         case 410:
             return Expired(message)
+        case 500 if message.startswith(_WEBHOOK_FAILED):
+            return WebhookFailed(message)
         case code if code in (408, 429) or code >= 500:
             return Unanswered(message)
         case _:
@@ -319,23 +360,30 @@ R = TypeVar("R")
 def _read(body: bytes | Raw, wanted: type[R]) -> R:
     try:
         return decode(body, wanted)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise Unanswered(_NOT_KUBERNETES) from None
 
 
 def _reply(kind: type[T], body: bytes) -> T:
     try:
-        return kind.received(body)
+        return _received(kind, body)
     except msgspec.ValidationError as error:
         raise Refused(f"the {kind.resource.kind} in the reply is malformed: {error}") from None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise Unanswered(_NOT_KUBERNETES) from None
 
 
 def _readable(kind: type[T], source: Raw) -> T | None:
     """One malformed object must not take the others with it."""
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return _received(kind, source)
+    return None
+
+
+def _received(kind: type[T], source: bytes | Raw) -> T:
+    """An object that is partly unreadable still exists, so its other parts stand for it."""
     try:
         return kind.received(source)
     except msgspec.ValidationError as error:
-        log.warning("ignoring %s %s: %s", kind.resource.kind, _read(source, Object).key, error)
-        return None
+        failures.report("reading", f"{kind.resource.kind} {_read(source, _Named).key}", error)
+        return kind.salvaged(source, str(error))

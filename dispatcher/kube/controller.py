@@ -1,24 +1,21 @@
 """The one controller loop: a queue of keys, each reconciled by one task at a time."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Generic, NoReturn, TypeVar
 
 import anyio
-import msgspec
+from anyio.abc import TaskGroup
 
-from dispatcher.kube.errors import KubeError, Stale
+from dispatcher.kube import failures
+from dispatcher.kube.errors import Stale
+from dispatcher.kube.fairness import FairQueue
 from dispatcher.kube.rush import Rush
-
-log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
 
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 10.0
-# What one object's content can cause, such as a time in the year 9999. Any other error is a bug.
-_MALFORMED = (msgspec.ValidationError, OverflowError)
 
 
 class Controller(Generic[K]):
@@ -29,19 +26,23 @@ class Controller(Generic[K]):
         concurrency: int = 1,
         log_fields: Callable[[K], Mapping[str, str]] = lambda key: {},
         rush: Rush | None = None,
+        namespace_of: Callable[[K], str] = lambda key: "",
     ) -> None:
-        """`rush` is told how long each key has waited for a task."""
+        """`rush` is told how long each key has waited. Namespaces share `concurrency` fairly."""
+        self._namespace_of = namespace_of
         self._rush = rush
         self._log_fields = log_fields
         self._name = name
         self._reconcile = reconcile
-        self._concurrency = concurrency
-        self._queue: asyncio.Queue[tuple[K, float]] = asyncio.Queue()
+        self._queue: FairQueue[tuple[K, float]] = FairQueue(concurrency)
+        self._idle_tasks = 1
         self._wanted: set[K] = set()
         self._busy: set[K] = set()
         # Each with when it is due, which uvloop's handle cannot say if that is at once.
         self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[K, int] = {}
+        # The namespaces whose last reconcile failed. Their keys wait, but not for want of CPU.
+        self._failing: set[str] = set()
 
     def wake(self, key: K) -> None:
         if key not in self._wanted:
@@ -61,40 +62,51 @@ class Controller(Generic[K]):
         if key in self._timers:
             self._timers.pop(key)[1].cancel()
 
+    def failures_of(self, key: K) -> int:
+        """How many of its reconciles in a row have failed."""
+        return self._failures.get(key, 0)
+
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for _ in range(self._concurrency):
-                tasks.start_soon(self._work)
+            tasks.start_soon(self._work, tasks)
 
     def _enqueue(self, key: K) -> None:
-        self._queue.put_nowait((key, asyncio.get_running_loop().time() if self._rush else 0))
+        now = asyncio.get_running_loop().time() if self._rush else 0
+        self._queue.put(self._namespace_of(key), (key, now))
 
     def _ring(self, key: K) -> None:
         del self._timers[key]
         self.wake(key)
 
-    async def _work(self) -> NoReturn:
+    async def _work(self, tasks: TaskGroup) -> NoReturn:
+        """One task is always idle. It is the queue that limits how many keys are in work."""
         while True:
-            key, since = await self._queue.get()
-            if self._rush:
+            namespace, (key, since) = await self._queue.get()
+            self._idle_tasks -= 1
+            if not self._idle_tasks:
+                self._idle_tasks += 1
+                tasks.start_soon(self._work, tasks)
+            if self._rush and namespace not in self._failing:
                 self._rush.note_wait(asyncio.get_running_loop().time() - since)
-            self._wanted.remove(key)
-            self._busy.add(key)
-            try:
-                await self._reconcile(key)
-                self._failures.pop(key, None)
-            except (KubeError, *_MALFORMED) as error:
-                self._retry(key, error)
-            finally:
-                self._busy.remove(key)
-                if key in self._wanted:
-                    self._enqueue(key)
+            await self._attempt(namespace, key)
             await asyncio.sleep(0)  # a full queue must not starve leases and webhooks
+            self._idle_tasks += 1
+            self._queue.done(namespace)
 
-    def _retry(self, key: K, error: Exception) -> None:
-        failures = self._failures[key] = self._failures.get(key, 0) + 1
-        if not isinstance(error, Stale):
-            log.warning(
-                "%s %s: %s", self._name, key, error, extra={"fields": self._log_fields(key)}
-            )
-        self.wake_in(key, min(_FIRST_DELAY * 2 ** min(failures - 1, 16), _LONGEST_DELAY))
+    async def _attempt(self, namespace: str, key: K) -> None:
+        self._wanted.remove(key)
+        self._busy.add(key)
+        try:
+            await self._reconcile(key)
+            self._failures.pop(key, None)
+            self._failing.discard(namespace)
+        except Exception as error:  # even a bug concerns only the key that meets it
+            attempts = self._failures[key] = self.failures_of(key) + 1
+            if not isinstance(error, Stale):
+                self._failing.add(namespace)
+                failures.report(self._name, key, error, self._log_fields(key), attempts)
+            self.wake_in(key, min(_FIRST_DELAY * 2 ** min(attempts - 1, 16), _LONGEST_DELAY))
+        finally:
+            self._busy.remove(key)
+            if key in self._wanted:
+                self._enqueue(key)

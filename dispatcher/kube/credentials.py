@@ -1,9 +1,11 @@
 """The credentials that a program is started with. They are trusted, as kubectl trusts them."""
 
 import os
+import re
 import ssl
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -12,7 +14,7 @@ from yarl import URL
 
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Unanswered
-from dispatcher.kube.exec_plugin import renewal_time
+from dispatcher.kube.exec_plugin import HEADER_SAFE, renewal_time
 from dispatcher.kube.kubeconfig import BadKubeconfig, Resolved, load_identity
 from dispatcher.kube.transport import Credentials
 
@@ -51,7 +53,7 @@ async def for_program(kubeconfig: Path | None) -> Credentials:
 
 async def _resolve_apart(paths: str, context: str | None) -> Resolved:
     command = [sys.executable, "-P", "-m", "dispatcher.kube.resolver", paths, context or ""]
-    child = await anyio.run_process(command, check=False)
+    child = await anyio.run_process(command, stderr=None, check=False)
     if child.returncode:
         raise BadKubeconfig(f"the process that reads it exited with {child.returncode}")
     answer: Resolved | str = json.decode(child.stdout, type=Resolved | str)
@@ -71,6 +73,8 @@ async def _renewing(resolve: _Resolver, paths: str, context: str | None) -> Cred
 
     async def authorization() -> str | None:
         nonlocal header, renew_at
+        if first.token_file:
+            header = await _header_from(first.token_file) or header
         async with renewing:
             if renew_at and wall_clock() >= renew_at:
                 try:
@@ -91,6 +95,15 @@ async def _renewing(resolve: _Resolver, paths: str, context: str | None) -> Cred
         namespace=first.namespace,
         authority=first.authority,
     )
+
+
+async def _header_from(token_file: str) -> str | None:
+    """None while the file is missing or empty, as it may be for a moment when it is replaced."""
+    with suppress(OSError, UnicodeError):
+        token = (await anyio.Path(token_file).read_text()).strip()
+        if token and re.fullmatch(HEADER_SAFE, token):
+            return f"Bearer {token}"
+    return None
 
 
 def _tls(resolved: Resolved) -> ssl.SSLContext:

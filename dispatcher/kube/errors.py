@@ -9,6 +9,10 @@ class Unanswered(KubeError):
     """No verdict arrived. A write may have landed, or may still."""
 
 
+class WebhookFailed(Unanswered):
+    """The server could not call an admission webhook, so this attempt is sure not to land."""
+
+
 class Refused(KubeError):
     """The server said no, and would again."""
 

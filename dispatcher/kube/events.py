@@ -1,22 +1,23 @@
 """Posts Kubernetes Events in the background. They are a courtesy, so some may be dropped."""
 
 import logging
+from collections import deque
 from itertools import count
-from typing import NoReturn
-
-import anyio
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Event, ObjectReference
 from dispatcher.api.meta import Metadata, Object
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
+from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.rush import Rush
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 1000
+# A namespace may queue this many even when others have filled the backlog.
+_BACKLOG_OF_EACH = 20
 _LONGEST_MESSAGE = 1024
 # Lets the writes of a dispatch go first.
 _PAUSE = 0.25
@@ -35,18 +36,21 @@ class Events:
         self._clock = clock
         self._component = component
         self._serial = count()
-        self._backlog: list[Event] = []
-        self._posted = anyio.Event()
+        self._backlog: dict[str, deque[Event]] = {}
+        self._size = 0
+        self._controller: Controller[str] = Controller("Events", self._send, namespace_of=str)
 
     def post(self, about: ObjectReference, why: Why, *, warning: bool = False) -> None:
-        if len(self._backlog) >= _BACKLOG:
+        namespace = about.namespace or "default"
+        backlog = self._backlog.setdefault(namespace, deque())
+        if self._size >= _BACKLOG and len(backlog) >= _BACKLOG_OF_EACH:
             return
         now = self._clock()
         suffix = f"{int(now.timestamp() * 1e6):x}{next(self._serial) % 256:02x}"
         name = f"{about.name[:200].rstrip('.-')}.{suffix}"
-        self._backlog.append(
+        backlog.append(
             Event(
-                metadata=Metadata(name, about.namespace or "default"),
+                metadata=Metadata(name, namespace),
                 involved_object=about,
                 type="Warning" if warning else "Normal",
                 reason=why.reason,
@@ -57,16 +61,24 @@ class Events:
                 reporting_component=self._component,
             )
         )
-        self._posted.set()
+        self._size += 1
+        self._controller.wake_in(namespace, _PAUSE)
 
-    async def run(self) -> NoReturn:
-        while True:
-            await self._posted.wait()
-            await anyio.sleep(_PAUSE)
-            batch, self._backlog, self._posted = self._backlog, [], anyio.Event()
-            for event in batch:
-                await self._rush.give_way(_GIVE_WAY_SECONDS)
-                try:
-                    await self._client.create(event)
-                except KubeError as error:
-                    log.debug("dropped the Event %s: %s", event.key, error)
+    async def run(self) -> None:
+        await self._controller.run()
+
+    async def _send(self, namespace: str) -> None:
+        """Post one Event, and then let the other namespaces have a turn."""
+        if namespace not in self._backlog:
+            return
+        await self._rush.give_way(_GIVE_WAY_SECONDS)
+        event = self._backlog[namespace].popleft()
+        self._size -= 1
+        if self._backlog[namespace]:
+            self._controller.wake(namespace)
+        else:
+            del self._backlog[namespace]
+        try:
+            await self._client.create(event)
+        except KubeError as error:
+            log.debug("dropped the Event %s: %s", event.key, error)

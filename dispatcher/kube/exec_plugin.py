@@ -39,13 +39,15 @@ class Exec(Model, frozen=True):
     provide_cluster_info: bool = False
 
 
-class _Issued(Model, frozen=True):
+class Issued(Model, frozen=True):
     token: str = ""
     expiration_timestamp: Instant | None = None
+    client_certificate_data: str = ""
+    client_key_data: str = ""
 
 
-class _Credential(Model, frozen=True):
-    status: _Issued
+class ExecCredential(Model, frozen=True):
+    status: Issued
 
 
 class NotAllowed(Exception):
@@ -57,10 +59,6 @@ class Plugin:
         self, wanted: Exec, cluster: Json, allowed: Sequence[AllowedPlugin], clock: Clock
     ) -> None:
         rule = _rule_for(wanted, allowed)
-        request: Json = {"interactive": False} | (
-            {"cluster": cluster} if wanted.provide_cluster_info else {}
-        )
-        info = {"apiVersion": wanted.api_version, "kind": "ExecCredential", "spec": request}
         self._command = [rule.command, *(wanted.args or ())]
         self._environment = (
             {
@@ -69,17 +67,27 @@ class Plugin:
                 if name in os.environ
             }
             | {variable.name: variable.value for variable in wanted.env or ()}
-            | {"KUBERNETES_EXEC_INFO": encode(info).decode()}
+            | exec_info(wanted, cluster, interactive=False)
         )
         self._clock = clock
         self._running = anyio.Lock()
         self._token = ""
         self._renew_at: Instant | None = None
+        self._failed_runs = 0
+        self._failure = ""
 
     async def authorization(self) -> str:
+        """Callers that wait for the same run share its outcome, also if that is a failure."""
+        failed_before = self._failed_runs
         async with self._running:
+            if self._failure and self._failed_runs > failed_before:
+                raise Unanswered(self._failure)
             if not self._token or (self._renew_at and self._clock() >= self._renew_at):
-                issued = await self._run()
+                try:
+                    issued, self._failure = await self._run(), ""
+                except Unanswered as error:
+                    self._failure, self._failed_runs = str(error), self._failed_runs + 1
+                    raise
                 self._token = issued.token
                 self._renew_at = renewal_time(issued.expiration_timestamp, self._clock())
             return f"Bearer {self._token}"
@@ -87,7 +95,7 @@ class Plugin:
     def forget(self) -> None:
         self._token = ""
 
-    async def _run(self) -> _Issued:
+    async def _run(self) -> Issued:
         failed = f"the exec plugin {self._command[0]}"
         try:
             with anyio.fail_after(_RUN_SECONDS):
@@ -99,9 +107,9 @@ class Plugin:
         if code:
             raise Unanswered(f"{failed} exited with {code}")
         try:
-            issued = decode(output, _Credential).status
+            issued = decode(output, ExecCredential).status
         except (msgspec.DecodeError, UnicodeError):
-            issued = _Issued()
+            issued = Issued()
         if not issued.token or not re.fullmatch(HEADER_SAFE, issued.token):
             raise Unanswered(f"{failed} printed no ExecCredential with a token")
         return issued
@@ -121,6 +129,15 @@ class Plugin:
                     process.kill()
                     return 0, b""
             return await process.wait(), output
+
+
+def exec_info(plugin: Exec, cluster: Json, interactive: bool) -> dict[str, str]:
+    """The variable in which a plugin is told what is asked of it."""
+    request: Json = {"interactive": interactive}
+    if plugin.provide_cluster_info:
+        request["cluster"] = cluster
+    info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": request}
+    return {"KUBERNETES_EXEC_INFO": encode(info).decode()}
 
 
 def renewal_time(expiry: Instant | None, now: Instant) -> Instant | None:

@@ -20,6 +20,7 @@ from dispatcher.api.config import AllowedPlugin
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.connectors import PROXY_SCHEMES
 from dispatcher.kube.exec_plugin import HEADER_SAFE, Exec, NotAllowed, Plugin
 from dispatcher.kube.transport import Credentials
 
@@ -50,6 +51,8 @@ class Resolved(msgspec.Struct):
     namespace: str = "default"
     authorization: str | None = None
     expiry: Instant | None = None
+    # The file that the token came from, which its owner may rewrite at any time.
+    token_file: str = ""
 
 
 class _Part(msgspec.Struct, rename="kebab"):
@@ -171,9 +174,9 @@ def _server(text: str) -> str:
 
 def _proxy(text: str) -> str | None:
     with suppress(ValueError):
-        if not text or (text.isascii() and URL(text).scheme in ("http", "https")):
+        if not text or (text.isascii() and URL(text).scheme in PROXY_SCHEMES):
             return text or None
-    raise BadKubeconfig("cluster.proxy-url is not an http or https URL")
+    raise BadKubeconfig("cluster.proxy-url is not an http, https or socks5 URL")
 
 
 def _tls(cluster: _Cluster, user: _User) -> ssl.SSLContext:

@@ -16,10 +16,17 @@ _GIVE_WAY_SECONDS = 2
 
 
 class Leisure(Generic[K]):
-    def __init__(self, wake: Callable[[K], None], rush: Rush) -> None:
+    def __init__(
+        self,
+        wake: Callable[[K], None],
+        rush: Rush,
+        namespace_of: Callable[[K], str] = lambda key: "",
+    ) -> None:
         self._wake = wake
         self._rush = rush
-        self._lane: Controller[K] = Controller("leisure", self._invite, _AT_ONCE)
+        self._lane: Controller[K] = Controller(
+            "leisure", self._invite, _AT_ONCE, namespace_of=namespace_of
+        )
         self._asking: set[K] = set()
         self._invited: dict[K, anyio.Event] = {}
 

@@ -1,16 +1,19 @@
 """Resolves a trusted kubeconfig as kubectl would: merges its files, and runs its plugins."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import anyio
+import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import ConfigException, kube_config
 
 from dispatcher.api.documents import Json, dig
-from dispatcher.api.meta import encode
+from dispatcher.api.meta import decode, encode
+from dispatcher.kube.exec_plugin import Exec, ExecCredential, Issued, exec_info
 from dispatcher.kube.kubeconfig import BadKubeconfig, Resolved, first_document
 
 _LARGEST = 16 << 20
@@ -22,7 +25,14 @@ async def resolve(paths: str, context: str | None) -> Resolved:
         # The library writes inline keys to files.
         with tempfile.TemporaryDirectory() as scratch:
             loader = _loader(paths, context, scratch)
+            # The library would hide a plugin's prompts, and read a token file only once.
+            user = loader._user.value if loader._user else {}
+            plugin, token_file = user.pop("exec", None), user.pop("tokenFile", "")
             await loader.load_and_set(settings)
+            if token_file and loader._user is not None:
+                token_file = str(Path(loader._user.path or "").parent.absolute() / token_file)
+                _content(token_file)  # so that a wrong path is reported at once
+            issued = await _run(plugin, loader._cluster) if plugin else Issued()
             authority, certificate, key = map(
                 _content, (settings.ssl_ca_cert, settings.cert_file, settings.key_file)
             )
@@ -35,16 +45,39 @@ async def resolve(paths: str, context: str | None) -> Resolved:
     return Resolved(
         server=str(settings.host),
         authority=authority,
-        certificate=certificate,
-        key=key,
+        certificate=issued.client_certificate_data.encode() or certificate,
+        key=issued.client_key_data.encode() or key,
         verified=bool(settings.verify_ssl),
         server_name=settings.tls_server_name and str(settings.tls_server_name),
         proxy=settings.proxy and str(settings.proxy),
         context=str(dig(loader.current_context, "name")),
         namespace=str(dig(loader.current_context, "context.namespace") or "default"),
-        authorization=getattr(loader, "token", None),
-        expiry=getattr(loader, "exec_plugin_expiry", None),
+        authorization=f"Bearer {issued.token}" if issued.token else getattr(loader, "token", None),
+        expiry=issued.expiration_timestamp,
+        token_file=token_file,
     )
+
+
+async def _run(entry: Json, cluster: kube_config.ConfigNode | None) -> Issued:
+    """Run an exec plugin with our standard input and error, on which it may ask for a login."""
+    plugin = msgspec.convert(entry, Exec)
+    interactive = entry.get("interactiveMode") != "Never" and os.isatty(0)
+    environment = {each.name: each.value for each in plugin.env or ()} | exec_info(
+        plugin, cluster.value if cluster else {}, interactive
+    )
+    done = await anyio.run_process(
+        [plugin.command, *(plugin.args or ())],
+        stdin=0 if interactive else subprocess.DEVNULL,
+        stderr=None,
+        env=os.environ | environment,
+        check=False,
+    )
+    if done.returncode:
+        raise BadKubeconfig(f"its exec plugin {plugin.command} exited with {done.returncode}")
+    try:
+        return decode(done.stdout, ExecCredential).status
+    except msgspec.DecodeError:
+        raise BadKubeconfig(f"its exec plugin {plugin.command} printed no ExecCredential") from None
 
 
 def _loader(paths: str, context: str | None, scratch: str) -> kube_config.KubeConfigLoader:

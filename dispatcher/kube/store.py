@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from anyio.lowlevel import checkpoint
 
 from dispatcher.api.meta import Key, Object
+from dispatcher.kube import failures
 from dispatcher.kube.client import EVERYTHING, Change, Listing, Scope, version_in
 
 T = TypeVar("T", bound=Object)
@@ -18,6 +19,15 @@ _AT_A_TIME = 50
 
 def _version(found: Object) -> int:
     return version_in(found.metadata.resource_version)
+
+
+def _call(listener: Callable[..., object], *states: Object | None) -> None:
+    """Call a listener. If it fails, the watch and the other listeners go on."""
+    try:
+        listener(*states)
+    except Exception as error:
+        changed = next(filter(None, states))
+        failures.report("listener", f"{changed.resource.kind} {changed.key}", error)
 
 
 class Store(Generic[T]):
@@ -62,7 +72,7 @@ class Store(Generic[T]):
 
         def for_both(old: T | None, new: T | None) -> None:
             for state in filter(None, (old, new)):
-                listener(state)
+                _call(listener, state)
 
         self.listen(for_both)
 
@@ -86,7 +96,7 @@ class Store(Generic[T]):
             del self._untold[key]
             if existing := self._objects.get(key):
                 for listener in newcomers:
-                    listener(None, existing)
+                    _call(listener, None, existing)
             if count % _AT_A_TIME == 0:
                 await checkpoint()
         self._listeners += newcomers
@@ -97,7 +107,7 @@ class Store(Generic[T]):
         listeners.insert(0 if first else len(listeners), listener)
         if self._newcomers is None:
             for existing in self:
-                listener(None, existing)
+                _call(listener, None, existing)
 
     def replace(self, listing: Listing[T], known_before: Iterable[T] = ()) -> None:
         """Swap in a list. Of what was not `known_before` it was asked for, keep what is newer."""
@@ -160,9 +170,9 @@ class Store(Generic[T]):
         else:
             del self._objects[key]
         for listener in self._listeners:
-            listener(old, new)
+            _call(listener, old, new)
         for listener in self._newcomers if self._newcomers and key not in self._untold else ():
-            listener(old, new)
+            _call(listener, old, new)
 
 
 class Index(Generic[K, T]):
@@ -184,10 +194,13 @@ class Index(Generic[K, T]):
 
     def update(self, old: T | None, new: T | None) -> None:
         if old:
-            for key in set(self._keys_of(old)):
-                del self._groups[key][old.key]
-                if not self._groups[key]:
-                    del self._groups[key]
+            _call(self._remove, old)
         if new:
-            for key in self._keys_of(new):
+            for key in list(self._keys_of(new)):
                 self._groups.setdefault(key, {})[new.key] = new
+
+    def _remove(self, old: T) -> None:
+        for key in set(self._keys_of(old)):
+            del self._groups[key][old.key]
+            if not self._groups[key]:
+                del self._groups[key]

@@ -8,29 +8,31 @@ from dispatcher.kube.transport import Request, Response
 
 _USUAL_SECONDS = 1
 _LONGEST_SECONDS = 60
-_KIND = re.compile(r"/(?:api|apis/[^/]+)/[^/]+/(?:namespaces/[^/]+/)?([^/]+)")
+_COLLECTION = re.compile(r"/(?:api|apis/[^/]+)/[^/]+/((?:namespaces/[^/]+/)?[^/]+)")
 
 
 class Throttle:
-    """By kind, so that a flood of Workloads costs no leader its Lease."""
+    """By kind and namespace, so that a flood in one delays neither the Lease nor other tenants."""
 
     def __init__(self) -> None:
         self._not_before: dict[str, float] = {}
 
     async def wait(self, request: Request) -> None:
-        while self._not_before and (until := self._not_before.get(_kind(request))):
+        while self._not_before and (until := self._not_before.get(_collection(request))):
             await anyio.sleep_until(until)
-            if self._not_before.get(_kind(request)) == until:
-                del self._not_before[_kind(request)]
+            if self._not_before.get(_collection(request)) == until:
+                del self._not_before[_collection(request)]
 
     def heed(self, request: Request, response: Response) -> None:
         if response.status == 429 or (response.status >= 500 and response.retry_after):
             until = anyio.current_time() + min(
                 response.retry_after or _USUAL_SECONDS, _LONGEST_SECONDS
             )
-            self._not_before[_kind(request)] = max(until, self._not_before.get(_kind(request), 0))
+            self._not_before[_collection(request)] = max(
+                until, self._not_before.get(_collection(request), 0)
+            )
 
 
-def _kind(request: Request) -> str:
-    found = _KIND.match(request.path)
+def _collection(request: Request) -> str:
+    found = _COLLECTION.match(request.path)
     return found[1] if found else request.path

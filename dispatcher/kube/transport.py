@@ -1,7 +1,7 @@
 """Moves bytes to and from one API server."""
 
-import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -9,13 +9,18 @@ from typing import NamedTuple, Protocol
 
 import aiohttp
 import anyio
+from aiohttp.http_exceptions import HttpProcessingError
 from anyio.lowlevel import checkpoint
 from yarl import URL
 
+from dispatcher.kube import connectors
 from dispatcher.kube.errors import Unanswered
 
-# The longest watch event is twice this, which is past what an API server stores.
 _READ_BUFFER = 1 << 21
+# An API server accepts 3 MiB, and its JSON encoder writes some bytes as six.
+LARGEST_OBJECT = 20 << 20
+# It also accepts values that are nested 10,000 deep, and a level costs up to two frames here.
+_RECURSION_LIMIT = 21_000
 
 
 class Request(NamedTuple):
@@ -63,7 +68,10 @@ class Credentials:
 
 
 class HttpTransport:
-    def __init__(self, credentials: Credentials, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, credentials: Credentials, session: aiohttp.ClientSession, http_proxy: str | None
+    ) -> None:
+        self._http_proxy = http_proxy
         self._credentials = credentials
         self._session = session
         self._server = str(URL(credentials.server)).rstrip("/")
@@ -76,7 +84,7 @@ class HttpTransport:
         async with self._open(request) as response:
             if response.status != 200:
                 return await self._whole(response)
-            async for line in response.content:
+            while line := await response.content.readline(max_line_length=LARGEST_OBJECT):
                 on_line(_redacted(line, response) if b'"ERROR"' in line else line)
                 await checkpoint()  # buffered lines would otherwise never yield
             return Response(200, b"")
@@ -109,7 +117,7 @@ class HttpTransport:
                     yield response
         except TimeoutError:
             raise Unanswered(f"{self._server} did not answer in {request.timeout:g}s") from None
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             raise Unanswered(f"cannot reach {self._server}: {_cause(error)}") from None
 
     async def _request(self, request: Request, headers: dict[str, str]) -> aiohttp.ClientResponse:
@@ -121,7 +129,7 @@ class HttpTransport:
                 headers=headers,
                 allow_redirects=False,
                 server_hostname=self._credentials.server_name,
-                proxy=self._credentials.proxy,
+                proxy=self._http_proxy,
             )
         except aiohttp.ClientError:
             raise
@@ -133,8 +141,9 @@ class HttpTransport:
 
 @asynccontextmanager
 async def connect(credentials: Credentials) -> AsyncIterator[HttpTransport]:
-    # No limit on connections: each watch holds one, and the controllers bound the rest.
-    connector = aiohttp.TCPConnector(ssl=credentials.tls, limit=0, socket_factory=_probing_socket)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    proxy = credentials.proxy or connectors.proxy_from_environment(credentials.server)
+    connector, http_proxy = connectors.through(proxy, credentials.tls)
     session = aiohttp.ClientSession(
         connector=connector,
         timeout=aiohttp.ClientTimeout(total=None),
@@ -143,7 +152,7 @@ async def connect(credentials: Credentials) -> AsyncIterator[HttpTransport]:
         cookie_jar=aiohttp.DummyCookieJar(),
     )
     try:
-        yield HttpTransport(credentials, session)
+        yield HttpTransport(credentials, session, http_proxy)
     finally:
         with anyio.move_on_after(1, shield=True):
             await session.close()
@@ -162,14 +171,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorError):
         return error.os_error.strerror or type(error.os_error).__name__
     return type(error).__name__
-
-
-def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """TCP keepalive, so that a watch notices a peer that died without a word."""
-    family, kind, protocol, *_ = address
-    probing = socket.socket(family, kind, protocol)
-    probing.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in (("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, option):
-            probing.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return probing

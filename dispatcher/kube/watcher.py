@@ -8,8 +8,8 @@ from typing import Generic, NoReturn, TypeVar
 import anyio
 
 from dispatcher.api.meta import Object
-from dispatcher.kube.client import Client, Listing
-from dispatcher.kube.errors import Expired, KubeError, Refused
+from dispatcher.kube.client import PAGE, Client, Listing
+from dispatcher.kube.errors import Expired, KubeError, Refused, Unanswered
 from dispatcher.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,7 @@ T = TypeVar("T", bound=Object)
 
 _FIRST_DELAY = 0.2
 _LONGEST_DELAY = 5.0
+_SMALLEST_PAGE = 10
 
 
 class Watcher(Generic[T]):
@@ -31,6 +32,7 @@ class Watcher(Generic[T]):
         # Called when the store is first filled, and when `problem` changes.
         self.on_change_of_state: Callable[[], None] = lambda: None
         self._client = client
+        self._page_size = PAGE
         self._tolerated = (tolerating,) if tolerating else ()
 
     @property
@@ -39,18 +41,21 @@ class Watcher(Generic[T]):
         return self.filled.is_set() or self.problem is not None
 
     async def run(self) -> NoReturn:
-        delay, listed = _FIRST_DELAY, self.filled.is_set()
+        delay = _FIRST_DELAY
+        start = None if self.filled.is_set() else self.relist
         while True:
             started = anyio.current_time()
             try:
-                if not listed:
-                    await self.relist()
-                listed = False
+                if start:
+                    await start()
+                start = self._resume
                 await self._follow()
-            except Expired:
-                pass
-            except KubeError as error:
+            except Unanswered as error:
                 self._report(error)
+            except KubeError as error:
+                start = self.relist
+                if not isinstance(error, Expired):
+                    self._report(error)
             if anyio.current_time() - started > 2 * _LONGEST_DELAY:
                 delay = _FIRST_DELAY
             await anyio.sleep(delay)
@@ -64,16 +69,28 @@ class Watcher(Generic[T]):
         await self._client.rush.take_turn()  # it may cost a TLS handshake
         known = list(self.store)
         try:
-            listing = await self._client.list(self.store.kind, self.store.scope, self.store.known)
+            store = self.store
+            listing = await self._client.list(store.kind, store.scope, store.known, self._page_size)
+        except Unanswered:
+            # A page of very large objects may never arrive in time.
+            self._page_size = max(self._page_size // 2, _SMALLEST_PAGE)
+            raise
         except self._tolerated as refusal:
             self.store.replace(Listing([], 0), known)
             self.filled.set()
             self._report(refusal)
             raise
+        self._page_size = PAGE
         self.store.replace(listing, known)
         if not self.filled.is_set():
             self.filled.set()
             self.on_change_of_state()
+        self._report(None)
+
+    async def _resume(self) -> None:
+        """A broken watch goes on from its version, unless the cluster was rebuilt meanwhile."""
+        if await self._client.version(self.store.kind, self.store.scope) < self.store.version:
+            await self.relist()  # a watch from a future version would only stay silent
         self._report(None)
 
     async def _follow(self) -> NoReturn:

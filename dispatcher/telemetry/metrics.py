@@ -1,10 +1,10 @@
 """What a process counts. Where Kueue has a metric, it has Kueue's name and labels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 # The values of a gauge's labels, and its value.
 Reading = tuple[Sequence[str], float]
@@ -18,6 +18,7 @@ class _Gauge(NamedTuple):
     about: str
     labels: str
     read: Callable[[], Iterable[Reading]]
+    kind: type[GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily
 
 
 class Metrics:
@@ -79,6 +80,10 @@ class Metrics:
         """It is read at each scrape, so no series outlives what it describes."""
         self._gauges[name] = _Gauge(about, labels, read)
 
+    def export(self, name: str, about: str, labels: str, counts: Mapping[Any, int]) -> None:
+        """Serve counts that are kept elsewhere, each under the values of its labels."""
+        self._gauges[name] = _Gauge(about, labels, counts.items, CounterMetricFamily)
+
     def collect(self) -> Iterator[Metric]:
         role = {"replica_role": self.role}
         for family in (*self._counts.collect(), *self._read_gauges()):
@@ -86,8 +91,8 @@ class Metrics:
             yield family
 
     def _read_gauges(self) -> Iterator[Metric]:
-        for name, (about, labels, read) in self._gauges.items():
-            family = GaugeMetricFamily(name, about, labels=labels.split())
+        for name, (about, labels, read, kind) in self._gauges.items():
+            family = kind(name, about, labels=labels.split())
             for values, value in read():
                 family.add_metric(values, value)
             yield family

@@ -30,7 +30,7 @@ class Answers:
     ("response", "error"),
     [
         ((200, b"<html>"), Unanswered),
-        ((200, b'{"spec": {"active": "maybe"}}'), Refused),
+        ((200, b"[]"), Unanswered),
         ((403, b"<html>"), Refused),
         ((409, b"{}"), Stale),
         ((429, b"Too many requests"), Unanswered),
@@ -50,13 +50,29 @@ async def test_one_malformed_object_does_not_spoil_a_list():
     items = [{"metadata": {"name": "bad"}, "spec": {"active": 1}}, {"metadata": {"name": "good"}}]
     page = encode({"metadata": {"resourceVersion": "1"}, "items": items})
     listing = await Client(Answers(200, page)).list(Workload)
-    assert [each.name for each in listing.objects] == ["good"]
+    readable = {each.name: not each.unreadable for each in listing.objects}
+    assert readable == {"bad": False, "good": True}
+
+
+async def test_an_unreadable_object_keeps_its_readable_fields_and_is_never_written():
+    stored = {"metadata": {"name": "w"}, "spec": {"active": "maybe", "queueName": "q"}}
+    client = Client(Answers(200, encode(stored | {"status": {"clusterName": "east"}})))
+    found = await client.get(Workload, KEY)
+    assert (found.spec.queue_name, found.status.cluster_name) == ("q", "east")
+    assert "$.spec.active" in found.unreadable
+    with pytest.raises(Refused, match="left alone"):
+        await client.update(found.with_spec(priority=1))
+
+
+@pytest.mark.parametrize("name", ["a/b", "100%", ".."])
+async def test_a_name_that_no_object_can_have_is_not_asked_for(name):
+    assert await Client(Answers(400, b"")).get(Workload, Key("ml", name)) is None
 
 
 async def test_a_name_stays_one_segment_of_the_path():
     server = Answers(404, b"")
-    await Client(server).get(Workload, Key("ml", "../secrets?x"))
-    assert server.request.path.endswith("/namespaces/ml/workloads/..%2Fsecrets%3Fx")
+    await Client(server).get(Workload, Key("ml", "secrets?x"))
+    assert server.request.path.endswith("/namespaces/ml/workloads/secrets%3Fx")
 
 
 async def test_a_host_name_that_cannot_be_encoded_is_only_unreachable(monkeypatch):

@@ -85,7 +85,7 @@ def test_a_mistake_is_named_by_its_path(source, complaint):
 
 def test_keys_without_effect_are_listed():
     source = b"pprofBindAddress: ':1'\nwebhook: {certDir: /x, port: 1}"
-    assert parse(source)[1] == ["pprofBindAddress", "webhook.certDir"]
+    assert parse(source)[1] == ["pprofBindAddress"]
 
 
 def test_by_default_the_system_namespaces_are_not_managed():

@@ -87,9 +87,7 @@ def test_a_quantity_is_exact_in_every_spelling(resource, spelling, amount):
     assert Quantity(spelling).amount(resource) == amount
 
 
-@pytest.mark.parametrize(
-    "text", ["", "1 Gi", "1gi", "1K", "Gi", "1e", "1e99999", "1\n", True, "1" * 200]
-)
+@pytest.mark.parametrize("text", ["", "1 Gi", "1gi", "1K", "Gi", "1e", "1\n", True, "1" * 200])
 def test_what_is_not_a_quantity_is_refused(text):
     with pytest.raises(ValueError, match="is not a quantity"):
         Quantity(text)
