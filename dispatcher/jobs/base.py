@@ -11,6 +11,7 @@ from dispatcher.api.actions import Update, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
+from dispatcher.api.pods import Pod
 from dispatcher.api.workload import MOST_POD_SETS, PodSet, PodSetUpdate
 from dispatcher.jobs import topology
 from dispatcher.jobs.submission import Submission, new_condition
@@ -49,6 +50,13 @@ class Job(Submission, frozen=True):
     may_leave_pods: ClassVar[bool] = True
     # Labels that all queued objects of the kind carry, so that no others need be watched.
     watched: ClassVar[dict[str, str]] = {}
+    # The kinds that its controller creates for it, and the label that names it on its pods.
+    children: ClassVar[tuple[str, ...]] = ("Pod",)
+    name_label: ClassVar[str] = ""
+    # The first release of its operator that honours `managedBy`.
+    oldest_operator: ClassVar[str] = ""
+    # Whether its spec can ask for its own deletion, which is left to hubq on a hub.
+    may_delete_itself: ClassVar[bool] = False
 
     # What an adapter must say.
 
@@ -73,6 +81,34 @@ class Job(Submission, frozen=True):
             if condition := self.holding(type):
                 return Outcome(succeeded, str(condition.get("message") or ""))
         return None
+
+    @property
+    def pods_stay_until(self) -> Instant | None:
+        """Once it has finished: until when its controller keeps pods running on purpose."""
+        return None
+
+    @property
+    def deleted_at(self) -> Instant | None:
+        """Once it has finished: when its controller would delete it."""
+        return None
+
+    @property
+    def has_had_pods(self) -> bool:
+        """Whether its status shows that any pod was ever created."""
+        return self.pods_ready
+
+    @classmethod
+    def is_origin_of(cls, pod: Pod, name: str) -> bool:
+        """Whether a pod with the labels of the job of this name is that job's, not a clone's."""
+        if pod.owner and pod.owner.is_a(cls.resource):
+            return pod.owner.name == name
+        if pod.owner and pod.owner.kind not in cls.children:
+            return False
+        return pod.labels.get(cls.name_label, name) == name
+
+    def with_edits_of(self, original: Self) -> Self:
+        """The worker's job, with what its submitter may still set on the hub while it runs."""
+        return self
 
     def pods_needed(self) -> dict[str, int]:
         """The most pods that a pod set can still need at once, where its progress tells."""
@@ -163,6 +199,11 @@ class Job(Submission, frozen=True):
         """What someone has yet to do to it here, which would not reach it on a worker."""
         return ""
 
+    @property
+    def why_not_dispatchable(self) -> str:
+        """Why it can work only in the cluster that it was submitted to, if that is so."""
+        return ""
+
     def marked_dispatchable(self) -> Self:
         return self.but_at({self.managed_by_path: names.MULTIKUEUE})
 
@@ -191,9 +232,13 @@ class Job(Submission, frozen=True):
         """The hub's job while it runs on a worker."""
         return self.with_suspend(False)
 
+    def stopping(self) -> Self:
+        """With all that its controller needs to take its pods away."""
+        return self.with_suspend(True)
+
     def halt(self, why: Why, now: Instant) -> Write:
         """The next write that it takes to stop it."""
-        return Update(self.with_suspend(True))
+        return Update(self.stopping())
 
     def was_started_for(self, workload_name: str) -> bool:
         """Whether its templates carry what admission adds."""

@@ -42,6 +42,7 @@ class BatchJob(Job, frozen=True):
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
     may_leave_pods = False
+    name_label = "batch.kubernetes.io/job-name"
 
     def pod_groups(self) -> list[PodGroup]:
         size = self.read("spec", JobSize, JobSize()).pods_at_once
@@ -70,6 +71,10 @@ class BatchJob(Job, frozen=True):
             map(self.holding, _INTERIM.values())
         )
         return bool(running or concluding or not self.holding("Suspended"))
+
+    @property
+    def has_had_pods(self) -> bool:
+        return any(self.at(f"status.{count}") for count in ("active", "succeeded", "failed"))
 
     def pods_needed(self) -> dict[str, int]:
         if self._completions_follow:

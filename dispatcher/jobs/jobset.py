@@ -10,9 +10,15 @@ class _JobTemplate(Model, frozen=True):
     spec: JobSize = JobSize()
 
 
+class _Dependency(Model, frozen=True):
+    name: str
+    status: str = "Complete"
+
+
 class _Replicated(Model, frozen=True):
     name: str
     replicas: int = 1
+    depends_on: tuple[_Dependency, ...] = ()
     template: _JobTemplate = _JobTemplate()
 
     def pods(self, done: int = 0) -> int:
@@ -36,6 +42,9 @@ class JobSet(Job, frozen=True):
     framework = "jobset.x-k8s.io/jobset"
     own_controller = "jobset.sigs.k8s.io/jobset-controller"
     success_condition = "Completed"
+    children = ("Job",)
+    name_label = "jobset.sigs.k8s.io/jobset-name"
+    oldest_operator = "JobSet 0.6"
 
     def pod_groups(self) -> list[PodGroup]:
         return [
@@ -50,7 +59,15 @@ class JobSet(Job, frozen=True):
 
     @property
     def pods_ready(self) -> bool:
-        return all(count.ready + count.succeeded >= jobs.replicas for jobs, count in self._parts())
+        """Jobs that depend on others have no pods until those have got far enough."""
+        reached = {
+            _Dependency(jobs.name, status)
+            for jobs, count in self._parts()
+            for status, done in (("Ready", count.ready), ("Complete", 0))
+            if done + count.succeeded >= jobs.replicas
+        }
+        due = (jobs for jobs, _ in self._parts() if reached.issuperset(jobs.depends_on))
+        return all(_Dependency(jobs.name, "Ready") in reached for jobs in due)
 
     @property
     def busy(self) -> bool:

@@ -1,6 +1,10 @@
 """The kinds that hubq has an adapter for."""
 
+from collections.abc import Iterable
+
 from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Object
+from dispatcher.api.pods import Pod
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.deployment import Deployment
@@ -30,3 +34,24 @@ def intercepted(config: Configuration) -> tuple[type[Submission], ...]:
 def unsupported(config: Configuration) -> list[str]:
     known = {Deployment.framework, *(kind.framework for kind in KINDS)}
     return [name for name in config.integrations.frameworks if name not in known]
+
+
+def parent_kind(child: Object) -> type[Job] | None:
+    """The kind of its controller, if that is a job whose operator creates such objects."""
+    owner = child.owner
+    parents = (kind for kind in KINDS if owner and owner.is_a(kind.resource))
+    return next((kind for kind in parents if child.resource.kind in kind.children), None)
+
+
+def intermediate(config: Configuration) -> list[type[Job]]:
+    """The kinds that are not enabled, but stand between a job that is and its pods."""
+    queued = enabled(config)
+    created = {name for kind in queued for name in kind.children} - {Pod.resource.kind}
+    return [kind for kind in KINDS if kind.resource.kind in created and kind not in queued]
+
+
+def pods_of(job: str, labelled: Iterable[Pod]) -> list[Pod]:
+    """Of the pods with a job's labels, those that are not a clone's. `job` is `Kind/name`."""
+    kind_name, _, name = job.partition("/")
+    kind = next((each for each in KINDS if each.resource.kind == kind_name), None)
+    return [pod for pod in labelled if kind is None or kind.is_origin_of(pod, name)]

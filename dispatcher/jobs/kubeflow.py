@@ -1,11 +1,14 @@
 """Kubeflow's PyTorchJob and MPIJob."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 from dispatcher.api.meta import Resource
+from dispatcher.api.workload import PodSetUpdate
 from dispatcher.jobs.base import Job, PodGroup
 
 _BY_REPLICA = (("podIndexLabel", "training.kubeflow.org/replica-index"),)
+_CLEAN_UP = "spec.runPolicy.cleanPodPolicy"
 
 
 class KubeflowJob(Job, frozen=True):
@@ -16,6 +19,7 @@ class KubeflowJob(Job, frozen=True):
     managed_by_path = "spec.runPolicy.managedBy"
     ttl_path = "spec.runPolicy.ttlSecondsAfterFinished"
     success_condition = "Succeeded"
+    name_label = "training.kubeflow.org/job-name"
 
     def pod_groups(self) -> list[PodGroup]:
         paths = {role: f"{self.replicas_path}.{role}" for role in self.roles}
@@ -35,6 +39,12 @@ class KubeflowJob(Job, frozen=True):
     def busy(self) -> bool:
         return any(self.at(f"status.replicaStatuses.{role}.active") for role in self.roles)
 
+    def with_additions(self, additions: Sequence[PodSetUpdate]) -> Self:
+        """By default the operator leaves workers running at the end, when their quota is gone."""
+        started = super().with_additions(additions)
+        leaves_pods = started.at(_CLEAN_UP, "None") == "None"
+        return started.but_at({_CLEAN_UP: "Running"}) if leaves_pods else started
+
     @property
     def pod_priority_class(self) -> str:
         named: str = self.at("spec.runPolicy.schedulingPolicy.priorityClass", "")
@@ -47,6 +57,7 @@ class PyTorchJob(KubeflowJob, frozen=True):
     own_controller = "kubeflow.org/training-operator"
     replicas_path = "spec.pytorchReplicaSpecs"
     roles = ("Master", "Worker")
+    oldest_operator = "training-operator 1.9"
 
 
 class MPIJob(KubeflowJob, frozen=True):
@@ -55,3 +66,5 @@ class MPIJob(KubeflowJob, frozen=True):
     own_controller = "kubeflow.org/mpi-operator"
     replicas_path = "spec.mpiReplicaSpecs"
     roles = ("Launcher", "Worker")
+    children = ("Job", "Pod")
+    oldest_operator = "mpi-operator 0.6"

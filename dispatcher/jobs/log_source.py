@@ -55,7 +55,11 @@ def source_for(request: LogRequest, pods: Sequence[Pod]) -> Source | NoSuchLog:
     status = next((each for each in statuses if each.name == container), None)
     restarted = status is not None and status.last_state.terminated is not None
     if request.previous and not restarted:
-        return Source(earlier[0], container) if earlier else NoSuchLog("it has had no earlier try")
+        return (
+            Source(earlier[0], container)
+            if earlier
+            else NoSuchLog("its pod has had no earlier try")
+        )
     if not (restarted or pod.finished) and (status is None or status.state.waiting):
         return NoSuchLog(f"container {container} of pod {pod.name} has not started", yet=True)
     return Source(pod, container, request.previous)

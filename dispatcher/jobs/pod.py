@@ -35,6 +35,11 @@ class PodJob(Job, frozen=True):
     resumable = False
     may_leave_pods = False
     watched = {names.MANAGED: "true"}
+    children = ()
+
+    @classmethod
+    def is_origin_of(cls, pod: pods.Pod, name: str) -> bool:
+        return pod.name == name
 
     def pod_groups(self) -> list[PodGroup]:
         return [PodGroup("main", "", 1)]
@@ -43,7 +48,7 @@ class PodJob(Job, frozen=True):
         annotations = {
             key: value
             for key, value in self.annotations.items()
-            if key not in (names.STATUS, names.LAST_APPLIED)
+            if key not in (names.STATUS, names.PROBLEM, names.LAST_APPLIED)
         }
         metadata = {"labels": self.labels, "annotations": annotations}
         return {"metadata": metadata, "spec": self.with_suspend(False).at("spec")}

@@ -1,12 +1,14 @@
 """KubeRay's RayCluster and RayJob. The containers that its operator adds are charged too."""
 
+import re
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import ClassVar, Self
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json, put
 from dispatcher.api.meta import Instant, Model, Resource, decode, encode
-from dispatcher.api.pods import Container
+from dispatcher.api.pods import Container, Pod
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetUpdate
 from dispatcher.jobs.base import Job, Outcome, PodGroup
@@ -22,6 +24,15 @@ _SUBMITTER = {
     },
 }
 _SUBMITTER_GROUP = PodGroup("submitter", "spec.submitterPodTemplate", 1)
+_CLUSTER_LABEL = "ray.io/cluster"
+# KubeRay suspends no RayJob that waits for its `jobId`, so one that must stop is given this.
+_STOPPING_ID = "hubq-stopping"
+# Where KubeRay's releases keep the policy for a success, and for a failure.
+_DELETION_POLICIES = {
+    True: ("spec.deletionPolicy", "spec.deletionStrategy.onSuccess.policy"),
+    False: ("spec.deletionPolicy", "spec.deletionStrategy.onFailure.policy"),
+}
+_FOR_EVER = timedelta(days=100 * 365)
 
 
 class _Workers(Model, frozen=True):
@@ -36,11 +47,16 @@ class _Workers(Model, frozen=True):
         return max(self.min_replicas, min(self.replicas, self.max_replicas))
 
 
+class _Times(Model, frozen=True):
+    end_time: Instant | None = None
+
+
 class Ray(Job, frozen=True):
     cluster_spec: ClassVar[str]
     cluster_status: ClassVar[str]
 
     own_controller = "ray.io/kuberay-operator"
+    oldest_operator = "KubeRay 1.3"
 
     def pod_groups(self) -> list[PodGroup]:
         workers = f"{self.cluster_spec}.workerGroupSpecs"
@@ -106,6 +122,18 @@ class RayCluster(Ray, frozen=True):
     framework = "ray.io/raycluster"
     cluster_spec = "spec"
     cluster_status = "status"
+    children = ("Job", "Pod")
+    name_label = _CLUSTER_LABEL
+
+    @property
+    def why_not_dispatchable(self) -> str:
+        """A RayService hands its labels down, the queue's among them."""
+        if self.owner is None or self.owner.kind != "RayService":
+            return ""
+        return (
+            f"RayService {self.owner.name} can serve only from a RayCluster beside it: give it a "
+            "queue that runs jobs in this cluster, or submit it to a worker"
+        )
 
     @property
     def busy(self) -> bool:
@@ -117,6 +145,16 @@ class RayJob(Ray, frozen=True):
     framework = "ray.io/rayjob"
     cluster_spec = "spec.rayClusterSpec"
     cluster_status = "status.rayClusterStatus"
+    children = ("RayCluster", "Job")
+    name_label = "batch.kubernetes.io/job-name"
+    may_delete_itself = True
+
+    @classmethod
+    def is_origin_of(cls, pod: Pod, name: str) -> bool:
+        """Its cluster has its name and a suffix, and its submitter's Job has its very name."""
+        cluster = pod.labels.get(_CLUSTER_LABEL)
+        named = not cluster or re.fullmatch(rf"{re.escape(name)}(-raycluster)?-\w{{5}}", cluster)
+        return bool(named) and super().is_origin_of(pod, name)
 
     def pod_groups(self) -> list[PodGroup]:
         return super().pod_groups() + ([_SUBMITTER_GROUP] if self._mode == "K8sJobMode" else [])
@@ -131,6 +169,43 @@ class RayJob(Ray, frozen=True):
             return None
         return Outcome(
             self.at("status.jobStatus") == "SUCCEEDED", str(self.at("status.message", ""))
+        )
+
+    @property
+    def pods_stay_until(self) -> Instant | None:
+        """Its TTL is the delay before its cluster is deleted. `DeleteWorkers` keeps the head."""
+        delay = timedelta(seconds=self.read(self.ttl_path, int, 0))
+        delay = _FOR_EVER if self._deletes("DeleteWorkers") else delay
+        return self._ended_at + delay if delay and self._ended_at else None
+
+    @property
+    def deleted_at(self) -> Instant | None:
+        return (self.pods_stay_until or self._ended_at) if self._deletes("DeleteSelf") else None
+
+    def portable(self) -> Self:
+        """It keeps its TTL, but must not delete itself before the hub has seen its result."""
+        paths = {path for each in _DELETION_POLICIES.values() for path in each}
+        changes = {path: "DeleteCluster" for path in sorted(paths) if self.at(path) == "DeleteSelf"}
+        return super().portable().but_at(changes | {self.ttl_path: self.at(self.ttl_path)})
+
+    def with_edits_of(self, original: Self) -> Self:
+        job_id = original.at("spec.jobId")
+        awaited = self._mode == "InteractiveMode" and not self.at("spec.jobId")
+        return self.but_at({"spec.jobId": job_id}) if awaited else self
+
+    def with_suspend(self, suspend: bool) -> Self:
+        changed = super().with_suspend(suspend)
+        is_stale = not suspend and self.at("spec.jobId") == _STOPPING_ID
+        return changed.but_at({"spec.jobId": None}) if is_stale else changed
+
+    def stopping(self) -> Self:
+        suspended = super().stopping()
+        awaits_id = self._mode == "InteractiveMode" and not self.at("spec.jobId")
+        has_cluster = not self.dispatchable and (self.busy or not self.suspended)
+        return (
+            suspended.but_at({"spec.jobId": _STOPPING_ID})
+            if awaits_id and has_cluster
+            else suspended
         )
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
@@ -162,6 +237,14 @@ class RayJob(Ray, frozen=True):
         yield from super()._beside_the_head()
         if self._mode == "SidecarMode":
             yield _SUBMITTER
+
+    @property
+    def _ended_at(self) -> Instant | None:
+        return self.read("status", _Times, _Times()).end_time if self.outcome else None
+
+    def _deletes(self, policy: str) -> bool:
+        paths = _DELETION_POLICIES[self.outcome.succeeded] if self.outcome else ()
+        return any(self.at(path) == policy for path in paths)
 
     @property
     def _mode(self) -> str:

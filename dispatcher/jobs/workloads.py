@@ -53,12 +53,26 @@ def in_step(workload: Workload, job: Job) -> Workload:
         annotations[names.GATED_BY] = ",".join(sorted(job.gated_by))
     # Templates are not compared, since a server does not store them quite as they were sent.
     pod_sets = unstarted(job, workload).pod_sets()
-    digest = hashlib.sha256(msgspec.json.encode(plain(pod_sets), order="sorted")).hexdigest()[:16]
+    digest = _digest(pod_sets)
     if annotations.get(names.POD_SETS_DIGEST) != digest or _charges_differ(workload, job):
         workload = workload.with_spec(pod_sets=pod_sets)
     return workload.with_metadata(
         annotations=annotations | {names.POD_SETS_DIGEST: digest}
     ).with_spec(queue_name=job.queue, maximum_execution_time_seconds=job.max_execution_seconds)
+
+
+def was_edited(workload: Workload, job: Job) -> bool:
+    """Whether the templates of a job that has not started differ from those in its Workload."""
+    digest = workload.annotations.get(names.POD_SETS_DIGEST)
+    # A Pod on a hub keeps its gate while it runs on a worker.
+    waits = job.suspended if job.resumable else not workload.admitted
+    if digest is None or not waits or job.was_started_for(workload.name):
+        return False
+    return digest != _digest(job.pod_sets())
+
+
+def _digest(pod_sets: Sequence[PodSet]) -> str:
+    return hashlib.sha256(msgspec.json.encode(plain(pod_sets), order="sorted")).hexdigest()[:16]
 
 
 def _is_carried(annotation: str) -> bool:

@@ -34,7 +34,9 @@ def test_a_recreated_job_matches_the_workload_of_its_original(kind):
     original = job(kind).marked_dispatchable().but_at({kind.ttl_path: 0})
     remote = original.recreated(Metadata("job"), {"ours": "1"})
     assert drift(workload_for(original, (), START), remote) is None
-    assert remote.suspended and not remote.managed_by and remote.at(kind.ttl_path) is None
+    assert remote.suspended and not remote.managed_by
+    # Only a RayJob's TTL is not that of the job itself.
+    assert remote.at(kind.ttl_path) == (0 if kind is RayJob else None)
 
 
 @pytest.mark.parametrize("kind", ML_KINDS[:-1])
