@@ -1,13 +1,13 @@
 """The scheduler's index: where each Workload stands. A change costs only what it touches."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
-from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
+from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
@@ -17,7 +17,7 @@ from dispatcher.queueing.past_usage import Meter
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.precedents import Precedents, is_news
 from dispatcher.queueing.queue import Holder, Line, Queue, Shape, Waiter, usage_of
-from dispatcher.queueing.quota import Node, Usage
+from dispatcher.queueing.quota import Node, Slot, Usage
 from dispatcher.queueing.setup import Setup
 from dispatcher.queueing.standing import Barred, InLine, Roll, Standing
 
@@ -49,6 +49,14 @@ class Books:
         # With `blockAdmission`: who holds quota without ready pods, and the queues that wait.
         self.unready: set[str] = set()
         self.blocked: dict[Node, None] = {}
+        # Workloads that get no quota and are not preempted, and namespaces that get no quota.
+        self.set_aside: dict[str, Why] = {}
+        self.paused: dict[str, Why] = {}
+        self.skipped: set[str] = set()
+        # By UID: what a write that is under way would charge a holder instead.
+        self.recharges: dict[str, Counter[Slot]] = {}
+        # Errors that rounds have met, for the caller to report.
+        self.errors: list[tuple[Workload, Exception]] = []
         self.meter = Meter(config.admission_fair_sharing) if config.admission_fair_sharing else None
         self._rolls: dict[Key, Roll] = {}
         self._claimants: defaultdict[Queue, dict[str, None]] = defaultdict(dict)
@@ -57,6 +65,7 @@ class Books:
         changed = new or old
         assert changed is not None
         if isinstance(changed, Workload):
+            self.recharges.pop(changed.uid, None)
             self.file(changed.uid, changed if new else None)
             return
         if old:
@@ -80,7 +89,7 @@ class Books:
                 self._refile([changed.key])
             case LimitRange():
                 self._refile(key for key in self._rolls if key.namespace == changed.namespace)
-            case RuntimeClass():
+            case RuntimeClass() | PriorityClass():
                 self._refile(self._rolls)
             case Namespace() | ResourceFlavor() | AdmissionCheck():
                 self.freed |= dict.fromkeys(self._queues_affected_by(changed))
@@ -114,6 +123,12 @@ class Books:
             self.freed |= self.blocked
             self.blocked = {}
         self._tell_placer(uid)
+
+    def refile(self, uid: str) -> None:
+        """Enter a Workload again, since something other than itself has changed."""
+        if standing := self.standings.get(uid):
+            self.file(uid, standing.workload)
+            self.news[uid] = None
 
     def set_claim(self, uid: str, claim: Claim | None) -> None:
         if claim != self.claims.get(uid):
@@ -172,7 +187,7 @@ class Books:
             return Why("Misconfigured", f"ClusterQueue {queue.name} does not exist")
         if fault := self.fault(queue):
             return Why("Suspended", f"ClusterQueue {queue.name} is not active: {fault.message}")
-        if excluded := self.setup.exclusion(queue.object, namespace):
+        if excluded := self.setup.exclusion(queue.object, namespace) or self.paused.get(namespace):
             return excluded
         return None if self.setup.dispatches(queue.object) else line.shape.unsupported
 
@@ -192,14 +207,20 @@ class Books:
         if admission := workload.status.admission:
             queue = self.forest.queue(admission.cluster_queue)
             usage = usage_of(workload) if queue.is_charged_for(workload) else {}
-            return self._hold(Holder(workload, queue, usage, since))
+            if recharge := self.recharges.get(workload.uid):
+                usage = recharge | Counter(usage)
+            evictable = workload.uid not in self.set_aside
+            return self._hold(Holder(workload, queue, usage, since, evictable))
         local = self.setup.local_queues.get(key)
-        if why := bar or _bar(workload):
+        if why := bar or self.set_aside.get(workload.uid) or _bar(workload):
             return Barred(workload, why)
         if local is None:
             missing = f"LocalQueue {key.name} does not exist in namespace {key.namespace}"
             unnamed = f"it names no queue: give it the label {names.QUEUE}"
             return Barred(workload, Why("Misconfigured", missing if key.name else unnamed))
+        if local.unreadable:
+            unreadable = f"hubq cannot read LocalQueue {key.name}: {local.unreadable}"
+            return Barred(workload, Why("Misconfigured", unreadable))
         if local.spec.stop_policy != "None":
             return Barred(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
         demands = self.setup.demands_of(workload)
@@ -208,7 +229,8 @@ class Books:
         if why := unsupported.to_queue(workload):
             return Barred(workload, why)
         traits, gated = self.placer.traits(workload), gates.is_gated(workload)
-        shape = Shape(key, workload.priority, demands, traits, unsupported.to_run(workload), gated)
+        not_here = unsupported.to_run(workload) or self.setup.missing_class(workload)
+        shape = Shape(key, workload.priority, demands, traits, not_here, gated)
         return self._line_up(self.forest.queue(local.spec.cluster_queue), shape, since, workload)
 
     def _hold(self, holder: Holder) -> Holder:
@@ -264,14 +286,16 @@ class Books:
 
     def _refile(self, local_queues: Iterable[Key]) -> None:
         for standing in [each for key in local_queues for each in self.roll(key).others.values()]:
-            self.file(standing.workload.uid, standing.workload)
-            self.news[standing.workload.uid] = None
+            self.refile(standing.workload.uid)
+
+    def queues_used_by(self, namespace: str) -> Iterator[Queue]:
+        for key in self._rolls:
+            if key.namespace == namespace and (local := self.setup.local_queues.get(key)):
+                yield self.forest.queue(local.spec.cluster_queue)
 
     def _queues_affected_by(self, changed: Object) -> Iterator[Queue]:
         if isinstance(changed, Namespace):
-            for key in self._rolls:
-                if key.namespace == changed.name and (local := self.setup.local_queues.get(key)):
-                    yield self.forest.queue(local.spec.cluster_queue)
+            yield from self.queues_used_by(changed.name)
             return
         for queue in self.forest.queues.values():
             if queue.object and changed.name in (
@@ -285,6 +309,10 @@ def matters(old: Object, new: Object) -> bool:
     """Whether an update of a setup object is more than a queue's counters moving."""
     if old.annotations.get(names.QUOTA_FROM) != new.annotations.get(names.QUOTA_FROM):
         return True
+    if old.unreadable != new.unreadable:
+        return True
+    if isinstance(old, Namespace):
+        return old.labels != new.labels
     if isinstance(old, ClusterQueue | LocalQueue | Cohort):
         return (old.spec, old.deleting) != (getattr(new, "spec", None), new.deleting)
     return True
@@ -309,7 +337,7 @@ def holds_the_same(old: Holder, new: Standing | None) -> bool:
     return (
         isinstance(new, Holder)
         and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)
-        and old.workload.priority == new.workload.priority
+        and (old.workload.priority, old.evictable) == (new.workload.priority, new.evictable)
     )
 
 

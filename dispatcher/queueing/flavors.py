@@ -138,7 +138,7 @@ class _Search:
         self, flavor: ResourceFlavor, demand: Demand, amounts: dict[str, int]
     ) -> _Option | Misfit:
         queue = self._queue
-        for mismatch in _mismatches(flavor, demand):
+        for mismatch in mismatches(flavor, demand):
             return Misfit(Why(NO_MATCHING_FLAVOR, f"flavor {flavor.name} {mismatch}"), {})
         added = {Slot(flavor.name, name): amount for name, amount in amounts.items()}
         usage = Counter(self._chosen.usage) + Counter(added)
@@ -182,7 +182,10 @@ class _Search:
         return cost
 
 
-def _mismatches(flavor: ResourceFlavor, demand: Demand) -> Iterator[str]:
+def mismatches(flavor: ResourceFlavor, demand: Demand) -> Iterator[str]:
+    """Why the pod set's pods cannot run on the flavor's nodes."""
+    if flavor.name in demand.excluded_flavors:
+        yield "has no free quota on the hub"
     tolerations = (*demand.tolerations, *flavor.spec.tolerations)
     for taint in flavor.spec.node_taints:
         if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):

@@ -23,8 +23,10 @@ class Placer:
         """What its answers depend on. One for a Workload stands for all with equal traits."""
         return None
 
-    def flavor_choices(self, proposal: Proposal) -> Sequence[frozenset[str]]:
-        """The flavors that it would run on in each place that it could go to, the best first."""
+    def flavor_choices(
+        self, proposal: Proposal, listed: frozenset[str]
+    ) -> Sequence[frozenset[str]]:
+        """Each set of flavors that it could run on, the best first. Its queue has the `listed`."""
         return ()
 
     def veto(self, proposal: Proposal) -> Why | None:

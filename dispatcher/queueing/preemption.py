@@ -1,6 +1,6 @@
 """Whom to evict so that a Workload fits: only those the policy allows, and none needlessly."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from dispatcher.api.config import FairSharing, ShareTest
 from dispatcher.api.meta import Instant
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import Node, Share, Slot, Usage
+
+_OWN = "InClusterQueue"
 
 
 class Preemptor(NamedTuple):
@@ -51,7 +53,8 @@ def make_room(
             if fair
             else _ClassicSearch(preemptor, usage, short)
         )
-        return search.run([each for each in staying if each not in required], required)
+        going = set(required)
+        return search.run([each for each in staying if each not in going], required)
 
 
 def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> list[Holder] | None:
@@ -69,7 +72,8 @@ def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> 
     ]
     if not candidates and not preemptor.claims:
         return None
-    return sorted((each for each in candidates if not each.leaving), key=_expendability(queue))
+    staying = (each for each in candidates if each.evictable and not each.leaving)
+    return sorted(staying, key=_expendability(queue))
 
 
 def _contested(queue: Queue, usage: Usage) -> set[Slot]:
@@ -150,7 +154,9 @@ class _Search:
         self.queue = preemptor.queue
         self.usage = usage
         self.short = short
-        self.taken: list[Holder] = []
+        # The victims so far, in order. Those in other queues are grouped by what justifies them.
+        self._taken: dict[Holder, None] = {}
+        self._alike: dict[Hashable, dict[Holder, None]] = {}
 
     def attempts(self, candidates: list[Holder]) -> Iterator[Iterable[Holder]]:
         """Each attempt offers victims in order, and may look at the tree as they are taken."""
@@ -160,60 +166,72 @@ class _Search:
         """Why a victim in another queue may go, with the Workload charged and the victims not."""
         raise NotImplementedError
 
+    def grounds(self, victim: Holder) -> Hashable:
+        """All that `justification` looks at in a victim, so that one can stand for its like."""
+        raise NotImplementedError
+
     def run(self, candidates: list[Holder], required: Sequence[Holder]) -> Eviction | None:
         for offered in self.attempts(candidates):
             try:
                 if not all(map(self._try_to_take, required)):
                     return None
-                if (victims := self._take(iter(offered))) is not None:
-                    fewest = self._spare(victims, len(required))
-                    return Eviction(fewest, self.queue.borrowing_height(self.usage))
+                if self._take_enough(iter(offered)):
+                    self._spare(len(required))
+                    return Eviction(self._victims(), self.queue.borrowing_height(self.usage))
             finally:
-                for holder in self.taken:
-                    holder.queue.charge(holder.usage)
-                self.taken = []
+                for holder in list(self._taken):
+                    self._put_back(holder)
         return None
 
-    def _take(self, offered: Iterator[Holder]) -> tuple[Victim, ...] | None:
-        while (victims := self._enough(self.taken)) is None:
+    def _take_enough(self, offered: Iterator[Holder]) -> bool:
+        while not self._is_enough():
             holder = next(offered, None)
             if holder is None:
-                return None
+                return False
             self._try_to_take(holder)
-        return victims
+        return True
 
     def _try_to_take(self, holder: Holder) -> bool:
         if allowed := _over_quota(holder, self.queue, self.short):
-            holder.queue.charge(holder.usage, -1)
-            self.taken.append(holder)
+            self._take(holder)
         return allowed
 
-    def _spare(self, victims: tuple[Victim, ...], required: int) -> tuple[Victim, ...]:
-        """Sparing one can lift a rule that another was taken for, so go round until none is."""
-        while True:
-            before = len(victims)
-            for holder in self.taken[required:][::-1]:
-                others = [each for each in self.taken if each is not holder]
-                holder.queue.charge(holder.usage)
-                if (fewer := self._enough(others)) is None:
-                    holder.queue.charge(holder.usage, -1)
-                else:
-                    self.taken, victims = others, fewer
-            if len(victims) == before:
-                return victims
+    def _take(self, holder: Holder) -> None:
+        holder.queue.charge(holder.usage, -1)
+        self._taken[holder] = None
+        if holder.queue is not self.queue:
+            self._alike.setdefault(self.grounds(holder), {})[holder] = None
 
-    def _enough(self, holders: list[Holder]) -> tuple[Victim, ...] | None:
+    def _put_back(self, holder: Holder) -> None:
+        holder.queue.charge(holder.usage)
+        del self._taken[holder]
+        if holder.queue is not self.queue:
+            del self._alike[grounds := self.grounds(holder)][holder]
+            if not self._alike[grounds]:
+                del self._alike[grounds]
+
+    def _spare(self, required: int) -> None:
+        """Sparing one can lift a rule that another was taken for, so go round until none is."""
+        in_order, before = list(self._taken), None
+        while before != (before := len(self._taken)):
+            for holder in filter(self._taken.__contains__, in_order[required:][::-1]):
+                self._put_back(holder)
+                if not self._is_enough():
+                    self._take(holder)
+        self._taken = dict.fromkeys(filter(self._taken.__contains__, in_order))
+
+    def _is_enough(self) -> bool:
         if not self.queue.fits(self.usage):
-            return None
-        victims = []
+            return False
         with self.queue.charged(self.usage):
-            for holder in holders:
-                own = holder.queue is self.queue
-                reason = "InClusterQueue" if own else self.justification(holder)
-                if reason is None:
-                    return None
-                victims.append(Victim(holder, reason))
-        return tuple(victims)
+            return all(self.justification(next(iter(each))) for each in self._alike.values())
+
+    def _victims(self) -> tuple[Victim, ...]:
+        with self.queue.charged(self.usage):
+            return tuple(
+                Victim(each, (each.queue is not self.queue and self.justification(each)) or _OWN)
+                for each in self._taken
+            )
 
     def _our_side(self, victim: Holder) -> Node:
         return _branch(self.queue, victim.queue)[-1]
@@ -238,6 +256,9 @@ class _ClassicSearch(_Search):
         if not self._our_side(victim).borrows(self.short):
             return "InCohortReclamation"
         return "InCohortReclaimWhileBorrowing" if self._waived(victim) else None
+
+    def grounds(self, victim: Holder) -> Hashable:
+        return victim.queue, self._waived(victim)
 
     def _waived(self, victim: Holder) -> bool:
         rule, priority = self.queue.spec.preemption.borrow_within_cohort, victim.workload.priority
@@ -264,6 +285,9 @@ class _FairSearch(_Search):
             return "InCohortReclamation"
         passes = any(self._passes(test, victim) for test in self._tests)
         return "InCohortFairSharing" if passes else None
+
+    def grounds(self, victim: Holder) -> Hashable:
+        return victim.queue, frozenset(victim.usage.items())
 
     def _by_share(self, candidates: list[Holder]) -> Iterator[Holder]:
         for test in self._tests:

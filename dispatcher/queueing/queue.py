@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key
-from dispatcher.api.queues import ClusterQueue, ClusterQueueSpec
+from dispatcher.api.queues import ClusterQueue, ClusterQueueSpec, ResourceGroup
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.quota import Node, Slot, Usage
@@ -63,6 +63,8 @@ class Holder:
     usage: Usage
     # Its time in the order of the queue, were it waiting.
     since: Instant
+    # False while an eviction could not be carried out, so that other victims are chosen.
+    evictable: bool = True
 
     @property
     def leaving(self) -> bool:
@@ -91,6 +93,11 @@ class Queue(Node):
     @property
     def spec(self) -> ClusterQueueSpec:
         return self.object.spec if self.object else ClusterQueueSpec()
+
+    @property
+    def groups_with_choice(self) -> list[ResourceGroup]:
+        """Its resource groups that have more than one flavor."""
+        return [group for group in self.spec.resource_groups if len(group.flavors) > 1]
 
     @property
     def quota_sources(self) -> str | None:

@@ -21,6 +21,7 @@ from dispatcher.queueing.setup import checks_for
 from dispatcher.queueing.standing import InLine
 
 _BLOCKED = Why("WaitingForPodsReady", "waits until the pods of all admitted Workloads are ready")
+_FAILED = Why("InternalError", "hubq failed as it scheduled this Workload: its log has the cause")
 
 
 class Turn(NamedTuple):
@@ -59,27 +60,48 @@ class Round:
                 place = books.place_of(uid)
                 self._preemptors.setdefault(place.queue, []).append(place)
         self._until_the_end = ExitStack()
+        self._current: Workload | None = None
 
     def play(self, most_writes: int) -> list[Workload]:
         """Returns Workloads to write, each already assumed in the books."""
         writes: list[Workload] = []
+        bids: dict[Queue, Bid] = {}
         with self._until_the_end:
-            bids = {queue: bid for queue in self._queues if (bid := self._open(queue))}
-            current = set(bids)
-            while bids and len(writes) < most_writes:
-                queue = self._best(bids, self._root).line.queue
-                if queue in current:
-                    goes_on = self._serve(bids[queue], writes)
-                    current = set()
-                else:
-                    goes_on = True  # its bid predates the last one served
-                if goes_on and (bid := self._bid(queue)):
-                    bids[queue] = bid
-                    current.add(queue)
-                else:
-                    del bids[queue]
+            try:
+                self._serve_bids(bids, writes, most_writes)
+            except Exception as error:
+                self._set_aside_current(error)
+                return writes
         self._close(unfinished=list(bids))
         return writes
+
+    def _serve_bids(self, bids: dict[Queue, Bid], writes: list[Workload], most_writes: int) -> None:
+        bids |= {queue: bid for queue in self._queues if (bid := self._open(queue))}
+        current = set(bids)
+        while bids and len(writes) < most_writes:
+            queue = self._best(bids, self._root).line.queue
+            if queue in current:
+                self._current = bids[queue].waiter.workload
+                goes_on = self._serve(bids[queue], writes)
+                current = set()
+            else:
+                goes_on = True  # its bid predates the last one served
+            if goes_on and (bid := self._bid(queue)):
+                bids[queue] = bid
+                current.add(queue)
+            else:
+                del bids[queue]
+
+    def _set_aside_current(self, error: Exception) -> None:
+        """Take out the Workload that met a bug, and have the round played again without it."""
+        books, workload = self._books, self._current
+        if workload is None:
+            raise error
+        books.errors.append((workload, error))
+        if isinstance(books.standings.get(workload.uid), InLine):
+            books.file(workload.uid, workload, _FAILED)
+            books.news[workload.uid] = None
+        books.freed[self._root] = None
 
     def _open(self, queue: Queue) -> Bid | None:
         strict = queue.spec.queueing_strategy == "StrictFIFO"
@@ -90,6 +112,8 @@ class Round:
         return self._bid(queue)
 
     def _take_turn(self, line: Line) -> None:
+        if line.shape.local_queue.namespace in self._books.skipped:
+            return
         ahead = (each.waiter for each in self._preemptors.get(line.queue, ()) if each.line is line)
         in_order = chain(sorted(ahead), line.waiters)
         if waiter := next((each for each in in_order if each.uid not in self._served), None):
@@ -113,6 +137,7 @@ class Round:
         turns = self._turns[queue]
         while turns:
             _, line, waiter = turns[0]
+            self._current = waiter.workload
             fit = self._attempt(line, waiter)
             if isinstance(fit, Fit):
                 return Bid(line, waiter, fit, fit.usage, fit.borrowing_height)
@@ -150,12 +175,11 @@ class Round:
         return fit
 
     def _flavor_choices(self, workload: Workload, queue: Queue) -> Sequence[frozenset[str]]:
-        if queue.object is None or all(
-            len(each.flavors) < 2 for each in queue.spec.resource_groups
-        ):
+        listed = {each.name for group in queue.groups_with_choice for each in group.flavors}
+        if queue.object is None or not listed:
             return ()
         proposal = Proposal(workload, queue.name, checks_for(queue.object, None), True)
-        return self._books.placer.flavor_choices(proposal)
+        return self._books.placer.flavor_choices(proposal, frozenset(listed))
 
     def _fit(
         self, workload: Workload, asker: Preemptor, demands: Sequence[Demand], among: frozenset[str]

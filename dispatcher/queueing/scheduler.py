@@ -1,5 +1,6 @@
 """Decides who gets quota. It is told of each change, and assumes its decisions until they land."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from dispatcher.api.conditions import Why
@@ -12,7 +13,7 @@ from dispatcher.queueing.books import Books
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
-from dispatcher.queueing.queue import Holder, Line, Queue
+from dispatcher.queueing.queue import Holder, Line, Queue, usage_of
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round
 from dispatcher.queueing.standing import Barred, InLine
@@ -31,10 +32,39 @@ class Scheduler:
         """
         self.books.apply(old, new)
 
-    def forget(self, stored: Workload, bar: Why | None = None) -> None:
-        """Drop what was assumed, because the write was refused. `bar` keeps it out of line."""
-        self.books.file(stored.uid, stored, bar)
+    def forget(self, stored: Workload) -> None:
+        """Drop what was assumed, because the write can no longer land."""
+        self.books.file(stored.uid, stored)
         self.books.news[stored.uid] = None
+
+    def set_aside(self, uid: str, why: Why | None) -> None:
+        """Give a Workload no quota and do not preempt it, until this is called with None."""
+        if self.books.set_aside.get(uid) != why:
+            _set_or_remove(self.books.set_aside, uid, why)
+            self.books.refile(uid)
+
+    def pause(self, namespace: str, why: Why | None) -> None:
+        """Give a namespace no quota, until this is called with None."""
+        if self.books.paused.get(namespace) != why:
+            _set_or_remove(self.books.paused, namespace, why)
+            self.books.freed |= dict.fromkeys(self.books.queues_used_by(namespace))
+
+    def skip(self, namespaces: set[str]) -> None:
+        """Pass over these namespaces from now on, without changing any reason for waiting."""
+        resumed, self.books.skipped = self.books.skipped - namespaces, namespaces
+        for namespace in sorted(resumed):
+            self.books.freed |= dict.fromkeys(self.books.queues_used_by(namespace))
+
+    def take_errors(self) -> list[tuple[Workload, Exception]]:
+        """The Workloads that have met a bug in a round since the last call."""
+        errors, self.books.errors = self.books.errors, []
+        return errors
+
+    def assume_recharge(self, decided: Workload) -> None:
+        """Charge a holder both its old and its new admission, until the write has a verdict."""
+        recharges = self.books.recharges
+        recharges[decided.uid] = recharges.get(decided.uid, Counter()) | usage_of(decided)
+        self.books.refile(decided.uid)
 
     def reconsider(self, workload: Workload) -> None:
         """The placer's answer for it may have changed."""
@@ -168,3 +198,10 @@ class Scheduler:
 def _lines_under(root: Node) -> Iterator[Line]:
     for node in root.subtree():
         yield from node.lines.values() if isinstance(node, Queue) else ()
+
+
+def _set_or_remove(reasons: dict[str, Why], key: str, why: Why | None) -> None:
+    if why:
+        reasons[key] = why
+    else:
+        del reasons[key]

@@ -9,7 +9,6 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
 from dispatcher.api.meta import Key, Object
-from dispatcher.api.pods import ResourceList
 from dispatcher.api.queues import (
     ACTIVE,
     AdmissionCheck,
@@ -42,7 +41,7 @@ class Setup:
         self.local_queues: dict[Key, LocalQueue] = {}
         # The LocalQueues of each ClusterQueue.
         self.feeders: defaultdict[str, dict[Key, None]] = defaultdict(dict)
-        self._overheads: dict[str, ResourceList] = {}
+        self._runtime_classes: dict[str, RuntimeClass] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
         self._workload_classes: dict[str, WorkloadPriorityClass] = {}
@@ -64,7 +63,7 @@ class Setup:
                 keep(self.local_queues, changed.key, changed)
                 keep(self.feeders[changed.spec.cluster_queue], changed.key, None)
             case RuntimeClass():
-                keep(self._overheads, changed.name, changed.overhead.pod_fixed)
+                keep(self._runtime_classes, changed.name, changed)
             case Namespace():
                 keep(self._namespaces, changed.name, changed)
             case LimitRange():
@@ -99,7 +98,19 @@ class Setup:
     def demands_of(self, workload: Workload) -> tuple[Demand, ...] | Why:
         ranges = sorted(self._limit_ranges.get(workload.namespace, {}).items())
         limits = [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
-        return demands_of(workload, limits, self._overheads, self.config.resources)
+        return demands_of(workload, limits, self._runtime_classes, self.config.resources)
+
+    def missing_class(self, workload: Workload) -> Why | None:
+        """A class that its pods name and this cluster lacks, so that they could not be created."""
+        for spec in (pod_set.pod.spec for pod_set in workload.spec.pod_sets):
+            for kind, name, known in (
+                ("PriorityClass", spec.priority_class_name, self._pod_classes),
+                ("RuntimeClass", spec.runtime_class_name, self._runtime_classes),
+            ):
+                if name and name not in known:
+                    lacking = f"its pods need {kind} {name}, which this cluster lacks"
+                    return Why("Misconfigured", lacking)
+        return None
 
     def priority_of(self, job: Job) -> Priority | Why:
         if name := job.labels.get(names.PRIORITY_CLASS):
@@ -122,6 +133,11 @@ class Setup:
 
     def faults(self, queue: ClusterQueue) -> Iterator[Why]:
         """Why a ClusterQueue is not active, the most basic reason first."""
+        flavors = filter(None, map(self.flavors.get, queue.flavor_names))
+        for each in (queue, *flavors):
+            if each.unreadable:
+                what = f"{each.resource.kind} {each.name}"
+                yield Why("Unreadable", f"hubq cannot read {what}: {each.unreadable}")
         if queue.deleting:
             yield Why("Terminating", "it is being deleted")
         if queue.spec.stop_policy != "None":

@@ -78,6 +78,8 @@ class Cluster:
             if not self.scheduler.has_work:
                 return
             writes = self.scheduler.decide(self._tick(), most_writes)
+            for _, error in self.scheduler.take_errors():
+                raise error
             for decided in writes:
                 (self.preempted if decided.evicted else self.reserved).append(decided.name)
                 self.put(decided)

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from dispatcher.api.config import ResourceRules
-from dispatcher.api.core import Limit
+from dispatcher.api.core import Limit, Overhead, RuntimeClass
 from dispatcher.api.meta import decode, decode_scalar, encode, raw
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
@@ -24,7 +24,7 @@ def charge(*containers, limits=(), rules=None, **spec):
     demands = demands_of(
         Workload(spec=WorkloadSpec((PodSet(template),))),
         decode(encode(limits), list[Limit]),
-        {"sandboxed": {"cpu": Quantity("250m")}},
+        {"sandboxed": RuntimeClass(overhead=Overhead({"cpu": Quantity("250m")}))},
         msgspec.convert(rules or {}, ResourceRules, dec_hook=decode_scalar),
     )
     return getattr(demands, "message", None) or dict(demands[0].per_pod)
@@ -56,10 +56,11 @@ def test_an_init_container_runs_beside_only_the_sidecars_before_it(init, millico
     assert charge(container(1), container(1), initContainers=init) == {"cpu": millicores}
 
 
-def test_a_missing_request_comes_from_a_limit_range_and_else_from_the_limit():
+def test_a_missing_request_comes_from_the_limit_and_else_from_a_limit_range():
     default = [{"type": "Container", "defaultRequest": {"cpu": 1}}]
     assert charge(container(limit=3)) == {"cpu": 3000}
-    assert charge(container(limit=3), limits=default) == {"cpu": 1000}
+    assert charge(container(limit=3), limits=default) == {"cpu": 3000}
+    assert charge(container(), limits=default) == {"cpu": 1000}
     assert charge(container(2), limits=default) == {"cpu": 2000}
     assert charge(container(), limits=[{"type": "Container", "default": {"cpu": 4}}]) == {
         "cpu": 4000
@@ -92,6 +93,8 @@ def test_resources_are_excluded_and_transformed_by_the_configuration():
         (container(2, limit=1), [], "more cpu than its limit of 1"),
         (container(2), [{"type": "Container", "max": {"cpu": 1}}], "maximum of 1"),
         (container(2), [{"type": "Pod", "min": {"cpu": 3}}], "the pod requests less cpu"),
+        (container(1, limit=4), [{"type": "Container", "max": {"cpu": 2}}], "needs a limit of cpu"),
+        (container("1e5000"), [], "requests 1e5000 cpu, more than Kubernetes can count"),
         (container(-1), [], "negative"),
         (container(pods=1), [], "the resource pods"),
     ],

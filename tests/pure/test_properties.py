@@ -181,7 +181,7 @@ def anyone_is_preempted_again(monkeypatch):
 
 
 def nobody_is_spared(monkeypatch):
-    monkeypatch.setattr(preemption._Search, "_spare", lambda self, victims, required: victims)
+    monkeypatch.setattr(preemption._Search, "_spare", lambda self, required: None)
 
 
 def nothing_is_retained(monkeypatch):

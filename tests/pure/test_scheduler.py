@@ -109,7 +109,8 @@ def test_a_decision_is_assumed_until_it_is_forgotten(cluster):
 
     assert [each.name for each in scheduler.decide(cluster.now, 9)] == ["first"]
     assert scheduler.decide(cluster.now, 9) == []
-    scheduler.forget(cluster.workloads["first"], Why("Misconfigured", "refused"))
+    scheduler.forget(cluster.workloads["first"])
+    scheduler.set_aside("first", Why("Misconfigured", "refused"))
     assert [each.name for each in scheduler.decide(cluster.now, 9)] == ["second"]
 
 
@@ -157,10 +158,16 @@ def test_a_malformed_template_is_its_own_workloads_problem(cluster):
     assert "'plenty' is not a quantity" in cluster.why("broken").message
 
 
-@pytest.mark.parametrize("cpu", ["10e99", "1e999"])
-def test_an_absurd_request_is_only_too_big(cluster, cpu):
+@pytest.mark.parametrize("cpu", ["10e99", "1e999", "1e5000"])
+def test_a_request_that_kubernetes_cannot_count_is_quoted_as_it_was_written(cluster, cpu):
     cluster.queue("q", 1)
-    cluster.submit("absurd", "q", pod_sets=[pod_set({"cpu": cpu}, count=2**31 - 1)])
+    cluster.submit("absurd", "q", cpu)
+    assert f"requests {cpu} cpu, more than Kubernetes can count" in cluster.why("absurd").message
+
+
+def test_an_absurd_request_is_only_too_big(cluster):
+    cluster.queue("q", 1)
+    cluster.submit("absurd", "q", pod_sets=[pod_set({"cpu": "9E"}, count=2**31 - 1)])
     assert cluster.why("absurd").reason == "ExceedsMaxQuota"
     assert cluster.scheduler.requests_of(cluster.workloads["absurd"])
 
