@@ -18,6 +18,8 @@ Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
 
 def kubeconfig_of(cluster: MultiKueueCluster, context: Context) -> bytes | Why:
     source = cluster.spec.cluster_source.kube_config
+    if source is None and cluster.unreadable:
+        return Why("Unreadable", f"hubq cannot read its MultiKueueCluster: {cluster.unreadable}")
     if source is None:
         unsupported = "clusterProfileRef is not supported: use kubeConfig"
         return Why("MultiKueueClusterProfileFeatureDisabled", unsupported)
@@ -39,14 +41,25 @@ def credentials_in(kubeconfig: bytes, context: Context) -> Credentials | Why:
         return Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}")
 
 
-@asynccontextmanager
-async def visiting(
-    cluster: MultiKueueCluster, context: Context, connect: Connector
-) -> AsyncIterator[Client]:
-    """A connection of its own, which a replica that does not lead can make too."""
-    kubeconfig = kubeconfig_of(cluster, context)
-    credentials = kubeconfig if isinstance(kubeconfig, Why) else credentials_in(kubeconfig, context)
-    if isinstance(credentials, Why):
-        raise Refused(credentials.message)
-    async with connect(credentials) as transport:
-        yield Client(Metered(transport, context.metrics, cluster.name))
+class Visits:
+    """Short connections to workers, which a replica that does not lead can make too."""
+
+    def __init__(self, context: Context, connect: Connector) -> None:
+        self._context = context
+        self._connect = connect
+        # By worker, with its kubeconfig. An exec plugin's token thus serves many visits.
+        self._credentials: dict[str, tuple[bytes | Why, Credentials | Why]] = {}
+
+    @asynccontextmanager
+    async def to(self, cluster: MultiKueueCluster) -> AsyncIterator[Client]:
+        context = self._context
+        kubeconfig, known = kubeconfig_of(cluster, context), self._credentials.get(cluster.name)
+        if known is None or known[0] != kubeconfig:
+            read = (
+                kubeconfig if isinstance(kubeconfig, Why) else credentials_in(kubeconfig, context)
+            )
+            known = self._credentials[cluster.name] = kubeconfig, read
+        if isinstance(credentials := known[1], Why):
+            raise Refused(credentials.message)
+        async with self._connect(credentials) as transport:
+            yield Client(Metered(transport, context.metrics, cluster.name))

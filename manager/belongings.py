@@ -9,11 +9,10 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
-from dispatcher.kube.client import Scope
 from dispatcher.kube.store import Index, Store
 from dispatcher.placement import takeover
-from dispatcher.placement.identity import Mark, mark_for, mark_on
-from dispatcher.placement.record import INHERITED, winner_of
+from dispatcher.placement.identity import Mark, is_ours, mark_on
+from dispatcher.placement.record import INHERITED
 from manager.hub import Hub
 
 
@@ -23,13 +22,12 @@ class Belongings:
     def __init__(
         self,
         name: str,
-        origin: str,
         hub: Hub,
         copies: Store[Workload],
         jobs: Collection[Store[Job]],
     ) -> None:
         self._name = name
-        self._origin = origin
+        self._origin = hub.identity.origin
         self._hub = hub
         self._all_copies = copies
         self._copies = copies.index(self._marked_for)
@@ -40,11 +38,15 @@ class Belongings:
         # Counted apart from the indexes, since for most Workloads most workers have nothing.
         self._marks: Counter[str] = Counter()
         self._unmarked = 0
+        # The clone of an unsigned job can be told from it only while the hub has the Workload.
+        self._others: set[str] = set()
         stores: list[Store[Any]] = [copies, *jobs]
         for store in stores:
             store.listen(self._count)
 
     def _count(self, old: Object | None, new: Object | None) -> None:
+        if old and (new is None or new.labels != old.labels):
+            self._others.discard(old.uid)
         for remote, step in ((new, 1), (old, -1)):
             self._unmarked += step * len(self._left_for(remote)) if remote else 0
             for uid in self._marked_for(remote) if remote else ():
@@ -55,19 +57,31 @@ class Belongings:
     def of(self, uid: str) -> tuple[tuple[Workload, ...], tuple[Job, ...]]:
         if uid not in self._marks and not self._unmarked:
             return (), ()
-        copies = self._copies[uid]
+        workload = self._hub.workload(uid)
+        copies = [copy for copy in self._copies[uid] if self._is_ours(copy, workload)]
         jobs = [job for index in self._jobs if uid in index for job in index[uid]]
         if self._unmarked:
             marked = [copy.key for copy in copies if _is_inherited(copy)]
-            for key in dict.fromkeys(filter(None, (self._hub.key_of(uid), *marked))):
+            for key in dict.fromkeys(filter(None, (workload.key if workload else None, *marked))):
                 copies += self._left_copies[key]
                 jobs += (self.marked(job) for index in self._left_jobs for job in index[key])
+        jobs = [job for job in jobs if self._is_ours(job, workload)]
         return tuple(filter(self._is_here, copies)), tuple(filter(self._is_here, jobs))
+
+    def _is_ours(self, remote: Object, workload: Workload | None) -> bool:
+        if remote.uid not in self._others and not is_ours(remote, self._hub.identity, workload):
+            self._others.add(remote.uid)
+        return remote.uid not in self._others
 
     def uids(self) -> set[str]:
         heirs = (self._heir_to(key) for index in self._left for key in index)
         candidates = {*heirs, *self._marks}
         return {uid for uid in candidates if uid and any(self.of(uid))}
+
+    def is_ours(self, job: Job) -> bool:
+        marked = self.marked(job)
+        uids = self._marked_for(marked)
+        return any(self._is_ours(marked, self._hub.workload(uid)) for uid in uids)
 
     def whose(self, remote: Object) -> list[str]:
         heirs = map(self._heir_to, self._left_for(remote))
@@ -97,15 +111,6 @@ class Belongings:
         """One cluster may be registered under two names. Each link minds its own objects."""
         named = remote.annotations.get(names.CLUSTER, self._name)
         return named == self._name or not self._hub.knows(named)
-
-
-def pods_of(workload: Workload, origin: str) -> Scope:
-    """Those on its worker. A job that Kueue created gives them none of hubq's labels."""
-    winner = winner_of(workload)
-    if winner and winner.cycle == INHERITED:
-        started_for = {names.WORKLOAD: winner.copy}
-        return Scope(workload.namespace, having=(names.POD_SET,), annotations=started_for)
-    return Scope(workload.namespace, labels=mark_for(workload, origin).pod_labels())
 
 
 def _is_inherited(copy: Workload) -> bool:

@@ -47,7 +47,11 @@ class Checks:
         if parameters is None or (parameters.api_group, parameters.kind) != expected:
             return Why("BadConfig", f"its parameters must name a MultiKueueConfig of {expected[0]}")
         missing = Why("BadConfig", f"MultiKueueConfig {parameters.name} does not exist")
-        return self._configs.named(parameters.name) or missing
+        config = self._configs.named(parameters.name)
+        if config and config.unreadable:
+            unreadable = f"hubq cannot read MultiKueueConfig {config.name}: {config.unreadable}"
+            return Why("BadConfig", unreadable)
+        return config or missing
 
     def uses(self, check: AdmissionCheck, strategy: type[Strategy]) -> bool:
         config, settings = self.config_of(check), self._context.config.multi_kueue

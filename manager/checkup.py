@@ -7,16 +7,19 @@ from typing import NamedTuple
 import anyio
 
 from dispatcher.api import conditions, names
-from dispatcher.api.core import Namespace
+from dispatcher.api.core import Lease, Namespace
 from dispatcher.api.meta import Key
 from dispatcher.api.queues import ACTIVE, LocalQueue
 from dispatcher.api.reports import AgentState, Finding
-from dispatcher.control import webhook_probe
+from dispatcher.api.workload import Workload
+from dispatcher.control import operator_versions, webhook_probe
 from dispatcher.install import rbac
 from dispatcher.jobs.base import Job
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Denied, NotFound
+from dispatcher.placement import lease, takeover
+from manager.hub import Hub
 
 _AT_ONCE = 8
 _SEE_AGENT = f"see why with `kubectl describe pods -A -l app.kubernetes.io/component={names.AGENT}`"
@@ -30,14 +33,24 @@ class Needs(NamedTuple):
 
 
 class Checkup:
-    def __init__(self, name: str, worker: Client, needs: Needs, agent: AgentState | None) -> None:
+    def __init__(
+        self, name: str, worker: Client, needs: Needs, agent: AgentState | None, hub: Hub
+    ) -> None:
+        self._hub = hub
         self._name = name
         self._worker = worker
         self._needs = needs
         self._agent = agent
 
     async def findings(self) -> list[Finding]:
-        checks = (self._rights(), self._crds(), self._queues(), self._programs())
+        checks = (
+            self._rights(),
+            self._crds(),
+            operator_versions.outdated(self._worker, self._needs.kinds),
+            self._queues(),
+            self._programs(),
+            self._namesakes(),
+        )
         return [Finding(self._name, *each) for check in checks async for each in check]
 
     async def _rights(self) -> AsyncIterator[tuple[str, str]]:
@@ -117,6 +130,27 @@ class Checkup:
                 queues = (await self._worker.list(LocalQueue)).objects
                 if queues and not any(each.status.conditions for each in queues):
                     yield "neither an agent nor Kueue has ever run there", f"{_SEE_AGENT} there"
+
+    async def _namesakes(self) -> AsyncIterator[tuple[str, str]]:
+        origin, own = self._hub.identity
+        copies = (await self._worker.list(Workload, Scope(labels={names.ORIGIN: origin}))).objects
+        hubs = {copy.labels.get(names.HUB, own) for copy in copies}
+        with suppress(Denied):
+            for beat in (await self._worker.list(Lease, Scope(name=names.BEAT))).objects:
+                hubs.update(echo.hub for echo in lease.recent_echoes(beat) if echo.origin == origin)
+        fix = "give one of them another multiKueue.origin, once none of its jobs runs"
+        for other in sorted(hubs - {own}):
+            yield (
+                f"another hub ({other}) uses it with this hub's origin, {origin}",
+                f"{fix}; if that hub is gone, delete what has the label {names.HUB}={other} there",
+            )
+        claims = filter(None, (takeover.claim_of(copy, origin) for copy in copies))
+        if unknown := next((key for key in claims if self._hub.named(key) is None), None):
+            yield (
+                f"a Kueue hub has put Workload {unknown} there with this hub's origin, {origin}, "
+                "and deletes this hub's jobs if it still runs",
+                f"{fix}; if that hub is gone, delete its Workloads and jobs there",
+            )
 
 
 def _attributes(rules: Sequence[dict[str, list[str]]]) -> Iterator[dict[str, str]]:

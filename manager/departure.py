@@ -12,7 +12,7 @@ from dispatcher.control.context import Context
 from dispatcher.install import account
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Stale
-from manager.access import Connector, visiting
+from manager.access import Connector, Visits
 from manager.switchboard import Switchboard
 
 _RECHECK_SECONDS = 0.5
@@ -22,7 +22,7 @@ class Departures:
     def __init__(self, context: Context, switchboard: Switchboard, connect: Connector) -> None:
         self._context = context
         self._switchboard = switchboard
-        self._connect = connect
+        self._visits = Visits(context, connect)
         self._controller: Controller[str] = Controller("departure", self._reconcile, 4)
         self._clusters = context.cluster.watch(MultiKueueCluster)
         self._clusters.on_change(lambda cluster: self._controller.wake(cluster.name))
@@ -47,7 +47,7 @@ class Departures:
 
     async def _give_up_account(self, cluster: MultiKueueCluster) -> None:
         if name := cluster.annotations.get(names.ACCOUNT):
-            async with visiting(cluster, self._context, self._connect) as worker:
+            async with self._visits.to(cluster) as worker:
                 anchor = await worker.get(account.Anchor, Key("", name))
                 if anchor and account.is_from_join(anchor):
                     await worker.delete(anchor)

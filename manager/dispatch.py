@@ -1,8 +1,10 @@
 """The hub's runner, which sends a Workload round the dispatch cycle."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 
+from dispatcher.api import names
 from dispatcher.api.actions import Action, Later, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
@@ -10,10 +12,13 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.progress import Sighting
 from dispatcher.jobs.base import Job
-from dispatcher.placement import cycle, takeover
+from dispatcher.placement import cycle, loss, takeover
 from dispatcher.placement.stakes import is_seeking
+from dispatcher.queueing import transitions
 from manager.pledges import Pledges
 from manager.switchboard import Switchboard
+
+_SEAL_RECHECK = timedelta(seconds=0.5)
 
 
 class RemoteRunner:
@@ -23,7 +28,9 @@ class RemoteRunner:
         switchboard: Switchboard,
         pledges: Pledges,
         others_wait_for: Callable[[Workload], bool],
+        try_recharge: Callable[[Workload], bool],
     ) -> None:
+        self._try_recharge = try_recharge
         self._origin = context.config.multi_kueue.origin
         self._switchboard = switchboard
         self._pledges = pledges
@@ -51,9 +58,19 @@ class RemoteRunner:
         if isinstance(fleet, Why):
             explained = workload.with_check(check.name, "Pending", fleet.message, now)
             return Wait() if explained == workload else Later(UpdateStatus(explained))
+        config = board.checks.config_of(check)
+        if not isinstance(config, Why) and loss.policy_for(job, config) != fleet.terms.policy:
+            # The policy is fixed for a cycle, since copies carry it.
+            changed = Why("PolicyChanged", f"{names.ON_WORKER_LOST} changed before it started")
+            return UpdateStatus(transitions.evict(workload, changed, now))
         others_wait = partial(self._others_wait_for, workload)
         action = cycle.seek(workload, job, fleet, self._origin, others_wait, now)
         match action:
+            case UpdateStatus(Workload() as decided) if (
+                decided.status.admission != workload.status.admission
+                and not self._try_recharge(decided)
+            ):
+                return Wait(now + _SEAL_RECHECK)
             case UpdateStatus(Workload() as decided) if is_seeking(decided):
                 self._pledges.expect(decided)
             case _:

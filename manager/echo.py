@@ -12,6 +12,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.placement import lease
+from dispatcher.placement.identity import HubIdentity
 
 _SILENCE = 2.5 * lease.SLOWEST_BEAT
 
@@ -22,10 +23,12 @@ class Echoer:
         name: str,
         worker: Cluster,
         context: Context,
+        hub: HubIdentity,
         on_heard: Callable[[], None],
         on_agent_change: Callable[[], None],
     ) -> None:
         self._name = name
+        self._hub = hub
         self._worker = worker
         self._settings = context.config.multi_kueue
         self._clock = context.clock
@@ -73,7 +76,6 @@ class Echoer:
 
     async def _echo(self, key: Key) -> None:
         if beat := self._beats.get(key):
-            settings = self._settings
-            echoed = lease.echoed(beat, settings.origin, self._name, settings.worker_lost_timeout)
+            echoed = lease.echoed(beat, self._hub, self._name, self._settings.worker_lost_timeout)
             if echoed != beat:
                 await self._worker.perform(Update(echoed))

@@ -5,17 +5,20 @@ from typing import Protocol
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
 from dispatcher.placement.errands import OnHub
+from dispatcher.placement.identity import HubIdentity
 from dispatcher.placement.survey import Survey
 
 
 class Hub(Protocol):
+    identity: HubIdentity
+
+    def workload(self, uid: str) -> Workload | None: ...
+
     def view(self, uid: str, cluster: str) -> OnHub | None: ...
 
     def wake(self, uid: str) -> None: ...
 
     def named(self, key: Key) -> Workload | None: ...
-
-    def key_of(self, uid: str) -> Key | None: ...
 
     def involving(self, cluster: str) -> list[str]: ...
 

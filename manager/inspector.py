@@ -9,14 +9,14 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import Event
 from dispatcher.api.meta import Object
 from dispatcher.api.pods import Pod
-from dispatcher.api.workload import POD_TROUBLE, Workload
+from dispatcher.api.workload import Workload
+from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.jobs import ailments
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Refused
-from manager.belongings import pods_of
 
 # Pods are not watched. Those of a job that is not ready are listed, less often as it ages.
 _SOONEST = timedelta(seconds=2)
@@ -29,12 +29,15 @@ class Inspector:
         name: str,
         worker: Client,
         context: Context,
-        launched: Callable[[str], tuple[Workload, Job] | None],
+        launched: Callable[[str], tuple[Workload, Job | None] | None],
+        namespace_of: Callable[[str], str],
     ) -> None:
         self._worker = worker
         self._context = context
         self._launched = launched
-        self._controller: Controller[str] = Controller(f"worker {name}: pods", self._inspect, 2)
+        self._controller: Controller[str] = Controller(
+            f"worker {name}: pods", self._inspect, 2, namespace_of=namespace_of
+        )
 
     async def run(self) -> None:
         await self._controller.run()
@@ -44,40 +47,52 @@ class Inspector:
         failed = job.outcome and not job.outcome.succeeded
         self._controller.wake_in(uid, 0 if failed else _SOONEST.total_seconds())
 
+    def note_eviction(self, uid: str) -> None:
+        self._controller.wake_in(uid, pods.STOP_SLACK.total_seconds())
+
     async def _inspect(self, uid: str) -> None:
-        if not (launched := self._launched(uid)):
-            return
-        workload, job = launched
-        healthy = job.outcome.succeeded if job.outcome else job.pods_ready
+        workload, job = self._launched(uid) or (None, None)
         now = self._context.clock()
+        if workload and workload.evicted and not workload.finished:
+            self.note_eviction(uid)
+            if now > workload.evicted.last_transition_time + pods.STOP_SLACK:
+                await self._tell(
+                    workload, pods.why_not_gone(workload, await self._pods(workload), now)
+                )
+            return
+        if workload is None or job is None or workload.evicted:
+            return
+        healthy = job.outcome.succeeded if job.outcome else job.pods_ready
         if not (healthy or job.outcome) and workload.admitted:
             age = now - workload.admitted.last_transition_time
             self._controller.wake_in(uid, min(max(age / 4, _SOONEST), _LATEST).total_seconds())
             if self._context.rush.is_on and age < _LATEST:
                 return  # in a rush pods are slow to start, and lists would slow them further
-        trouble = "" if healthy else await self._trouble_with(workload, job)
-        current, _ = self._launched(uid) or (None, None)
-        if (
-            current is None
-            or current.cycle != workload.cycle
-            or (job.outcome and not (healthy or trouble))
-        ):
-            return  # what was said last may be all there is to know of a failure
-        noted = current.without_condition(POD_TROUBLE)
-        if trouble:
-            noted = current.with_condition(POD_TROUBLE, True, Why("PodsNotReady", trouble), now)
-        if noted != current:
-            await self._context.cluster.perform(UpdateStatus(noted))
+        trouble = None if healthy else await self._trouble_with(workload, job)
+        # What was said last may be all there is to know of a failure.
+        if healthy or trouble or not job.outcome:
+            await self._tell(workload, trouble)
 
-    async def _trouble_with(self, workload: Workload, job: Job) -> str:
-        scope = pods_of(workload, self._context.config.multi_kueue.origin)
-        pods = (await self._worker.list(Pod, scope)).objects
-        if trouble := ailments.of_pods(pods):
+    async def _tell(self, inspected: Workload, trouble: Why | None) -> None:
+        current, _ = self._launched(inspected.uid) or (None, None)
+        if current and current.cycle == inspected.cycle:
+            noted = pods.with_trouble(current, trouble, self._context.clock())
+            if noted != current:
+                await self._context.cluster.perform(UpdateStatus(noted))
+
+    async def _pods(self, workload: Workload) -> list[Pod]:
+        return await pods.on_worker(self._worker, workload, self._context.config.multi_kueue.origin)
+
+    async def _trouble_with(self, workload: Workload, job: Job) -> Why | None:
+        listed = await self._pods(workload)
+        if trouble := ailments.trouble_with(listed):
             return trouble
-        starting = next((pod for pod in pods if not (pod.finished or pod.ready)), None)
-        if starting:
-            return ailments.by_warnings(f"pod {starting.name}", await self._warnings(starting))
-        return ailments.by_warnings(f"its {job.resource.kind}", await self._warnings(job))
+        starting = next((pod for pod in listed if not (pod.finished or pod.ready)), None)
+        subject = f"pod {starting.name}" if starting else f"its {job.resource.kind}"
+        warning = ailments.by_warnings(subject, await self._warnings(starting or job))
+        if listed or job.suspended or job.outcome or job.has_had_pods:
+            return Why(ailments.NOT_READY, warning) if warning else None
+        return Why(ailments.NO_PODS, warning or f"no pod of {subject} has been created")
 
     async def _warnings(self, subject: Object) -> list[Event]:
         scope = Scope(

@@ -12,15 +12,16 @@ from dispatcher.api.pods import Pod
 from dispatcher.api.reports import AgentState
 from dispatcher.api.spans import Position
 from dispatcher.api.workload import Workload, WorkloadStatus
-from dispatcher.control import story
+from dispatcher.control import pods, story
 from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context
 from dispatcher.control.runner import next_look_at_pods
+from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import NotFound, Refused, Stale, Unanswered
+from dispatcher.kube.errors import KubeError, NotFound, Refused, Stale, Unanswered
 from dispatcher.placement import cycle, errands, identity
 from dispatcher.placement.errands import (
     CheckPods,
@@ -33,9 +34,10 @@ from dispatcher.placement.errands import (
     Withdraw,
 )
 from dispatcher.placement.identity import Mark
-from dispatcher.placement.site import Site, why_spent
+from dispatcher.placement.record import why_unreadable
+from dispatcher.placement.site import Site
 from dispatcher.placement.survey import Survey
-from manager.belongings import Belongings, pods_of
+from manager.belongings import Belongings
 from manager.echo import Echoer
 from manager.hub import Hub
 from manager.inspector import Inspector
@@ -44,7 +46,6 @@ from manager.setbacks import Setbacks
 from manager.surveyor import Surveyor
 
 _CONCURRENCY = 8
-_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
 _NAME_RECHECK_SECONDS = 0.5
 
 
@@ -68,9 +69,16 @@ class Link:
         self._on_state_change = on_state_change
         self._origin = context.config.multi_kueue.origin
         self._controller: Controller[str] = Controller(
-            f"worker {name}", self._errand, _CONCURRENCY, self._log_fields, context.rush
+            f"worker {name}",
+            self._errand,
+            _CONCURRENCY,
+            self._log_fields,
+            context.rush,
+            self._namespace_of,
         )
-        self._inspector = Inspector(name, worker.client, context, self._launched)
+        self._inspector = Inspector(
+            name, worker.client, context, self._launched, self._namespace_of
+        )
         self._setbacks = Setbacks()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
@@ -78,6 +86,8 @@ class Link:
         self._blank: dict[str, Site] = {}
         # The Workloads whose finished job stays, each with whether its pods were seen to be over.
         self._kept: dict[str, bool] = {}
+        # The kinds whose pods this worker has been seen to resize, as GKE Autopilot does.
+        self._resized: set[type[Job]] = set()
         ours = {names.ORIGIN: self._origin}
         copies = worker.watch(Workload)  # the worker's own too, since they take up its quota
         self._job_stores = {
@@ -86,14 +96,16 @@ class Link:
             )
             for kind, store in context.caches.jobs.items()
         }
-        self._belongings = Belongings(name, self._origin, hub, copies, self._job_stores.values())
+        self._belongings = Belongings(name, hub, copies, self._job_stores.values())
         copies.on_change(self._on_change)
         for store in self._job_stores.values():
             store.on_change(self._on_change)
-        self._echoer = Echoer(name, worker, context, on_heard, self._on_news)
+        self._echoer = Echoer(name, worker, context, hub.identity, on_heard, self._on_news)
         for watcher in worker.watchers.values():
             watcher.on_change_of_state = self._on_news
-        self._surveyor = Surveyor(worker, context.config, self._on_news, self._on_workload)
+        self._surveyor = Surveyor(
+            worker, context.config, hub.identity, self._on_news, self._on_workload
+        )
         self._reporter = Reporter(name, worker, self._echoer, context)
 
     @property
@@ -178,13 +190,21 @@ class Link:
             if isinstance(remote, Job):
                 self._inspector.note(uid, remote)
 
-    def _launched(self, uid: str) -> tuple[Workload, Job] | None:
-        """The hub's Workload and its job here, unless that is being taken back."""
+    def _launched(self, uid: str) -> tuple[Workload, Job | None] | None:
+        """The hub's Workload and its job here, if it is committed to this worker."""
         hub = self._hub.view(uid, self._name)
-        if hub is None or hub.workload.status.cluster_name != self._name or hub.workload.evicted:
+        if (
+            not hub
+            or hub.workload.status.cluster_name != self._name
+            or why_unreadable(hub.workload)
+        ):
             return None
         _, remote = cycle.on_worker(hub.workload, self.site(uid, hub.kind), self._origin)
-        return (hub.workload, remote) if remote else None
+        return hub.workload, remote
+
+    def _namespace_of(self, uid: str) -> str:
+        workload = self._hub.workload(uid)
+        return workload.namespace if workload else ""
 
     def _log_fields(self, uid: str) -> dict[str, str]:
         hub = self._hub.view(uid, self._name)
@@ -211,24 +231,32 @@ class Link:
             case Wait(until):
                 if until:
                     self._controller.wake_in(uid, (until - now).total_seconds())
-            case Offer(workload, mark):
-                await self._offer(workload, mark, now)
-            case Withdraw(copy, mark):
+            case Offer():
+                await self._offer(errand, now)
+            case Withdraw(copy, mark, why):
                 await self._worker.perform(Delete(copy))
-                self._setbacks.turned_down(mark, why_spent(copy), now)
+                self._setbacks.turned_down(mark, why, now)
                 self._hub.wake(uid)
             case Launch():
                 await self._launch(errand)
             case Recall():
+                self._inspector.note_eviction(uid)
                 await self._recall(errand, site)
             case Keep():
                 await self._keep(errand, now)
             case Update() | UpdateStatus() | Delete():
                 await self._worker.perform(errand)
 
-    async def _offer(self, workload: Workload, mark: Mark, now: Instant) -> None:
-        suffix = "".join(self._context.random.choices(_SUFFIX_LETTERS, k=5))
-        await self._create(identity.copy_of(workload, mark, self._name, suffix, now), mark)
+    async def _offer(self, offer: Offer, now: Instant) -> None:
+        workload, job, mark = offer.workload, offer.job, offer.mark
+        suffix = identity.new_suffix(self._context.random.choice)
+        copy = identity.copy_of(workload, mark, self._name, suffix, now)
+        if job and type(job) in self._resized:
+            with suppress(KubeError):  # the launch would meet the same, and report it
+                draft = identity.job_for(workloads.unstarted(job, workload), copy, mark, self._name)
+                stored = await self._worker.client.create(draft, dry_run=True)
+                copy = copy.with_spec(pod_sets=stored.pod_sets())
+        await self._create(copy, mark)
         if admission := workload.status.admission:
             self._context.metrics.offered.labels(admission.cluster_queue, self._name).inc()
 
@@ -253,7 +281,7 @@ class Link:
 
     async def _create(self, new: Object, mark: Mark) -> None:
         try:
-            await self._worker.perform(Create(new))
+            await self._worker.perform(Create(identity.signed(new, self._hub.identity)))
         except (Refused, Unanswered) as error:
             # Each copy has a new name, which would make each refusal look like news.
             why = str(error).replace(f' "{new.name}"', "").replace(new.name, "it")
@@ -275,6 +303,9 @@ class Link:
             self._trace(launch, str(refusal))
         else:
             self._trace(launch)
+            stored = self._job_stores[job.resource.kind].get(job.key)
+            if stored and workloads.drift(launch.workload, stored) == workloads.OTHER_RESOURCES:
+                self._resized.add(type(job))
             latency = story.seconds_with_quota(launch.workload, self._context.clock())
             self._context.metrics.dispatch_latency.labels(self._name).observe(latency)
 
@@ -282,7 +313,7 @@ class Link:
         holder = await self._worker.read(type(job), job.key)
         found = identity.mark_on(self._belongings.marked(holder)) if holder else None
         what = f"{job.resource.kind} {job.key}"
-        if holder and (found is None or found.origin != mark.origin):
+        if holder and not self._belongings.is_ours(holder):
             self._set_back(mark, f"someone else's {what} exists there", final=True)
         elif found != mark:
             # A predecessor, which its own errand is removing.
@@ -305,8 +336,8 @@ class Link:
                 await self._check_pods(workload)
 
     async def _unfinished_pods(self, workload: Workload) -> list[Pod]:
-        pods = await self._worker.client.list(Pod, pods_of(workload, self._origin))
-        return [pod for pod in pods.objects if not pod.finished]
+        listed = await pods.on_worker(self._worker.client, workload, self._origin)
+        return [pod for pod in listed if not pod.finished]
 
     async def _check_pods(self, workload: Workload) -> None:
         unfinished = await self._unfinished_pods(workload)

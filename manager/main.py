@@ -31,9 +31,16 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
         switchboard = Switchboard(context, connect)
         placer = FleetPlacer(context, switchboard)
         scheduler = Scheduler(context.config, placer)
+        switchboard.books = scheduler.books
         local = LocalRunner(context, scheduler.setup)
-        remote = RemoteRunner(context, switchboard, placer.pledges, scheduler.others_wait_for)
         core = Core(context, scheduler, runner_for)
+        remote = RemoteRunner(
+            context,
+            switchboard,
+            placer.pledges,
+            scheduler.others_wait_for,
+            core.admitter.try_recharge,
+        )
         switchboard.wake_workload = core.reconciler.wake
         switchboard.review = core.reconciler.review
         RaceTracer(context, switchboard)

@@ -13,7 +13,7 @@ from dispatcher.control.context import Context
 from dispatcher.control.placer import LocalPlacer
 from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import Controller
-from dispatcher.placement import best_fit, cycle, figures
+from dispatcher.placement import best_fit, cycle, flavor_choice, prospects, reasons
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark, mark_for
 from dispatcher.placement.outlook import ask_of
@@ -60,9 +60,15 @@ class FleetPlacer(LocalPlacer):
             tuple(record.passed_over_at(self._context.clock())),
         )
 
-    def flavor_choices(self, proposal: Proposal) -> Sequence[frozenset[str]]:
-        workload, fleet = proposal.workload, self._best_fit(proposal.workload, proposal.checks)
-        choices = best_fit.flavor_choices(workload, fleet, self._context.clock()) if fleet else []
+    def flavor_choices(
+        self, proposal: Proposal, listed: frozenset[str]
+    ) -> Sequence[frozenset[str]]:
+        workload, board = proposal.workload, self._switchboard
+        check = board.checks.dispatching(proposal.checks)
+        fleet = check and self._dispatchable(workload) and board.fleet(workload, check)
+        if not isinstance(fleet, Fleet):
+            return ()
+        choices = flavor_choice.choices(workload, fleet, listed, self._context.clock())
         if choices:
             self._vetoes.note(workload)
         return choices
@@ -101,20 +107,18 @@ class FleetPlacer(LocalPlacer):
         now, stored = self._context.clock(), workload.condition(QUOTA_RESERVED)
         for entry in record_of(workload).passed_over_at(now).values():
             self._alarms.wake_in(workload.key, (entry.until - now).total_seconds())
-        fleet = best_fit.is_refusal(veto) and self._switchboard.fleet_ahead_of(workload)
+        fleet = isinstance(veto, reasons.NoWorker) and self._switchboard.fleet_ahead_of(workload)
         if not isinstance(fleet, Fleet):
             return veto
         if stored and stored.reason in _LASTING and any(site.connecting for site in fleet.sites):
             # Or every restart would rewrite every reason twice.
             self._alarms.wake_in(workload.key, _CONNECTING_SECONDS)
             return Why(stored.reason, stored.message)
-        fresh = best_fit.refusal(workload, fleet, self._mark(workload), now)
-        message, refresh = figures.steadied(
-            stored.message if stored else "", fresh.message, workload, now
-        )
+        fresh, hopeless = prospects.summary(workload, fleet, self._mark(workload), now)
+        shown, refresh = reasons.steadied(stored.message if stored else "", fresh, workload, now)
         if refresh:
             self._alarms.wake_in(workload.key, (refresh - now).total_seconds())
-        return fresh._replace(message=message)
+        return best_fit.refusal(shown, hopeless, fleet)
 
     def _best_fit(self, workload: Workload, checks: Iterable[str]) -> Fleet | None:
         """One that cannot be dispatched is given quota, so that its check can reject it."""

@@ -11,6 +11,7 @@ from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import mark_for
+from dispatcher.placement.site import Site
 from dispatcher.placement.stakes import Stake, is_seeking, may_count_on, stakes_of
 from dispatcher.placement.survey import Survey
 from manager.switchboard import Switchboard
@@ -109,10 +110,10 @@ class Pledges:
             if worker not in stakes:
                 self._by_worker[worker].pop(uid).survey.release(uid)
                 self._controller.wake(worker)
-        for worker, (survey, stake) in stakes.items():
+        for worker, (site, survey, stake) in stakes.items():
             assert workload is not None
             if stake is not Stake.INTEREST:
-                survey.pledge(workload, earmark=stake is Stake.EARMARK)
+                survey.pledge(site.as_offered(workload), earmark=stake is Stake.EARMARK)
             elif survey.release(uid):
                 self._controller.wake(worker)
             earlier = self._by_worker[worker].get(uid)
@@ -120,14 +121,14 @@ class Pledges:
             self._by_worker[worker][uid] = _Staked(survey, upshot)
             self._workers_of.setdefault(uid, []).append(worker)
 
-    def _stakes(self, workload: Workload) -> dict[str, tuple[Survey, Stake]]:
+    def _stakes(self, workload: Workload) -> dict[str, tuple[Site, Survey, Stake]]:
         fleet = self._switchboard.fleet_ahead_of(workload)
         if not isinstance(fleet, Fleet):
             return {}
         mark = mark_for(workload, self._context.config.multi_kueue.origin)
         stakes = stakes_of(workload, fleet, mark, self._context.clock())
         return {
-            site.name: (site.survey, stakes[site.name])
+            site.name: (site, site.survey, stakes[site.name])
             for site in fleet.sites
             if site.survey and site.name in stakes
         }

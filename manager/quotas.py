@@ -1,4 +1,4 @@
-"""Keeps the quota of each ClusterQueue under `quotaManagement: Automated` that of its workers."""
+"""Keeps the quota of each automated ClusterQueue at that of its workers."""
 
 from dispatcher.api.actions import Update, UpdateStatus
 from dispatcher.api.multikueue import MultiKueueConfig
@@ -17,6 +17,7 @@ class Quotas:
         self._queues = context.cluster.watch(ClusterQueue)
         self._checks = context.cluster.watch(AdmissionCheck)
         self._by_check = self._queues.index(lambda each: [rule.name for rule in each.check_rules])
+        self._asking = self._queues.index(lambda each: [capacity.asked_by(each)])
         self._automated: set[str] = set()
         local_queues = context.cluster.watch(LocalQueue)
         self._feeders = local_queues.index(lambda each: [each.spec.cluster_queue])
@@ -38,19 +39,22 @@ class Quotas:
             for queue in self._by_check[name]:
                 self._controller.wake(queue.name)
         self._automated = automated
+        for queue in self._asking["Automated"]:
+            self._controller.wake(queue.name)
 
-    def _automating(self, check: AdmissionCheck | None) -> MultiKueueConfig | None:
+    def _automating(self, check: AdmissionCheck | None, asked: str = "") -> MultiKueueConfig | None:
+        """A queue's own wish comes before that of its MultiKueueConfig."""
         config = self._switchboard.checks.config_of(check) if check else None
-        if isinstance(config, MultiKueueConfig) and config.spec.quota_management == "Automated":
-            return config
-        return None
+        if not isinstance(config, MultiKueueConfig):
+            return None
+        return config if (asked or config.spec.quota_management) == "Automated" else None
 
     async def _reconcile(self, name: str) -> None:
         queue, checks = self._queues.named(name), self._switchboard.checks
-        if queue is None:
+        if queue is None or queue.unreadable:
             return
         found = None
-        if config := self._automating(checks.dispatching_for(queue)):
+        if config := self._automating(checks.dispatching_for(queue), capacity.asked_by(queue)):
             sites = [self._switchboard.worker_at_large(each) for each in config.spec.clusters]
             if any(site.connecting for site in sites):
                 return  # a restart changes no quota

@@ -10,15 +10,15 @@ from dispatcher.api.documents import Json
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.workload import Workload
-from dispatcher.control import pod_logs
+from dispatcher.control import pod_logs, pods
 from dispatcher.control.context import Context
 from dispatcher.control.pod_logs import DISPATCH
 from dispatcher.jobs.log_source import LogRequest
 from dispatcher.kube import manifests
 from dispatcher.kube.errors import KubeError
+from dispatcher.kube.fairness import FairLimit
 from dispatcher.kube.transport import connect
-from manager.access import visiting
-from manager.belongings import pods_of
+from manager.access import Visits
 from manager.front_proxy import FrontProxy
 
 _ROOT = f"/apis/{names.LOGS_API}"
@@ -46,7 +46,8 @@ class Relay:
     def __init__(self, context: Context, proxy: FrontProxy) -> None:
         self._context = context
         self._proxy = proxy
-        self._streams = 0
+        self._streams = FairLimit(_MOST_STREAMS)
+        self._visits = Visits(context, connect)
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         key = Key(request.match_info["namespace"], request.match_info["name"])
@@ -66,13 +67,12 @@ class Relay:
             return _failure(502, f"the manager cannot ask the hub: {error}")
         if workload is None:
             return _failure(404, f"there is no Workload {key}")
-        if self._streams >= _MOST_STREAMS:
-            return _failure(429, f"this replica relays {_MOST_STREAMS} logs already")
-        self._streams += 1
+        if not self._streams.try_acquire(key.namespace):
+            return _failure(429, f"namespace {key.namespace} has all the log streams that it may")
         try:
             return await self._relay(request, workload, wanted)
         finally:
-            self._streams -= 1
+            self._streams.release(key.namespace)
 
     async def _may_read_logs(self, caller: Json, namespace: str) -> bool:
         access = {"verb": "get", "resource": "pods", "subresource": "log", "namespace": namespace}
@@ -95,10 +95,10 @@ class Relay:
             await response.prepare(request)
             await response.write(chunk)
 
-        pods = pods_of(workload, context.config.multi_kueue.origin)
         try:
-            async with visiting(cluster, context, connect) as worker:
-                missing = await pod_logs.read(worker, pods, wanted, pass_on)
+            async with self._visits.to(cluster) as worker:
+                listed = await pods.on_worker(worker, workload, context.config.multi_kueue.origin)
+                missing = await pod_logs.read(worker, listed, wanted, pass_on)
         except KubeError as error:
             if not response.prepared:
                 return _failure(502, f"on worker {name}: {error}")

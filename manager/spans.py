@@ -49,7 +49,7 @@ class RaceTracer:
         about = {
             "cluster": cluster,
             "outcome": "won" if won else "withdrawn",
-            "message": "" if won else prospects.of_nominee(workload, site, mark).report,
+            "message": "" if won else str(prospects.of_nominee(workload, site, mark).reason),
         }
         name = story.offer_step(cluster)
         position = story.position_of(workload).under(name)

@@ -9,6 +9,7 @@ from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused
+from dispatcher.placement.identity import HubIdentity
 from dispatcher.placement.survey import SURVEYED, Survey
 
 
@@ -17,13 +18,14 @@ class Surveyor:
         self,
         worker: Cluster,
         config: Configuration,
+        hub: HubIdentity,
         on_setup_change: Callable[[], None],
         on_workload_change: Callable[[Workload], None],
     ) -> None:
         # Neither is set while the first lists are under way.
         self.survey: Survey | None = None
         self.unsurveyed = ""
-        self._draft = Survey(config)
+        self._draft = Survey(config, hub)
         self._watchers = worker.watchers
         self._on_setup_change = on_setup_change
         self._on_workload_change = on_workload_change
@@ -48,7 +50,11 @@ class Surveyor:
         return ""
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
-        if self._draft.apply_setup(old, new) and self.survey:
+        if (
+            self._draft.apply_setup(old, new)
+            and self.survey
+            and self.survey.is_concerned_by(old, new)
+        ):
             self._on_setup_change()
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:

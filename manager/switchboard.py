@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
 import anyio
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
-from dispatcher.api.core import CustomResourceDefinition
+from dispatcher.api.core import CustomResourceDefinition, Namespace
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
@@ -18,12 +19,15 @@ from dispatcher.placement import eligibility, keeping, loss
 from dispatcher.placement.eligibility import Pin
 from dispatcher.placement.errands import OnHub
 from dispatcher.placement.fleet import Fleet
+from dispatcher.placement.identity import HubIdentity
 from dispatcher.placement.loss import Contact
 from dispatcher.placement.record import job_kind
 from dispatcher.placement.site import Site
+from dispatcher.placement.stakes import is_seeking
 from dispatcher.placement.strategies import strategy_of
 from dispatcher.placement.survey import Survey
-from dispatcher.queueing.books import local_queue_of
+from dispatcher.queueing import recharge
+from dispatcher.queueing.books import Books, local_queue_of
 from manager.access import Connector
 from manager.checks import UNKNOWN_WORKER, Checks
 from manager.link import Link
@@ -31,6 +35,9 @@ from manager.workers import Workers
 
 
 class Switchboard:
+    # Set once the scheduler exists, which needs this first.
+    books: Books
+
     def __init__(self, context: Context, connect: Connector) -> None:
         # Set once the reconciler and the admitter exist, which need this first.
         self.wake_workload: Callable[[Workload], None] = lambda workload: None
@@ -41,6 +48,8 @@ class Switchboard:
         # Told of a worker's name and survey, and for a copy, of the UID of its Workload.
         self.on_survey_change: list[Callable[[str, Survey, str], None]] = []
         self._context = context
+        system = context.cluster.watch(Namespace).named("kube-system")
+        self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
         self._leading_since = context.clock()
         self._most_nominees = most_nominees(None)
         # By config and kind of job.
@@ -100,6 +109,8 @@ class Switchboard:
         sites = self._sites(workload, config)
         if pin.as_written:
             sites = tuple(site for site in sites if self._allows(pin, site.name))
+        if excluded := self._excluded_flavors(workload):
+            sites = tuple(site.but(excluded_flavors=excluded) for site in sites)
         return Fleet(
             check.name,
             strategy,
@@ -108,7 +119,11 @@ class Switchboard:
             pin.as_written,
             self._leading_since,
             self._most_nominees,
+            partial(recharge.admission_for, self.books),
         )
+
+    def _excluded_flavors(self, workload: Workload) -> frozenset[str] | None:
+        return recharge.unavailable_flavors(self.books, workload) if is_seeking(workload) else None
 
     def _sites(self, workload: Workload, config: MultiKueueConfig) -> tuple[Site, ...]:
         """Until its quota is written, it has no offer anywhere, and sees what all others do."""
@@ -130,6 +145,8 @@ class Switchboard:
             self._workers.by_name.get(cluster),
         )
         contact = worker.contact(site) if worker else Contact(self._leading_since, retired=True)
+        if (registered := self._clusters.named(cluster)) and registered.unreadable:
+            return site  # its silence may be only our failure to read how to reach it
         lost_at, given_up_at = loss.deadlines(workload, contact, self._context.config)
         return site.but(lost_at=lost_at, given_up_at=given_up_at)
 
@@ -188,8 +205,18 @@ class Switchboard:
             keep = timedelta()
             if registered and isinstance(fleet, MultiKueueConfig):
                 keep = keeping.length_for(fleet, registered)
-            return OnHub(workload, job, check.name if check and offering else None, keep)
+            return OnHub(
+                workload,
+                job,
+                check.name if check and offering else None,
+                keep,
+                self._excluded_flavors(workload),
+                partial(self._can_charge, workload),
+            )
         return None
+
+    def _can_charge(self, workload: Workload, copy: Workload) -> bool:
+        return recharge.admission_for(self.books, workload, copy) is not None
 
     def wake(self, uid: str) -> None:
         for workload in self._by_uid[uid]:
@@ -198,8 +225,8 @@ class Switchboard:
     def named(self, key: Key) -> Workload | None:
         return self._context.caches.workloads.get(key)
 
-    def key_of(self, uid: str) -> Key | None:
-        return next((workload.key for workload in self._by_uid[uid]), None)
+    def workload(self, uid: str) -> Workload | None:
+        return next(iter(self._by_uid[uid]), None)
 
     def involving(self, cluster: str) -> list[str]:
         return [workload.uid for workload in self._by_cluster[cluster]]

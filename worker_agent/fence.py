@@ -1,7 +1,7 @@
 """Beats, and stops each `Fence` copy whose hub has not echoed a beat for too long."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from importlib.metadata import version
 
 import anyio
@@ -12,8 +12,8 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Instant, Key, Metadata
-from dispatcher.api.pods import Pod
 from dispatcher.api.workload import DEACTIVATION_TARGET, Workload
+from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.control.runner import LocalRunner
 from dispatcher.jobs.base import Job
@@ -27,8 +27,6 @@ from dispatcher.queueing.setup import Setup
 _VERSION = version("hubq")
 _BEATS_PER_LEASE = 5
 _FASTEST_BEAT = 0.5
-# A hub that has not echoed for this long no longer sets the pace.
-_DEPARTED = timedelta(hours=1)
 _EXPIRED = Why("LeaseExpired", "Its hub was not heard from for workerLostTimeout")
 
 
@@ -41,7 +39,9 @@ class Fence:
         self._context = context
         self._beats = context.cluster.watch(Lease)
         self._heart: Controller[str] = Controller("Lease", self._beat)
-        self._guard: Controller[Key] = Controller("fence", self._check, concurrency=8)
+        self._guard: Controller[Key] = Controller(
+            "fence", self._check, concurrency=8, namespace_of=lambda key: key.namespace
+        )
         self._last_beat: Instant | None = None
         workloads = context.caches.workloads
         self._by_length = workloads.index(lambda each: filter(None, [lease.length_of(each)]))
@@ -58,7 +58,7 @@ class Fence:
         return lease.time_left(workload, self._beats.named(names.BEAT), self._context.clock())
 
     def _on_workload(self, workload: Workload) -> None:
-        if lease.length_of(workload) is not None:
+        if lease.is_fenced(workload):
             self._guard.wake(workload.key)
 
     async def _check(self, key: Key) -> None:
@@ -76,7 +76,7 @@ class Fence:
     async def _beat(self, name: str) -> None:
         stored, now = self._beats.named(name), self._context.clock()
         if stored and self._last_beat:
-            wait = self._period(stored, now) - abs((now - self._last_beat).total_seconds())
+            wait = self._period(stored) - abs((now - self._last_beat).total_seconds())
             if wait > 0:
                 return self._heart.wake_in(name, wait)
         spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
@@ -85,9 +85,9 @@ class Fence:
         await self._context.cluster.perform(Update(beat) if stored else Create(beat))
         self._last_beat = now
 
-    def _period(self, stored: Lease, now: datetime) -> float:
+    def _period(self, stored: Lease) -> float:
         lengths = [length.total_seconds() for length in self._by_length] + [
-            echo.lease_seconds for _, echo in lease.echoes(stored) if now - echo.beat < _DEPARTED
+            echo.lease_seconds for echo in lease.recent_echoes(stored)
         ]
         return max(
             _FASTEST_BEAT,
@@ -111,15 +111,14 @@ class FencedRunner(LocalRunner):
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         step = await super().stop(workload, job, now)
-        if isinstance(step, Wait) and lease.length_of(workload) is not None:
+        if isinstance(step, Wait) and lease.is_fenced(workload):
             await self._hurry_pods(workload, orphaned=job is None)
         return step
 
     async def _hurry_pods(self, copy: Workload, orphaned: bool) -> None:
         """The hub cannot delete orphans while it is cut off, nor know of a longer grace period."""
         client, grace = self._cluster.client, int(loss.grace_period(copy).total_seconds())
-        pods = await client.list(Pod, Scope(copy.namespace, labels={names.WORKLOAD_UID: copy.uid}))
-        for pod in pods.objects:
+        for pod in await pods.here(client, copy):
             # While it has its job, that must delete it first, or would count it as failed.
             allowed = pod.metadata.deletion_grace_period_seconds
             if not pod.finished and (orphaned if allowed is None else allowed > max(1, grace)):

@@ -30,7 +30,7 @@ class CopyRules(LocalPlacer):
         return super().veto(proposal)
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:
-        if lease.length_of(reserved) is None:
+        if not lease.is_fenced(reserved):
             return reserved
         why = Why("AgentRuns", "The agent stops it if its hub falls silent")
         return reserved.with_condition(lease.FENCED, True, why, now)

@@ -7,10 +7,10 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import Workload
 from dispatcher.placement import prospects
-from dispatcher.placement.figures import gist
 from dispatcher.placement.fleet import NO_AGENT, Fleet
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.outlook import Room, harm_to
+from dispatcher.placement.reasons import NoWorker, WorkerReasons
 from dispatcher.placement.record import Turn, record_of, turn_of, with_record
 from dispatcher.placement.site import Answer, Site
 from dispatcher.placement.turns import TURN_LENGTH
@@ -39,26 +39,15 @@ def veto(proposal: Proposal, fleet: Fleet, mark: Mark, now: Instant) -> Why | No
         return None
     if best and proposal.quota_is_free and not _awaits_its_victims(workload, sites):
         return None
-    why = refusal(workload, fleet, mark, now)
-    return why._replace(message=gist(why.message))
+    reasons, hopeless = prospects.summary(workload, fleet, mark, now)
+    return refusal(reasons.without_figures(), hopeless, fleet)
 
 
-def refusal(workload: Workload, fleet: Fleet, mark: Mark, now: Instant) -> Why:
-    words, hopeless = prospects.in_brief(workload, fleet, mark, now)
-    return Why(NO_WORKER if hopeless else WAITING_FOR_QUOTA, f"{NO_ROOM} ({words})")
-
-
-def is_refusal(why: Why) -> bool:
-    return why.message.startswith(NO_ROOM)
-
-
-def flavor_choices(workload: Workload, fleet: Fleet, now: Instant) -> list[frozenset[str]]:
-    """Those of the workers that it could go to, the best first."""
-    outlooks = sorted(
-        (site.outlook(workload) for site in fleet.usable(workload, now)), key=lambda each: each.cost
-    )
-    free = [each for each in outlooks if each.room is Room.FREE]
-    return list(dict.fromkeys(each.flavors for each in free or outlooks if each.flavors))
+def refusal(reasons: WorkerReasons, hopeless: bool, fleet: Fleet) -> NoWorker:
+    message = f"{NO_ROOM} ({prospects.in_words(reasons, fleet)})"
+    why = NoWorker(NO_WORKER if hopeless else WAITING_FOR_QUOTA, message)
+    why.reasons = reasons
+    return why
 
 
 def clearings(
@@ -216,7 +205,7 @@ def _after_disagreement(
     workload: Workload, site: Site, fleet: Fleet, mark: Mark, now: Instant
 ) -> Placed | Stuck | Unplaced:
     record, turn = record_of(workload), turn_of(workload)
-    why = prospects.of_nominee(workload, site, mark).report
+    why = str(prospects.of_nominee(workload, site, mark).reason)
     why = NO_AGENT if prospects.admitted_in_vain(site, fleet, mark) else why
     other = _best_besides(site, workload, fleet, now)
     room_elsewhere = other is not None and other.outlook(workload).room is Room.FREE

@@ -1,4 +1,4 @@
-"""`quotaManagement: Automated`: a hub's ClusterQueue has the quota of the workers behind it."""
+"""Automated quota: a hub's ClusterQueue has the quota of the workers behind it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,11 @@ class Capacity(NamedTuple):
     counted: list[str]
     # Why each of the other workers is not counted.
     left_out: dict[str, str]
+
+
+def asked_by(queue: ClusterQueue) -> str:
+    """How a queue asks for its quota to be managed. Any word but Automated keeps it as written."""
+    return queue.annotations.get(names.QUOTA_MANAGEMENT, "")
 
 
 def capacity_of(sites: Sequence[Site], local_queues: Iterable[Key]) -> Capacity:

@@ -11,13 +11,14 @@ from dispatcher.api import names
 from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import UNREACHABLE, Workload
-from dispatcher.jobs import workloads
+from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
+from dispatcher.jobs import ailments, workloads
 from dispatcher.jobs.base import Job, Outcome
-from dispatcher.placement import best_fit, figures, offers, prospects, turns
+from dispatcher.placement import best_fit, flavor_choice, offers, prospects, reasons, turns
 from dispatcher.placement.best_fit import NO_WORKER, Placed, Stuck, Unplaced
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark, mark_for
+from dispatcher.placement.reasons import Reason, WorkerReasons
 from dispatcher.placement.record import Winner, backoff, record_of, winner_of, with_record
 from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.placement.strategies import BestFit, Race
@@ -46,6 +47,7 @@ class Seeker(NamedTuple):
 def nominate(seeker: Seeker, now: Instant) -> Workload:
     """What can go into the write that reserves its quota."""
     workload, _, fleet, mark = seeker
+    workload = reasons.with_reasons(workload, None, now)
     if seeker.is_ready:
         workload = offers.on_terms(workload, fleet, now)
     if isinstance(fleet.strategy, BestFit):
@@ -72,7 +74,7 @@ def seek(
     if seeker.is_ready and record_of(workload).terms != fleet.terms:
         return UpdateStatus(nominate(seeker, now))
     if seeker.is_ready and (first := offers.first_admitted(workload, fleet, seeker.mark)):
-        return UpdateStatus(_commit(workload, job, fleet.check, *first, now))
+        return UpdateStatus(_commit(workload, job, fleet, *first, now))
     if isinstance(fleet.strategy, BestFit):
         return _seek_one(seeker, others_wait, now)
     if not seeker.is_ready:
@@ -88,10 +90,11 @@ def _seek_any(seeker: Seeker, race: Race, others_wait: Callable[[], bool], now: 
     turned, turn_ends = turns.next_turn(workload, fleet, mark, now)
     if turned is not workload:
         return UpdateStatus(turned)
-    each = prospects.prospects(workload, fleet, mark, now)
-    if not fleet.sites or (each and all(one.hopeless for one in each)):
-        if others_wait():
-            return UpdateStatus(_stand_aside(workload, prospects.in_words(each, fleet), now))
+    each, hopeless = prospects.summary(workload, fleet, mark, now)
+    if not fleet.sites or (each.workers and hopeless):
+        other_flavor = flavor_choice.is_charged_in_vain(workload, fleet, now)
+        if other_flavor or others_wait():
+            return UpdateStatus(_stand_aside(workload, each, fleet, now, stranded=not other_flavor))
         return _waiting(seeker, now + _STRANDED_RECHECK, now)
     return _waiting(seeker, min(filter(None, (round_ends, turn_ends)), default=None), now)
 
@@ -103,7 +106,8 @@ def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> 
             return _waiting(seeker, look_again, now) if placed is workload else UpdateStatus(placed)
         case Stuck(cluster, why, refused) if others_wait():
             noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
-            return UpdateStatus(_stand_aside(noted, f"{cluster}: {why}", now, stranded=refused))
+            only = WorkerReasons.of([(cluster, Reason("Declined", why))], 1)
+            return UpdateStatus(_stand_aside(noted, only, fleet, now, stranded=refused))
         case Stuck():
             return _waiting(seeker, now + _STRANDED_RECHECK, now)
         case Unplaced() if any(site.connecting for site in fleet.usable(workload, now)):
@@ -117,7 +121,7 @@ def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> 
 def _unfit(job: Job | None) -> str:
     if job is None:
         return "only a Workload whose job is of an enabled kind can be dispatched"
-    return (
+    return job.why_not_dispatchable or (
         f"the {job.resource.kind}'s {job.managed_by_path} is not {names.MULTIKUEUE}, and cannot "
         "be changed: submit it again, or move it to a queue that runs jobs on the hub"
     )
@@ -125,37 +129,45 @@ def _unfit(job: Job | None) -> str:
 
 def _waiting(seeker: Seeker, until: Instant | None, now: Instant) -> Action:
     workload, job, fleet, mark = seeker
-    report = job.held_by_others
+    report, shown, check = job.held_by_others, None, workload.check(fleet.check)
     if seeker.is_ready:
-        report = prospects.in_words(prospects.prospects(workload, fleet, mark, now), fleet)
-    stored = (each.message for each in workload.status.admission_checks if each.name == fleet.check)
-    report, refresh = figures.steadied(next(stored, ""), report, workload, now)
-    until = min(filter(None, (until, refresh)), default=None)
-    explained = workload.with_check(fleet.check, "Pending", report, now)
+        fresh, _ = prospects.summary(workload, fleet, mark, now)
+        shown, refresh = reasons.steadied(check.message if check else "", fresh, workload, now)
+        report = prospects.in_words(shown, fleet)
+        until = min(filter(None, (until, refresh)), default=None)
+    explained = reasons.with_reasons(workload, shown, now).with_check(
+        fleet.check, "Pending", report, now
+    )
     if explained != workload:
         return Later(UpdateStatus(explained))
     return _show(job, job.at_rest(now)) or Wait(until)
 
 
 def _commit(
-    workload: Workload, job: Job, check: str, site: Site, copy: Workload, now: Instant
+    workload: Workload, job: Job, fleet: Fleet, site: Site, copy: Workload, now: Instant
 ) -> Workload:
+    """Also changes the charge to what the copy was given, once that has been announced."""
+    admission = fleet.admission_for(workload, copy)
+    if admission != workload.status.admission and record_of(workload).recharges != workload.cycle:
+        return with_record(workload, record_of(workload).but(recharges=workload.cycle), now)
     winner = Winner(workload.cycle, copy.name, job.resource.kind, job.name)
     record = record_of(workload).but(winner=winner, round_started=None, turn=None, stranded=False)
     committed = (
-        with_record(workload, record, now)
-        .with_status(cluster_name=site.name, nominated_cluster_names=())
-        .with_check(check, "Ready", f"Admitted on worker {site.name}", now)
+        with_record(reasons.with_reasons(workload, None, now), record, now)
+        .with_status(admission=admission, cluster_name=site.name, nominated_cluster_names=())
+        .with_check(fleet.check, "Ready", f"Admitted on worker {site.name}", now)
     )
     return transitions.admit(committed, now)
 
 
 def _stand_aside(
-    workload: Workload, report: str, now: Instant, *, stranded: bool = True
+    workload: Workload, each: WorkerReasons, fleet: Fleet, now: Instant, *, stranded: bool
 ) -> Workload:
     """Give the hub's quota to one that can use it, and try again later."""
-    why = Why("AdmissionCheck", f"No worker can run it ({report})")
-    evicted = transitions.evict(workload, why, now, cause=NO_WORKER)
+    why = Why("AdmissionCheck", f"No worker can run it ({prospects.in_words(each, fleet)})")
+    evicted = transitions.evict(
+        reasons.with_reasons(workload, each, now), why, now, cause=NO_WORKER
+    )
     until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
     noted = with_record(evicted, record_of(workload).but(stranded=stranded), now)
     return transitions.held_back(noted, until)
@@ -171,7 +183,12 @@ def follow(
         until = offers.head_start(workload, now)
         return Wait(until) if until else Update(job.dispatched())
     copy, remote = on_worker(workload, site, origin)
-    if outcome := _outcome(copy, remote):
+    until = (remote or job).pods_stay_until
+    if until and now < until and not (site.draining or site.retired):
+        # Its result is shown at once, and its quota is held for as long as its pods stay.
+        shown = job.mirroring(remote, now) if remote and not job.outcome else job
+        return Wait(until) if shown is job else UpdateStatus(shown)
+    if outcome := _outcome(copy, remote) or job.outcome:
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
     if site.is_lost(now) or site.retired or not in_fleet:
         left = "was lost" if in_fleet and not site.retired else "was taken out of the fleet"
@@ -182,11 +199,25 @@ def follow(
         return _reachability(workload, site, now) or Wait(site.lost_at)
     if copy is None or (is_spent(copy) and not transitions.outcome_of(copy)):
         return UpdateStatus(_after_losing(workload, site.name, copy, now))
-    if remote is not None and copy.adopted:
-        return (
-            _reachability(workload, site, now) or _show(job, job.mirroring(remote, now)) or Wait()
-        )
-    return _await_start(workload, site, remote, now)
+    if remote is None or not _has_started(remote, copy):
+        return _await_start(workload, site, remote, now)
+    return _follow_pods(workload, job, site, remote, now)
+
+
+def _has_started(remote: Job, copy: Workload) -> bool:
+    """One that is suspended again is on its way out, which its copy will show."""
+    ran = not remote.suspended or remote.was_started_for(copy.name) or copy.holding(PODS_READY)
+    return copy.adopted and bool(ran)
+
+
+def _follow_pods(workload: Workload, job: Job, site: Site, remote: Job, now: Instant) -> Action:
+    trouble, deadline = workload.holding(POD_TROUBLE), None
+    if trouble and trouble.reason == ailments.NO_PODS and not remote.has_had_pods:
+        deadline = trouble.last_transition_time + ADOPTION_PATIENCE
+        if now >= deadline:
+            return UpdateStatus(_pass_over(workload, site.name, trouble.message, now))
+    mirror = _show(job, job.mirroring(remote, now))
+    return _reachability(workload, site, now) or mirror or Wait(deadline)
 
 
 def _reachability(workload: Workload, site: Site, now: Instant) -> Later | None:
@@ -204,7 +235,10 @@ def _await_start(workload: Workload, site: Site, remote: Job | None, now: Instan
     if remote and workload.admitted:
         times = (remote.metadata.creation_timestamp, workload.admitted.last_transition_time)
         deadline = max(filter(None, times)) + ADOPTION_PATIENCE
-        why = "nothing there starts the job: is its agent down, or its namespace not managed?"
+        why = (
+            "nothing there starts the job: is its agent down, its namespace not managed, or does "
+            "a policy refuse the start?"
+        )
         return (
             Wait(deadline)
             if now < deadline

@@ -1,6 +1,6 @@
 """What one worker should be told about one Workload, given where its cycle stands on the hub."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -20,10 +20,16 @@ from dispatcher.placement.record import (
     job_kind,
     may_preempt_on,
     record_of,
+    why_unreadable,
     winner_of,
 )
-from dispatcher.placement.site import Site, is_spent
+from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.queueing import gates, transitions
+from dispatcher.queueing.demand import excluding
+
+# No event tells a link that quota has come free on the hub.
+_FLAVOR_RECHECK = timedelta(seconds=5)
+_NOT_CHARGED = "it was given a flavor or a size there for which the hub has no free quota"
 
 
 class OnHub(NamedTuple):
@@ -32,6 +38,10 @@ class OnHub(NamedTuple):
     # The MultiKueue check that the Workload is under, if this worker may be offered it.
     check: str | None
     keep_finished: timedelta = timedelta()
+    # The flavors that the hub could not charge it now. None if its queue has no choice of flavors.
+    excluded_flavors: frozenset[str] | None = None
+    # Whether the hub has the quota for a run as this copy.
+    can_charge: Callable[[Workload], bool] = lambda copy: True
 
     @property
     def kind(self) -> str:
@@ -40,14 +50,16 @@ class OnHub(NamedTuple):
 
 class Offer(Model, frozen=True):
     workload: Workload
+    job: Job | None
     mark: Mark
 
 
 class Withdraw(Model, frozen=True):
-    """The worker has turned this offer down, as by an admission check of its own."""
+    """This offer cannot win, as when an admission check of the worker's has turned it down."""
 
     copy: Workload
     mark: Mark
+    why: str
 
 
 class Launch(Model, frozen=True):
@@ -80,6 +92,8 @@ def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Err
         return _remove(site) or Wait()
     workload = hub.workload
     mark, winner = mark_for(workload, origin), winner_of(workload)
+    if why_unreadable(workload):
+        return Wait()
     if takeover.is_unsettled(workload) and not workload.status.cluster_name:
         return Wait()
     if workload.status.cluster_name != site.name or winner is None:
@@ -126,16 +140,29 @@ def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
         return Wait(until)
     if not wanted or passed_over:
         return _remove(site) or Wait(passed_over.until if passed_over else None)
+    return _keep_offered(
+        hub, site.but(excluded_flavors=hub.excluded_flavors or frozenset()), mark, now
+    )
+
+
+def _keep_offered(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
+    workload = hub.workload
+    rest = Wait(None if hub.excluded_flavors is None else now + _FLAVOR_RECHECK)
     if site.holds_back(workload):
-        return (None if site.connecting else _remove(site)) or Wait()
+        return (None if site.connecting else _remove(site)) or rest
     standing = [copy for copy in site.copies_of(mark) if not is_spent(copy)]
     if not standing:
-        return _offer_anew(workload, site, mark, now)
+        return _offer_anew(hub, site, mark, now)
+    copy = standing[0]
+    if copy.holds_quota and not hub.can_charge(copy):
+        return Withdraw(copy, mark, _NOT_CHARGED)
+    current = copy if copy.holds_quota else excluding(copy, site.excluded_flavors)
     return (
         _remove(site, keep=standing)
-        or _reprioritise(standing[0], workload)
-        or _work_the_gate(standing[0], may_preempt_on(site.name, workload), now)
-        or Wait()
+        or (None if current is copy else Update(current))
+        or _reprioritise(copy, workload)
+        or _work_the_gate(copy, may_preempt_on(site.name, workload), now)
+        or rest
     )
 
 
@@ -147,14 +174,15 @@ def _work_the_gate(copy: Workload, its_turn: bool, now: Instant) -> UpdateStatus
     return UpdateStatus(gates.with_gates(copy, opened=its_turn, now=now))
 
 
-def _offer_anew(workload: Workload, site: Site, mark: Mark, now: Instant) -> Errand:
+def _offer_anew(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
     for spent in site.copies_of(mark):
         if not spent.deleting:
-            return Withdraw(spent, mark)
+            return Withdraw(spent, mark, why_spent(spent))
     setback = site.setback_in(mark.cycle)
     if setback and setback.retry_at and now < setback.retry_at:
         return _remove(site) or Wait(setback.retry_at)
-    return _remove(site) or (Wait() if site.trouble else Offer(workload, mark))
+    offer = Offer(site.as_offered(hub.workload), hub.job, mark)
+    return _remove(site) or (Wait() if site.trouble else offer)
 
 
 def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
@@ -168,6 +196,8 @@ def _as_winner(hub: OnHub, site: Site, mark: Mark, winner: Winner) -> Errand:
         return Launch(
             hub.workload, job_for(unstarted(hub.job, hub.workload), copy, mark, site.name), mark
         )
+    if remote and hub.job and (edited := remote.with_edits_of(hub.job)) is not remote:
+        return Update(edited)
     return _reprioritise(copy, hub.workload) or Wait()
 
 
@@ -208,7 +238,7 @@ def next_recall(
         if live_job.outcome or live_job.stopped or not live_job.resumable:
             # Only at this version, or a result that arrives just now would be lost.
             return Delete(live_job, unchanged=True)
-        return Wait() if live_job.suspended else Update(live_job.with_suspend(True))
+        return Wait() if (stopping := live_job.stopping()) is live_job else Update(stopping)
     if copy and transitions.outcome_of(copy):
         return Wait()
     return Delete(copy, unchanged=True) if copy and not copy.deleting else CheckPods()

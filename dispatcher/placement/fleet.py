@@ -1,9 +1,10 @@
 """The workers that one Workload may go to, and the terms on which it goes."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.workload import MOST_CLUSTERS, Workload
+from dispatcher.api.workload import MOST_CLUSTERS, Admission, Workload
 from dispatcher.placement.lease import FENCED
 from dispatcher.placement.record import Terms, record_of
 from dispatcher.placement.site import Site, is_spent
@@ -26,6 +27,10 @@ class Fleet(Model, frozen=True):
     # When this manager began to lead. No worker was asked anything by it before.
     since: Instant = datetime.min.replace(tzinfo=UTC)
     most_nominees: int = MOST_CLUSTERS
+    # For a Workload and a copy: what the hub must charge for that run, if it has the quota.
+    admission_for: Callable[[Workload, Workload], Admission | None] = lambda own, copy: (
+        own.status.admission
+    )
 
     def site(self, name: str) -> Site | None:
         return next((site for site in self.sites if site.name == name), None)

@@ -38,6 +38,10 @@ def policy_on(annotated: Object) -> Policy | Why | None:
     return next((policy for policy in POLICIES if policy == chosen), unknown)
 
 
+def policy_for(job: Object | None, fleet: Object) -> Policy | Why:
+    return (policy_on(job) if job else None) or policy_on(fleet) or "Redispatch"
+
+
 def terms_for(
     workload: Workload, job: Object | None, fleet: Object, config: Configuration
 ) -> Terms | Why:
@@ -45,7 +49,7 @@ def terms_for(
     recorded = record_of(workload).terms
     if recorded and recorded.cycle == workload.cycle:
         return recorded
-    policy = (policy_on(job) if job else None) or policy_on(fleet) or "Redispatch"
+    policy = policy_for(job, fleet)
     if isinstance(policy, Why):
         return policy
     return Terms(workload.cycle, policy, config.multi_kueue.worker_lost_timeout.total_seconds())

@@ -88,7 +88,7 @@ def first_admitted(workload: Workload, fleet: Fleet, mark: Mark) -> tuple[Site, 
         for position, site in enumerate(fleet.nominees(workload))
         if not (site.trouble or site.cordon)
         for copy in site.copies_of(mark)
-        if copy.admitted and fleet.may_win(copy)
+        if copy.admitted and fleet.may_win(copy) and fleet.admission_for(workload, copy)
     ]
     return min(admitted, key=lambda each: each[:2])[2:] if admitted else None
 

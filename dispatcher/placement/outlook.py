@@ -10,7 +10,9 @@ import msgspec
 from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.pods import Container, PodTemplate
 from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload
+from dispatcher.placement.reasons import Reason
 from dispatcher.queueing.books import local_queue_of
+from dispatcher.queueing.demand import excluded_flavors
 from dispatcher.queueing.queue import Holder
 from dispatcher.queueing.quota import Usage
 
@@ -29,7 +31,7 @@ class Room(IntEnum):
 
 class Outlook(NamedTuple):
     room: Room
-    report: str
+    reason: Reason
     # What it would be charged, unless there is no room in sight.
     usage: Usage = {}
     victims: tuple[Holder, ...] = ()
@@ -78,6 +80,7 @@ class Ask(NamedTuple):
     priority: int
     pod_sets: tuple[tuple[int, int | None, bytes], ...]
     displaced: bool
+    excluded_flavors: frozenset[str]
 
 
 # Every worker is asked about one Workload in a row.
@@ -95,7 +98,8 @@ def _ask_of(workload: Workload) -> Ask:
         (each.count, each.min_count, _essence(bytes(each.template)))
         for each in workload.spec.pod_sets
     )
-    return Ask(local_queue_of(workload), workload.priority, pod_sets, is_displaced(workload))
+    key, excluded = local_queue_of(workload), excluded_flavors(workload)
+    return Ask(key, workload.priority, pod_sets, is_displaced(workload), excluded)
 
 
 def is_displaced(workload: Workload) -> bool:

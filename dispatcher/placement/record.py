@@ -8,14 +8,18 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Literal, Self
 
-from dispatcher.api import conditions
+import msgspec
+
 from dispatcher.api.conditions import LONGEST_MESSAGE, Condition, Why
-from dispatcher.api.meta import Instant, Model, encode
+from dispatcher.api.meta import Instant, Model, decode, encode, plain
 from dispatcher.api.workload import Workload
 
 CONDITION = "hubq.dev/Dispatch"
 # The cycle of a copy and a job that Kueue created.
 INHERITED = 0
+# It rises only with a change that an earlier release must not act on. A new field that such a
+# release may ignore and drop leaves it as it is. A record without a version has version 1.
+VERSION = 1
 
 _FIRST_BACKOFF = timedelta(seconds=5)
 _LONGEST_BACKOFF = timedelta(minutes=5)
@@ -70,6 +74,8 @@ class Record(Model, frozen=True):
     passed_over: dict[str, PassedOver] = {}
     # It gave up its quota because no worker could run it, and none has since.
     stranded: bool = False
+    # The cycle whose commit may change the admission. A new leader must reckon with that write.
+    recharges: int = 0
 
     def passing_over(self, cluster: str, why: str, now: Instant) -> Self:
         others = dict(self.passed_over)
@@ -82,6 +88,10 @@ class Record(Model, frozen=True):
         return {name: entry for name, entry in self.passed_over.items() if entry.until > now}
 
 
+class _Versioned(Model, frozen=True):
+    version: int = 1
+
+
 _BLANK = Record()
 
 
@@ -90,13 +100,33 @@ def backoff(times: int) -> timedelta:
 
 
 def record_of(workload: Workload) -> Record:
+    """Blank if there is none. Whoever acts on it must ask `why_unreadable` first."""
     condition = workload.condition(CONDITION)
-    return _record_in(condition) if condition else _BLANK
+    record = _record_in(condition) if condition else _BLANK
+    return record if isinstance(record, Record) else _BLANK
+
+
+def why_unreadable(workload: Workload) -> Why | None:
+    """Set if this release cannot tell where the Workload stands, and so must leave it alone."""
+    condition = workload.condition(CONDITION)
+    cause = workload.unreadable or (_record_in(condition) if condition else None)
+    if not isinstance(cause, str):
+        return None
+    return Why(
+        "Unreadable",
+        f"hubq cannot read Workload {workload.name}, and leaves the job as it is ({cause}): run "
+        "the release that wrote it, or undo the edit",
+    )
 
 
 @lru_cache(maxsize=256)
-def _record_in(condition: Condition) -> Record:
-    return conditions.recorded((condition,), CONDITION, Record) or _BLANK
+def _record_in(condition: Condition) -> Record | str:
+    try:
+        if (version := decode(condition.message, _Versioned).version) > VERSION:
+            return f"{CONDITION} has version {version}, and this release knows {VERSION}"
+        return decode(condition.message, Record)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return f"{CONDITION}: {error}"
 
 
 def winner_of(workload: Workload) -> Winner | None:
@@ -118,7 +148,7 @@ def may_preempt_on(cluster: str, workload: Workload) -> bool:
 
 
 def with_record(workload: Workload, record: Record, now: Instant) -> Workload:
-    while len(text := encode(record).decode()) > LONGEST_MESSAGE:
+    while len(text := encode({"version": VERSION} | plain(record)).decode()) > LONGEST_MESSAGE:
         record = record.but(passed_over=dict(list(record.passed_over.items())[1:]))
     return workload.with_condition(CONDITION, True, Why("Recorded", text), now)
 

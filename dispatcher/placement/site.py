@@ -8,8 +8,10 @@ from dispatcher.api.workload import BLOCKED, DEACTIVATION_TARGET, EVICTED, QUOTA
 from dispatcher.jobs.base import Job
 from dispatcher.placement.identity import Mark, mark_on
 from dispatcher.placement.outlook import Outlook, Room
+from dispatcher.placement.reasons import Reason
 from dispatcher.placement.record import may_preempt_on
 from dispatcher.placement.survey import Survey
+from dispatcher.queueing.demand import excluding
 from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
 
 # What a copy waits for when no amount of waiting helps. The last is older Kueue's word.
@@ -63,6 +65,8 @@ class Site(Model, frozen=True):
     # Its quota, or why that cannot be known. Neither, while the first lists are under way.
     survey: Survey | None = None
     unsurveyed: str = ""
+    # The flavors that the Workload may not run on, for want of quota on the hub.
+    excluded_flavors: frozenset[str] = frozenset()
 
     @property
     def connecting(self) -> bool:
@@ -70,8 +74,19 @@ class Site(Model, frozen=True):
 
     def outlook(self, workload: Workload) -> Outlook:
         if self.survey and self.informed:
-            return self.survey.outlook(workload)
-        return Outlook(Room.UNKNOWN, self.unsurveyed or "the hub is connecting to it")
+            return self.survey.outlook(self.as_offered(workload))
+        why = self.unsurveyed or "the hub is connecting to it"
+        return Outlook(Room.UNKNOWN, Reason("Unknown", why))
+
+    def as_offered(self, workload: Workload) -> Workload:
+        return excluding(workload, self.excluded_flavors) if self.excluded_flavors else workload
+
+    def would_use_excluded_flavor(self, workload: Workload) -> bool:
+        """Kueue knows of no exclusion, so it would admit a copy that could not win."""
+        if self.has_agent or not self.excluded_flavors:
+            return False
+        unrestricted = self.but(excluded_flavors=frozenset()).outlook(workload)
+        return not self.excluded_flavors.isdisjoint(unrestricted.flavors)
 
     def answer(self, mark: Mark) -> Answer:
         if (setback := self.setback_in(mark.cycle)) and setback.final:
@@ -80,9 +95,11 @@ class Site(Model, frozen=True):
 
     def holds_back(self, workload: Workload) -> bool:
         """Kueue may ignore a gate, so it gets an offer that could preempt only in its turn."""
-        if self.has_agent or may_preempt_on(self.name, workload):
+        if self.has_agent or any(copy.holds_quota for copy in self.copies):
             return False
-        if any(copy.holds_quota for copy in self.copies):
+        if self.would_use_excluded_flavor(workload):
+            return True
+        if may_preempt_on(self.name, workload):
             return False
         outlook = self.outlook(workload)
         return self.connecting or outlook.threatens

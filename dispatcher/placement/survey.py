@@ -1,5 +1,6 @@
 """One worker's quota as the hub sees it, and what that worker would do with an offer."""
 
+import bisect
 import heapq
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,9 +14,11 @@ from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
 from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.outline import LocalQueueOutline
 from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, ResourceFlavor
+from dispatcher.api.selector import LabelSelector
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
-from dispatcher.placement.figures import shortage
+from dispatcher.placement.identity import HubIdentity
 from dispatcher.placement.outlook import Ask, Harm, Outlook, Room, ask_of, harm_to, is_displaced
+from dispatcher.placement.reasons import Reason, shortages
 from dispatcher.placement.tenancy import Tenancy, is_in_line, leaving, without
 from dispatcher.queueing import flavors, preemption
 from dispatcher.queueing.books import local_queue_of, matters
@@ -42,6 +45,8 @@ _NEWEST = datetime.max.replace(tzinfo=UTC)
 # How many of a worker's own waiting Workloads are reckoned with.
 _LONGEST_BACKLOG = 20
 
+_Waiting = tuple[Workload, Sequence[Demand]]
+
 
 class Clearing(NamedTuple):
     """The hub's Workloads that must leave a worker. Of several, the least is the mildest."""
@@ -55,10 +60,10 @@ class Clearing(NamedTuple):
 class Survey:
     """It decides with the code that an agent admits with. The hub's Workloads go by their UID."""
 
-    def __init__(self, config: Configuration) -> None:
+    def __init__(self, config: Configuration, hub: HubIdentity) -> None:
         self._setup = Setup(config.but(fair_sharing=None))
         self._forest = Forest()
-        self._tenancy = Tenancy(self._forest, config.multi_kueue.origin)
+        self._tenancy = Tenancy(self._forest, hub)
         self._outlooks: dict[Hashable, Outlook] = {}
         # By ClusterQueue and namespace: whether the namespace makes no difference.
         self._plain: dict[tuple[str, str], bool] = {}
@@ -83,6 +88,25 @@ class Survey:
         self._outlooks.clear()
         self._plain.clear()
         return True
+
+    def is_concerned_by(self, old: Object | None, new: Object | None) -> bool:
+        """Whether a change that `apply_setup` has counted can affect a job of any LocalQueue."""
+        changed = new or old
+        if not isinstance(changed, Namespace | LimitRange):
+            return True
+        namespace = changed.namespace or changed.name
+        local_queues = (key for key in self._setup.local_queues if key.namespace == namespace)
+        selectors = [
+            queue.spec.namespace_selector or LabelSelector()
+            for queue in filter(None, map(self._queue_behind, local_queues))
+        ]
+        if isinstance(changed, LimitRange):
+            return bool(selectors)
+        # A namespace that is not known counts as selected.
+        return any(
+            len({state is None or each.matches(state.labels) for state in (old, new)}) > 1
+            for each in selectors
+        )
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._roomier |= dict.fromkeys(self._tenancy.apply(old, new))
@@ -197,26 +221,38 @@ class Survey:
             victims = [each for each, share in here if share in taken]
             return Clearing(False, harm_to(victims), victims)
         if outlook.room is Room.BY_PREEMPTION:
-            ours = [each for each, share in here if share in outlook.victims]
+            preempted = set(outlook.victims)
+            ours = [each for each, share in here if share in preempted]
             return Clearing(True, outlook.cost[-1], ours)
         return None
 
     def _fewest(
         self, workload: Workload, queue: Queue, holders: list[Holder]
-    ) -> list[Holder] | None:
-        demands = self._setup.demands_of(workload)
+    ) -> set[Holder] | None:
+        """Take the first that suffice, and then spare those that can stay, the last first."""
+        demands, backlog = self._setup.demands_of(workload), self._backlog_of(queue)
         assert not isinstance(demands, Why)
 
-        def suffices(gone: list[Holder]) -> bool:
-            with without(gone), self._backlog_served(queue):
+        def fits() -> bool:
+            with self._served(backlog, queue):
                 return isinstance(self._fit(workload, queue, demands, harmless=True), Fit)
 
-        if not suffices(holders):
+        def suffice(count: int) -> bool:
+            with without(holders[:count]):
+                return fits()
+
+        if not suffice(len(holders)):
             return None
-        for spared in reversed(holders):
-            if suffices(fewer := [each for each in holders if each is not spared]):
-                holders = fewer
-        return holders
+        first = holders[: bisect.bisect(range(len(holders)), False, key=suffice)]
+        taken = set(first)
+        with without(first), ExitStack() as spared:
+            for holder in reversed(first):
+                with ExitStack() as trial:
+                    trial.enter_context(holder.queue.charged(holder.usage))
+                    if fits():
+                        taken.remove(holder)
+                        spared.push(trial.pop_all())
+        return taken
 
     def _look(self, workload: Workload) -> Outlook:
         self._forest.settle()
@@ -228,12 +264,11 @@ class Survey:
             return _shut_out(closed.message)
         demands = self._setup.demands_of(workload)
         if isinstance(demands, Why):
-            return Outlook(Room.NEVER, demands.message)
+            return _never(demands.message)
         with without(self._tenancy.yielding_to(workload)):
             outlook, wish = self._in_quota(workload, queue, demands)
         if outlook.room < Room.FULL and self._waits_behind(workload, queue):
-            behind = f"others wait first in the StrictFIFO ClusterQueue {queue.name}"
-            outlook = Outlook(Room.FULL, behind)
+            outlook = Outlook(Room.FULL, Reason("BehindOthers", queue.name))
         asker, fair = Preemptor(queue, workload.priority, _NEWEST), self._setup.config.fair_sharing
         return outlook._replace(
             flavors=frozenset(slot.flavor for slot in wish),
@@ -247,33 +282,33 @@ class Survey:
         self, workload: Workload, queue: Queue, demands: Sequence[Demand]
     ) -> tuple[Outlook, Usage]:
         """Also what it would take, with room or without."""
-        with self._backlog_served(queue):
+        backlog = self._backlog_of(queue)
+        with self._served(backlog, queue):
             fit = self._fit(workload, queue, demands)
             wish = fit.usage if isinstance(fit, Fit) else fit.wish
-            report = shortage(queue, wish)
+            short = Reason("NoRoom", shortages=shortages(queue, wish))
         if isinstance(fit, Fit):
-            return self._admitting(workload, fit, report), wish
+            return self._admitting(workload, fit, short), wish
         if fit.why.reason != flavors.WAITING_FOR_QUOTA:
-            return Outlook(Room.NEVER, fit.why.message), wish
+            return _never(fit.why.message), wish
         if departing := leaving(queue):
-            with without(departing), self._backlog_served(queue):
+            with without(departing), self._served(backlog, queue):
                 if isinstance(later := self._fit(workload, queue, demands, harmless=True), Fit):
-                    return Outlook(Room.FREEING, report, later.usage), later.usage
-        return Outlook(Room.FULL, report), wish
+                    return Outlook(Room.FREEING, short, later.usage), later.usage
+        return Outlook(Room.FULL, short), wish
 
-    def _admitting(self, workload: Workload, fit: Fit, short: str) -> Outlook:
+    def _admitting(self, workload: Workload, fit: Fit, short: Reason) -> Outlook:
         pods = sum(each.count or 0 for each in fit.admission.pod_set_assignments)
         partial = pods < sum(each.count for each in workload.spec.pod_sets)
         if fit.eviction is None:
-            return Outlook(Room.FREE, "it has room", fit.usage, partial=partial)
+            return Outlook(Room.FREE, Reason("HasRoom"), fit.usage, partial=partial)
         victims = tuple(each.holder for each in fit.eviction.victims)
         if is_displaced(workload) and any(map(self._tenancy.is_the_hubs, victims)):
             return Outlook(Room.FULL, short)
         return Outlook(Room.BY_PREEMPTION, short, fit.usage, victims, partial=partial)
 
-    @contextmanager
-    def _backlog_served(self, queue: Queue) -> Iterator[None]:
-        """What waits on the worker gets free room first, since an offer comes only after that."""
+    def _backlog_of(self, queue: Queue) -> list[_Waiting]:
+        """The first of the worker's own Workloads that wait in a queue."""
         backlog = (
             other
             for other in self._waiting_in(queue)
@@ -282,13 +317,16 @@ class Survey:
             and waiting.reason != "Pending"
         )
         first = heapq.nsmallest(_LONGEST_BACKLOG, backlog, lambda w: (-w.priority, w.created))
+        demanding = ((other, self._setup.demands_of(other)) for other in first)
+        return [(other, demands) for other, demands in demanding if not isinstance(demands, Why)]
+
+    @contextmanager
+    def _served(self, backlog: list[_Waiting], queue: Queue) -> Iterator[None]:
+        """What waits on the worker gets free room first, since an offer comes only after that."""
         with ExitStack() as afterwards:
-            for other in first:
-                demands = self._setup.demands_of(other)
-                if not isinstance(demands, Why):
-                    fit = self._fit(other, queue, demands, harmless=True)
-                    if isinstance(fit, Fit):
-                        afterwards.enter_context(queue.charged(fit.usage))
+            for other, demands in backlog:
+                if isinstance(fit := self._fit(other, queue, demands, harmless=True), Fit):
+                    afterwards.enter_context(queue.charged(fit.usage))
             yield
 
     def _fit(
@@ -330,7 +368,11 @@ class Survey:
 
 def _shut_out(why: str) -> Outlook:
     """The queue may open at any moment, and its worker would know that before the hub."""
-    return Outlook(Room.NEVER, why, may_preempt=True, threatens=True)
+    return _never(why)._replace(may_preempt=True, threatens=True)
+
+
+def _never(why: str) -> Outlook:
+    return Outlook(Room.NEVER, Reason("NeverFits", why))
 
 
 def _fault(found: Object) -> str:

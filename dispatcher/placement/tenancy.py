@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
-from dispatcher.placement.identity import mark_on
+from dispatcher.placement.identity import HubIdentity, is_ours, mark_on
 from dispatcher.placement.outlook import is_displaced
 from dispatcher.placement.record import INHERITED
 from dispatcher.queueing import flavors
@@ -31,9 +31,9 @@ class _Departing(Holder):
 class Tenancy:
     """The hub's Workloads go by their UID on the hub."""
 
-    def __init__(self, forest: Forest, origin: str) -> None:
+    def __init__(self, forest: Forest, hub: HubIdentity) -> None:
         self._forest = forest
-        self._origin = origin
+        self._hub = hub
         # By the worker's UIDs.
         self.in_line: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
         self._holders: dict[str, Holder] = {}
@@ -95,7 +95,7 @@ class Tenancy:
     def hub_uid(self, workload: Workload) -> str:
         """Empty for all but this hub's copies."""
         mark = mark_on(workload)
-        return mark.workload_uid if mark and mark.origin == self._origin else ""
+        return mark.workload_uid if mark and is_ours(workload, self._hub) else ""
 
     def is_the_hubs(self, holder: Holder) -> bool:
         return holder.workload.uid in self.pledges or bool(self.hub_uid(holder.workload))

@@ -8,11 +8,12 @@ from dispatcher.api import history, names
 from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import LONGEST_MESSAGE, Why
 from dispatcher.api.config import Configuration
+from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import Admission
 from dispatcher.control import lifecycle
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.workloads import adopted, workload_for
-from dispatcher.placement import cycle, identity, offers, prospects, record
+from dispatcher.placement import cycle, identity, offers, reasons, record
 from dispatcher.placement.errands import (
     CheckPods,
     Launch,
@@ -24,8 +25,9 @@ from dispatcher.placement.errands import (
 )
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark
+from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
 from dispatcher.placement.record import Record, Terms
-from dispatcher.placement.site import Setback, Site
+from dispatcher.placement.site import Setback, Site, why_spent
 from dispatcher.placement.strategies import AllAtOnce, Incremental
 from dispatcher.queueing import transitions
 from dispatcher.queueing.setup import Setup
@@ -109,7 +111,7 @@ def test_one_write_commits():
 )
 def test_only_a_fresh_copy_of_this_very_cycle_wins(copy):
     assert not isinstance(seek(OFFERED, copy), UpdateStatus)
-    assert errand(OFFERED, copies=(copy,)) in (Delete(copy), Withdraw(copy, MARK))
+    assert errand(OFFERED, copies=(copy,)) in (Delete(copy), Withdraw(copy, MARK, why_spent(copy)))
 
 
 def test_no_job_is_launched_before_the_commit_or_twice_after_it():
@@ -245,13 +247,18 @@ def test_a_workload_remembers_its_last_ten_cycles():
     "wording", ["{}", "No worker can run it ({})", "backs off (for now): no ({})"]
 )
 def test_each_workers_reason_can_be_read_back(wording):
-    reasons = {"east": "needs 2 cpu, 1 free; it is cordoned (Drain)", "eu-1.gpu": 'refused: "a": b'}
-    listed = [prospects.Prospect(name, reason, False) for name, reason in reasons.items()]
-    fleet = Fleet("mk", AllAtOnce(), (Site("east"),), TERMS)
+    short = (Shortage("cpu", Quantity(2), Quantity(1)),)
+    each = {
+        "east": Reason("NoRoom", shortages=short),
+        "eu-1.gpu": Reason("Declined", '"a": {b}; c'),
+    }
+    listed = WorkerReasons(each, more=3)
+    stored = reasons.with_reasons(OFFERED, listed, NOW)
 
-    lead, found = prospects.from_words(wording.format(prospects.in_words(listed, fleet)))
-    assert (lead, found) == (wording.removesuffix("{}").removesuffix(" ({})"), reasons)
-    assert prospects.from_words("needs 2 cpu (or 1)") == ("needs 2 cpu (or 1)", {})
+    assert str(listed) == 'east: needs 2 cpu, 1 free; eu-1.gpu: "a": {b}; c; and 3 more'
+    assert reasons.behind(wording.format(listed), stored) == listed
+    assert reasons.behind("needs 2 cpu (or 1)", stored) is None
+    assert str(Reason("FromALaterRelease")) == "FromALaterRelease"
 
 
 def test_the_launch_has_a_short_head_start_on_the_other_writes_that_follow_a_commit():

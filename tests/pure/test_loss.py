@@ -66,7 +66,7 @@ def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
     later = NOW + MINUTE / 3
 
     def left(origin, cluster):
-        echoed = lease.echoed(beat, origin, cluster, 99 * MINUTE)
+        echoed = lease.echoed(beat, identity.HubIdentity(origin, origin), cluster, 99 * MINUTE)
         return lease.time_left(
             copy, echoed.but(spec=LeaseSpec(renew_time=micro_time(later))), later
         )
@@ -75,3 +75,26 @@ def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
     assert left(MARK.origin, "east-again") == left("other-hub", "east") == timedelta()
     assert lease.time_left(copy, None, NOW) == timedelta()
     assert lease.time_left(COPY, None, NOW) is None
+
+
+def test_a_namesakes_echo_keeps_no_job_running_and_that_of_the_first_release_does():
+    us, them = (identity.HubIdentity(MARK.origin, uid) for uid in ("us", "them"))
+    copy = identity.signed(identity.copy_of(under(FENCE), MARK, "east", "x", NOW), us)
+    beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
+    theirs = lease.echoed(beat, them, "east", MINUTE)
+    both = lease.echoed(lease.echoed(beat, us, "east", MINUTE), them, "east", MINUTE)
+    anonymous = f'{{"beat": "{micro_time(NOW)}", "leaseSeconds": 60}}'
+    rolled_back = beat.with_metadata(annotations=dict.fromkeys(theirs.annotations, anonymous))
+
+    assert lease.time_left(copy, theirs, NOW) == timedelta()
+    assert lease.time_left(copy, both, NOW) == lease.time_left(copy, rolled_back, NOW) == MINUTE
+    assert lease.echoed(both, us, "east", MINUTE) == both
+
+
+@pytest.mark.parametrize("length", ["soon", "nan"])
+def test_a_lease_whose_length_cannot_be_read_has_the_length_in_the_echo(length):
+    copy = identity.copy_of(under(FENCE), MARK, "east", "x", NOW)
+    beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
+    echoed = lease.echoed(beat, identity.HubIdentity(MARK.origin), "east", 2 * MINUTE)
+    garbled = copy.with_annotation(names.FENCE_SECONDS, length)
+    assert lease.time_left(garbled, echoed, NOW) == 2 * MINUTE

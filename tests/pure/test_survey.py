@@ -9,10 +9,13 @@ from dispatcher.api import conditions
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Key, Metadata
+from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload, WorkloadSpec
-from dispatcher.placement import capacity, figures
+from dispatcher.placement import capacity, reasons
+from dispatcher.placement.identity import HubIdentity
 from dispatcher.placement.outlook import Room
+from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
 from dispatcher.placement.site import Site
 from dispatcher.placement.survey import Survey
 from dispatcher.sandbox import queues
@@ -23,7 +26,7 @@ PREEMPTS = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
 
 class Surveyed(Cluster):
     def __init__(self):
-        self.survey = Survey(Configuration())
+        self.survey = Survey(Configuration(), HubIdentity("multikueue"))
         super().__init__()
 
     def put(self, new):
@@ -63,7 +66,7 @@ def test_a_pledge_takes_room_from_all_but_its_own_workload():
     worker.queue("q", 3)
     worker.survey.pledge(asking(2, uid="first"))
     assert worker.survey.outlook(asking(2, uid="first")).room is Room.FREE
-    assert worker.survey.outlook(asking(2)).report == "needs 2 cpu, 1 free"
+    assert str(worker.survey.outlook(asking(2)).reason) == "needs 2 cpu, 1 free"
     assert not list(worker.survey.take_roomier())
 
     worker.survey.release("first")
@@ -104,21 +107,29 @@ def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
     )
 
 
+def short(free):
+    return Reason("NoRoom", shortages=(Shortage("cpu", Quantity(8), Quantity(free)),))
+
+
+CORDONED = Reason("Unusable", "it is cordoned")
+
+
 @pytest.mark.parametrize(
     ("age", "fresh", "shown", "next_at"),
     [
-        (-600, "east: needs 8 cpu, 1 free", False, 10),
-        (11, "east: needs 8 cpu, 1 free", True, 60),
-        (30, "east: needs 8 cpu, 1 free", False, 60),
-        (1801, "east: needs 8 cpu, 1 free", True, 2700),
-        (30, "east: needs 8 cpu, 1 free; west: it is cordoned", True, 60),
-        (30, "east: it is cordoned", True, None),
+        (-600, {"east": short(1)}, False, 10),
+        (11, {"east": short(1)}, True, 60),
+        (30, {"east": short(1)}, False, 60),
+        (1801, {"east": short(1)}, True, 2700),
+        (30, {"east": short(1), "west": CORDONED}, True, 60),
+        (30, {"east": CORDONED}, True, None),
     ],
 )
 def test_figures_wait_for_their_time_and_causes_do_not(age, fresh, shown, next_at):
-    stored, now = "east: needs 8 cpu, 2 free", START + timedelta(seconds=age)
-    assert figures.steadied(stored, fresh, asking(8), now) == (
-        fresh if shown else stored,
+    stored, now = WorkerReasons({"east": short(2)}), START + timedelta(seconds=age)
+    workload = reasons.with_reasons(asking(8), stored, START)
+    assert reasons.steadied(str(stored), WorkerReasons(fresh), workload, now) == (
+        WorkerReasons(fresh) if shown else stored,
         next_at and START + timedelta(seconds=next_at),
     )
 

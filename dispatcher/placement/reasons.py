@@ -1,0 +1,138 @@
+"""Why each worker has not taken a Workload: stored as a code with figures, and worded last."""
+
+from datetime import timedelta
+from typing import Self
+
+from dispatcher.api import conditions
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant, Model
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.workload import Workload
+from dispatcher.queueing.queue import Queue
+from dispatcher.queueing.quota import Usage
+
+CONDITION = "hubq.dev/WorkerReasons"
+MOST_WORKERS = 20
+
+_WORDS = {
+    "HasRoom": "it has room",
+    "NoRoom": "{shortage}",
+    "NotItsTurn": "{shortage}, and it is not its turn to preempt",
+    "MustPreempt": "it would have to preempt",
+    "BehindOthers": "others wait first in the StrictFIFO ClusterQueue {detail}",
+    "NotNominated": "its round has not come",
+    "NotEligible": "it is not in the MultiKueueConfig, or not allowed by the pin",
+    "Offered": "offered, with no answer yet",
+    "AwaitsChecks": "it has quota there and waits for admission checks",
+    "Admitted": "it was admitted there",
+}
+# So that those of all workers fit in one condition.
+_LONGEST_DETAIL = 1000
+# The ages of a Workload at which figures alone are worth a write, and how often after those.
+_EARLY = tuple(timedelta(seconds=each) for each in (10, 60, 300))
+_PERIOD = timedelta(minutes=15)
+_WINDOW = timedelta(seconds=2)
+
+
+class Shortage(Model, frozen=True):
+    resource: str
+    needed: Quantity
+    free: Quantity
+    # Only where the queue has several.
+    flavor: str = ""
+
+
+class Reason(Model, frozen=True):
+    """One worker's reason. A code that has no words here is shown by its `detail`."""
+
+    code: str
+    # A name, or the message of the worker or its API server.
+    detail: str = ""
+    shortages: tuple[Shortage, ...] = ()
+
+    def __str__(self) -> str:
+        words = _WORDS.get(self.code, "{detail}")
+        return words.format(detail=self.detail or self.code, shortage=self._shortage())
+
+    def _shortage(self) -> str:
+        if not self.shortages:
+            return "no room"
+        needed = " and ".join(f"{each.needed} {each.resource}" for each in self.shortages)
+        free = " and ".join(str(each.free) for each in self.shortages)
+        flavor = self.shortages[0].flavor
+        return f"needs {needed}, {free} free" + (f" in flavor {flavor}" if flavor else "")
+
+
+class WorkerReasons(Model, frozen=True):
+    workers: dict[str, Reason] = {}
+    # How many further workers are left out.
+    more: int = 0
+
+    @classmethod
+    def of(cls, reasons: list[tuple[str, Reason]], out_of: int) -> Self:
+        shown = {
+            name: each.but(detail=each.detail[:_LONGEST_DETAIL])
+            for name, each in reasons[:MOST_WORKERS]
+        }
+        return cls(shown, max(0, out_of - len(shown)))
+
+    def __str__(self) -> str:
+        lines = [f"{name}: {reason}" for name, reason in self.workers.items()]
+        return "; ".join(lines + [f"and {self.more} more"] * bool(self.more))
+
+    def without_figures(self) -> Self:
+        """Figures change whenever a job comes or goes on a worker, and the rest seldom does."""
+        return self.but(workers={n: each.but(shortages=()) for n, each in self.workers.items()})
+
+
+class NoWorker(Why):
+    """A Workload is kept from quota because no worker would take it."""
+
+    reasons: WorkerReasons
+
+
+def shortages(queue: Queue, usage: Usage) -> tuple[Shortage, ...]:
+    return tuple(
+        Shortage(
+            slot.resource,
+            Quantity.of(slot.resource, amount),
+            Quantity.of(slot.resource, queue.free(slot)),
+            slot.flavor if queue.groups_with_choice else "",
+        )
+        for slot, amount in usage.items()
+        if amount > queue.free(slot)
+    )
+
+
+def with_reasons(workload: Workload, reasons: WorkerReasons | None, now: Instant) -> Workload:
+    if reasons is None or not reasons.workers:
+        return workload.without_condition(CONDITION) if workload.condition(CONDITION) else workload
+    recorded = conditions.recording(workload.status.conditions, CONDITION, reasons, now)
+    return workload.with_status(conditions=recorded)
+
+
+def behind(message: str, workload: Workload) -> WorkerReasons | None:
+    """The stored reasons, if this message was worded from them and not from older ones."""
+    stored = conditions.recorded(workload.status.conditions, CONDITION, WorkerReasons)
+    return stored if stored and stored.workers and str(stored) in message else None
+
+
+def steadied(
+    message: str, fresh: WorkerReasons, workload: Workload, now: Instant
+) -> tuple[WorkerReasons, Instant | None]:
+    """The reasons to show in place of a message, and when their figures are next refreshed."""
+    if fresh.without_figures() == fresh:
+        return fresh, None
+    age, stored = now - workload.created, behind(message, workload)
+    lately, coming = _refreshes_around(age)
+    if stored is None or (lately and age < lately + _WINDOW):
+        return fresh, workload.created + coming
+    current = stored != stored.without_figures() == fresh.without_figures()
+    return stored if current else fresh, workload.created + coming
+
+
+def _refreshes_around(age: timedelta) -> tuple[timedelta | None, timedelta]:
+    periods = max(1, age // _PERIOD)
+    ages = (*_EARLY, periods * _PERIOD, (periods + 1) * _PERIOD)
+    past = max((each for each in ages if each <= age), default=None)
+    return past, min(each for each in ages if each > age)
