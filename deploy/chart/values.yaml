@@ -44,7 +44,11 @@ serviceMonitor:
   labels: {}
 
 env: []
+podLabels: {}
 podAnnotations: {}
+# For a certificate in config.webhook.certDir, or the files that an exec plugin needs.
+volumes: []
+volumeMounts: []
 # For a cloud identity, which a worker's exec plugin may need.
 serviceAccountAnnotations: {}
 priorityClassName: ""

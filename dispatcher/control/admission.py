@@ -1,28 +1,27 @@
 """Feeds the scheduler, and writes what it decides."""
 
-import logging
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
-from dispatcher.api.actions import UpdateStatus, Write
-from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import PREEMPTED, Workload
 from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context
 from dispatcher.control.sealer import Sealer
-from dispatcher.kube.errors import KubeError, Stale, Unanswered
+from dispatcher.control.write_failures import WriteBackoff, write_decision
+from dispatcher.kube import failures
+from dispatcher.kube.errors import Stale
 from dispatcher.queueing.scheduler import Scheduler
 
-log = logging.getLogger(__name__)
-
+# Writes that are slower than this count only against their own namespace.
 _MOST_IN_FLIGHT = 16
-_PAUSE_AFTER_REFUSAL = 5
+_SLOW_SECONDS = 1
 
 
 class Admitter:
@@ -32,20 +31,28 @@ class Admitter:
         self._context = context
         self._scheduler = scheduler
         self._on_news = on_news
-        self._in_flight = 0
+        # The namespace of each write that is under way, and when it began.
+        self._in_flight: dict[object, tuple[str, float]] = {}
         self._changed = anyio.Event()
         self._decided = anyio.Event()
+        self._backoff = WriteBackoff(context, scheduler, lambda: self._changed.set())
+        self._sealer: Sealer | None = None
+        self._tasks: TaskGroup = anyio.create_task_group()
         for store in (*context.caches.setup, context.caches.workloads):
             store.listen(self._apply)
 
     async def run(self) -> None:
-        sealer = Sealer(self._context, self._scheduler, self._write, _MOST_IN_FLIGHT)
-        async with anyio.create_task_group() as writes:
+        # A namespace can have nearly that many slow writes, and as many new ones.
+        sealer = self._sealer = Sealer(self._context, self._scheduler, 2 * _MOST_IN_FLIGHT)
+        async with self._tasks:
+            self._tasks.start_soon(self._backoff.run)
             while True:
-                await self._changed.wait()
+                is_full = len(self._in_flight) >= _MOST_IN_FLIGHT
+                with anyio.move_on_after(_SLOW_SECONDS if is_full else math.inf):
+                    await self._changed.wait()
                 self._changed = anyio.Event()
-                while self._scheduler.has_work and self._in_flight < _MOST_IN_FLIGHT:
-                    self._decide(writes, sealer)
+                while (room := self._room()) > 0 and self._scheduler.has_work:
+                    self._decide(sealer, room)
                     self._decided.set()
                     self._decided = anyio.Event()
                     await checkpoint()
@@ -67,14 +74,36 @@ class Admitter:
     def may_preempt(self, uids: Iterable[str]) -> set[Key]:
         return self._scheduler.may_preempt(uids)
 
-    def _apply(self, old: Object | None, new: Object | None) -> None:
-        self._scheduler.apply(old, new)
-        self._changed.set()
+    def try_recharge(self, decided: Workload) -> bool:
+        """Set aside the quota for a holder's new admission. If not, ask again in a moment."""
+        if self._sealer is None:
+            return False
+        if rivals := self._sealer.rivals_of(decided):
+            self._tasks.start_soon(self._sealer.seal, rivals)
+            return False
+        self._scheduler.assume_recharge(decided)
+        return True
 
-    def _decide(self, writes: TaskGroup, sealer: Sealer) -> None:
-        room = _MOST_IN_FLIGHT - self._in_flight
+    def _apply(self, old: Object | None, new: Object | None) -> None:
+        self._changed.set()
+        self._scheduler.apply(old, new)
+        if isinstance(changed := new or old, Workload):
+            self._backoff.follow(changed, deleted=new is None)
+
+    def _room(self) -> int:
+        """How many more writes may start. A namespace with too many slow ones gets none."""
+        slow: Counter[str] = Counter()
+        if len(self._in_flight) >= _MOST_IN_FLIGHT:
+            long_ago = anyio.current_time() - _SLOW_SECONDS
+            slow.update(name for name, began in self._in_flight.values() if began <= long_ago)
+        self._scheduler.skip({name for name in slow if slow[name] >= _MOST_IN_FLIGHT})
+        return _MOST_IN_FLIGHT - len(self._in_flight) + slow.total()
+
+    def _decide(self, sealer: Sealer, room: int) -> None:
         scheduler, began, rounds = self._scheduler, time.perf_counter(), self._scheduler.rounds
         decisions = scheduler.decide(self._context.clock(), room)
+        for workload, error in scheduler.take_errors():
+            failures.report("scheduler", workload.key, error, log_fields(workload))
         if scheduler.rounds > rounds:
             result = "inadmissible" if all(each.evicted for each in decisions) else "success"
             self._context.metrics.attempts.labels(result).inc()
@@ -83,11 +112,13 @@ class Admitter:
             )
         for decided in decisions:
             if rivals := sealer.rivals_of(decided):
-                writes.start_soon(self._seal_first, decided, sealer, rivals)
+                self._tasks.start_soon(self._seal_first, decided, sealer, rivals)
             else:
-                self._in_flight += 1
-                writes.start_soon(self._land, decided, scheduler.preempting_queue(decided))
-        for workload in self._scheduler.take_news():
+                self._in_flight[write := object()] = decided.namespace, anyio.current_time()
+                self._tasks.start_soon(
+                    self._land, write, decided, scheduler.preempting_queue(decided)
+                )
+        for workload in scheduler.take_news():
             self._on_news(workload)
 
     async def _seal_first(self, decided: Workload, sealer: Sealer, rivals: list[Workload]) -> None:
@@ -95,39 +126,22 @@ class Admitter:
         await sealer.seal(rivals)
         self._forget(decided)
 
-    async def _land(self, decided: Workload, preempting_queue: str) -> None:
-        failure = await self._write(UpdateStatus(decided))
-        if not failure and (preempted := decided.holding(PREEMPTED)):
-            self._context.metrics.preempted.labels(preempting_queue, preempted.reason).inc()
-        self._in_flight -= 1
+    async def _land(self, write: object, decided: Workload, preempting_queue: str) -> None:
+        failure = await write_decision(self._context, decided)
+        _, began = self._in_flight.pop(write)
         self._changed.set()
-        if failure and not isinstance(failure, Stale):
-            log.warning(
-                "cannot write its status: %s", failure, extra={"fields": log_fields(decided)}
-            )
-            if not decided.evicted:
-                self._forget(
-                    decided, Why("Misconfigured", f"its reservation was refused: {failure}")
-                )
-            await anyio.sleep(_PAUSE_AFTER_REFUSAL)
-        if failure:
-            self._forget(decided)
+        if failure is None:
+            self._backoff.succeeded(decided)
+            if preempted := decided.holding(PREEMPTED):
+                self._context.metrics.preempted.labels(preempting_queue, preempted.reason).inc()
+            return
+        self._forget(decided)
+        if not isinstance(failure, Stale):
+            was_slow = anyio.current_time() - began > _SLOW_SECONDS
+            self._backoff.failed(decided, failure, was_slow=was_slow)
 
-    async def _write(self, write: Write) -> KubeError | None:
-        """Insists on a verdict: until there is one the write may land, so it stays assumed."""
-        insist = AsyncRetrying(
-            sleep=anyio.sleep,
-            retry=retry_if_exception_type(Unanswered),
-            wait=wait_exponential(multiplier=0.1, max=5),
-        )
-        try:
-            await insist(self._context.cluster.perform, write)
-        except KubeError as error:
-            return error
-        return None
-
-    def _forget(self, decided: Workload, bar: Why | None = None) -> None:
+    def _forget(self, decided: Workload) -> None:
         stored = self._context.caches.workloads.get(decided.key)
         if stored and stored.metadata.resource_version == decided.metadata.resource_version:
-            self._scheduler.forget(stored, bar)
+            self._scheduler.forget(stored)
             self._changed.set()

@@ -2,29 +2,27 @@
 
 from dispatcher.api.meta import Key, Object
 from dispatcher.control.context import Context
+from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
-from dispatcher.jobs.pod import PodJob
-from dispatcher.kube.store import Store
-
-# Far more than any operator nests. Owner references can form a loop.
-_MOST_GENERATIONS = 8
 
 
-def parents_cache(context: Context, child: Object) -> Store[Job] | None:
-    """That of the child's controller, if this is a kind whose Workload covers its children."""
-    store = context.caches.store_of(child.owner)
-    return None if store is None or store.kind is PodJob else store
+async def parent_of(context: Context, namespace: str, child: Object) -> Job | None:
+    """The job that an object names as its controller, if that very job exists and makes such."""
+    kind, owner, config = kinds.parent_kind(child), child.owner, context.config
+    if not (kind and owner and kind in (*kinds.enabled(config), *kinds.intermediate(config))):
+        return None
+    key, store = Key(namespace, owner.name), context.caches.store_of(owner)
+    parent = None if store is None else store.get(key)
+    if parent is None or parent.uid != owner.uid:
+        parent = await context.cluster.read(kind, key)
+    return parent if parent and parent.uid == owner.uid else None
 
 
 async def has_queued_ancestor(context: Context, namespace: str, child: Object) -> bool:
-    for _ in range(_MOST_GENERATIONS):
-        store = parents_cache(context, child)
-        if store is None or child.owner is None:
-            return False
-        key = Key(namespace, child.owner.name)
-        parent = store.get(key) or await context.cluster.read(store.kind, key)
-        # Without its parent the child is about to be deleted, and needs no quota.
-        if parent is None or parent.queue or context.config.manage_jobs_without_queue_name:
+    """No kind is among the children of its children, so the walk ends."""
+    while parent := await parent_of(context, namespace, child):
+        queued = parent.queue or context.config.manage_jobs_without_queue_name
+        if queued and parent.resource.kind in context.caches.jobs:
             return True
         child = parent
     return False

@@ -1,7 +1,11 @@
-"""The webhook's certificate: kept in a Secret for all replicas, and trusted before it is served."""
+"""The webhook's certificate, which the API server is made to trust before it is served.
+
+It is the one in `webhook.certDir`, or else one that is issued here and kept in a Secret.
+"""
 
 import logging
 import ssl
+from pathlib import Path
 
 import anyio
 from yarl import URL
@@ -20,6 +24,7 @@ from dispatcher.kube.store import Store
 log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 3600
+_REREAD_SECONDS = 5
 
 
 class CertificateKeeper:
@@ -28,6 +33,8 @@ class CertificateKeeper:
         self.serving = anyio.Event()
         self.pair = KeyPair(b"", b"")
         self.hosts: list[str] = []
+        # What the API server trusts.
+        self.bundle = b""
         self._context = context
         self._program = program
         self._secret = names.certificate_secret(program)
@@ -48,7 +55,8 @@ class CertificateKeeper:
         await self._controller.run()
 
     async def _reconcile(self, key: str) -> None:
-        self._controller.wake_in(key, _RECHECK_SECONDS)
+        directory = self._context.config.webhook.cert_dir
+        self._controller.wake_in(key, _REREAD_SECONDS if directory else _RECHECK_SECONDS)
         secret = self._secrets.named(self._secret)
         configuration = self._configurations.named(self._program)
         if secret is None or configuration is None:
@@ -57,6 +65,11 @@ class CertificateKeeper:
             return None
         relay_hosts = (_host_of(each.spec.service) for each in self._relays if each.spec.service)
         hosts = sorted({*map(_host, configuration.webhooks), *relay_hosts})
+        if directory and (given := await _read(Path(directory))):
+            pair, authority = given
+            return await self._serve(
+                pair, hosts, _trusting(authority, configuration), configuration
+            )
         pair = KeyPair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
         now, perform = self._context.clock(), self._context.cluster.perform
         if not pair.serves(hosts, now):
@@ -69,6 +82,12 @@ class CertificateKeeper:
             }
             return await perform(Update(secret.but(data=data)))
         bundle = pair.certificate + secret.data.get("previous.crt", b"")
+        await self._serve(pair, hosts, bundle, configuration)
+
+    async def _serve(
+        self, pair: KeyPair, hosts: list[str], bundle: bytes, configuration: WebhookConfiguration
+    ) -> None:
+        perform = self._context.cluster.perform
         trusting = tuple(
             webhook.but(client_config=webhook.client_config.but(ca_bundle=bundle))
             for webhook in configuration.webhooks
@@ -77,12 +96,31 @@ class CertificateKeeper:
             await perform(Update(configuration.but(webhooks=trusting)))
         if pair != self.pair:
             load_identity(self.tls, *pair)
-            self.pair, self.hosts = pair, hosts
+            self.pair, self.hosts, self.bundle = pair, hosts, bundle
             self.serving.set()
         for relay in self._relays:
             if relay.spec.ca_bundle != bundle:
                 await perform(Update(relay.but(spec=relay.spec.but(ca_bundle=bundle))))
+
+
+async def _read(directory: Path) -> tuple[KeyPair, bytes] | None:
+    """The pair in a directory, and what to trust for it. None if it has no certificate."""
+    certificate, key, authority = (
+        anyio.Path(directory, name) for name in ("tls.crt", "tls.key", "ca.crt")
+    )
+    if not await certificate.exists():
         return None
+    pair = KeyPair(await certificate.read_bytes(), await key.read_bytes())
+    return pair, await authority.read_bytes() if await authority.exists() else pair.certificate
+
+
+def _trusting(authority: bytes, configuration: WebhookConfiguration) -> bytes:
+    """The last authority stays trusted, since other replicas may not have the new files yet."""
+    trusted = b"".join(each.client_config.ca_bundle for each in configuration.webhooks[:1])
+    if authority in trusted:
+        return trusted
+    last, end, _ = trusted.partition(b"-----END CERTIFICATE-----\n")
+    return authority + b"\n" + last + end
 
 
 def _host(webhook: Webhook) -> str:

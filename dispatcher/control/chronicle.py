@@ -8,7 +8,6 @@ from dispatcher.api.spans import Position
 from dispatcher.api.workload import Workload
 from dispatcher.control import story
 from dispatcher.control.context import Context
-from dispatcher.jobs.base import Job
 from dispatcher.kube.events import reference_to
 from dispatcher.placement.identity import mark_on
 from dispatcher.queueing import transitions
@@ -20,8 +19,6 @@ class Chronicle:
     def __init__(self, context: Context) -> None:
         self._context = context
         context.caches.workloads.listen(self._on_workload)
-        for store in context.caches.jobs.values():
-            store.listen(self._on_job)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         context = self._context
@@ -40,12 +37,6 @@ class Chronicle:
                 context.events.post(reference_to(new), why, warning=warning)
         if new.finished and not old.finished:
             _log(new, Why(new.finished.reason, new.finished.message))
-
-    def _on_job(self, old: Job | None, new: Job | None) -> None:
-        line = new.annotations.get(names.STATUS) if new else None
-        if old and new and line and line != old.annotations.get(names.STATUS):
-            reason = line.partition(" ")[0].rstrip(":")
-            self._context.events.post(reference_to(new), Why(reason, line))
 
     def _count(self, old: Workload, new: Workload) -> None:
         metrics, admission = self._context.metrics, new.status.admission

@@ -21,6 +21,7 @@ class QueueGauges:
         gauge(
             "kueue_pending_workloads", "Waiting for quota.", "cluster_queue status", self._pending
         )
+        gauge("hubq_workloads_set_aside", "Unreadable or unwritable.", "reason", self._set_aside)
         gauge("kueue_cluster_queue_status", "1 for its state.", "cluster_queue status", self._state)
         for part, about in (("reserving", "Holding quota."), ("admitted", "Admitted.")):
             read = partial(self._count, f"{part}_workloads")
@@ -42,6 +43,11 @@ class QueueGauges:
             active = min(waiting or 0, sum(len(line.waiters) for line in lines))
             yield (found.name, "active"), active
             yield (found.name, "inadmissible"), (waiting or 0) - active
+
+    def _set_aside(self) -> Iterator[Reading]:
+        unreadable = sum(why.reason == "Unreadable" for why in self._books.set_aside.values())
+        yield ("unreadable",), unreadable
+        yield ("unwritable",), len(self._books.set_aside) - unreadable
 
     def _state(self) -> Iterator[Reading]:
         for queue in self._queues:

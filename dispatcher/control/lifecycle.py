@@ -19,6 +19,8 @@ from dispatcher.api.workload import (
 )
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.placement import reasons
+from dispatcher.placement.identity import may_adopt
 from dispatcher.queueing import gates, transitions
 from dispatcher.queueing.books import local_queue_of
 from dispatcher.queueing.scheduler import Scheduler
@@ -75,7 +77,8 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
     """For a job that has no Workload. A Why says what keeps it from having one."""
     if job.outcome or job.deleting or not manages(job, setup):
         return Wait()
-    if prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting):
+    is_free = prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting)
+    if prebuilt and is_free and may_adopt(job, prebuilt):
         return Update(workloads.adopted(prebuilt, job))
     if not job.suspended:
         return workloads.halt(job, None, now)
@@ -95,7 +98,7 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     workload, job, _ = case
     if workload.finished:
         return Ask.CONCLUDE
-    if job and job.outcome and not workload.status.cluster_name:
+    if job and job.outcome and not workload.status.cluster_name and not _pods_stay(case, now):
         return UpdateStatus(transitions.finish(workload, transitions.result(job.outcome), now))
     if workload.deleting and job and not job.resumable and not job.outcome:
         return workloads.halt(job, workload, now)
@@ -106,6 +109,12 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     if workload.holds_quota:
         return _with_quota(case, scheduler, now)
     return _without_quota(case, scheduler, now)
+
+
+def _pods_stay(case: Case, now: Instant) -> bool:
+    """Whether a job that has finished still runs pods, and so must keep its quota."""
+    until = case.job.pods_stay_until if case.job and case.workload.admitted else None
+    return until is not None and now < until
 
 
 def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Action:
@@ -204,10 +213,15 @@ def _job_gone_or_changed(case: Case, setup: Setup) -> Why | None:
     if job is None:
         return None
     if job.outcome:
-        return Why(_JOB_CHANGED, "The job was marked as finished on the hub")
+        marked = Why(_JOB_CHANGED, "The job was marked as finished on the hub")
+        return None if job.pods_stay_until else marked
     if job.queue != workload.spec.queue_name and not workload.admitted:
         return Why(_JOB_CHANGED, "The job's queue label changed")
+    if not workload.admitted and _changes_kind_of_class(workload, job):
+        return Why(_JOB_CHANGED, "The job was given a priority class")
     how = _drift(workload, job, setup)
+    if how is None and workloads.was_edited(workload, job):
+        how = "its pod template was edited"
     return Why(_JOB_CHANGED, f"The job changed: {how}") if how else None
 
 
@@ -285,22 +299,40 @@ def _explained(workload: Workload, scheduler: Scheduler, now: Instant) -> Worklo
     _, queue = _queues_of(workload, scheduler)
     checked = transitions.with_checks(workload, checks_for(queue, None) if queue else (), now)
     requested = checked.with_status(resource_requests=scheduler.requests_of(workload))
+    if isinstance(why, reasons.NoWorker):
+        requested = reasons.with_reasons(requested, why.reasons, now)
     return gates.blocked_or_not(requested, why, now).with_condition(QUOTA_RESERVED, False, why, now)
 
 
+def _changes_kind_of_class(workload: Workload, job: Job) -> bool:
+    """Kueue's CRD forbids that under a reservation."""
+    ref = workload.spec.priority_class_ref
+    by_workload_class = ref is not None and ref.kind == "WorkloadPriorityClass"
+    return names.PRIORITY_CLASS in job.labels and not (by_workload_class or job.prebuilt_workload)
+
+
 def _reprioritised(workload: Workload, job: Job | None, setup: Setup) -> Workload:
+    """It follows its class, unless a person has set its priority since it was given that class."""
     ref = workload.spec.priority_class_ref
     by_workload_class = ref is not None and ref.kind == "WorkloadPriorityClass"
     priority: Priority | Why | None = None
     if workload.is_copy:
         return workload
     if job and names.PRIORITY_CLASS in job.labels:
-        # The kind of class cannot change under a reservation.
         priority = setup.priority_of(job) if by_workload_class or not workload.holds_quota else None
     elif ref and by_workload_class:
         priority = setup.workload_priority(ref.name)
-    return _with_priority(workload, priority) if isinstance(priority, Priority) else workload
+    elif job and not (workload.holds_quota or job.prebuilt_workload):
+        priority = setup.priority_of(job) if job.pod_priority_class else None
+        priority = None if isinstance(priority, Priority) and priority.ref == ref else priority
+    if not isinstance(priority, Priority):
+        return workload
+    given = workload.annotations.get(names.CLASS_PRIORITY, str(workload.priority))
+    set_by_hand = priority.ref == ref and given != str(workload.priority)
+    return workload if set_by_hand else _with_priority(workload, priority)
 
 
 def _with_priority(workload: Workload, priority: Priority) -> Workload:
+    if priority.ref and priority.ref.kind == "WorkloadPriorityClass":
+        workload = workload.with_annotation(names.CLASS_PRIORITY, str(priority.value))
     return workload.with_spec(priority=priority.value, priority_class_ref=priority.ref)

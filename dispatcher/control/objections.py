@@ -68,6 +68,8 @@ def _to_changing_a_job(old: Job, new: Job) -> Iterator[str]:
         yield f"the label {names.PRIORITY_CLASS} can be added only while the job is suspended"
     for label, _ in old.watched.items() & old.labels.items() - new.labels.items():
         yield f"the label {label} cannot be changed or removed"
+    if old.suspended and not (new.suspended or new.resumable):
+        yield f"the scheduling gate {names.ADMISSION_GATE} is lifted only when the pod has quota"
     if new.gated_by - old.gated_by:
         yield f"entries can be taken out of {names.GATED_BY}, but not added"
     if new.queue and not old.queue:

@@ -4,15 +4,17 @@ from dispatcher.api import names
 from dispatcher.api.meta import Resource, plain
 from dispatcher.api.pods import Pod
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog, source_for
-from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.client import Client
 from dispatcher.kube.transport import Sink
 
 # In the relay's API. Each has the name of its Workload, and no part but its `log`.
 DISPATCH = Resource(names.LOGS_API, "Dispatch", "dispatches")
 
 
-async def read(client: Client, pods: Scope, request: LogRequest, sink: Sink) -> NoSuchLog | None:
-    source = source_for(request, (await client.list(Pod, pods)).objects)
+async def read(
+    client: Client, pods: list[Pod], request: LogRequest, sink: Sink
+) -> NoSuchLog | None:
+    source = source_for(request, pods)
     if isinstance(source, NoSuchLog):
         return source
     query = as_query(request.but(container=source.container, previous=source.restarted, index=None))

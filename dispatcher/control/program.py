@@ -15,7 +15,7 @@ from dispatcher.control.process import Process
 from dispatcher.control.replica import Role
 from dispatcher.control.servers import CannotListen
 from dispatcher.control.settings import load
-from dispatcher.kube import credentials
+from dispatcher.kube import credentials, failures
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
@@ -51,8 +51,8 @@ def command(role: Role, summary: str) -> typer.Typer:
                 log.warning("%s", settings.warning)
             with tracing.from_environment(role.program) as spans:
                 run_until_signalled(lambda: _run(role, kubeconfig, settings.config, spans))
-        except* _EXPLAINED as failures:
-            raise SystemExit(f"{role.program}: {first_of(failures)}") from None
+        except* _EXPLAINED as errors:
+            raise SystemExit(f"{role.program}: {first_of(errors)}") from None
         log.info("stopped")
 
     return app
@@ -63,6 +63,8 @@ async def _run(
 ) -> None:
     async with connect(await credentials.for_program(kubeconfig)) as transport:
         metrics, rush = Metrics(), Rush()
+        about = "Failures that were retried or set aside."
+        metrics.export("hubq_failures", about, "part cause", failures.counts)
         cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER), rush=rush))
         caches = Caches(cluster, config)
         events = Events(cluster.client, wall_clock, role.program, rush)

@@ -57,7 +57,9 @@ class QueueStatuses:
     def __init__(self, context: Context, books: Books) -> None:
         self._context = context
         self._books = books
-        self._controller: Controller[Target] = Controller("status", self._reconcile, 2)
+        self._controller: Controller[Target] = Controller(
+            "status", self._reconcile, 2, namespace_of=lambda target: target.key.namespace
+        )
         self._changes: Counter[Target] = Counter()
         self._not_before: dict[Target, float] = {}
         watch = context.cluster.watch
@@ -76,6 +78,8 @@ class QueueStatuses:
                 self._batch(target)
                 continue
             self._controller.wake(target)
+            if isinstance(changed, LocalQueue):
+                self._batch(Target(ClusterQueue, Key("", changed.spec.cluster_queue)))
             if isinstance(changed, ClusterQueue):
                 for named in _named_by(changed):
                     self._controller.wake(named)
@@ -124,7 +128,7 @@ class QueueStatuses:
             for node in (*cluster.watch(ClusterQueue), *cluster.watch(Cohort)):
                 self._controller.wake(Target(type(node), node.key))
         found = cluster.watch(target.kind).get(target.key)
-        if found is None:
+        if found is None or found.unreadable:
             return None
         if isinstance(found, ClusterQueue | ResourceFlavor | AdmissionCheck):
             held = self._held(found, target)

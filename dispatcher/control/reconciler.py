@@ -1,27 +1,32 @@
 """Takes each job and its Workload one step at a time. Every write wakes it for the next."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
+from typing import NamedTuple
 
 import anyio
+import msgspec
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Create, Later, Update, UpdateStatus, Wait, Write
+from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace, PriorityClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from dispatcher.api.workload import Workload
-from dispatcher.control import ancestry, lifecycle, progress, retention, story
+from dispatcher.control import ancestry, annotations, lifecycle, progress, retention, story
 from dispatcher.control.chronicle import log_fields
 from dispatcher.control.context import Context, JobKey
 from dispatcher.control.lifecycle import Ask, Case
 from dispatcher.control.runner import Runner
 from dispatcher.jobs.base import Job
+from dispatcher.kube import failures
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import Refused
+from dispatcher.kube.errors import KubeError, Refused, Stale, WebhookFailed
 from dispatcher.kube.events import reference_to
 from dispatcher.kube.leisure import Leisure
+from dispatcher.placement.record import why_unreadable
 from dispatcher.queueing import transitions
 from dispatcher.queueing.books import matters
 from dispatcher.queueing.scheduler import Scheduler
@@ -31,6 +36,14 @@ RunnerChoice = Callable[[Workload, Job | None], Runner]
 _CONCURRENCY = 8
 # How long a write that only informs people waits to be overtaken.
 _PATIENCE_SECONDS = 0.4
+# After this many failures in a row, a write that gets no verdict is reported on its job.
+_LASTING = 4
+
+
+class _Plan(NamedTuple):
+    action: Action
+    # The status line that the action may put on the job.
+    standing: Why | None = None
 
 
 class Reconciler:
@@ -40,11 +53,12 @@ class Reconciler:
         self._scheduler = scheduler
         self._runner_for = runner_for
         self._controller: Controller[JobKey] = Controller(
-            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields, context.rush
+            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields, context.rush, _namespace
         )
-        self._leisure: Leisure[JobKey] = Leisure(self._controller.wake, context.rush)
+        self._leisure: Leisure[JobKey] = Leisure(self._controller.wake, context.rush, _namespace)
         self._running = False
-        self._refusals: dict[JobKey, str] = {}
+        # For keys whose last step failed, or met what cannot be read: what was reported of it.
+        self._problems: dict[JobKey, Why | None] = {}
         # Jobs that have a queue label and no Workload, for want of something else.
         self._hindered: set[JobKey] = set()
         self._workloads = caches.workloads.index(lambda workload: [caches.key_of(workload)])
@@ -100,7 +114,9 @@ class Reconciler:
         changed = new or old
         if old and new and not matters(old, new):
             return
-        if isinstance(changed, Namespace | PriorityClass | WorkloadPriorityClass):
+        if isinstance(changed, Namespace):
+            self._wake_all(key for key in self._hindered if key.key.namespace == changed.name)
+        elif isinstance(changed, PriorityClass | WorkloadPriorityClass):
             self._wake_all(self._hindered)
         for workload in self._affected_by(changed):
             self.review(workload)
@@ -125,24 +141,29 @@ class Reconciler:
 
     async def _reconcile(self, key: JobKey) -> None:
         with self._leisure.turn(key) as at_leisure:
-            await self._step(key, at_leisure)
+            # A write that has failed is tried again with backoff, and not at leisure.
+            await self._step(key, at_leisure or key in self._problems)
 
     async def _step(self, key: JobKey, at_leisure: bool) -> None:
         self._controller.cancel_timer(key)
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
         own = next((each for each in workloads if job and self._caches.job_of(each)), None)
+        for unreadable in filter(None, map(why_unreadable, workloads)):
+            if self._problems.get(key) != unreadable:
+                failures.report("reconcile", key, msgspec.ValidationError(unreadable.message))
+            return await self._report(key, unreadable)
         if job and (release := lifecycle.let_go(job, own)):
             return await self._write(key, release)
-        actions = [await self._next_action(key, workload) for workload in workloads]
+        plans = [await self._plan_for(key, workload) for workload in workloads]
         self._hindered.discard(key)
         if job and not own and await self._needs_workload(job):
-            actions.append(self._first_action(key, job))
-        if not any(isinstance(action, Later) for action in actions):
+            plans.append(self._first_plan(key, job))
+        if not any(isinstance(plan.action, Later) for plan in plans):
             self._leisure.withdraw(key)
-        for action in actions:
-            await self._act(key, action, at_leisure)
-        self._refusals.pop(key, None)
+        for plan in plans:
+            await self._act(key, plan, at_leisure)
+        self._problems.pop(key, None)
 
     async def _confirm_job(self, key: JobKey) -> None:
         """Whether a job was deleted is too grave to take from a cache that may lag."""
@@ -156,14 +177,17 @@ class Reconciler:
     async def _needs_workload(self, job: Job) -> bool:
         return not await ancestry.has_queued_ancestor(self._context, job.namespace, job)
 
-    def _first_action(self, key: JobKey, job: Job) -> Action:
+    def _first_plan(self, key: JobKey, job: Job) -> _Plan:
         prebuilt = self._caches.workloads.get(Key(job.namespace, job.prebuilt_workload))
         step = lifecycle.first_step(job, prebuilt, self._scheduler.setup, self._context.clock())
         if lifecycle.wants_queueing(job, self._scheduler.setup) and not job.outcome:
             self._hindered.add(key)
-        return _announcing(Wait(), job, story.waiting(step)) if isinstance(step, Why) else step
+        if not isinstance(step, Why):
+            return _Plan(step)
+        standing = story.waiting(step)
+        return _Plan(annotations.announcing(Wait(), job, standing), standing)
 
-    async def _next_action(self, key: JobKey, workload: Workload) -> Action:
+    async def _plan_for(self, key: JobKey, workload: Workload) -> _Plan:
         case, now = self._case(workload), self._context.clock()
         config = self._context.config
         step = lifecycle.next_step(case, self._scheduler, now)
@@ -175,7 +199,11 @@ class Reconciler:
             self._wake_at(key, backoff_ends)
         if step == Wait() and not workload.holds_quota:
             step = self._expire(workload, case.job, now)
-        return _announcing(step, case.job, story.standing(workload))
+        standing = story.standing(workload)
+        action = annotations.announcing(step, case.job, standing)
+        if isinstance(step, Wait) and action is not step:
+            self._wake_at(key, step.until)
+        return _Plan(action, standing)
 
     def _expire(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if workload.finished and names.IN_USE in workload.metadata.finalizers:
@@ -219,33 +247,53 @@ class Reconciler:
         if when:
             self._controller.wake_in(key, (when - self._context.clock()).total_seconds())
 
-    async def _act(self, key: JobKey, action: Action, at_leisure: bool) -> None:
-        match action:
+    async def _act(self, key: JobKey, plan: _Plan, at_leisure: bool) -> None:
+        match plan.action:
             case Wait(until):
                 self._wake_at(key, until)
             case Later(write) if at_leisure:
-                await self._write(key, write)
+                await self._write(key, write, plan.standing)
                 self._leisure.ask(key, _PATIENCE_SECONDS / 4)  # one may call for another
             case Later():
                 self._leisure.ask(key, _PATIENCE_SECONDS)
-            case _:
-                await self._write(key, action)
+            case write:
+                await self._write(key, write, plan.standing)
 
-    async def _write(self, key: JobKey, write: Write) -> None:
+    async def _write(self, key: JobKey, write: Write, standing: Why | None = None) -> None:
+        before = self._caches.job(key)
         try:
             await self._context.cluster.perform(write)
-        except Refused as refusal:
-            if self._refusals.get(key) != str(refusal):
-                self._refusals[key] = str(refusal)
-                await self._report(key, write, Why("WriteRefused", str(refusal)))
+        except Stale:
             raise
+        except KubeError as error:
+            self._problems.setdefault(key, None)
+            is_final = isinstance(error, Refused | WebhookFailed)
+            if is_final or self._controller.failures_of(key) >= _LASTING:
+                what = "the job" if isinstance(write.object, Job) else "its Workload"
+                reason = "WriteRefused" if isinstance(error, Refused) else "WriteFailed"
+                with suppress(KubeError):
+                    await self._report(key, Why(reason, f"hubq cannot write {what}: {error}"))
+            raise
+        if before and standing and isinstance(job := write.object, Job):
+            line = job.annotations.get(names.STATUS)
+            if line == standing.message != before.annotations.get(names.STATUS):
+                self._context.events.post(reference_to(job), standing)
 
-    async def _report(self, key: JobKey, write: Write, refusal: Why) -> None:
-        job = self._caches.job(key)
-        self._context.events.post(reference_to(job or write.object), refusal, warning=True)
-        if job and isinstance(write, Create):  # there is no Workload to say why it waits
-            explained = job.with_annotation(names.STATUS, story.waiting(refusal))
-            await self._context.cluster.perform(Update(explained))
+    async def _report(self, key: JobKey, problem: Why) -> None:
+        """Say what is wrong in an Event and on the job, since its Workload cannot."""
+        job, workloads = self._caches.job(key), self._workloads[key]
+        if self._problems.get(key) != problem:
+            self._problems[key] = problem
+            for subject in [job] if job else workloads:
+                self._context.events.post(reference_to(subject), problem, warning=True)
+        waits = not any(each.admitted or each.finished or each.unreadable for each in workloads)
+        standing = story.waiting(problem) if waits else None
+        if job and (told := annotations.with_problem(job, problem, standing)) is not job:
+            await self._context.cluster.perform(Update(told))
+
+
+def _namespace(key: JobKey) -> str:
+    return key.key.namespace
 
 
 def _is_at_rest(job: Job) -> bool:
@@ -256,18 +304,3 @@ def _priority_classes(found: Workload | Job) -> list[str]:
     ref = found.spec.priority_class_ref if isinstance(found, Workload) else None
     name = ref.name if ref else found.labels.get(names.PRIORITY_CLASS)
     return [name] if name else []
-
-
-def _announcing(action: Action, job: Job | None, standing: str | None) -> Action:
-    """Keep the job's status annotation true: for free if the job is written anyway."""
-    if job is None or standing is None or names.ORIGIN in job.labels:
-        return action
-    if job.annotations.get(names.STATUS) == standing:
-        return action
-    match action:
-        case Update(Job() as changed):
-            return Update(changed.with_annotation(names.STATUS, standing))
-        case Wait():
-            return Later(Update(job.with_annotation(names.STATUS, standing)))
-        case _:
-            return action

@@ -22,6 +22,8 @@ def next_step(
 def _expiry(
     workload: Workload, job: Job | None, policy: WorkloadRetention
 ) -> tuple[Object, Instant] | None:
+    if workload.finished and job and job.dispatchable and job.deleted_at:
+        return job, job.deleted_at  # its operator leaves a dispatched job alone
     if workload.finished:
         # A job without a result would get a new Workload, and run.
         if policy.after_finished is None or (job and not job.outcome):

@@ -7,13 +7,12 @@ from dispatcher.api import names
 from dispatcher.api.actions import Action, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
+from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.control.progress import Sighting
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
-from dispatcher.kube.client import Scope
 from dispatcher.queueing import injection, transitions
 from dispatcher.queueing.setup import Setup
 
@@ -50,6 +49,8 @@ class LocalRunner:
         self._setup = setup
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
+        if job and job.outcome:
+            return Wait(job.pods_stay_until)
         if job and not job.suspended:
             allowed = workload.admitted and job.was_started_for(workload.name)
             return Wait() if allowed else workloads.halt(job, workload, now)
@@ -71,6 +72,8 @@ class LocalRunner:
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if not workload.admitted:
             return None
+        if job and job.outcome:
+            return Wait(job.pods_stay_until)  # a finished job cannot be suspended
         if workload.owner and workload.owner.kind not in self._caches.jobs:
             return Wait()  # its own integration stops it and gives the quota back
         if job:
@@ -78,12 +81,18 @@ class LocalRunner:
             live = await self._cluster.read(type(job), job.key)
             if live is None or live.metadata.resource_version != job.metadata.resource_version:
                 return Wait(now)
-            if step := _stop(workload, job, now):
+            if (step := _stop(workload, job, now)) and not isinstance(step, Wait):
                 return step
-        scope = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
-        pods = await self._cluster.client.list(Pod, scope)
-        gone = all(pod.finished for pod in pods.objects)
-        return None if gone else Wait(next_look_at_pods(workload, now))
+            evicted_at = workload.evicted.last_transition_time if workload.evicted else now
+            if step and now < evicted_at + pods.STOP_SLACK:
+                return Wait(evicted_at + pods.STOP_SLACK)
+        listed = await pods.here(self._cluster.client, workload)
+        if all(pod.finished for pod in listed) and not (job and _stop(workload, job, now)):
+            return None
+        trouble = pods.why_not_gone(workload, listed, now)
+        if trouble and (noted := pods.with_trouble(workload, trouble, now)) != workload:
+            return UpdateStatus(noted)
+        return Wait(next_look_at_pods(workload, now))
 
     def rest(self, job: Job, now: Instant) -> Action:
         return Wait()

@@ -4,40 +4,43 @@ Each is conditional on its Workload's version, so any write to that Workload end
 """
 
 import logging
-from collections.abc import Awaitable, Callable
+from itertools import count
 
 import anyio
 
 from dispatcher.api import names
-from dispatcher.api.actions import Update, Write
+from dispatcher.api.actions import Update
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
+from dispatcher.kube import failures
+from dispatcher.kube.errors import KubeError, Unanswered
+from dispatcher.placement.record import record_of
 from dispatcher.queueing.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
 # An API server gives up on a request after this many seconds.
-_LONGEST_FLIGHT = 60
+LONGEST_FLIGHT = 60
+_AT_ONCE = 16
 
 
 class Sealer:
     """A tree is sealed only once it has quota to give out, so a restart writes little."""
 
-    def __init__(
-        self,
-        context: Context,
-        scheduler: Scheduler,
-        write: Callable[[Write], Awaitable[object]],
-        most_in_flight: int,
-    ) -> None:
-        """Make it before the first decision."""
+    def __init__(self, context: Context, scheduler: Scheduler, most_in_flight: int) -> None:
+        """Make it before the first decision. `most_in_flight` is for one namespace."""
+        self._cluster = context.cluster
         self._workloads = context.caches.workloads
         self._scheduler = scheduler
-        self._write = write
         self._seal = f"{context.random.getrandbits(32):08x}"
-        self._room = anyio.Semaphore(most_in_flight)
-        self._until = anyio.current_time() + _LONGEST_FLIGHT
+        self._room = anyio.Semaphore(_AT_ONCE)
+        self._until = anyio.current_time() + LONGEST_FLIGHT
         self._contenders = scheduler.contenders(most_in_flight)
+        for each in self._workloads:
+            admission = each.status.admission
+            if admission and not each.admitted and record_of(each).recharges == each.cycle:
+                queue = scheduler.queue(admission.cluster_queue)
+                self._contenders.setdefault(queue, []).append(each)
         self._answered: set[str] = set()
 
     def rivals_of(self, decided: Workload) -> list[Workload]:
@@ -57,13 +60,22 @@ class Sealer:
                 for rival in rivals:
                     touches.start_soon(self._touch, rival)
         if patience.cancelled_caught:
-            log.warning("some waiting Workloads could not be written for %ds", _LONGEST_FLIGHT)
+            log.warning("some waiting Workloads could not be written for %ds", LONGEST_FLIGHT)
 
     async def _touch(self, rival: Workload) -> None:
-        async with self._room:
-            if self._is_open(rival):
-                await self._write(Update(rival.with_annotation(names.SEAL, self._seal)))
-                self._answered.add(rival.uid)
+        for attempts in count(1):
+            try:
+                async with self._room:
+                    if self._is_open(rival):
+                        sealed = rival.with_annotation(names.SEAL, self._seal)
+                        await self._cluster.perform(Update(sealed))
+            except Unanswered as error:
+                failures.report("seal", rival.key, error, attempts=attempts)
+                await anyio.sleep(min(0.05 * 2**attempts, 5))
+                continue
+            except KubeError:
+                pass  # it has changed, or the last leader's write is refused too
+            return self._answered.add(rival.uid)
 
     def _is_open(self, contender: Workload) -> bool:
         stored = self._workloads.get(contender.key)

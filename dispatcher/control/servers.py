@@ -14,11 +14,11 @@ from dispatcher.api import names
 from dispatcher.api.config import Health, WebhookSection
 from dispatcher.control.certificate import CertificateKeeper
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.transport import Credentials, Request, connect
+from dispatcher.kube.transport import LARGEST_OBJECT, Credentials, Request, connect
 from dispatcher.telemetry.metrics import Metrics
 
-# An AdmissionReview holds two objects of at most 3 MiB.
-_LARGEST_REQUEST = 7 << 20
+# An AdmissionReview holds two objects.
+_LARGEST_REQUEST = 2 * LARGEST_OBJECT
 _DRAIN_SECONDS = 2
 
 
@@ -90,15 +90,16 @@ def webhook_routes(review: Callable[[bytes], Awaitable[bytes]]) -> list[web.Rout
 
 
 async def webhook_answers(settings: WebhookSection, keeper: CertificateKeeper) -> bool:
-    """Call it as the API server will: by its public name, trusting only its certificate."""
+    """Call it as the API server will: by its public name, trusting only its `caBundle`."""
 
     async def anonymous() -> None:
         return None
 
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = str(URL.build(scheme="https", host=host, port=settings.port))
-    tls = ssl.create_default_context(cadata=keeper.pair.certificate.decode())
+    tls = ssl.create_default_context(cadata=keeper.bundle.decode())
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     name = next(iter(keeper.hosts), None)
     tls.check_hostname = name is not None
     async with connect(Credentials(url, tls, anonymous, name)) as transport:

@@ -15,40 +15,48 @@ from dispatcher.api.workload import (
     Workload,
 )
 from dispatcher.control.lifecycle import DELETED
+from dispatcher.jobs import ailments
 from dispatcher.placement.identity import mark_on
 from dispatcher.queueing import transitions
 
 _LONGEST_LINE = 2000
 
 
-def waiting(why: Why) -> str:
-    return f"Waiting: {why.message}"[:_LONGEST_LINE]
+def waiting(why: Why) -> Why:
+    return _line("Waiting", f": {why.message}")
 
 
-def standing(workload: Workload) -> str | None:
-    """Where its job runs or why it waits. The first word is the reason of the job's Event."""
+def standing(workload: Workload) -> Why | None:
+    """Where its job runs or why it waits: the line for the job's annotation, and its reason."""
     cluster, admission = workload.status.cluster_name, workload.status.admission
     if workload.finished and not transitions.outcome_of(workload):
-        return f"Abandoned: {workload.finished.message}"[:_LONGEST_LINE]
+        return _line("Abandoned", f": {workload.finished.message}")
     if admission is None:
         pending = None if workload.finished else workload.condition(QUOTA_RESERVED)
         return waiting(Why(pending.reason, pending.message)) if pending else None
-    unreachable = workload.holding(UNREACHABLE)
+    unreachable, trouble = workload.holding(UNREACHABLE), workload.holding(POD_TROUBLE)
     place = _on(cluster, "on worker")
     silence = f", which cannot be reached ({unreachable.message})" if unreachable else ""
     if workload.evicted and not workload.finished:
-        return f"Stopping{place}{silence}: {workload.evicted.message}"[:_LONGEST_LINE]
-    if workload.admitted:
-        here = f"Started in this cluster, from ClusterQueue {admission.cluster_queue}"
-        trouble = workload.holding(POD_TROUBLE)
+        stuck = (
+            f"; {trouble.message}" if trouble and trouble.reason == ailments.NOT_STOPPING else ""
+        )
+        return _line("Stopping", f"{place}{silence}: {workload.evicted.message}{stuck}")
+    if workload.admitted and cluster:
         news = silence or (f", where {trouble.message}" if trouble else "")
-        return f"Dispatched to worker {cluster}{news}"[:_LONGEST_LINE] if cluster else here
+        return _line("Dispatched", f" to worker {cluster}{news}")
+    if workload.admitted:
+        return _line("Started", f" in this cluster, from ClusterQueue {admission.cluster_queue}")
     checks = (
         f"admission check {check.name} is Pending"
         + (f" ({check.message})" if check.message else "")
         for check in workload.checks_in("Pending")
     )
     return waiting(Why("", "; ".join(checks)))
+
+
+def _line(reason: str, rest: str) -> Why:
+    return Why(reason, f"{reason}{rest}"[:_LONGEST_LINE])
 
 
 def events(old: Workload, new: Workload) -> Iterator[tuple[Why, bool]]:

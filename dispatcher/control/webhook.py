@@ -7,7 +7,7 @@ from msgspec import Raw, ValidationError
 from dispatcher.api import names
 from dispatcher.api.core import Namespace
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import Key, Model, decode, encode
+from dispatcher.api.meta import Key, Model, Resource, decode, encode, plain
 from dispatcher.api.queues import LocalQueue, WorkloadPriorityClass
 from dispatcher.control import ancestry, objections
 from dispatcher.control.context import Context
@@ -17,14 +17,23 @@ from dispatcher.jobs.base import Job
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.submission import Submission
+from dispatcher.kube import manifests
 
 
 class _Kind(Model, frozen=True):
     kind: str
 
 
-class _Options(Model, frozen=True):
-    field_manager: str = ""
+_DAEMON_SET = Resource("apps/v1", "DaemonSet", "daemonsets")
+
+
+class Sender(Model, frozen=True):
+    """Who has sent a request, as the API server has authenticated them."""
+
+    username: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: Json = {}
 
 
 class _Request(Model, frozen=True):
@@ -34,7 +43,7 @@ class _Request(Model, frozen=True):
     object: Raw
     namespace: str = ""
     old_object: Raw = Raw()
-    options: _Options | None = None
+    user_info: Sender = Sender()
 
 
 class _Review(Model, frozen=True):
@@ -61,20 +70,24 @@ class Webhook:
         if kind := self._kinds.get(request.kind.kind):
             new = kind.parse(bytes(request.object))
             old = kind.parse(bytes(request.old_object)) if request.operation == "UPDATE" else None
-            by_hubq = request.options == _Options(names.FIELD_MANAGER)
-            response |= _as_response(new, await self.judge(request.namespace, old, new, by_hubq))
+            verdict = await self.judge(request.namespace, old, new, request.user_info)
+            response |= _as_response(new, verdict)
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return encode(review | {"response": response})
 
     async def judge(
-        self, namespace: str, old: Submission | None, new: Submission, by_hubq: bool = False
+        self, namespace: str, old: Submission | None, new: Submission, sender: Sender
     ) -> Verdict:
         if not await self._has_a_say(namespace, old or new):
             return Verdict(new)
         try:
+            if refusal := await self._false_parent(namespace, old, new, sender):
+                return Verdict(new, refusal)
+            if await ancestry.has_queued_ancestor(self._context, namespace, old or new):
+                return Verdict(new)
             if old:
-                return await self._judge_edit(namespace, old, new, by_hubq)
-            return await self._judge_new(namespace, new)
+                return await self._judge_edit(namespace, old, new)
+            return await self._judge_new(namespace, new, sender)
         except ValidationError as error:
             return Verdict(new, f"the {new.resource.kind} is malformed: {error}")
 
@@ -85,12 +98,47 @@ class Webhook:
             return False
         if isinstance(job, PodJob) and job.framework not in config.integrations.frameworks:
             return names.SUSPENDING_PARENT in job.annotations
-        return not await ancestry.has_queued_ancestor(self._context, namespace, job)
+        return True
 
-    async def _judge_new(self, namespace: str, job: Submission) -> Verdict:
-        if not job.queue and isinstance(job, PodJob) and job.tied_to_a_node:
+    async def _false_parent(
+        self, namespace: str, old: Submission | None, new: Submission, sender: Sender
+    ) -> str:
+        """A job's quota covers only what its operator creates. Anyone can name it as an owner."""
+        if old and old.owner == new.owner:
+            return ""
+        parent = await ancestry.parent_of(self._context, namespace, new)
+        if parent is None:
+            return ""
+        title = f"{parent.resource.kind} {parent.name}"
+        if old and self._queues(old):
+            return f"it is queued by itself, so {title} cannot become its controller"
+        if not await self._is_controller(sender, parent.resource, namespace):
+            return f"only the operator of {title} may name that as the controller of an object"
+        return ""
+
+    async def _is_controller(self, sender: Sender, of: Resource, namespace: str) -> bool:
+        """A kind's controller is whoever may write its status, which the role `edit` may not."""
+        access = {"group": of.group, "resource": of.plural, "subresource": "status"}
+        spec = plain(sender.but(username="")) | {
+            "user": sender.username,
+            "resourceAttributes": access | {"verb": "update", "namespace": namespace},
+        }
+        client = self._cluster.client
+        answer = await manifests.review(client, "authorization", "SubjectAccessReview", spec)
+        return answer.get("allowed") is True
+
+    async def _belongs_to_a_node(self, namespace: str, job: Submission, sender: Sender) -> bool:
+        if job.queue or not (isinstance(job, PodJob) and job.tied_to_a_node):
+            return False
+        is_kubelet = "system:nodes" in sender.groups
+        return is_kubelet or await self._is_controller(sender, _DAEMON_SET, namespace)
+
+    async def _judge_new(self, namespace: str, job: Submission, sender: Sender) -> Verdict:
+        if await self._belongs_to_a_node(namespace, job, sender):
             return Verdict(job)
-        has_parent = ancestry.parents_cache(self._context, job) is not None
+        # The part of a job that is not queued stays so too.
+        parent = await ancestry.parent_of(self._context, namespace, job)
+        has_parent = parent is not None and parent.resource.kind in self._kinds
         if names.QUEUE not in job.labels and not has_parent and self._has_default_queue(namespace):
             job = job.with_labels({names.QUEUE: names.DEFAULT})
         if not self._queues(job):
@@ -103,15 +151,15 @@ class Webhook:
         warning = _waits_for(route)
         if not (self._on_hub and route.dispatches and isinstance(job, Job)):
             return Verdict(job, warning=warning)
+        if job.why_not_dispatchable:
+            return Verdict(job, warning=warning or job.why_not_dispatchable)
         marked = job if job.managed_by else job.marked_dispatchable()
         if warning and marked is not job:
             # `managedBy` cannot be added later, so a queue that is unknown is taken to dispatch.
             warning += "; it can then run on a worker, but not on the hub"
         return Verdict(marked, warning=warning)
 
-    async def _judge_edit(
-        self, namespace: str, old: Submission, new: Submission, by_hubq: bool
-    ) -> Verdict:
+    async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
         finished = isinstance(old, Job) and old.outcome
         if finished or not (self._queues(old) or self._queues(new)):
             return Verdict(new)
@@ -122,7 +170,7 @@ class Webhook:
         if isinstance(new, Deployment):
             new = new.held()
         warning = ""
-        if self._queues(old) and self._queues(new) and not by_hubq:
+        if self._queues(old) and self._queues(new):
             new, warning = _with_suspend_kept(old, new)
         if not new.queue or old.queue == new.queue:
             return Verdict(new, warning=warning)
@@ -149,9 +197,9 @@ class Webhook:
 
 def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, str]:
     """A manifest that is applied again says `suspend` as it did before the job was started."""
-    if not (isinstance(old, Job) and isinstance(new, Job) and old.resumable and not old.owner):
+    if not (isinstance(old, Job) and isinstance(new, Job) and old.resumable):
         return new, ""
-    if old.suspended == new.suspended:
+    if old.suspended == new.suspended or (old.owner and new.suspended):
         return new, ""
     pause = "to pause the job, set spec.active to false on its Workload"
     return new.with_suspend(old.suspended), f"hubq keeps {old.suspend_path} as it was: {pause}"

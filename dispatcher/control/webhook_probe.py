@@ -3,10 +3,7 @@
 from dispatcher.api import names
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import Refused, Unanswered
-
-# How an API server begins the error, whatever kept the webhook from answering.
-_UNREACHED = "failed calling webhook"
+from dispatcher.kube.errors import Refused, WebhookFailed
 
 
 async def failure_in(client: Client, namespace: str) -> str:
@@ -23,9 +20,6 @@ async def failure_in(client: Client, namespace: str) -> str:
         )
     except Refused:
         pass
-    except Unanswered as error:
-        _, unreached, cause = str(error).partition(_UNREACHED)
-        if not unreached:
-            raise
-        return unreached + cause
+    except WebhookFailed as error:
+        return str(error).removeprefix("Internal error occurred: ")
     return ""

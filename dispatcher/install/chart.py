@@ -51,12 +51,10 @@ def _for_any_configuration(program: names.Program) -> Iterator[Json]:
     least, manifests = _manifests(program), _manifests(program, log_relay=True)
     for framework in _FRAMEWORKS:
         for deletes_jobs in (False, True):
-            when = [framework, "deletesJobs"] if deletes_jobs else [framework]
+            when: list[str] = [framework, "deletesJobs"] if deletes_jobs else [framework]
             for title, fuller in _manifests(program, (framework,), deletes_jobs).items():
-                rules = _rules(manifests[title])
-                known = [rule for rule in rules if {*rule.get("when", ())} <= {*when}]
-                known = [{key: rule[key] for key in rule if key != "when"} for rule in known]
-                rules += [{"when": when} | rule for rule in _rules(fuller) if rule not in known]
+                for field in ("rules", "matchConditions"):
+                    _add(_entries(manifests[title], field), _entries(fuller, field), when)
     for title, manifest in manifests.items():
         yield manifest if title in least else {"when": ["logRelay"]} | manifest
 
@@ -84,9 +82,15 @@ def _manifests(
     return {describe(each): each for each in manifests if each["kind"] not in _ELSEWHERE}
 
 
-def _rules(manifest: Json) -> list[Json]:
-    rules: list[Json] = dig(manifest, "webhooks.0", manifest).get("rules", [])
-    return rules
+def _entries(manifest: Json, field: str) -> list[Json]:
+    entries: list[Json] = dig(manifest, "webhooks.0", manifest).get(field, [])
+    return entries
+
+
+def _add(entries: list[Json], fuller: list[Json], when: list[str]) -> None:
+    known = [each for each in entries if {*each.get("when", ())} <= {*when}]
+    known = [{key: each[key] for key in each if key != "when"} for each in known]
+    entries += [{"when": when} | each for each in fuller if each not in known]
 
 
 if __name__ == "__main__":

@@ -176,7 +176,7 @@ def _schema(of: types.Type) -> Json:
 
 
 def _object(struct: types.StructType) -> Json:
-    fields = [field for field in struct.fields if field.name not in ("metadata", "source")]
+    fields = [field for field in struct.fields if field.name not in Object.__struct_fields__]
     described: Json = {"type": "object"}
     if about := struct.cls.__dict__.get("__doc__"):
         described["description"] = inspect.cleandoc(about)

@@ -41,6 +41,11 @@ HUB_ACCESS = "hubq-hub-access"
 
 _API = "rbac.authorization.k8s.io"
 _READ = "get list watch"
+_REVIEWS = {
+    "apiGroups": ["authorization.k8s.io"],
+    "resources": ["subjectaccessreviews"],
+    "verbs": ["create"],
+}
 
 
 def allow(verbs: str, of: Iterable[type[Object]], part: str = "", name: str = "") -> list[Json]:
@@ -66,7 +71,12 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         *allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
         # For an owner reference that blocks the job's deletion, where that is enforced.
         *allow("update", jobs, part="finalizers"),
-        *allow("delete", [kind for kind in jobs if deletes_jobs or not kind.resumable]),
+        *allow(
+            "delete", [k for k in jobs if deletes_jobs or k.may_delete_itself or not k.resumable]
+        ),
+        # To find out whose a pod or a job really is, and whether its sender is that one's operator.
+        *allow("get", kinds.intermediate(config)),
+        dict(_REVIEWS),
         *allow("list", [Pod]),
         *allow("create", [Event]),
         *allow(f"{_READ} patch", [WebhookConfiguration], name=program),
@@ -103,11 +113,7 @@ def for_program(program: names.Program, config: Configuration) -> list[Json]:
 def for_log_relay(config: Configuration) -> list[Json]:
     """Anyone may ask for a log. The manager then asks whether they may read those of pods."""
     account = service_account(names.MANAGER, config.namespace)
-    reviews = {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"]}
-    rules = [
-        reviews | {"verbs": ["create"]},
-        *allow(f"{_READ} patch", [ApiService], name=names.LOGS_SERVICE),
-    ]
+    rules = allow(f"{_READ} patch", [ApiService], name=names.LOGS_SERVICE)
     relaying = role(f"{names.MANAGER}-logs", "", rules)
     logs = {"apiGroups": [names.LOGS_GROUP], "resources": ["dispatches/log"], "verbs": ["get"]}
     asking = role("hubq-logs", "", [logs])
@@ -144,6 +150,9 @@ def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
         *allow("list delete", [Pod]),
         *allow("get", [Pod], part="log"),
         *allow("list", [Event]),
+        # To tell before a drain whether a job's pods would find what they need here.
+        *allow("get", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName]),
+        *allow("get", [PriorityClass, RuntimeClass]),
     ]
 
 

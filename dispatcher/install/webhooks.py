@@ -1,73 +1,153 @@
-"""Which requests the API server sends to hubq."""
+"""Which requests the API server sends to hubq, and which edits of a Workload it refuses itself.
+
+A request is exempt only for who sends it. A label or a field manager proves nothing, and is looked
+at first only because that is cheaper than asking the authorizer.
+"""
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import WebhookConfiguration
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import plain
+from dispatcher.api.meta import Resource, plain
+from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
 
+_API = WebhookConfiguration.resource.api_version
+# Otherwise AKS edits the namespace selector, and the program edits it back, for ever.
+_NOT_FOR_AKS = {"admissions.enforcer/disabled": "true"}
+
+
+def _may(verb: str, status_of: Resource) -> str:
+    return (
+        f"authorizer.group('{status_of.group}').resource('{status_of.plural}')"
+        f".subresource('status').namespace(request.namespace).check('{verb}').allowed()"
+    )
+
+
+def _has_label(key: str) -> str:
+    return f"object.metadata.?labels[?'{key}'].hasValue()"
+
+
+def _differs(path: str) -> str:
+    return f"object.{path} != oldObject.{path}"
+
+
+# Whoever may write a Workload's status could hand out quota anyway.
+_GIVES_QUOTA = _may("patch", Workload.resource)
+_AS_HUBQ = f"request.?options.?fieldManager.orValue('') == '{names.FIELD_MANAGER}'"
 _JUDGED = {
     "labels": (names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME, names.MANAGED),
     "annotations": (names.GATED_BY, names.ON_WORKER_LOST, *names.PINS),
 }
-_SUSPENDS = sorted({kind.suspend_path.replace(".", ".?") for kind in kinds.KINDS})
-# As a manifest does when it is applied again. Operators suspend only what they own.
-_SUSPEND_EDIT = (
-    f"request.?options.?fieldManager.orValue('') != '{names.FIELD_MANAGER}' && "
-    "!has(object.metadata.ownerReferences) && "
-    f"({' || '.join(f'object.?{path} != oldObject.?{path}' for path in _SUSPENDS)})"
+_SUSPENDS = sorted({"?" + kind.suspend_path.replace(".", ".?") for kind in kinds.KINDS})
+_GATED = f"?spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{names.ADMISSION_GATE}')"
+# A manifest that is applied again changes `suspend` too. A job's owner may suspend it.
+_STARTS_OR_STOPS = " || ".join(
+    [
+        *(
+            f"{_differs(path)} && (!has(object.metadata.ownerReferences) || "
+            f"object.{path}.orValue(false) != true)"
+            for path in _SUSPENDS
+        ),
+        _differs(_GATED),
+    ]
 )
+_PARENTS = [kind.resource.kind for kind in kinds.KINDS if kind.children]
 # So that updates which hubq has no say in, its own among them, neither wait for it nor need it.
 _JUDGED_EDIT = " || ".join(
     [
         *(
-            f"object.metadata.?{part}[?'{key}'] != oldObject.metadata.?{part}[?'{key}']"
+            _differs(f"metadata.?{part}[?'{key}']")
             for part, keys in _JUDGED.items()
             for key in keys
         ),
-        "request.kind.kind == 'Deployment' && "
-        "object.spec.template.metadata != oldObject.spec.template.metadata",
-        _SUSPEND_EDIT,
+        f"request.kind.kind == 'Deployment' && {_differs('spec.template.metadata')}",
+        f"object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in {_PARENTS} && "
+        "!(owner in oldObject.metadata.?ownerReferences.orValue([])))",
+        f"({_STARTS_OR_STOPS}) && !({_AS_HUBQ} && {_GIVES_QUOTA})",
     ]
 )
-# The pods of a job that has quota are created with this label.
-_UNSTARTED = f"!object.metadata.?labels[?'{names.WORKLOAD_UID}'].hasValue()"
-_CONCERNS_US = f"request.operation == 'CREATE' ? {_UNSTARTED} : ({_JUDGED_EDIT})"
+_CONDITIONS = {
+    "concerns-hubq": f"request.operation == 'CREATE' || {_JUDGED_EDIT}",
+    # A hub creates its jobs suspended.
+    "not-from-a-hub": f"!({_has_label(names.ORIGIN)} && {_GIVES_QUOTA})",
+}
+_FOLLOW_THE_JOB = {
+    "queueName": f"the job's label {names.QUEUE}",
+    "maximumExecutionTimeSeconds": f"the job's label {names.MAX_EXECUTION_TIME}",
+    "podSets": "the job's pod templates",
+    "priorityClassRef": f"the job's label {names.PRIORITY_CLASS}",
+}
+
+
+def _not_from_operator_of(kind: type[Job]) -> str:
+    """An operator starts the pods of a job that has quota, also while hubq is down."""
+    resource = kind.resource
+    return (
+        f"!((request.operation == 'UPDATE' || {_has_label(names.WORKLOAD_UID)}) && "
+        "(request.operation == 'UPDATE' ? oldObject : object).metadata.?ownerReferences.orValue([])"
+        f".exists(owner, owner.?controller.orValue(false) && owner.kind == '{resource.kind}' && "
+        f"owner.apiVersion.startsWith('{resource.group}/')) && {_may('update', resource)})"
+    )
 
 
 def configuration(program: names.Program, config: Configuration, client: Json) -> Json:
     """Without `caBundle`, and the entry for unlabelled jobs, which the process keeps."""
-    queued = [
-        {"key": names.QUEUE, "operator": "Exists"},
-        # A hub creates its jobs suspended.
-        {"key": names.ORIGIN, "operator": "DoesNotExist"},
-    ]
-    rules = [
-        {
-            "apiGroups": [kind.resource.group],
-            "apiVersions": [kind.resource.version],
-            "resources": [kind.resource.plural],
-            "operations": ["CREATE", "UPDATE"],
-        }
-        for kind in kinds.intercepted(config)
-    ]
+    conditions = _CONDITIONS | {
+        f"not-from-operator-of-{kind.resource.plural}": _not_from_operator_of(kind)
+        for kind in kinds.enabled(config)
+        if kind.children
+    }
     webhook = {
         "name": names.LABELLED_WEBHOOK,
         "clientConfig": client,
-        "rules": rules,
+        "rules": [_rule(kind.resource, "CREATE", "UPDATE") for kind in kinds.intercepted(config)],
         "namespaceSelector": plain(config.managed_namespaces),
-        "objectSelector": {"matchExpressions": queued},
-        "matchConditions": [{"name": "concerns-hubq", "expression": _CONCERNS_US}],
+        "objectSelector": {"matchExpressions": [{"key": names.QUEUE, "operator": "Exists"}]},
+        "matchConditions": [{"name": name, "expression": cel} for name, cel in conditions.items()],
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Fail",
         "timeoutSeconds": 10,
     }
-    resource = WebhookConfiguration.resource
     return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": {"name": program},
+        "apiVersion": _API,
+        "kind": WebhookConfiguration.resource.kind,
+        "metadata": {"name": program, "annotations": dict(_NOT_FOR_AKS)},
         "webhooks": [webhook],
+    }
+
+
+def workload_policy(program: names.Program) -> list[Json]:
+    """Refuses edits of a Workload that hubq would only undo, since they belong on its job."""
+    made_by_hubq = f"oldObject.metadata.?annotations[?'{names.POD_SETS_DIGEST}'].hasValue()"
+    policy = {
+        "matchConstraints": {"resourceRules": [_rule(Workload.resource, "UPDATE")]},
+        "matchConditions": [{"name": "by-hand", "expression": f"!({_AS_HUBQ}) && {made_by_hubq}"}],
+        "validations": [
+            {
+                "expression": f"!({_differs(f'spec.?{field}')})",
+                "message": f"spec.{field} follows {source}: edit that instead",
+            }
+            for field, source in _FOLLOW_THE_JOB.items()
+        ],
+    }
+    name = f"{program}-workload-edits"
+    specs = {
+        "ValidatingAdmissionPolicy": policy,
+        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+    }
+    return [
+        {"apiVersion": _API, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        for kind, spec in specs.items()
+    ]
+
+
+def _rule(resource: Resource, *operations: str) -> Json:
+    return {
+        "apiGroups": [resource.group],
+        "apiVersions": [resource.version],
+        "resources": [resource.plural],
+        "operations": list(operations),
     }

@@ -32,6 +32,9 @@
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status]
     verbs: [patch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   - apiGroups: ['']
     resources: [pods]
     verbs: [list]
@@ -100,6 +103,10 @@
     apiGroups: [jobset.x-k8s.io]
     resources: [jobsets/finalizers]
     verbs: [update]
+  - when: [jobset.x-k8s.io/jobset]
+    apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - when: [jobset.x-k8s.io/jobset, deletesJobs]
     apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
@@ -132,6 +139,10 @@
     apiGroups: [kubeflow.org]
     resources: [mpijobs/finalizers]
     verbs: [update]
+  - when: [kubeflow.org/mpijob]
+    apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - when: [kubeflow.org/mpijob, deletesJobs]
     apiGroups: [kubeflow.org]
     resources: [mpijobs]
@@ -148,10 +159,18 @@
     apiGroups: [ray.io]
     resources: [rayjobs/finalizers]
     verbs: [update]
-  - when: [ray.io/rayjob, deletesJobs]
+  - when: [ray.io/rayjob]
     apiGroups: [ray.io]
     resources: [rayjobs]
     verbs: [delete]
+  - when: [ray.io/rayjob]
+    apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - when: [ray.io/rayjob]
+    apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get]
   - when: [ray.io/raycluster]
     apiGroups: [ray.io]
     resources: [rayclusters]
@@ -164,6 +183,10 @@
     apiGroups: [ray.io]
     resources: [rayclusters/finalizers]
     verbs: [update]
+  - when: [ray.io/raycluster]
+    apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - when: [ray.io/raycluster, deletesJobs]
     apiGroups: [ray.io]
     resources: [rayclusters]
@@ -260,6 +283,15 @@
   - apiGroups: ['']
     resources: [events]
     verbs: [list]
+  - apiGroups: ['']
+    resources: [configmaps, persistentvolumeclaims, serviceaccounts]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
   - when: [deployment]
     apiGroups: ['']
     resources: [pods]
@@ -311,6 +343,7 @@
   kind: MutatingWebhookConfiguration
   metadata:
     name: hubq-agent
+    annotations: {admissions.enforcer/disabled: 'true'}
     labels: {}
   webhooks:
   - name: jobs.hubq.dev
@@ -370,22 +403,96 @@
     objectSelector:
       matchExpressions:
       - {key: kueue.x-k8s.io/queue-name, operator: Exists}
-      - {key: kueue.x-k8s.io/multikueue-origin, operator: DoesNotExist}
     matchConditions:
-    - {name: concerns-hubq, expression: 'request.operation == ''CREATE'' ? !object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue()
-        : (object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
-        || object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
-        || object.metadata.?labels[?''kueue.x-k8s.io/managed''] != oldObject.metadata.?labels[?''kueue.x-k8s.io/managed'']
-        || object.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''] != oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by'']
-        || object.metadata.?annotations[?''hubq.dev/on-worker-lost''] != oldObject.metadata.?annotations[?''hubq.dev/on-worker-lost'']
-        || object.metadata.?annotations[?''hubq.dev/clusters''] != oldObject.metadata.?annotations[?''hubq.dev/clusters'']
-        || object.metadata.?annotations[?''hubq.dev/cluster-selector''] != oldObject.metadata.?annotations[?''hubq.dev/cluster-selector'']
-        || request.kind.kind == ''Deployment'' && object.spec.template.metadata != oldObject.spec.template.metadata
-        || request.?options.?fieldManager.orValue('''') != ''hubq'' && !has(object.metadata.ownerReferences)
-        && (object.?spec.?runPolicy.?suspend != oldObject.?spec.?runPolicy.?suspend || object.?spec.?suspend
-        != oldObject.?spec.?suspend))'}
+    - {name: concerns-hubq, expression: 'request.operation == ''CREATE'' || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        != oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] || object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        != oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
+        != oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] || object.metadata.?labels[?''kueue.x-k8s.io/managed'']
+        != oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''] || object.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by'']
+        != oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''] || object.metadata.?annotations[?''hubq.dev/on-worker-lost'']
+        != oldObject.metadata.?annotations[?''hubq.dev/on-worker-lost''] || object.metadata.?annotations[?''hubq.dev/clusters'']
+        != oldObject.metadata.?annotations[?''hubq.dev/clusters''] || object.metadata.?annotations[?''hubq.dev/cluster-selector'']
+        != oldObject.metadata.?annotations[?''hubq.dev/cluster-selector''] || request.kind.kind == ''Deployment''
+        && object.spec.template.metadata != oldObject.spec.template.metadata || object.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.kind in [''Job'', ''JobSet'', ''PyTorchJob'', ''MPIJob'', ''RayJob'', ''RayCluster''] &&
+        !(owner in oldObject.metadata.?ownerReferences.orValue([]))) || (object.?spec.?runPolicy.?suspend
+        != oldObject.?spec.?runPolicy.?suspend && (!has(object.metadata.ownerReferences) || object.?spec.?runPolicy.?suspend.orValue(false)
+        != true) || object.?spec.?suspend != oldObject.?spec.?suspend && (!has(object.metadata.ownerReferences)
+        || object.?spec.?suspend.orValue(false) != true) || object.?spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''kueue.x-k8s.io/admission'') != oldObject.?spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''kueue.x-k8s.io/admission'')) && !(request.?options.?fieldManager.orValue('''')
+        == ''hubq'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'}
+    - {name: not-from-a-hub, expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''].hasValue()
+        && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'}
+    - when: [batch/job]
+      name: not-from-operator-of-jobs
+      expression: '!((request.operation == ''UPDATE'' || object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue())
+        && (request.operation == ''UPDATE'' ? oldObject : object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && owner.kind == ''Job'' && owner.apiVersion.startsWith(''batch/''))
+        && authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
+    - when: [jobset.x-k8s.io/jobset]
+      name: not-from-operator-of-jobsets
+      expression: '!((request.operation == ''UPDATE'' || object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue())
+        && (request.operation == ''UPDATE'' ? oldObject : object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && owner.kind == ''JobSet'' && owner.apiVersion.startsWith(''jobset.x-k8s.io/''))
+        && authorizer.group(''jobset.x-k8s.io'').resource(''jobsets'').subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
+    - when: [kubeflow.org/pytorchjob]
+      name: not-from-operator-of-pytorchjobs
+      expression: '!((request.operation == ''UPDATE'' || object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue())
+        && (request.operation == ''UPDATE'' ? oldObject : object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && owner.kind == ''PyTorchJob'' && owner.apiVersion.startsWith(''kubeflow.org/''))
+        && authorizer.group(''kubeflow.org'').resource(''pytorchjobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
+    - when: [kubeflow.org/mpijob]
+      name: not-from-operator-of-mpijobs
+      expression: '!((request.operation == ''UPDATE'' || object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue())
+        && (request.operation == ''UPDATE'' ? oldObject : object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && owner.kind == ''MPIJob'' && owner.apiVersion.startsWith(''kubeflow.org/''))
+        && authorizer.group(''kubeflow.org'').resource(''mpijobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
+    - when: [ray.io/rayjob]
+      name: not-from-operator-of-rayjobs
+      expression: '!((request.operation == ''UPDATE'' || object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue())
+        && (request.operation == ''UPDATE'' ? oldObject : object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && owner.kind == ''RayJob'' && owner.apiVersion.startsWith(''ray.io/''))
+        && authorizer.group(''ray.io'').resource(''rayjobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
+    - when: [ray.io/raycluster]
+      name: not-from-operator-of-rayclusters
+      expression: '!((request.operation == ''UPDATE'' || object.metadata.?labels[?''hubq.dev/workload-uid''].hasValue())
+        && (request.operation == ''UPDATE'' ? oldObject : object).metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && owner.kind == ''RayCluster'' && owner.apiVersion.startsWith(''ray.io/''))
+        && authorizer.group(''ray.io'').resource(''rayclusters'').subresource(''status'').namespace(request.namespace).check(''update'').allowed())'
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
     timeoutSeconds: 10
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: hubq-agent-workload-edits
+    labels: {}
+  spec:
+    matchConstraints:
+      resourceRules:
+      - apiGroups: [kueue.x-k8s.io]
+        apiVersions: [v1beta2]
+        resources: [workloads]
+        operations: [UPDATE]
+    matchConditions:
+    - {name: by-hand, expression: '!(request.?options.?fieldManager.orValue('''') == ''hubq'') && oldObject.metadata.?annotations[?''hubq.dev/pod-sets-digest''].hasValue()'}
+    validations:
+    - {expression: '!(object.spec.?queueName != oldObject.spec.?queueName)', message: 'spec.queueName
+        follows the job''s label kueue.x-k8s.io/queue-name: edit that instead'}
+    - {expression: '!(object.spec.?maximumExecutionTimeSeconds != oldObject.spec.?maximumExecutionTimeSeconds)',
+      message: 'spec.maximumExecutionTimeSeconds follows the job''s label kueue.x-k8s.io/max-exec-time-seconds:
+        edit that instead'}
+    - {expression: '!(object.spec.?podSets != oldObject.spec.?podSets)', message: 'spec.podSets follows
+        the job''s pod templates: edit that instead'}
+    - {expression: '!(object.spec.?priorityClassRef != oldObject.spec.?priorityClassRef)', message: 'spec.priorityClassRef
+        follows the job''s label kueue.x-k8s.io/priority-class: edit that instead'}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: hubq-agent-workload-edits
+    labels: {}
+  spec:
+    policyName: hubq-agent-workload-edits
+    validationActions: [Deny]

@@ -23,9 +23,11 @@
 {{- end }}
 {{- range .webhooks }}
 {{- $_ := set .clientConfig.service "port" $.Values.service.port }}
-{{- if hasKey $config "managedJobsNamespaceSelector" }}
-{{- $_ := set . "namespaceSelector" $config.managedJobsNamespaceSelector }}
-{{- end }}
+{{- $_ := set . "matchConditions" (include "hubq.chosen" (dict "entries" .matchConditions "features" $features) | fromJsonArray) }}
+{{- /* The operator's selector can only narrow the one that spares kube-system and hubq itself. */}}
+{{- $chosen := deepCopy ($config.managedJobsNamespaceSelector | default dict) }}
+{{- $expressions := concat ($chosen.matchExpressions | default list) .namespaceSelector.matchExpressions }}
+{{- $_ := set . "namespaceSelector" (set $chosen "matchExpressions" $expressions) }}
 {{- end }}
 {{- if eq .kind "APIService" }}
 {{- $_ := set .spec.service "port" $.Values.service.port }}

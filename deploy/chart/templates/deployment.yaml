@@ -28,7 +28,7 @@ spec:
     matchLabels: {{- include "hubq.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "hubq.selector" . | nindent 8 }}
+      labels: {{ merge (include "hubq.selector" . | fromYaml) .Values.podLabels | toJson }}
       annotations:
         hubq.dev/config-checksum: {{ include "hubq.config" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -78,10 +78,12 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/hubq, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - {name: config, configMap: {name: {{ $program }}}}
         # Keys pass through a file on their way into TLS. This keeps them off the node's disk.
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+        {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -1,0 +1,56 @@
+"""Lists the pods of a Workload's job. Labels find them, and their owners prove whose they are."""
+
+from datetime import timedelta
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import POD_TROUBLE, Workload
+from dispatcher.jobs import ailments, kinds
+from dispatcher.kube.client import Client, Scope
+from dispatcher.placement.identity import job_named_by, mark_for
+from dispatcher.placement.record import INHERITED, winner_of
+
+# How long past its grace period a pod may take to go before its node is suspected.
+STOP_SLACK = timedelta(seconds=15)
+
+
+async def here(client: Client, workload: Workload) -> list[Pod]:
+    """Those in the Workload's own cluster."""
+    scope = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
+    return await _listed(client, scope, workload)
+
+
+async def on_worker(worker: Client, workload: Workload, origin: str) -> list[Pod]:
+    """Those of a hub's Workload. A job that Kueue created gives them none of hubq's labels."""
+    winner = winner_of(workload)
+    scope = Scope(workload.namespace, labels=mark_for(workload, origin).pod_labels())
+    if winner and winner.cycle == INHERITED:
+        started_for = {names.WORKLOAD: winner.copy}
+        scope = Scope(workload.namespace, having=(names.POD_SET,), annotations=started_for)
+    return await _listed(worker, scope, workload)
+
+
+def why_not_gone(workload: Workload, pods: list[Pod], now: Instant) -> Why | None:
+    """For an evicted Workload. Both clusters' clocks must agree that a pod is overdue."""
+    since = workload.evicted.last_transition_time if workload.evicted else now
+
+    def is_overdue(pod: Pod) -> bool:
+        grace = min(pod.metadata.deletion_grace_period_seconds or 0, 2**31)
+        due = pod.metadata.deletion_timestamp
+        return due is not None and now > max(due, since + timedelta(seconds=grace)) + STOP_SLACK
+
+    return ailments.of_overdue([pod for pod in pods if not pod.finished and is_overdue(pod)])
+
+
+def with_trouble(workload: Workload, trouble: Why | None, now: Instant) -> Workload:
+    """The condition's time says since when it has had this reason."""
+    before = workload.condition(POD_TROUBLE)
+    if before and (trouble is None or trouble.reason != before.reason):
+        workload = workload.without_condition(POD_TROUBLE)
+    return workload.with_condition(POD_TROUBLE, True, trouble, now) if trouble else workload
+
+
+async def _listed(client: Client, scope: Scope, workload: Workload) -> list[Pod]:
+    return kinds.pods_of(job_named_by(workload), (await client.list(Pod, scope)).objects)
