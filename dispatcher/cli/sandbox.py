@@ -3,7 +3,8 @@
 import shlex
 import signal
 import time
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -24,10 +25,14 @@ _NO_KUBELET = "There is no kubelet: a stand-in moves pods through their phases, 
 @app.command()
 def up(
     workers: Annotated[int, typer.Option(min=1, max=20, help="About 500 MB each.")] = 3,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A Kueue Configuration, for the manager and the agents."),
+    ] = None,
 ) -> None:
     """Start a hub, workers and Jaeger in the background."""
     with explained(SandboxError):
-        _describe(_start(workers))
+        _describe(_start(workers, _settings_in(config)))
 
 
 @app.command()
@@ -50,7 +55,7 @@ def demo() -> None:
         found = background.find()
         if found and len(found.workers) < _DEMO_WORKERS:
             raise SandboxError("the demo needs three workers: run `hubq sandbox down` first")
-        sandbox = found or _start(_DEMO_WORKERS)
+        sandbox = found or _start(_DEMO_WORKERS, {})
         try:
             typer.echo(f"\n{_NO_KUBELET}")
             trace_url = show_demo(sandbox)
@@ -62,7 +67,19 @@ def demo() -> None:
     typer.echo(f"\nThe trace of the Job that moved:\n{trace_url}")
 
 
-def _start(workers: int) -> "Description":
+def _settings_in(path: Path | None) -> dict[str, Any]:
+    from dispatcher.api.config import ConfigError, document_in
+    from dispatcher.commands import output
+    from dispatcher.control.settings import load
+
+    with explained(ConfigError):
+        settings = load(path)
+    if settings.warning:
+        output.warn(settings.warning)
+    return dict(document_in(settings.source))
+
+
+def _start(workers: int, settings: dict[str, Any]) -> "Description":
     from dispatcher.sandbox import background, binaries
 
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -72,7 +89,7 @@ def _start(workers: int) -> "Description":
         binaries.fetch()
     began = time.monotonic()
     return background.start(
-        workers, lambda step: typer.echo(f"{time.monotonic() - began:3.0f}s  {step}")
+        workers, settings, lambda step: typer.echo(f"{time.monotonic() - began:3.0f}s  {step}")
     )
 
 

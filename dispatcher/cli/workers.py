@@ -47,6 +47,9 @@ def join(
     server: Annotated[
         str, typer.Option(metavar="URL", help="Where the hub reaches the worker, if not as you do.")
     ] = "",
+    certificate_authority: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The CA of --server, if it is another.")
+    ] = None,
     label: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", parser=_label, help="For jobs to select it by."),
@@ -60,8 +63,11 @@ def join(
         ),
     ] = None,
     queue: Annotated[
-        str, typer.Option(metavar="NAMESPACE/NAME", help="Also make this LocalQueue on both sides.")
-    ] = "",
+        list[str] | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME", help="Also make this LocalQueue on both sides. Repeatable."
+        ),
+    ] = None,
     timeout: Timeout = "2m",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -70,13 +76,21 @@ def join(
     """Register a worker with the hub. Safe to repeat."""
     if server and not options.is_url(server, "https", with_path=True):
         raise typer.BadParameter("must be an https URL", param_hint="--server")
-    name, local_queue = options.name(name), _local_queue(queue) if queue else None
+    name, local_queues = options.name(name), [_local_queue(each) for each in queue or () if each]
     worker = Target(worker_kubeconfig, worker_context, "--worker-kubeconfig and --worker-context")
     labels = dict(each.split("=") for each in label or ())
     from dispatcher.commands.join import Request, join
 
     request = Request(
-        name, worker, server, labels, fleet or "", local_queue, options.seconds(timeout), dry_run
+        name,
+        worker,
+        server,
+        labels,
+        fleet or "",
+        local_queues,
+        options.seconds(timeout),
+        dry_run,
+        certificate_authority,
     )
     run_on(Target(kubeconfig, context), lambda hub: join(hub, request))
 

@@ -39,15 +39,13 @@ async def drain(hub: Session, name: str, seconds: float, dry_run: bool) -> None:
     if dry_run:
         await _mark(changes, name, "Drain")
         running = [each for each in await hub.all(Workload) if fleet.runs_on(each) == name]
+        if running:
+            await _warn_of_cornered(hub, name, seconds)
         return changes.say(f"would move {_in_words(running)}" if running else "no job runs there")
     if cluster.annotations.get(names.CORDON) != "Drain":
         await _mark(changes, name, "NoDispatch")
     # Its answer also shows that the manager has seen the cordon, and sends nothing more.
-    examination = await fleet.examine(hub, name, min(max(seconds, 2), fleet.EXAMINATION_SECONDS))
-    for job in examination.cornered if examination else ():
-        output.warn(job)
-    if examination is None:
-        output.warn("the manager has not said whether the jobs fit elsewhere")
+    await _warn_of_cornered(hub, name, seconds)
     await _mark(changes, name, "Drain")
     if left := await _until_empty(hub, name, deadline - anyio.current_time()):
         trouble = fleet.trouble_with(await fleet.registered(hub, name))
@@ -57,6 +55,14 @@ async def drain(hub: Session, name: str, seconds: float, dry_run: bool) -> None:
             + (way_out if trouble else "the drain goes on; wait for it with a longer --timeout")
         )
     output.say(f"{name} is drained: no job runs there.")
+
+
+async def _warn_of_cornered(hub: Session, name: str, seconds: float) -> None:
+    examination = await fleet.examine(hub, name, min(max(seconds, 2), fleet.EXAMINATION_SECONDS))
+    for job in examination.cornered if examination else ():
+        output.warn(job)
+    if examination is None:
+        output.warn("the manager has not said whether the jobs fit elsewhere")
 
 
 async def _mark(changes: Changes, name: str, cordon: str) -> None:

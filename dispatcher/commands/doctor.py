@@ -13,7 +13,9 @@ from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, LocalQue
 from dispatcher.api.reports import Examination, Finding
 from dispatcher.commands import fleet, output
 from dispatcher.commands.session import Session
-from dispatcher.control import webhook_probe
+from dispatcher.control import operator_versions, webhook_probe
+from dispatcher.install import account
+from dispatcher.placement import capacity
 from dispatcher.placement.eligibility import cordon_on
 
 Problem = tuple[str, str]
@@ -31,6 +33,9 @@ async def doctor(hub: Session, as_json: bool) -> None:
     problems = [each async for each in _of_programs(hub)]
     if gone or None in examinations.values():
         problems.insert(0, ("no manager answers, so nothing is dispatched", fleet.SEE_MANAGER))
+    problems += [
+        each async for each in operator_versions.outdated(hub.client, await fleet.kinds_on(hub))
+    ]
     problems += _of_fleets(clusters, await hub.all(MultiKueueConfig))
     problems += [each async for each in _of_queues(hub)]
     findings = [Finding("hub", *each) for each in problems]
@@ -130,6 +135,15 @@ async def _of_queues(hub: Session) -> AsyncIterator[Problem]:
             yield (
                 f"{kind} {each.key} is not active: {active.message}",
                 f"create what it names, or run `kubectl edit{where} {kind.lower()} {each.name}`",
+            )
+    for queue in queues:
+        asked = capacity.asked_by(queue) or account.is_from_join(queue)
+        if names.QUOTA_FROM in queue.annotations and not asked:
+            yield (
+                f"the quota written in ClusterQueue {queue.name} is overwritten with that of its "
+                "workers, because its MultiKueueConfig has quotaManagement: Automated",
+                f"run `kubectl annotate clusterqueue {queue.name} {names.QUOTA_MANAGEMENT}=Manual` "
+                "and set its quota, or annotate it with Automated to keep it so",
             )
     dispatching = {each.name for each in checks if each.dispatches}
     feeding = {q.name for q in queues if any(rule.name in dispatching for rule in q.check_rules)}

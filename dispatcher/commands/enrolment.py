@@ -100,8 +100,11 @@ def route(admin: Credentials, server: str) -> Json:
     return {"server": admin.server, "tls-server-name": admin.server_name, "proxy-url": admin.proxy}
 
 
-def kubeconfig(name: str, admin: Credentials, route: Json, token: str) -> str:
-    cluster = route | {"certificate-authority-data": base64.b64encode(admin.authority).decode()}
+def trusting(route: Json, authority: bytes) -> Json:
+    return route | {"certificate-authority-data": base64.b64encode(authority).decode()}
+
+
+def kubeconfig(name: str, cluster: Json, token: str) -> str:
     return yaml.safe_dump(
         {
             "apiVersion": "v1",

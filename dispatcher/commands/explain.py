@@ -12,8 +12,9 @@ from dispatcher.commands import fleet, output, submissions
 from dispatcher.commands.session import Session
 from dispatcher.commands.submissions import Submitted
 from dispatcher.commands.target import one_line
+from dispatcher.jobs.ailments import NOT_STOPPING
 from dispatcher.kube.clock import wall_clock
-from dispatcher.placement import prospects
+from dispatcher.placement import reasons
 
 
 class Explanation(msgspec.Struct, rename="camel"):
@@ -24,6 +25,7 @@ class Explanation(msgspec.Struct, rename="camel"):
     workers: dict[str, str] = {}
     past_cycles: tuple[history.PastCycle, ...] = ()
     trace_id: str | None = None
+    reason: str | None = None
 
 
 async def explain(hub: Session, namespace: str | None, reference: str, as_json: bool) -> None:
@@ -44,12 +46,19 @@ def explanation_of(submitted: Submitted) -> Explanation:
     subject, workload, state = submitted.subject, submitted.workload, submitted.state
     title = f"{subject.resource.kind} {subject.key}"
     if workload is None:
-        return Explanation(state, f"{title} {_without_workload(submitted)}")
-    predicate, *details = _standing(workload, state, submitted.reference)
+        return Explanation(
+            state, f"{title} {_without_workload(submitted)}", reason=submitted.reason
+        )
+    predicate, *details = _standing(workload, submitted)
     workers: dict[str, str] = {}
     for position, detail in enumerate(details if state in ("Waiting", "Placing") else ()):
-        details[position], more = prospects.from_words(detail)
-        workers |= more
+        if stored := reasons.behind(detail, workload):
+            # They are listed by worker instead.
+            details[position] = detail.replace(f" ({stored})", "").replace(str(stored), "")
+            workers = {name: str(reason) for name, reason in stored.workers.items()}
+            if stored.more:
+                workers["others"] = f"{stored.more} more workers are not shown"
+    details.append(subject.annotations.get(names.PROBLEM, ""))
     return Explanation(
         state,
         f"{title} {predicate}.",
@@ -57,20 +66,22 @@ def explanation_of(submitted: Submitted) -> Explanation:
         workers,
         history.past_cycles(workload),
         InTrace(workload.uid).trace_id,
+        submitted.reason,
     )
 
 
 def _without_workload(submitted: Submitted) -> str:
     if submitted.state in ("Succeeded", "Failed"):
         return f"has {submitted.state.lower()}. Its Workload, which knew where, has been deleted."
-    if line := submitted.subject.annotations.get(names.STATUS):
+    annotations = submitted.subject.annotations
+    if line := annotations.get(names.PROBLEM) or annotations.get(names.STATUS):
         return f"waits: {line.removeprefix('Waiting: ')}."
     return "has no Workload: its kind or namespace is not managed, or the manager is down."
 
 
-def _standing(workload: Workload, state: str, reference: str) -> Iterator[str]:
+def _standing(workload: Workload, submitted: Submitted) -> Iterator[str]:
     """First what completes a sentence about the job, and then the details."""
-    cluster = workload.status.cluster_name
+    cluster, state = workload.status.cluster_name, submitted.state
     place = f"on worker {cluster}" if cluster else "in this cluster"
     match state:
         case "Waiting" | "Paused":
@@ -82,34 +93,43 @@ def _standing(workload: Workload, state: str, reference: str) -> Iterator[str]:
             yield "has quota on the hub, and waits for a worker"
             for check in workload.checks_in("Pending"):
                 pending = f"admission check {check.name} is Pending: {check.message}"
-                by_worker = prospects.from_words(check.message)[1]
+                by_worker = reasons.behind(check.message, workload)
                 yield check.message if by_worker else pending.removesuffix(": ")
         case "Running":
-            yield f"runs {place}"
-            yield from _of_pods(workload)
+            yield from _running(workload, submitted.reason, place)
         case "Stopping":
             yield f"is stopping {place}" if workload.admitted else "is giving back its quota"
             yield workload.evicted.message if workload.evicted else ""
+            trouble = workload.holding(POD_TROUBLE)
+            yield trouble.message if trouble and trouble.reason == NOT_STOPPING else ""
         case _:
             yield f"has {state.lower()} {place}" if state != "Abandoned" else "was abandoned"
             yield workload.finished.message if workload.finished and state != "Succeeded" else ""
             if state == "Failed":
                 yield from (each.message for each in [workload.holding(POD_TROUBLE)] if each)
-                yield f"its log is read with `hubq logs -n {workload.namespace} {reference}`"
+                job = f"-n {workload.namespace} {submitted.reference}"
+                yield f"its log is read with `hubq logs {job}`"
     if silence := workload.holding(UNREACHABLE):
         yield f"the hub cannot reach that worker: {silence.message}"
 
 
-def _of_pods(workload: Workload) -> Iterator[str]:
-    if trouble := workload.holding(POD_TROUBLE):
+def _running(workload: Workload, reason: str | None, place: str) -> Iterator[str]:
+    if reason == submissions.NO_PODS_WANTED:
+        yield f"is admitted {place}, and runs nothing"
+        yield "it asks for no pods: raise its parallelism or its replicas"
+    elif trouble := workload.holding(POD_TROUBLE):
+        yield f"was started {place}, and its pods are in trouble"
         yield trouble.message
-    elif not workload.holding(UNREACHABLE):
-        ready = workload.holding(PODS_READY)
-        yield "all its pods are ready" if ready else "not all its pods are ready"
+    else:
+        yield f"runs {place}"
+        if not workload.holding(UNREACHABLE):
+            ready = workload.holding(PODS_READY)
+            yield "all its pods are ready" if ready else "not all its pods are ready"
 
 
 def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:].rstrip('.')}."
+    first = text[0] if text.startswith("hubq") else text[0].upper()
+    return f"{first}{text[1:].rstrip('.')}."
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from dispatcher.api.documents import dig
+from dispatcher.api import names
+from dispatcher.api.documents import dig, put
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.quantity import Quantity
@@ -39,38 +40,38 @@ async def capacity_of(worker: Session, key: Key) -> Quota:
 
 async def open_on_worker(worker: Changes, key: Key, fleet: str, quota: Quota) -> None:
     if quota:
-        await _open(worker, key, fleet, quota, checks=[])
+        await _open(worker, key, fleet, quota, checks=[], annotations={})
 
 
 async def open_on_hub(hub: Changes, key: Key, fleet: str, check: str, quota: Quota) -> None:
-    """Its quota follows the fleet, if the fleet is one that a join made."""
+    """The quota of a ClusterQueue that is made here follows the fleet. No other's is touched."""
     local = await hub.client.get(LocalQueue, key)
     if local is None:
-        await _open(hub, key, fleet, quota or dict.fromkeys(_BASIC, "0"), [check])
+        config = await hub.client.get(MultiKueueConfig, Key("", fleet))
+        is_manual = config is not None and config.spec.quota_management == "Manual"
+        automated = {} if is_manual else {names.QUOTA_MANAGEMENT: "Automated"}
+        await _open(hub, key, fleet, quota or dict.fromkeys(_BASIC, "0"), [check], automated)
     elif local.spec.cluster_queue != fleet:
         return
     queue = await hub.client.get(ClusterQueue, Key("", fleet))
-    if account.is_from_join(queue) if queue else local is None:
+    if queue and account.is_from_join(queue):
         await hub.edit(
             ClusterQueue, Key("", fleet), lambda each: _covering(each, quota), "covers more"
         )
-        await hub.edit(MultiKueueConfig, Key("", fleet), _automated, "now sets the queue's quota")
 
 
-async def _open(side: Changes, key: Key, name: str, quota: Quota, checks: list[str]) -> None:
+async def _open(
+    side: Changes, key: Key, name: str, quota: Quota, checks: list[str], annotations: dict[str, str]
+) -> None:
     await side.ensure(queues.namespace(key.namespace))
+    cluster_queue = queues.cluster_queue(name, quota, checks)
+    put(cluster_queue, "metadata.annotations", annotations or None)
     for manifest in (
         queues.kueue("ResourceFlavor", queues.FLAVOR),
-        queues.cluster_queue(name, quota, checks),
+        cluster_queue,
         queues.local_queue(key.name, key.namespace, name),
     ):
         await side.ensure(account.marked(manifest))
-
-
-def _automated(config: MultiKueueConfig) -> MultiKueueConfig:
-    if config.spec.quota_management or not account.is_from_join(config):
-        return config
-    return config.but(spec=config.spec.but(quota_management="Automated"))
 
 
 def _covering(queue: ClusterQueue, quota: Quota) -> ClusterQueue:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from dispatcher.api import conditions, names, reports
-from dispatcher.api.core import Lease
+from dispatcher.api.core import Lease, WebhookConfiguration
+from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ACTIVE
@@ -14,6 +15,8 @@ from dispatcher.api.workload import Workload
 from dispatcher.commands.changes import Changes
 from dispatcher.commands.session import Session, until
 from dispatcher.commands.target import Failure
+from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
 
@@ -72,3 +75,11 @@ async def examine(
         return reports.examination_of(await registered(hub, name))
 
     return await until(answer, seconds)
+
+
+async def kinds_on(hub: Session) -> list[type[Job]]:
+    """The hub's configuration is a file, but its webhook shows which kinds that enables."""
+    hooks = await hub.client.get(WebhookConfiguration, Key("", names.MANAGER))
+    rules = hooks.webhooks[0].rules if hooks and hooks.webhooks else ()
+    seen = {(dig(rule, "apiGroups.0"), dig(rule, "resources.0")) for rule in rules}
+    return [kind for kind in kinds.KINDS if (kind.resource.group, kind.resource.plural) in seen]

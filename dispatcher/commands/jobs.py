@@ -19,6 +19,7 @@ class JobRow(msgspec.Struct):
     position: int | None
     cluster: str | None
     created: datetime
+    reason: str | None
 
 
 async def jobs(hub: Session, namespace: str | None, as_json: bool) -> None:
@@ -50,6 +51,7 @@ def _row(submitted: Submitted, positions: dict[str, Position]) -> JobRow:
         position.number if position else None,
         (workload.status.cluster_name or None) if workload else None,
         subject.metadata.creation_timestamp or wall_clock(),
+        submitted.reason,
     )
 
 
@@ -60,7 +62,7 @@ def _table(rows: list[JobRow], with_namespace: bool) -> str:
         (
             r.namespace,
             f"{r.kind}/{r.name}",
-            r.state,
+            f"{r.state},{r.reason}" if r.reason else r.state,
             r.queue,
             r.position,
             r.cluster,

@@ -1,12 +1,13 @@
 """`hubq join`: registers a worker with the hub."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
 from dispatcher.api import names
-from dispatcher.api.core import Namespace, Secret, WebhookConfiguration
+from dispatcher.api.core import Namespace, Secret
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster, MultiKueueConfig
@@ -18,11 +19,9 @@ from dispatcher.commands.session import Session, opened, until, with_way_out
 from dispatcher.commands.target import Failure, Target
 from dispatcher.install import account, queues
 from dispatcher.install.installer import signs_of_kueue
-from dispatcher.jobs import kinds
-from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Denied, KubeError, NotFound
-from dispatcher.kube.kubeconfig import BadKubeconfig, first_document, read_untrusted
+from dispatcher.kube.kubeconfig import LARGEST, BadKubeconfig, first_document, read_untrusted
 
 _FIRST_FLEET = "fleet"
 
@@ -33,10 +32,12 @@ class Request(NamedTuple):
     server: str
     labels: dict[str, str]
     fleet: str
-    # A namespace and a name.
-    queue: tuple[str, str] | None
+    # Each as a namespace and a name.
+    queues: list[tuple[str, str]]
     seconds: float
     dry_run: bool
+    # A file with the CA of `server`, where that is not the one in the admin's kubeconfig.
+    authority: Path | None = None
 
 
 class _Stored(NamedTuple):
@@ -55,20 +56,19 @@ async def join(hub: Session, request: Request) -> None:
     )
     config, hub_id = request.fleet or await _usual_fleet(hub, name), await _identity(hub)
     check = await _check_for(hub, config)
-    queue, anchor = request.queue and Key(*request.queue), account.name_for(hub_id, name)
+    anchor = account.name_for(hub_id, name)
     async with opened(request.worker) as worker:
         worker_id = await _vet(hub, worker, request, stored, hub_id)
-        quota = await first_queue.capacity_of(worker, queue) if queue else {}
+        keys = (Key(*each) for each in request.queues)
+        quotas = {key: await first_queue.capacity_of(worker, key) for key in keys}
         stock = await _runs_kueue(worker)
         on_worker = Changes(worker.client, name, request.dry_run)
         token = await enrolment.Enrolment(worker, on_worker, anchor).token(
-            await _kinds_on(hub), stored.token
+            await fleet.kinds_on(hub), stored.token
         )
-        if queue:
+        for queue, quota in quotas.items():
             await first_queue.open_on_worker(on_worker, queue, config, quota)
-    kubeconfig = enrolment.kubeconfig(
-        name, worker.credentials, _route(worker, request, stored), token
-    )
+    kubeconfig = enrolment.kubeconfig(name, _route(worker, request, stored), token)
     secret, cluster = queues.worker(name, kubeconfig, namespace, f"hubq-worker-{name}")
     if request.dry_run:  # the admin's proxy may have a password
         secret["data"] = {KUBECONFIG_KEY: f"(a kubeconfig with the token of {anchor})"}
@@ -80,7 +80,7 @@ async def join(hub: Session, request: Request) -> None:
     await on_hub.apply(cluster)
     await on_hub.edit(MultiKueueCluster, Key("", name), _staying, "no longer leaves")
     await _enlist(on_hub, name, config, check)
-    if queue:
+    for queue, quota in quotas.items():
         await first_queue.open_on_hub(on_hub, queue, config, check, quota)
     if not request.dry_run:
         await _until_active(hub, request)
@@ -113,7 +113,24 @@ def _route(worker: Session, request: Request, stored: _Stored) -> Json:
     cluster = stored.cluster
     works = cluster and names.CLUSTER_ID in cluster.annotations and not fleet.trouble_with(cluster)
     kept = stored.route if works and not request.server else None
-    return kept or enrolment.route(worker.credentials, request.server)
+    route = kept or enrolment.route(worker.credentials, request.server)
+    # The admin's kubeconfig has the latest CA for its own address, and none for another.
+    is_the_admins = route.get("server") == worker.credentials.server
+    if request.authority:
+        return enrolment.trusting(route, _read(request.authority))
+    return (
+        route
+        if kept and not is_the_admins
+        else enrolment.trusting(route, worker.credentials.authority)
+    )
+
+
+def _read(authority: Path) -> bytes:
+    try:
+        with authority.open("rb") as file:
+            return file.read(LARGEST)
+    except OSError as error:
+        raise Failure(f"cannot read {authority}: {error.strerror}") from None
 
 
 async def _identity(side: Session) -> str:
@@ -138,18 +155,19 @@ async def _vet(
         raise Failure(f"worker {name}: {with_way_out(error)}") from None
     if worker_id == hub_id:
         raise Failure(f"{admin.server} is the hub itself: see {request.worker.flags}")
-    if not admin.tls.check_hostname:
+    if not (admin.tls.check_hostname or request.authority):
         raise Failure(
             "the worker's kubeconfig skips TLS checks, which the manager never does: "
-            "give it the cluster's CA"
+            "give it the cluster's CA, or pass --certificate-authority"
         )
     try:
         read_untrusted(
-            enrolment.kubeconfig(name, admin, _route(worker, request, stored), "token").encode()
+            enrolment.kubeconfig(name, _route(worker, request, stored), "token").encode()
         )
     except BadKubeconfig as error:
         raise Failure(
-            f"the manager could not use that address ({error}): give another with --server"
+            f"the manager could not use that address ({error}): "
+            "see --server and --certificate-authority"
         ) from None
     if stored.cluster and await _is_another(hub, stored, worker_id, request.server or admin.server):
         raise Failure(
@@ -165,14 +183,6 @@ async def _is_another(hub: Session, stored: _Stored, worker_id: str, server: str
         return known != worker_id
     moved = str(dig(stored.route, "server", "")).rstrip("/") != server.rstrip("/")
     return moved and stored.cluster.name in map(fleet.runs_on, await hub.all(Workload))
-
-
-async def _kinds_on(hub: Session) -> list[type[Job]]:
-    """The hub's configuration is a file, but its webhook shows which kinds that enables."""
-    hooks = await hub.client.get(WebhookConfiguration, Key("", names.MANAGER))
-    rules = hooks.webhooks[0].rules if hooks and hooks.webhooks else ()
-    seen = {(dig(rule, "apiGroups.0"), dig(rule, "resources.0")) for rule in rules}
-    return [kind for kind in kinds.KINDS if (kind.resource.group, kind.resource.plural) in seen]
 
 
 async def _usual_fleet(hub: Session, name: str) -> str:

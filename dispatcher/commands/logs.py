@@ -5,14 +5,13 @@ import sys
 
 import anyio
 
-from dispatcher.api import names
+from dispatcher.api import history, names
 from dispatcher.api.workload import Workload
 from dispatcher.commands import output, submissions
 from dispatcher.commands.session import Session
 from dispatcher.commands.target import Failure
-from dispatcher.control import pod_logs
+from dispatcher.control import pod_logs, pods
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog
-from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Denied, KubeError, NotFound, Stale, Unanswered
 
 _PAUSE_SECONDS = 1
@@ -38,6 +37,8 @@ async def logs(hub: Session, namespace: str | None, reference: str, request: Log
             if not (request.follow and workload and await _was_evicted(hub, workload)):
                 return
             missing, request = NoSuchLog("it was evicted", yet=True), request.but(tail_lines=None)
+        if request.previous and workload and (gone := _last_run(workload)):
+            raise Failure(f"{title} has no such log ({missing.why}): {gone}")
         if over and missing.yet:
             raise Failure(
                 f"{title} has no log any more ({missing.why}): "
@@ -59,8 +60,9 @@ async def _read(hub: Session, workload: Workload | None, request: LogRequest) ->
     if workload is None or not workload.admitted or (request.follow and _is_stopping(workload)):
         return NoSuchLog("it runs nowhere", yet=True)
     if not workload.status.cluster_name:
-        pods = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
-        return await pod_logs.read(hub.client, pods, request, _print)
+        return await pod_logs.read(
+            hub.client, await pods.here(hub.client, workload), request, _print
+        )
     try:
         await hub.client.read_log(
             pod_logs.DISPATCH, workload.key, pod_logs.as_query(request), _print
@@ -75,6 +77,15 @@ async def _read(hub: Session, workload: Workload | None, request: LogRequest) ->
             f"the log was not relayed whole ({error}): try again, or run `hubq doctor`"
         ) from None
     return None
+
+
+def _last_run(workload: Workload) -> str:
+    """What became of the log of its last run, if that was evicted."""
+    for cycle in reversed(history.past_cycles(workload)):
+        if cycle.seconds_run is not None:
+            place = f" on worker {cycle.cluster}" if cycle.cluster else ""
+            return f"the log of its run{place} went with its pods at an eviction ({cycle.message})"
+    return ""
 
 
 def _is_stopping(workload: Workload) -> bool:

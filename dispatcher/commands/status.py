@@ -105,7 +105,7 @@ def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
     report = reports.report_on(cluster)
     if trouble := fleet.trouble_with(cluster):
         return WorkerRow(cluster.name, "Unreachable", trouble, None, "", (), jobs)
-    health, message = next(_ills(cluster, report.agent if report else None), ("Ready", ""))
+    health, message = next(_ills(cluster, report.agent if report else None, jobs), ("Ready", ""))
     if report is None:
         return WorkerRow(cluster.name, health, message, None, "", (), jobs)
     return WorkerRow(
@@ -120,13 +120,16 @@ def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
     )
 
 
-def _ills(cluster: MultiKueueCluster, agent: AgentState | None) -> Iterator[tuple[str, str]]:
+def _ills(
+    cluster: MultiKueueCluster, agent: AgentState | None, jobs: int
+) -> Iterator[tuple[str, str]]:
     if agent == "Down":
         yield "AgentDown", "nothing starts there: run `hubq doctor`"
     if names.LEAVE in cluster.annotations:
         yield "Leaving", f"`hubq leave {cluster.name}` has not finished"
     if cordon := eligibility.cordon_on(cluster):
-        yield "Draining" if eligibility.is_draining(cluster) else "Cordoned", cordon
+        draining = "Draining" if jobs else "Drained"
+        yield draining if eligibility.is_draining(cluster) else "Cordoned", cordon
 
 
 def _queue(queue: ClusterQueue, local_queues: list[str]) -> QueueRow:

@@ -7,15 +7,18 @@ from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.queues import LocalQueue
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
 from dispatcher.commands.session import Session
 from dispatcher.commands.target import Failure
 from dispatcher.jobs import kinds
+from dispatcher.jobs.ailments import NOT_READY, NOT_STOPPING
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Denied
 from dispatcher.queueing import transitions
 from dispatcher.queueing.books import local_queue_of, queued_since
+
+NO_PODS_WANTED = "NoPodsWanted"
 
 
 class Submitted(NamedTuple):
@@ -60,6 +63,23 @@ class Submitted(NamedTuple):
         if not workload.holds_quota:
             return "Waiting" if workload.spec.active else "Paused"
         return "Stopping" if workload.evicted else "Running" if workload.admitted else "Placing"
+
+    @property
+    def reason(self) -> str | None:
+        """One word for what keeps it from doing its work, where its state would not tell."""
+        job, workload = self
+        if job and names.PROBLEM in job.annotations:
+            return "Problem"
+        if workload is None or self.state not in ("Running", "Stopping"):
+            return None
+        trouble = workload.holding(POD_TROUBLE)
+        if workload.holding(UNREACHABLE):
+            return "WorkerUnreachable"
+        if self.state == "Stopping":
+            return trouble.reason if trouble and trouble.reason == NOT_STOPPING else None
+        if not any(each.count for each in workload.spec.pod_sets):
+            return NO_PODS_WANTED
+        return trouble.reason if trouble else None if workload.holding(PODS_READY) else NOT_READY
 
 
 class Position(NamedTuple):

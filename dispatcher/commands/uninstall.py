@@ -32,11 +32,14 @@ from dispatcher.kube.errors import Stale
 from dispatcher.kube.manifests import untyped
 
 _RBAC = "rbac.authorization.k8s.io/v1"
+_ADMISSION = WebhookConfiguration.resource.api_version
 
 # What stands in the way of other requests goes first.
 _INSTALLED: tuple[type[Object], ...] = (
     WebhookConfiguration,
     ApiService,
+    untyped(_ADMISSION, "ValidatingAdmissionPolicyBinding", namespaced=False),
+    untyped(_ADMISSION, "ValidatingAdmissionPolicy", namespaced=False),
     untyped("apps/v1", "Deployment"),
     untyped("policy/v1", "PodDisruptionBudget"),
     untyped("v1", "Service"),

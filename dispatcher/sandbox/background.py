@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from dispatcher.api.meta import Model, decode
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Model, decode, encode
 from dispatcher.sandbox.errors import SandboxError
 
 READY = "ready"
@@ -41,6 +42,10 @@ def description_file() -> Path:
     return root() / "sandbox.json"
 
 
+def settings_file() -> Path:
+    return root() / "settings.json"
+
+
 def _open_lock() -> IO[str]:
     """Every process of the sandbox holds this lock, so it is free exactly when none is left."""
     _home().mkdir(parents=True, exist_ok=True)
@@ -62,13 +67,14 @@ def find() -> Description | None:
     return decode(description_file().read_bytes(), Description)
 
 
-def start(workers: int, progress: Callable[[str], None]) -> Description:
+def start(workers: int, settings: Json, progress: Callable[[str], None]) -> Description:
     """Leaves nothing running if it fails or is interrupted."""
     with _open_lock() as lock:
         if not _take(lock):
             raise SandboxError("a sandbox is running already: stop it with `hubq sandbox down`")
         shutil.rmtree(root(), ignore_errors=True)
         root().mkdir(mode=0o700)
+        settings_file().write_bytes(encode(settings))
         supervisor = _spawn(workers, lock)
     try:
         _follow(supervisor, progress)

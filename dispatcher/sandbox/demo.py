@@ -12,7 +12,7 @@ from dispatcher.api import names
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
 from dispatcher.api.spans import Position
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control import story
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import manifests
@@ -39,12 +39,14 @@ class Row(NamedTuple):
 
 
 def row_of(workload: Workload) -> Row:
-    status, detail = workload.status, story.standing(workload) or ""
+    status, waiting = workload.status, workload.condition(QUOTA_RESERVED)
+    standing = story.standing(workload)
+    detail = standing.message if standing else ""
     worker = status.cluster_name or ", ".join(status.nominated_cluster_names)
     if workload.finished:
         state, detail = "completed", workload.finished.reason
     elif not workload.holds_quota:
-        state = "queued"
+        state, detail = "queued", waiting.message if waiting else ""
     elif workload.evicted:
         state, detail = "evicted", workload.evicted.message
     elif workload.admitted:
@@ -53,7 +55,7 @@ def row_of(workload: Workload) -> Row:
         state, detail = "offered", "; ".join(check.message for check in status.admission_checks)
     (cycle,) = story.position_of(workload).path
     name = workload.owner.name if workload.owner else workload.name
-    return Row(name, state, worker, int(cycle), detail.removeprefix("Waiting: "))
+    return Row(name, state, worker, int(cycle), detail)
 
 
 class Demo:

@@ -131,13 +131,14 @@ class Plane:
         return await self.token_of("hub")
 
     async def install(self, settings: Json) -> None:
-        """Install the program, with these keys in its configuration file."""
+        """Install the program, with these keys in its configuration file, but our addresses."""
         addresses = {
             "webhook": {"host": LOOPBACK, "port": self.webhook_port},
             "health": {"healthProbeBindAddress": f"{LOOPBACK}:{self.health_port}"},
             "metrics": {"bindAddress": f"{LOOPBACK}:{self.metrics_port}"},
         }
-        source = yaml.safe_dump(addresses | settings).encode()
+        own = {section: settings.get(section, {}) | keys for section, keys in addresses.items()}
+        source = yaml.safe_dump(settings | own).encode()
         (self.home / "config.yaml").write_bytes(source)
         self.config, _ = config.parse(source)
         plan = Plan(

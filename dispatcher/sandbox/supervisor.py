@@ -5,7 +5,8 @@ import sys
 import anyio
 
 from dispatcher.api.conditions import holding
-from dispatcher.api.meta import Key, encode
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.queues import ACTIVE, LocalQueue
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.tasks import first_of, run_until_signalled
@@ -39,7 +40,8 @@ async def _open_queue(plane: Plane, workers: int, checks: list[str]) -> None:
 
 
 async def _run(workers: list[str], lock: int) -> None:
-    async with fleet.running(background.root(), workers, {}, _say, [lock]) as running:
+    settings = decode(background.settings_file().read_bytes(), Json)
+    async with fleet.running(background.root(), workers, settings, _say, [lock]) as running:
         await running.hub.apply(*queues.fleet("sandbox", workers))
         for worker in running.workers:
             await _open_queue(worker, 1, [])
