@@ -1,16 +1,21 @@
-"""What acts on a cluster besides hubq: the Job controller, a kubelet and the garbage collector."""
+"""What acts on a cluster besides hubq: the jobs' controllers, a kubelet, the garbage collector."""
 
 import asyncio
 from collections import defaultdict
 from contextvars import Context
 
 from dispatcher.api.documents import dig
+from dispatcher.jobs.batch import BatchJob
+from dispatcher.jobs.kubeflow import PyTorchJob
+from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.sandbox import kubelet
 from tests.simulation.server import FOREGROUND, ORPHAN, key_of
 from tests.simulation.validation import FINAL, holding
 
-OWNED = ("workloads", "pods")
+OWNED = ("workloads", "pods", "jobs", "pytorchjobs")
+KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob}
+REPLICAS = "spec.pytorchReplicaSpecs.Worker"
 
 
 def uid_of(document):
@@ -29,6 +34,19 @@ def ended(pod):
     return pod["status"]["phase"] in ("Succeeded", "Failed")
 
 
+def is_over(job):
+    finished = holding(job) & {"Succeeded", *FINAL}
+    return bool(finished) or dig(job, "status.phase") in ("Succeeded", "Failed")
+
+
+def request_of(container, server, namespace):
+    """The CPUs that an API server gives it."""
+    limit_range = server.objects["limitranges"].get((namespace, "defaults"))
+    default = dig(limit_range, "spec.limits.0.defaultRequest.cpu", 0)
+    own = dig(container, "resources.requests.cpu") or dig(container, "resources.limits.cpu")
+    return int(own or default)
+
+
 class Controllers:
     """They look at the whole cluster, up to `slowness` seconds after it has changed."""
 
@@ -36,11 +54,11 @@ class Controllers:
         self._server, self._random, self._slowness = server, random, slowness
         self._loop = asyncio.get_running_loop()
         self._due = False
-        self._stages, self._succeeded = {}, defaultdict(set)
+        self._stages, self._succeeded, self._verdicts = {}, defaultdict(set), {}
         server.observers.append(self._on_change)
 
     def _on_change(self, change):
-        if change.plural in ("jobs", *OWNED) and not self._due:
+        if change.plural in OWNED and not self._due:
             self._due = True
             self._later(self._random.uniform(0.01, self._slowness), self._look)
 
@@ -54,24 +72,29 @@ class Controllers:
         self._due = False
         self._collect()
         for job in self._all("jobs"):
-            if not (dig(job, "spec.managedBy") or deleting(job) or holding(job) & FINAL.keys()):
+            if not (dig(job, "spec.managedBy") or deleting(job) or is_over(job)):
                 self._run_job(job)
+        for job in self._all("pytorchjobs"):
+            if not (dig(job, "spec.runPolicy.managedBy") or deleting(job) or is_over(job)):
+                self._run_pytorch_job(job)
         for pod in self._all("pods"):
             self._run_pod(pod)
 
     def _collect(self):
         server = self._server
-        owners = {uid_of(each): each for each in (*self._all("jobs"), *self._all("pods"))}
+        owners = {uid_of(each): each for kind in (*KINDS, "namespaces") for each in self._all(kind)}
         for plural in OWNED:
             for owned in self._all(plural):
-                for uid in owners_of(owned):
-                    finalizers = dig(owners.get(uid), "metadata.finalizers", [])
-                    if ORPHAN in finalizers:
-                        server.patch(plural, key_of(owned), {"metadata": {"ownerReferences": None}})
-                    elif uid not in owners or FOREGROUND in finalizers:
-                        server.delete(plural, key_of(owned))
+                uids = owners_of(owned)
+                held = [dig(owners.get(uid), "metadata.finalizers", []) for uid in uids]
+                if any(ORPHAN in each for each in held):
+                    server.patch(plural, key_of(owned), {"metadata": {"ownerReferences": None}})
+                elif uids and (
+                    owners.keys().isdisjoint(uids) or any(FOREGROUND in h for h in held)
+                ):
+                    server.delete(plural, key_of(owned))
         needed = {uid for plural in OWNED for each in self._all(plural) for uid in owners_of(each)}
-        for plural in ("jobs", *OWNED):
+        for plural in OWNED:
             for each in self._all(plural):
                 held = dig(each, "metadata.finalizers", [])
                 kept = [name for name in held if name not in (FOREGROUND, ORPHAN)]
@@ -79,31 +102,50 @@ class Controllers:
                     server.patch(plural, key_of(each), {"metadata": {"finalizers": kept}})
 
     def _run_job(self, job):
+        spec, suspended = job["spec"], dig(job, "spec.suspend", False)
+        size = spec.get("parallelism", 1)
+        status, verdict = self._run_pods(job, BatchJob, spec["template"], size, suspended)
+        self._report(job, status, suspended, verdict)
+
+    def _run_pytorch_job(self, job):
+        """Its status counts no pod that is terminating."""
+        replicas, suspended = dig(job, REPLICAS), dig(job, "spec.runPolicy.suspend", False)
+        counts, verdict = self._run_pods(
+            job, PyTorchJob, replicas["template"], replicas["replicas"], suspended
+        )
+        state = "Suspended" if suspended else "Running" if counts["ready"] else "Created"
+        if verdict and not counts["terminating"]:
+            state = "Succeeded" if verdict == "Complete" else verdict
+        status = {"replicaStatuses": {"Worker": {"active": counts["active"]}}}
+        if holding(job) != {state}:
+            status["conditions"] = [new_condition(state, True, state, "", self._server.clock())]
+        self._server.patch("pytorchjobs", key_of(job), {"status": status}, status=True)
+
+    def _run_pods(self, job, kind, template, size, suspended):
         """All its pods run at once, and the first that fails fails it."""
         pods = [pod for pod in self._all("pods") if uid_of(job) in owners_of(pod)]
         phases = [pod["status"]["phase"] for pod in pods if not deleting(pod)]
         succeeded = self._succeeded[uid_of(job)]
         succeeded |= {uid_of(pod) for pod in pods if pod["status"]["phase"] == "Succeeded"}
-        wanted = dig(job, "spec.parallelism", 1) - len(succeeded)
+        wanted = size - len(succeeded)
         verdict = "Failed" if "Failed" in phases else None if wanted else "Complete"
-        verdict = next((final for final in FINAL if FINAL[final] in holding(job)), verdict)
+        verdict = self._verdicts[uid_of(job)] = self._verdicts.get(uid_of(job)) or verdict
         active = [pod for pod in pods if not ended(pod) and not deleting(pod)]
         terminating = sum(deleting(pod) and not ended(pod) for pod in pods)
-        suspended = dig(job, "spec.suspend", False)
         if suspended or verdict:
             for pod in active:
                 self._server.delete("pods", key_of(pod))
             terminating += sum(bool(dig(pod, "spec.nodeName")) for pod in active)
             active = []
         else:
-            active += [self._create_pod(job) for _ in range(wanted - len(active))]
+            active += [self._create_pod(job, kind, template) for _ in range(wanted - len(active))]
         status = {
             "active": len(active) or None,
             "ready": sum(pod["status"]["phase"] == "Running" for pod in active),
             "terminating": terminating,
             "succeeded": len(succeeded) or None,
         }
-        self._report(job, status, suspended, verdict)
+        return status, verdict
 
     def _report(self, job, status, suspended, verdict):
         now, types = self._server.clock(), ["Suspended"] if suspended else []
@@ -119,12 +161,13 @@ class Controllers:
             ] or None
         self._server.patch("jobs", key_of(job), {"status": status}, status=True)
 
-    def _create_pod(self, job):
-        (namespace, name), template = key_of(job), job["spec"]["template"]
-        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid_of(job)}
+    def _create_pod(self, job, kind, template):
+        (namespace, name), (api_version, kind_name, *_) = key_of(job), kind.resource
+        owner = {"apiVersion": api_version, "kind": kind_name, "name": name, "uid": uid_of(job)}
         metadata = template["metadata"] | {
             "namespace": namespace,
             "name": f"{name}-{self._server.version}",
+            "labels": dig(template, "metadata.labels", {}) | {kind.name_label: name},
             "ownerReferences": [owner | {"controller": True}],
         }
         return self._server.create("pods", {"metadata": metadata, "spec": template["spec"]})

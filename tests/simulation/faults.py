@@ -1,8 +1,16 @@
 """What goes wrong. Each fault is an episode that ends by itself."""
 
+from contextlib import suppress
+
 import anyio
 
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import decode, encode
+from dispatcher.placement import record
+from tests.simulation.server import Refusal, key_of
+from tests.simulation.validation import holding
 from tests.simulation.wire import LATEST_WRITE
+from tests.simulation.world import LAB
 
 # A failed call is tried again within this long, and a broken watch is noticed.
 AFTERMATH = 30
@@ -63,7 +71,8 @@ async def partition(world):
     world.tell(
         f"{process.name} to {server.name}, for {seconds}s: {ways} {'lost' if loses else 'held'}"
     )
-    for each in world.managers if server is not process.home else [process]:
+    replicas = [each for each in world.processes if each.home is process.home]
+    for each in replicas if server is not process.home else [process]:
         world.note_trouble(each, seconds + AFTERMATH, server)
         world.note_disabled(each, seconds + RECOVERY)
         weather = each.weather[server]
@@ -111,6 +120,76 @@ async def pause(world):
     process.pause()
     await anyio.sleep(seconds)
     process.resume()
+
+
+async def restart(world):
+    """As an upgrade or a rollback does it, where releases are mixed."""
+    process = _process(world)
+    world.tell(f"{process.name} is restarted")
+    process.downtime = 0.1
+    process.kill()
+
+
+WEBHOOK_DOWN = 'Internal error occurred: failed calling webhook "down.example.com"'
+OPAQUE = "etcdserver: request is too large"
+
+
+async def broken_namespace(world, server=None, paths=None, message=None, jobs=None, seconds=110):
+    """In the second team's namespace, writes to Workloads get a 500 for a long time."""
+    random = world.random
+    server = server or random.choice([world.hub, *world.servers])
+    paths = paths or random.choice([["workloads/status"], ["workloads", "workloads/status"]])
+    server.broken[LAB] = paths, message or random.choice([WEBHOOK_DOWN, OPAQUE])
+    world.tell(f"on {server.name}, for {seconds}s: {server.broken}")
+    world.lab_broken_until = max(world.lab_broken_until, world.now() + seconds + AFTERMATH)
+    for agent in world.agents.get(server.name, ()):  # it cannot fence that team's jobs
+        world.disabled_until[agent.home.name] = world.lab_broken_until
+    for _ in range(random.randint(1, 3) if jobs is None else jobs):
+        await world.people.submit(world.hub, LAB)
+    await anyio.sleep(seconds)
+    server.broken.clear()
+
+
+def _garblings(workload):
+    """Each as a patch, and the patch that undoes it."""
+    conditions = workload["status"]["conditions"]
+    (stored,) = (each for each in conditions if each["type"] == record.CONDITION)
+    known = decode(stored["message"], dict)
+    for change in ({"version": 2}, {"terms": known["terms"] | {"policy": "Checkpoint"}}):
+        changed = stored | {"message": encode(known | change).decode()}
+        garbled = [changed if each is stored else each for each in conditions]
+        yield {"conditions": garbled}, {"conditions": conditions}
+    yield {"unhealthyNodes": "from a later release"}, {"unhealthyNodes": None}
+
+
+async def unreadable_workload(world, way=None, seconds=None):
+    """A later release, or a person, writes what this one cannot read. It is undone in the end."""
+    running = [
+        each
+        for each in world.all(world.hub, "workloads")
+        if dig(each, "status.clusterName") and not holding(each) & {"Evicted", "Finished"}
+        if each["metadata"]["uid"] not in world.unreadable
+    ]
+    if not running:
+        return
+    workload = world.random.choice(running)
+    garbling, undoing = list(_garblings(workload))[
+        world.random.randrange(3) if way is None else way
+    ]
+    world.tell(f"{key_of(workload)[1]} becomes unreadable")
+    world.unreadable.add(uid := workload["metadata"]["uid"])
+    world.hub.patch("workloads", key_of(workload), {"status": garbling}, status=True)
+    await anyio.sleep(seconds or world.random.choice([5, 20]))
+    world.unreadable.remove(uid)
+    with suppress(Refusal):
+        world.hub.patch("workloads", key_of(workload), {"status": undoing}, status=True)
+
+
+def faults_for(layout):
+    """The first release does not stand up to the last two."""
+    if layout.mixes_releases:
+        return FAULTS + [restart] * 10
+    return [*FAULTS, broken_namespace, unreadable_workload, unreadable_workload]
 
 
 FAULTS = [lagging_caches, lost_replies, late_writes, throttling, skipped_events, pause]

@@ -11,19 +11,27 @@ from dispatcher.api.documents import dig
 from dispatcher.jobs.submission import timestamp
 from dispatcher.kube.errors import KubeError
 from tests.fleet.basics import pod_template
-from tests.simulation.controllers import deleting
+from tests.simulation.controllers import KINDS, deleting, is_over
 from tests.simulation.server import Refusal, key_of
-from tests.simulation.world import FLEET, NAMESPACE, OUTSIDE_CHECK, PRIORITIES, QUEUE
+from tests.simulation.tenant import CarelessTenant
+from tests.simulation.world import (
+    FLEET,
+    LAB,
+    NAMESPACE,
+    OUTSIDE_CHECK,
+    PRIORITIES,
+    QUEUE,
+    SUBMISSION,
+)
 
-# Names the job that a pod belongs to, wherever it runs.
-SUBMISSION = "submission"
 GRACE_SECONDS = 4
 
 
 class People:
     def __init__(self, world, referee):
-        self._world, self._random, self._referee = world, world.random, referee
+        self._world, self._random, self.referee = world, world.random, referee
         self._serial = count()
+        self.tenant = CarelessTenant(world, self, referee)
         # Each seed has its habits, so that rare combinations are common in some.
         choose = world.random.choice
         self._policies = choose([["Redispatch"], ["Fence"], ["Redispatch", "Wait", "Fence"]])
@@ -39,33 +47,49 @@ class People:
             self.ask_for_retry,
             self.cordon,
         ]
-        if self._random.random() < 0.5:
+        if self._world.layout.careless and self._random.random() < 0.4:
+            await self._random.choice([self.tenant.forge, self.tenant.clone])()
+        elif self._random.random() < 0.5:
             await self.submit(self._random.choice([self._world.hub, *self._world.servers]))
         else:
             self._random.choice(deeds)()
 
-    async def submit(self, server):
+    async def submit(self, server, namespace=None):
         """Names are few, so that they clash on workers and are used again on the hub."""
-        random, plural = self._random, self._random.choice(self._world.layout.kinds)
+        plural, document = self.draft(namespace)
+        await self.create(server, plural, document)
+
+    def draft(self, namespace=None):
+        random, layout = self._random, self._world.layout
+        plural = random.choice(layout.kinds)
         template = pod_template(
             runs=random.choice(self._runs),
             stops=random.choice(self._stops),
             exits=random.choice([0, 0, 0, 1]),
             terminationGracePeriodSeconds=GRACE_SECONDS,
         )
+        if layout.flavors:
+            sizes = [{"requests": {"cpu": "1"}}, {"limits": {"cpu": "2"}}, {}]
+            template["spec"]["containers"][0]["resources"] = random.choice(sizes)
+        pods = 1 if dig(template, "spec.containers.0.resources.limits") else random.randint(1, 2)
         identity = {SUBMISSION: f"s{next(self._serial)}"}
         policy = {names.ON_WORKER_LOST: random.choice(self._policies)}
         metadata = {
             "name": f"j{random.randint(0, 7)}",
-            "namespace": NAMESPACE,
+            "namespace": namespace or random.choice([NAMESPACE, LAB][: 1 + layout.cohort]),
             "labels": identity
             | {names.QUEUE: QUEUE, names.PRIORITY_CLASS: random.choice(list(PRIORITIES))},
             "annotations": policy | template["metadata"]["annotations"],
         }
         template["metadata"]["labels"] = identity
-        spec = {"parallelism": random.randint(1, 2), "template": template}
-        document = {"metadata": metadata, "spec": spec if plural == "jobs" else template["spec"]}
-        await self._create(server, plural, document)
+        specs = {
+            "jobs": {"parallelism": pods, "template": template},
+            "pods": template["spec"],
+            "pytorchjobs": {
+                "pytorchReplicaSpecs": {"Worker": {"replicas": pods, "template": template}}
+            },
+        }
+        return plural, {"metadata": metadata, "spec": specs[plural]}
 
     async def submit_job(
         self,
@@ -79,6 +103,8 @@ class People:
         needs_config_map=None,
         pods=1,
         node_selector=None,
+        namespace=NAMESPACE,
+        resources=None,
         **wishes,
     ):
         """`size` is that of each pod, and `wishes` are the job's annotations."""
@@ -86,17 +112,19 @@ class People:
         if needs_config_map:
             template["spec"]["volumes"] = [{"name": "a", "configMap": {"name": needs_config_map}}]
         requests = {self._world.layout.resource: str(size)}
-        template["spec"]["containers"][0]["resources"] = {"requests": requests}
+        template["spec"]["containers"][0]["resources"] = (
+            {"requests": requests} if resources is None else resources
+        )
         template["metadata"]["labels"] = identity = {SUBMISSION: name}
         labels = identity | {names.QUEUE: queue, names.PRIORITY_CLASS: priority}
-        metadata = {"name": name, "namespace": NAMESPACE, "labels": labels, "annotations": wishes}
+        metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": wishes}
         spec = {"parallelism": pods, "template": template}
-        await self._create(server, "jobs", {"metadata": metadata, "spec": spec})
+        await self.create(server, "jobs", {"metadata": metadata, "spec": spec})
 
-    async def _create(self, server, plural, document):
+    async def create(self, server, plural, document):
         with suppress(KubeError, Refusal):
             if admitted := await self._through_webhook(server, plural, document):
-                server.create(plural, admitted)
+                return server.create(plural, admitted)
 
     async def _through_webhook(self, server, plural, document):
         serving = [
@@ -104,19 +132,22 @@ class People:
         ]
         if not serving:
             return None
-        kind = {"kind": plural[:-1].title()}
+        kind = {"kind": KINDS[plural].resource.kind}
         request = {
             "uid": "",
             "kind": kind,
             "operation": "CREATE",
-            "namespace": NAMESPACE,
+            "namespace": document["metadata"]["namespace"],
+            "userInfo": {"username": "tenant"},
             "object": document,
         }
         review = await self._random.choice(serving).webhook.review(
             json.encode({"request": request})
         )
-        patch = json.decode(base64.b64decode(json.decode(review)["response"]["patch"]))
-        return document | {step["path"][1:]: step["value"] for step in patch}
+        response = json.decode(review)["response"]
+        patch = json.decode(base64.b64decode(response.get("patch", "")) or b"[]")
+        changed = document | {step["path"][1:]: step["value"] for step in patch}
+        return changed if response["allowed"] else None
 
     def _one_of(self, server, plural, condition=bool):
         found = [
@@ -140,11 +171,11 @@ class People:
         server = self._random.choice(self._world.servers)
         plural = (
             "workloads"
-            if server is self._world.hub
-            else self._random.choice(["workloads", "jobs", "pods"])
+            if server in self._world.hubs
+            else self._random.choice(["workloads", "pods", *self._world.layout.kinds])
         )
         if doomed := self._one_of(server, plural):
-            self._referee.note_deletion_by_hand(doomed)
+            self.referee.note_deletion_by_hand(doomed)
             self._delete(server, plural, doomed)
 
     def _delete(self, server, plural, doomed):
@@ -220,8 +251,9 @@ class People:
                 world.hub.patch("workloads", key_of(workload), {"spec": {"active": True}})
             elif not dig(workload, "status.admission"):
                 self._give_verdict(workload, "Pending", only_from="Retry")
+        self.tenant.tidy_up()
         for server in world.workers.values():
-            for plural in ("jobs", "pods"):
+            for plural in KINDS:
                 for own in world.all(server, plural):
-                    if self._referee.is_over(own) and names.ORIGIN not in own["metadata"]["labels"]:
+                    if is_over(own) and not self.referee.sender_of(own):
                         server.delete(plural, key_of(own))

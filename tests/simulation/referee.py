@@ -2,15 +2,30 @@
 
 from collections import defaultdict
 
+from msgspec import ValidationError
+
 from dispatcher.api import names
 from dispatcher.api.config import OwnSettings
 from dispatcher.api.documents import dig
+from dispatcher.api.meta import encode
+from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
 from dispatcher.placement.record import record_of
-from tests.simulation.controllers import deleting, ended, owners_of, uid_of
-from tests.simulation.people import GRACE_SECONDS, SUBMISSION
-from tests.simulation.validation import FINAL, holding
-from tests.simulation.world import FLEET, LOST_AFTER
+from tests import quota
+from tests.simulation.containment import Containment
+from tests.simulation.controllers import (
+    KINDS,
+    deleting,
+    ended,
+    is_over,
+    owners_of,
+    request_of,
+    uid_of,
+)
+from tests.simulation.people import GRACE_SECONDS
+from tests.simulation.server import key_of
+from tests.simulation.validation import holding
+from tests.simulation.world import FLEET, LAB, LOST_AFTER, SUBMISSION
 
 # How long a worker must have been well for its silence to be no excuse.
 SETTLED = 12
@@ -21,8 +36,11 @@ def labels_of(document):
     return dig(document, "metadata.labels", {})
 
 
-def run_of_job(job):
-    return labels_of(job).get(names.HUB_WORKLOAD), int(labels_of(job).get(names.CYCLE, 0))
+def workload_in(document):
+    try:
+        return Workload.of(document)
+    except ValidationError as error:
+        return Workload.salvaged(encode(document), str(error))
 
 
 def describe(workload):
@@ -32,8 +50,12 @@ def describe(workload):
     return f"cycle {workload.cycle} {true} [{where}]{paused} {why.message if why else ''}"
 
 
+def is_stopped(job):
+    return bool(dig(job, "spec.suspend") or dig(job, "spec.runPolicy.suspend"))
+
+
 def describe_job(job):
-    state = dig(job, "status.phase") or ("suspended" if dig(job, "spec.suspend") else "resumed")
+    state = dig(job, "status.phase") or ("suspended" if is_stopped(job) else "resumed")
     return f"{labels_of(job)[SUBMISSION]} {state} {sorted(holding(job))}"
 
 
@@ -55,19 +77,27 @@ class Referee:
         self._discarded = set()
         self._offerable = defaultdict(set)
         self._waiting_since = {}
+        # By UID: the hub that made an object on a worker or its owner, and people's clones.
+        self._senders, self._clones, self._clone_names = {}, set(), set()
+        self.containment = Containment(world)
         for server in world.servers:
             server.observers.append(lambda change, server=server: self._on_change(server, change))
 
-    def is_over(self, job):
-        return bool(holding(job) & FINAL.keys()) or dig(job, "status.phase") in (
-            "Succeeded",
-            "Failed",
-        )
+    def sender_of(self, document):
+        """The hub that created it on a worker, whatever its labels say."""
+        return self._senders.get(uid_of(document))
+
+    def note_clone(self, server, key):
+        self._clone_names.add((server, key))
 
     def note_deletion_by_hand(self, document):
         """Whoever deletes a job on its worker may destroy the only record of its result."""
         if names.CYCLE in labels_of(document) and SUBMISSION in labels_of(document):
-            self._discarded.add(run_of_job(document))
+            self._discarded.add(self._run_of_job(document))
+
+    def _run_of_job(self, job):
+        labels = labels_of(job) if self.sender_of(job) else {}
+        return labels.get(names.HUB_WORKLOAD), int(labels.get(names.CYCLE, 0))
 
     def _require(self, holds, invariant, message):
         if not holds:
@@ -79,20 +109,34 @@ class Referee:
         if plural == "leases":
             return
         self.last_write = self._world.now()
-        if author and author.sender.home is not server:
-            self._check_hands_off(plural, old, new)
+        if old is None:
+            self._note_creation(server, plural, new)
+        elif author:
+            self._check_hands_off(server, plural, old)
+            self._check_left_alone(plural, old, new)
         if plural == "workloads":
             before = self._workloads.get(uid_of(document))
-            after = Workload.of(new) if new else None
+            after = workload_in(new) if new else None
             self._workloads[uid_of(document)] = after or before.with_status(admission=None)
             self._tell(server, plural, document, describe(after) if after else "gone")
             self._check_workload(server, before, after)
             self._note_offer(server, uid_of(document), after)
-        elif plural in ("jobs", "pods"):
+        elif plural in KINDS:
             self._tell(server, plural, document, describe_job(new) if new else "gone")
+            if uid_of(document) in self._clones:
+                return
             if plural == "pods":
                 self._check_pod(server, document, present=new is not None)
             self._check_result(server, plural, old, new)
+
+    def _note_creation(self, server, plural, new):
+        author, owners = self._world.author, owners_of(new) if plural == "pods" else []
+        if author and author.sender.home is not server:
+            self._senders[uid_of(new)] = author.sender.home
+        for owner in filter(self._senders.__contains__, owners):
+            self._senders[uid_of(new)] = self._senders[owner]
+        if (server, key_of(new)) in self._clone_names or self._clones.intersection(owners):
+            self._clones.add(uid_of(new))
 
     def _note_offer(self, server, uid, copy):
         if run := self._run_of.get(uid):
@@ -108,9 +152,27 @@ class Referee:
             f"{who:8} {server.name:5} {plural} {document['metadata']['name']}{leaving}: {state}"
         )
 
-    def _check_hands_off(self, plural, old, new):
-        ours = labels_of(old or new).get(names.ORIGIN) == "multikueue"
-        self._require(ours, "hands off", f"the hub wrote to {(old or new)['metadata']['name']}")
+    def _check_hands_off(self, server, plural, old):
+        """An agent may queue a clone, but has no business with the pods of one that it does not."""
+        process, name = self._world.author.sender, old["metadata"]["name"]
+        if process.home is not server:
+            ours = self.sender_of(old) is process.home
+        else:
+            ours = plural != "pods" or uid_of(old) not in self._clones
+        self._require(ours, "hands off", f"{process.name} wrote to {name}")
+
+    def _check_left_alone(self, plural, old, new):
+        """A job goes on running for as long as its Workload cannot be read."""
+        process, name = self._world.author.sender, old["metadata"]["name"]
+        uid = labels_of(old).get(names.HUB_WORKLOAD) if self.sender_of(old) else uid_of(old)
+        if process.is_manager and uid in self._world.unreadable:
+            winner = self._workloads[uid].status.cluster_name, self._workloads[uid].cycle
+            is_running = (uid_of(old).partition("-")[0], self._run_of_job(old)[1]) == winner
+            stopped = new is None or deleting(new) or is_stopped(new) > is_stopped(old)
+            touched = uid == uid_of(old) or (plural in KINDS and is_running and stopped)
+            self._require(
+                not touched, "unreadable is not absent", f"{process.name} wrote to {name}"
+            )
 
     def _run(self, pod):
         """The hub's Workload and the cycle that a pod runs for; for a local pod, its Workload."""
@@ -137,37 +199,50 @@ class Referee:
         for uid in (labels_of(pod).get(names.WORKLOAD_UID), self._run(pod)[0]):
             covered = uid in self._workloads and self._workloads[uid].holds_quota
             self._require(covered, "quota is true", f"{name} started without quota")
+        self._check_charge(server, pod)
         if result := self._results.get(submission):
             self._require(self._is_void(result), "finished is final", f"{submission} ran again")
+
+    def _check_charge(self, server, pod):
+        """On its worker and on its hub alike."""
+        if self._world.layout.resource != "cpu":
+            return
+        request = request_of(dig(pod, "spec.containers.0"), server, key_of(pod)[0])
+        flavor, name = dig(pod, "spec.nodeSelector.gpu"), pod["metadata"]["name"]
+        for uid in {labels_of(pod).get(names.WORKLOAD_UID), self._run(pod)[0]}:
+            if uid not in self._workloads or not self._workloads[uid].holds_quota:
+                continue
+            admission = self._workloads[uid].status.admission
+            home = next(each for each in self._world.servers if uid.startswith(f"{each.name}-"))
+            queue = ClusterQueue.of(home.objects["clusterqueues"]["", admission.cluster_queue])
+            (given,) = admission.pod_set_assignments
+            charged = given.resource_usage["cpu"].value / given.count if given.flavors else 0
+            self._require(charged >= request, "the charge is true", f"{name} requests {request}")
+            if request and flavor in queue.flavor_names:
+                true = given.flavors["cpu"] == flavor
+                self._require(true, "the charge is true", f"{name} runs on {flavor}")
 
     def _is_void(self, run):
         return run in self._written_off or run in self._discarded
 
     def _check_result(self, server, plural, old, new):
         job = new or old
-        if plural == "pods" and owners_of(job):
-            return
-        labels, hub = labels_of(job), self._world.hub
+        labels, hubs = labels_of(job), self._world.hubs
         if plural == "pods" and names.MANAGED not in labels:
             return  # a Job's orphan
-        run = run_of_job(job)
+        run = self._run_of_job(job)
         counts = labels[SUBMISSION] not in self._results or not self._is_void(run)
-        if new and self.is_over(new) and not deleting(new) and counts:
+        if new and is_over(new) and not deleting(new) and counts:
             self._results[labels[SUBMISSION]] = run
         author = self._world.author
         removed = old and not deleting(old) and (new is None or deleting(new))
-        if (
-            removed
-            and author
-            and server is not hub
-            and self.is_over(old)
-            and not self._is_void(run)
-        ):
+        if removed and author and self.sender_of(old) and is_over(old) and not self._is_void(run):
             waiting = [
                 each
+                for hub in hubs
                 for each in self._world.all(hub, plural)
                 if labels_of(each)[SUBMISSION] == labels[SUBMISSION]
-                and not (self.is_over(each) or deleting(each))
+                and not (is_over(each) or deleting(each))
             ]
             self._require(
                 not waiting, "finished is final", f"the result of {labels[SUBMISSION]} was lost"
@@ -175,7 +250,7 @@ class Referee:
 
     def _check_workload(self, server, old, new):
         if old is None:
-            if new.is_copy:
+            if new.uid in self._senders:
                 self._check_offer(new)
             return
         if old.holds_quota and not (new and new.holds_quota):
@@ -186,30 +261,27 @@ class Referee:
             self._require(
                 new.spec.active, "only the eligible", f"{new.name} got quota while inactive"
             )
-            held = sum(
-                self._charge(each["status"])
-                for each in self._world.all(server, "workloads")
-                if dig(each, "status.admission") and "Finished" not in holding(each)
-            )
-            self._require(
-                held <= self._world.quotas[server], "quota is true", f"{held} are reserved"
-            )
+        if new.holds_quota and new.status.admission != old.status.admission:
+            self._check_quota(server, old, new)
         self._require(
             new.finished or not old.finished, "finished is final", f"{new.name} is unfinished"
         )
         if new.cycle > old.cycle:
             reset = not new.checks_in("Ready", "Retry", "Rejected")
             self._require(reset, "only the eligible", f"the eviction of {new.name} left a check")
-        if server is self._world.hub:
+        if server in self._world.hubs:
             self._check_cycle(old, new)
 
-    def _charge(self, status):
-        assignment = status["admission"]["podSetAssignments"][0]
-        total, pods = (
-            int(assignment["resourceUsage"][self._world.layout.resource]),
-            assignment["count"],
-        )
-        return total // pods * (pods - dig(status, "reclaimablePods.0.count", 0))
+    def _check_quota(self, server, old, new):
+        world = self._world
+        workloads = [self._workloads[uid_of(each)] for each in world.all(server, "workloads")]
+        if server in world.hubs and world.layout.hub is None:  # its quota lags behind the fleet's
+            held = sum(quota.reserved_by(each).total() for each in workloads)
+            over = max(0, held - world.quotas[server])
+        else:
+            queues = list(map(ClusterQueue.of, world.all(server, "clusterqueues")))
+            over = quota.excess(old, new, workloads, queues)
+        self._require(not over, "quota is true", f"{new.name} is {over} beyond the quota")
 
     def _check_offer(self, copy):
         run = self._run_of[copy.uid] = (
@@ -270,7 +342,8 @@ class Referee:
 
     def _is_seeking(self, workload):
         begun = workload.cycle in self._offerable[workload.uid] and workload.holds_quota
-        return begun and not (workload.admitted or workload.evicted)
+        excused = workload.namespace == LAB and self._world.now() < self._world.lab_broken_until
+        return begun and not (workload.admitted or workload.evicted or excused)
 
     def _is_owed_an_answer(self, workload, name):
         world, server = self._world, self._world.workers[name]
@@ -286,12 +359,10 @@ class Referee:
     def unfinished_business(self):
         world = self._world
         for server in world.servers:
-            for plural in ("jobs", "pods", "workloads"):
+            for plural in (*KINDS, "workloads"):
                 for each in world.all(server, plural):
-                    over = (
-                        "Finished" in holding(each) if plural == "workloads" else self.is_over(each)
-                    )
-                    stray = names.ORIGIN in labels_of(each) and (
+                    over = "Finished" in holding(each) if plural == "workloads" else is_over(each)
+                    stray = self.sender_of(each) and (
                         plural != "pods" or owners_of(each) or names.MANAGED in labels_of(each)
                     )
                     if not over or stray or dig(each, "metadata.finalizers"):

@@ -2,32 +2,47 @@
 
 import asyncio
 import math
+import sys
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from random import Random
 from typing import NamedTuple
 
 import anyio
 
-from dispatcher.control.context import Caches, Context
-from dispatcher.control.replica import Replica
-from dispatcher.control.webhook import Webhook
-from dispatcher.kube.client import PING, Client
-from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.election import Deposed
-from dispatcher.kube.events import Events
-from dispatcher.kube.rush import Rush
-from dispatcher.telemetry.metrics import Metrics
-from dispatcher.telemetry.tracing import Tracing
-from manager import main as manager
+import manager.main  # noqa: F401
+import worker_agent.main  # noqa: F401
+from dispatcher.kube.client import PING
+from tests import release
 from tests.simulation.loop import OWNER
 from tests.simulation.wire import Weather, Wire
-from worker_agent import main as agent
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
-UNTRACED, METRICS = Tracing("simulation", []), Metrics()
+
+
+class Build:
+    """What a process is put together from, in today's code or in the first release."""
+
+    def __init__(self, modules):
+        self.parse_config = modules["dispatcher.api.config"].parse
+        self.context = modules["dispatcher.control.context"]
+        self.Replica = modules["dispatcher.control.replica"].Replica
+        self.Webhook = modules["dispatcher.control.webhook"].Webhook
+        self.Client = modules["dispatcher.kube.client"].Client
+        self.Cluster = modules["dispatcher.kube.cluster"].Cluster
+        self.Deposed = modules["dispatcher.kube.election"].Deposed
+        self.Events = modules["dispatcher.kube.events"].Events
+        self.Rush = modules["dispatcher.kube.rush"].Rush
+        self.metrics = modules["dispatcher.telemetry.metrics"].Metrics()
+        self.untraced = modules["dispatcher.telemetry.tracing"].Tracing("simulation", [])
+        self.manager, self.agent = modules["manager.main"], modules["worker_agent.main"]
+
+
+@cache
+def build(released):
+    return Build(release.modules() if released else sys.modules)
 
 
 def clock(offset):
@@ -44,10 +59,11 @@ class Note(NamedTuple):
 
 
 class Process:
-    def __init__(self, name, home, world, config, clock_offsets):
+    def __init__(self, name, home, world, settings, clock_offsets):
         """Each life has one of the `clock_offsets`, as if it ran on another node."""
-        self.name, self.home, self.config = name, home, config
-        self.is_manager = home is world.hub
+        self.name, self.home, self._settings = name, home, settings
+        self.config, _ = build(False).parse_config(settings)
+        self.is_manager = home in world.hubs
         self.weather = defaultdict(Weather)
         self.wires = {}
         self.parked = None
@@ -68,11 +84,17 @@ class Process:
     async def run(self):
         while True:
             self._dead = False
+            world = self._world
+            code = build(world.layout.mixes_releases and world.random.random() < 0.5)
+            if world.layout.mixes_releases:
+                world.tell(
+                    f"{self.name} runs {'today' if code is build(False) else 'released'} code"
+                )
             with anyio.CancelScope() as self._life:
                 owned = OWNER.set(self)
                 try:
-                    await self._live()
-                except* Deposed:
+                    await self._live(code)
+                except* code.Deposed:
                     pass
                 finally:
                     OWNER.reset(owned)
@@ -105,24 +127,26 @@ class Process:
         self._world.random.shuffle(parked)
         self._loop.resume(parked)
 
-    async def _live(self):
+    async def _live(self, code):
         random = self._world.random
         now = clock(random.choice(self._clock_offsets))
-        cluster = Cluster(Client(self._wire_to(self.home)))
-        rush = Rush()
-        events = Events(cluster.client, now, self.name, rush)
+        cluster, rush = code.Cluster(code.Client(self._wire_to(self.home))), code.Rush()
+        events = code.Events(cluster.client, now, self.name, rush)
         events.post = lambda *_, **__: None
-        caches, own = Caches(cluster, self.config), Random(random.random())
-        context = Context(self.config, cluster, caches, now, own, events, UNTRACED, METRICS, rush)
-        self.webhook = Webhook(context, on_hub=self.is_manager)
-        role = manager.ROLE if self.is_manager else agent.ROLE
-        lead = partial(manager.lead, connect=self._connect) if self.is_manager else role.lead
+        config, _ = code.parse_config(self._settings)
+        caches, own = code.context.Caches(cluster, config), Random(random.random())
+        context = code.context.Context(
+            config, cluster, caches, now, own, events, code.untraced, code.metrics, rush
+        )
+        self.webhook = code.Webhook(context, on_hub=self.is_manager)
+        role = (code.manager if self.is_manager else code.agent).ROLE
+        lead = partial(role.lead, connect=self._connect) if self.is_manager else role.lead
 
         async def lead_from_now(context):
             self.leading_since, self._pinged = self._loop.time(), {}
             await lead(context)
 
-        await Replica(role._replace(lead=lead_from_now), context, self.name).run()
+        await code.Replica(role._replace(lead=lead_from_now), context, self.name).run()
 
     def _wire_to(self, server):
         self.wires[server] = Wire(server, self.weather[server], self, self._world.random)

@@ -11,10 +11,9 @@ from dispatcher.jobs.submission import new_condition
 from dispatcher.kube.transport import Response
 from dispatcher.sandbox import queues
 from tests.pure.cluster import resource_groups
-from tests.simulation.people import SUBMISSION
 from tests.simulation.server import key_of
 from tests.simulation.simulate import simulate
-from tests.simulation.world import FLEET, NAMESPACE, QUEUE, put
+from tests.simulation.world import FLEET, NAMESPACE, QUEUE, SUBMISSION, put
 
 
 def play(story, layout, settings=None):
@@ -24,9 +23,10 @@ def play(story, layout, settings=None):
         await anyio.sleep(1)
         await story(Scene(world, people))
         for server in world.servers:
-            for job in world.all(server, "jobs"):
-                if names.ORIGIN not in job["metadata"]["labels"]:
-                    server.delete("jobs", key_of(job))
+            for kind in world.layout.kinds:
+                for job in world.all(server, kind):
+                    if not people.referee.sender_of(job):
+                        server.delete(kind, key_of(job))
 
     simulate(0, settings, mischief, layout=layout)
 

@@ -17,8 +17,11 @@ PATH = re.compile(
     r"/(?:api|apis/[^/]+)/[^/]+/(?:namespaces/([^/]+)/)?([^/]+)(?:/([^/]+))?(/status)?"
 )
 WITH_STATUS = (
-    "jobs pods workloads clusterqueues localqueues cohorts admissionchecks multikueueclusters"
+    "jobs pods pytorchjobs workloads clusterqueues localqueues cohorts admissionchecks "
+    "multikueueclusters"
 )
+# The one user who may write the status of jobs.
+OPERATOR = "operator"
 FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
 
 
@@ -108,12 +111,19 @@ class Server:
         self._history, self._compacted = [], 0
         # By its token, the rest of each list that is being read in pages.
         self._unread, self._tokens = {}, itertools.count(1)
+        # By namespace: the ends of the paths to which writes get a 500, and its message.
+        self.broken = {}
 
     def handle(self, request):
         namespace, plural, name, status = PATH.fullmatch(request.path).groups("")
         key, body = (namespace, unquote(name)), json.decode(request.body or b"{}")
         try:
+            ends, message = self.broken.get(namespace, ((), ""))
+            if request.method != "GET" and plural + status in ends:
+                raise Refusal(500, message)
             match request.method:
+                case "POST" if plural == "subjectaccessreviews":
+                    reply = body | {"status": {"allowed": body["spec"]["user"] == OPERATOR}}
                 case "GET":
                     reply = self._get(plural, key) if name else self._list(request)
                 case "POST":

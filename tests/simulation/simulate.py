@@ -6,7 +6,7 @@ import anyio
 
 from dispatcher.kube.tasks import first_of
 from tests.simulation import loop
-from tests.simulation.faults import FAULTS
+from tests.simulation.faults import faults_for
 from tests.simulation.people import People
 from tests.simulation.referee import Referee
 from tests.simulation.world import Violation, World
@@ -16,8 +16,8 @@ PATIENCE_SECONDS = 900
 QUIET_SECONDS = 11
 
 
-async def at_random(world, people, faults=FAULTS):
-    random = world.random
+async def at_random(world, people, faults=None):
+    random, faults = world.random, faults or faults_for(world.layout)
 
     async def later(deed, *arguments, within=MISCHIEF_SECONDS):
         await anyio.sleep(random.uniform(0, within))
@@ -33,11 +33,25 @@ async def at_random(world, people, faults=FAULTS):
     async with anyio.create_task_group() as tasks:
         for _ in range(random.randint(1, 3)):
             tasks.start_soon(lambda: later(people.submit, world.hub, within=4))
+        for twin in world.hubs[1:]:
+            tasks.start_soon(later, people.submit, twin)
         for _ in range(random.randint(0, 2)):
             tasks.start_soon(later, people.do_something)
         # Few kinds at a time, so that they recur and meet.
         for fault in random.choices(random.choices(faults, k=3), k=random.randint(1, 4)):
             tasks.start_soon(later, close_together, fault)
+
+
+class _Bugs(logging.Handler):
+    """A process logs a bug and goes on. Here that fails the run."""
+
+    def __init__(self):
+        super().__init__()
+        self.errors = []
+
+    def emit(self, record):
+        if record.exc_info:
+            self.errors.append(record.exc_info[1])
 
 
 def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
@@ -57,21 +71,28 @@ def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
             tasks.cancel_scope.cancel()
         return world.failures
 
-    logging.disable()
+    logging.disable(logging.WARNING)
+    survived = _Bugs()
+    logging.getLogger().addHandler(survived)
     try:
         failures = loop.run(main)
     except ExceptionGroup as bugs:
         raise first_of(bugs) from None
     finally:
         logging.disable(logging.NOTSET)
+        logging.getLogger().removeHandler(survived)
+    for bug in survived.errors[:1]:
+        raise bug
     if failures:
         raise Violation(f"seed {seed}, {failures[0]}")
 
 
 async def _play(world, referee, mischief):
-    people = People(world, referee)
+    people = world.people = People(world, referee)
     async with anyio.create_task_group() as routine:
-        routine.start_soon(_every_second, referee.check_isolation, people.approve_checks)
+        routine.start_soon(
+            _every_second, referee.check_isolation, referee.containment.check, people.approve_checks
+        )
         await anyio.sleep(0.5)
         await mischief(world, people)
         world.tell("peace")

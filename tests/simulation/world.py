@@ -9,17 +9,22 @@ from typing import NamedTuple
 
 import anyio
 
-from dispatcher.api import config, names
+from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.jobs.submission import new_condition
 from dispatcher.kube import manifests
 from dispatcher.kube.certificates import issue
 from dispatcher.sandbox import queues
-from tests.simulation.controllers import Controllers
+from tests.pure.cluster import resource_groups
+from tests.simulation.controllers import KINDS, Controllers
 from tests.simulation.replica import EPOCH, Process, clock
 from tests.simulation.server import Server
 
 NAMESPACE, QUEUE, FLEET, OUTSIDE_CHECK = "ml", "queue", "fleet", "budget"
+# The namespace of a second team.
+LAB = "lab"
+# Names the job that a pod belongs to, wherever it runs.
+SUBMISSION = "submission"
 LOST_AFTER = 12
 PRIORITIES = {"low": 0, "middle": 1, "high": 2}
 AUTHORITY = base64.b64encode(issue("simulation", ["simulation"], EPOCH).certificate).decode()
@@ -58,18 +63,36 @@ class Layout(NamedTuple):
     keep_finished: str = "0s"
     # One replica of each program, one clock, and prompt controllers.
     plain: bool = True
+    # The second team has a ClusterQueue of its own, in one cohort with the first.
+    cohort: bool = False
+    # The hub lists two GPU models, each worker has some of them, and some have a LimitRange.
+    flavors: bool = False
+    # A second hub with the same origin uses the same workers.
+    namesake: bool = False
+    # Each start of a process runs today's code or the first release's.
+    mixes_releases: bool = False
+    # Tenants forge labels and owners, and clone what the hub has sent.
+    careless: bool = False
 
     @classmethod
     def at_random(cls, random):
         workers = ("east", "west", "north")[: random.choice([1, 2, 2, 2, 3])]
+        hub, mixed = random.choice([2, 2, 3, 6, 6, None]), random.random() < 0.1
+        others = [kind for kind in ("pods", "pytorchjobs") if random.random() < 0.25]
         return cls(
             random.choice(["AllAtOnce", "AllAtOnce", "Incremental", "BestFit", "BestFit"]),
-            hub=random.choice([2, 2, 3, 6, 6, None]),
+            hub=hub,
             workers={name: random.randint(2, 3) for name in workers},
-            kinds=("jobs", "pods") if random.random() < 0.3 else ("jobs",),
+            kinds=("jobs", *others),
             checks=(FLEET, OUTSIDE_CHECK) if random.random() < 0.25 else (FLEET,),
             keep_finished=random.choice(["0s", "15s"]),
             plain=False,
+            cohort=hub is not None and random.random() < 0.25,
+            mixes_releases=mixed,
+            # The first release does not stand up to these.
+            flavors=not mixed and hub is not None and random.random() < 0.3,
+            namesake=not mixed and random.random() < 0.15,
+            careless=not mixed and random.random() < 0.3,
         )
 
 
@@ -87,13 +110,22 @@ class World:
         self._troubled = defaultdict(lambda: -1e9)
         # Until when each worker's agent may be unable to stop a job.
         self.disabled_until = defaultdict(lambda: -1e9)
+        # Until when the second team's jobs may be held up, and the Workloads that cannot be read.
+        self.lab_broken_until, self.unreadable = -1e9, set()
+        self.people = None
         self._settings = settings
         preemption = {} if layout.hub_preempts else {"preemption": {}}
         hub_quota = layout.hub or sum(layout.workers.values())
         self.hub = self._cluster("hub", hub_quota, checks=layout.checks, **preemption)
         self.workers = {name: self._cluster(name, each) for name, each in layout.workers.items()}
-        self.servers = [self.hub, *self.workers.values()]
-        self._register_workers()
+        self.hubs = [self.hub]
+        if layout.namesake:
+            self.hubs.append(self._cluster("twin", hub_quota, checks=(FLEET,)))
+        self.servers = [*self.hubs, *self.workers.values()]
+        for hub in self.hubs:
+            self._register_workers(hub)
+        for twin in self.hubs[1:]:
+            self._processes(twin, 1, skew=30)
         self.managers = self._processes(self.hub, self._vary(1, 1, 2), skew=30)
         # The fence's margin covers the skew between a worker's own nodes.
         self.agents = {
@@ -142,9 +174,19 @@ class World:
         server = Server(name, clock(self._vary(0, 0, -600, 3600)))
         Controllers(server, self.random, slowness=self._vary(0.05, 0.5, 2))
         self.quotas[server] = quota
+        shared = QUEUE if not self.layout.cohort else LAB
+        if self.layout.flavors:
+            spec |= self._flavors(server, quota, is_hub="checks" in spec)
+        if self.layout.cohort:
+            reclaiming = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+            spec |= {"cohortName": "teams", "preemption": reclaiming}
+            put(server, queues.cluster_queue(LAB, {self.layout.resource: 2}, **spec))
         put(
             server,
+            queues.namespace("kube-system"),
             queues.namespace(NAMESPACE),
+            queues.namespace(LAB),
+            queues.local_queue(QUEUE, LAB, shared),
             queues.kueue("ResourceFlavor", queues.FLAVOR),
             queues.cluster_queue(QUEUE, {self.layout.resource: quota}, **spec),
             queues.local_queue(QUEUE, NAMESPACE, QUEUE),
@@ -155,7 +197,21 @@ class World:
         )
         return server
 
-    def _register_workers(self):
+    def _flavors(self, server, quota, is_hub):
+        """Any job can run on east's a100, so all can end whatever the hub's h100 quota is."""
+        random = self.random
+        for name in ("a100", "h100"):
+            put(server, queues.kueue("ResourceFlavor", name, spec={"nodeLabels": {"gpu": name}}))
+        if is_hub:
+            return resource_groups({"a100": quota, "h100": random.choice([0, 2, 2])})
+        if random.random() < 0.5:
+            limit = {"type": "Container", "defaultRequest": {"cpu": "1"}}
+            metadata = {"name": "defaults", "namespace": NAMESPACE}
+            server.create("limitranges", {"metadata": metadata, "spec": {"limits": [limit]}})
+        models = [["a100"], ["h100", "a100"], *[["h100"]] * 2 * (server.name != "east")]
+        return resource_groups(dict.fromkeys(random.choice(models), quota))
+
+    def _register_workers(self, hub):
         fleet, check = queues.fleet(FLEET, list(self.workers))
         fleet["metadata"]["annotations"] = {
             names.STRATEGY: self.layout.strategy,
@@ -164,27 +220,27 @@ class World:
         }
         fleet["spec"]["quotaManagement"] = "Manual" if self.layout.hub else "Automated"
         outside = queues.kueue("AdmissionCheck", OUTSIDE_CHECK, spec={"controllerName": "a.io/b"})
-        put(self.hub, fleet, check, outside)
+        put(hub, fleet, check, outside)
         active = {"status": {"conditions": [new_condition("Active", True, "Up", "", EPOCH)]}}
-        self.hub.patch("admissionchecks", ("", OUTSIDE_CHECK), active, status=True)
+        hub.patch("admissionchecks", ("", OUTSIDE_CHECK), active, status=True)
         for name in self.workers:
-            put(self.hub, *queues.worker(name, kubeconfig(name), "kueue-system"))
+            put(hub, *queues.worker(name, kubeconfig(name), "kueue-system"))
 
     def _processes(self, server, replicas, skew):
         elects = replicas > 1 or (server is self.hub and self._vary(False, False, True))
         settings = {
-            "integrations": {"frameworks": ["batch/job", *["pod"] * ("pods" in self.layout.kinds)]},
+            "integrations": {"frameworks": [KINDS[kind].framework for kind in self.layout.kinds]},
             "leaderElection": {"leaderElect": elects, "retryPeriod": "3s"},
             "multiKueue": {
                 "workerLostTimeout": f"{LOST_AFTER}s",
                 "incrementalDispatcherConfig": {"stepSize": 1},
             },
         }
-        parsed, _ = config.parse(json.dumps(settings | self._settings).encode())
+        source = json.dumps(settings | self._settings).encode()
         base = (server.clock() - EPOCH).total_seconds()
         offsets = [base] if self.layout.plain else [base, base + self.random.uniform(-skew, skew)]
         started = [
-            Process(f"{server.name}-{n}", server, self, parsed, offsets) for n in range(replicas)
+            Process(f"{server.name}-{n}", server, self, source, offsets) for n in range(replicas)
         ]
         self.processes += started
         return started

@@ -1,0 +1,58 @@
+"""Checks that a namespace whose writes fail holds up no other, and that its jobs are told."""
+
+from dispatcher.api import names
+from dispatcher.api.documents import dig
+from dispatcher.api.workload import Workload
+from tests.simulation.controllers import KINDS, deleting, uid_of
+from tests.simulation.world import LAB, QUEUE
+
+# A write that fails without a verdict keeps its quota for about 70 s.
+LONGEST_WAIT = 85
+LONGEST_SILENCE = 85
+
+
+class Containment:
+    def __init__(self, world):
+        self._world = world
+        self._since = {}
+
+    def check(self):
+        """Called every second."""
+        world, overdue = self._world, {}
+        if world.hub.broken and world.calm_for(world.managers, world.hub) > 0:
+            overdue = dict([*self._kept_waiting(), *self._kept_in_the_dark()])
+        self._since = {what: self._since.get(what, world.now()) for what in overdue}
+        for what, limit in overdue.items():
+            if world.now() - self._since[what] > limit:
+                world.fail(f"a fault stays local: {what}")
+
+    def _kept_waiting(self):
+        """Workloads of the other team that nothing has been written to, though there is quota."""
+        world = self._world
+        documents = world.all(world.hub, "workloads")
+        idle = not any(dig(each, "status.admission") for each in documents)
+        stopped = dig(world.hub.objects["clusterqueues"]["", QUEUE], "spec.stopPolicy", "None")
+        if (
+            not idle
+            or stopped != "None"
+            or world.layout.strategy == "BestFit"
+            or not world.layout.hub
+        ):
+            return
+        for each in map(Workload.of, documents):
+            fresh = each.cycle == 1 and each.spec.active and not each.finished
+            if each.namespace != LAB and fresh and not world.layout.flavors:
+                yield f"{each.name} gets no quota", LONGEST_WAIT
+
+    def _kept_in_the_dark(self):
+        hub = self._world.hub
+        explained = {
+            dig(each, "metadata.ownerReferences.0.uid")
+            for each in self._world.all(hub, "workloads")
+            if "status" in each
+        }
+        for job in (each for kind in KINDS for each in self._world.all(hub, kind)):
+            metadata = job["metadata"]
+            told = names.STATUS in metadata.get("annotations", {}) or uid_of(job) in explained
+            if metadata["namespace"] == LAB and not (told or deleting(job)):
+                yield f"{metadata['name']} is not told why it waits", LONGEST_SILENCE
