@@ -109,8 +109,11 @@ class Switchboard:
         sites = self._sites(workload, config)
         if pin.as_written:
             sites = tuple(site for site in sites if self._allows(pin, site.name))
-        if excluded := self._excluded_flavors(workload):
-            sites = tuple(site.but(excluded_flavors=excluded) for site in sites)
+        if (usual := self._excluded_flavors(workload)) is not None:
+            sites = tuple(
+                site.but(excluded_flavors=self._excluded_on(site.survey, workload, usual))
+                for site in sites
+            )
         return Fleet(
             check.name,
             strategy,
@@ -124,6 +127,13 @@ class Switchboard:
 
     def _excluded_flavors(self, workload: Workload) -> frozenset[str] | None:
         return recharge.unavailable_flavors(self.books, workload) if is_seeking(workload) else None
+
+    def _excluded_on(
+        self, survey: Survey | None, workload: Workload, usual: frozenset[str]
+    ) -> frozenset[str]:
+        if not (resized := survey.resized(workload) if survey else ()):
+            return usual
+        return recharge.unavailable_flavors(self.books, workload, resized) or frozenset()
 
     def _sites(self, workload: Workload, config: MultiKueueConfig) -> tuple[Site, ...]:
         """Until its quota is written, it has no offer anywhere, and sees what all others do."""
@@ -205,12 +215,14 @@ class Switchboard:
             keep = timedelta()
             if registered and isinstance(fleet, MultiKueueConfig):
                 keep = keeping.length_for(fleet, registered)
+            if (excluded := self._excluded_flavors(workload)) is not None:
+                excluded = self._excluded_on(self.survey_of(cluster), workload, excluded)
             return OnHub(
                 workload,
                 job,
                 check.name if check and offering else None,
                 keep,
-                self._excluded_flavors(workload),
+                excluded,
                 partial(self._can_charge, workload),
             )
         return None

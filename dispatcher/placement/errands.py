@@ -27,8 +27,9 @@ from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.queueing import gates, transitions
 from dispatcher.queueing.demand import excluding
 
-# No event tells a link that quota has come free on the hub.
-_FLAVOR_RECHECK = timedelta(seconds=5)
+# No event tells a link that quota has come free on the hub, or that a Workload which no longer
+# names its worker has become readable.
+_RECHECK = timedelta(seconds=5)
 _NOT_CHARGED = "it was given a flavor or a size there for which the hub has no free quota"
 
 
@@ -93,7 +94,7 @@ def next_errand(hub: OnHub | None, site: Site, origin: str, now: Instant) -> Err
     workload = hub.workload
     mark, winner = mark_for(workload, origin), winner_of(workload)
     if why_unreadable(workload):
-        return Wait()
+        return Wait(now + _RECHECK if site.copies or site.jobs else None)
     if takeover.is_unsettled(workload) and not workload.status.cluster_name:
         return Wait()
     if workload.status.cluster_name != site.name or winner is None:
@@ -147,7 +148,7 @@ def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
 
 def _keep_offered(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
     workload = hub.workload
-    rest = Wait(None if hub.excluded_flavors is None else now + _FLAVOR_RECHECK)
+    rest = Wait(None if hub.excluded_flavors is None else now + _RECHECK)
     if site.holds_back(workload):
         return (None if site.connecting else _remove(site)) or rest
     standing = [copy for copy in site.copies_of(mark) if not is_spent(copy)]

@@ -170,6 +170,12 @@ class Survey:
             {queue: None for key, queue in behind if queue and not self._closed(key, queue)}
         )
 
+    def resized(self, workload: Workload) -> Sequence[Demand]:
+        """What its pods would request here. Empty if nothing here can change that."""
+        may_differ = self._setup.may_resize_pods(workload.namespace)
+        demands = self._setup.demands_of(workload) if may_differ else ()
+        return () if isinstance(demands, Why) else demands
+
     def outlook(self, workload: Workload) -> Outlook:
         """What the worker would do with a copy, leaving aside what it has of this Workload."""
         own = self._tenancy.share_of(workload.uid)

@@ -3,6 +3,7 @@
 A worker picks a flavor of its own, and its LimitRanges may make the pods larger.
 """
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from dispatcher.api.conditions import Why
@@ -10,6 +11,7 @@ from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ResourceGroup
 from dispatcher.api.workload import Admission, PodSetAssignment, Workload
 from dispatcher.queueing.books import Books
+from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.flavors import mismatches
 from dispatcher.queueing.queue import Holder, Queue, usage_of
 from dispatcher.queueing.setup import checks_for
@@ -29,20 +31,34 @@ def admission_for(books: Books, workload: Workload, copy: Workload) -> Admission
     return needed if needed == ours or _is_available(books, workload, needed) else None
 
 
-def unavailable_flavors(books: Books, workload: Workload) -> frozenset[str] | None:
-    """The flavors that it could not be charged instead of its own. None if its queue has none."""
+def unavailable_flavors(
+    books: Books, workload: Workload, on_worker: Sequence[Demand] = ()
+) -> frozenset[str] | None:
+    """The flavors that the hub could not charge it now. None if its queue has no choice of them.
+
+    `on_worker` is what its pods request on one worker, if that may differ from the hub's count.
+    """
     ours = workload.status.admission
-    groups = books.forest.queue(ours.cluster_queue).groups_with_choice if ours else []
-    if ours is None or not groups:
+    if ours is None or not (queue := books.forest.queue(ours.cluster_queue)).groups_with_choice:
         return None
+    sizes = {each.name: _unplaced(each) for each in on_worker}
+    sized = tuple(
+        _following(each, sizes.get(each.name, each), queue) for each in ours.pod_set_assignments
+    )
     unavailable = set()
-    for group in groups:
+    for group in queue.groups_with_choice:
         for flavor in group.flavors:
-            assignments = (_moved(each, group, flavor.name) for each in ours.pod_set_assignments)
-            moved = ours.but(pod_set_assignments=tuple(assignments))
-            if not _is_available(books, workload, moved):
+            moved = tuple(_moved(each, group, flavor.name) for each in sized)
+            if not _is_available(books, workload, ours.but(pod_set_assignments=moved)):
                 unavailable.add(flavor.name)
-    return frozenset(unavailable - _flavors_in(ours))
+    charged = _flavors_in(ours) if sized == ours.pod_set_assignments else set()
+    return frozenset(unavailable - charged)
+
+
+def _unplaced(demand: Demand) -> PodSetAssignment:
+    """Its amounts, on no flavor."""
+    usage = {name: Quantity.of(name, amount * demand.pods) for name, amount in demand.per_pod}
+    return PodSetAssignment(demand.name, dict.fromkeys(usage, ""), usage, demand.pods)
 
 
 def _following(ours: PodSetAssignment, theirs: PodSetAssignment, queue: Queue) -> PodSetAssignment:

@@ -85,6 +85,11 @@ class Setup:
     def has_limit_ranges(self, namespace: str) -> bool:
         return bool(self._limit_ranges.get(namespace))
 
+    def may_resize_pods(self, namespace: str) -> bool:
+        return self.has_limit_ranges(namespace) or any(
+            each.overhead.pod_fixed for each in self._runtime_classes.values()
+        )
+
     def exclusion(self, queue: ClusterQueue, namespace: str) -> Why | None:
         selector = queue.spec.namespace_selector
         if selector is None:
