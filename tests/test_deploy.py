@@ -11,7 +11,8 @@ import yaml
 
 from dispatcher.api import config, names
 from dispatcher.api.documents import dig
-from dispatcher.api.meta import plain
+from dispatcher.api.meta import decode, encode, plain
+from dispatcher.api.selector import LabelSelector
 from dispatcher.install import chart
 from dispatcher.install.plan import Plan
 from dispatcher.jobs import kinds
@@ -161,3 +162,38 @@ def test_the_compose_file_is_valid_stays_on_loopback_and_runs_commands_that_exis
     join = shlex.split(re.search("hubq join.*", script)[0])
     for words in (join, services["manager"]["command"], services["agent-east"]["command"]):
         assert "cannot use the kubeconfig /fleet/" in run(*words).stderr
+
+
+def test_the_chart_takes_pod_labels_annotations_and_volumes():
+    volume, mount = (
+        {"name": "tls", "secret": {"secretName": "a"}},
+        {"name": "tls", "mountPath": "/a"},
+    )
+    rendered = render(
+        role="hub",
+        podLabels={"azure.workload.identity/use": "true"},
+        podAnnotations={"a.io/b": "c"},
+        volumes=[volume],
+        volumeMounts=[mount],
+    )
+    deployment = only("Deployment", rendered)
+    template = dig(deployment, "spec.template")
+    assert template["metadata"]["labels"] == dig(deployment, "spec.selector.matchLabels") | {
+        "azure.workload.identity/use": "true"
+    }
+    assert template["metadata"]["annotations"]["a.io/b"] == "c"
+    assert volume in template["spec"]["volumes"]
+    assert mount in dig(template, "spec.containers.0.volumeMounts")
+
+
+@pytest.mark.parametrize("settings", CONFIGURATIONS.values(), ids=CONFIGURATIONS)
+def test_the_webhook_never_covers_system_namespaces_and_aks_leaves_it_alone(settings):
+    hooks = only("MutatingWebhookConfiguration", render("own", role="hub", config=settings))
+    selector = decode(encode(dig(hooks, "webhooks.0.namespaceSelector")), LabelSelector)
+    covered = [
+        name
+        for name in ("kube-system", "own", "team")
+        if selector.matches({"kubernetes.io/metadata.name": name, "batch": "yes"})
+    ]
+    assert covered == ["team"]
+    assert hooks["metadata"]["annotations"]["admissions.enforcer/disabled"] == "true"

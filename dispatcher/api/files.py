@@ -4,6 +4,9 @@ from typing import Any
 
 import yaml
 
+# The scanner's work grows with the square of the depth.
+_DEEPEST = 100
+
 
 class BadFile(Exception):
     """The message gives a place and never a value, which may be a secret."""
@@ -12,6 +15,8 @@ class BadFile(Exception):
 class _Loader(yaml.SafeLoader):
     def scan_to_next_token(self) -> None:
         """JSON may be indented with tabs."""
+        if self.flow_level + len(self.indents) > _DEEPEST:
+            raise BadFile(f"line {self.line + 1} is nested more than {_DEEPEST} deep")
         super().scan_to_next_token()
         while self.flow_level and self.peek() == "\t":
             self.forward()

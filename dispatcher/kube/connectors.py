@@ -53,12 +53,15 @@ class _SocksConnector(aiohttp.BaseConnector):
             tunnel = await Proxy.from_url(self._proxy, rdns=True).connect(host, req.url.port or 443)
         except (ProxyError, EOFError) as error:
             raise ConnectionError from error
-        connection = await loop.create_connection(
-            lambda: ResponseHandler(loop),
-            sock=_with_keepalive(tunnel),
-            ssl=self._tls,
-            server_hostname=req.server_hostname or host,
-        )
+        try:
+            connection = await loop.create_connection(
+                lambda: ResponseHandler(loop),
+                sock=_with_keepalive(tunnel),
+                ssl=self._tls,
+                server_hostname=req.server_hostname or host,
+            )
+        except ssl.SSLCertVerificationError as error:
+            raise aiohttp.ClientConnectorCertificateError(req.connection_key, error) from error
         return connection[1]
 
 

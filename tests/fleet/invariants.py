@@ -1,9 +1,13 @@
 """The invariants, checked after every write of a recorded history."""
 
+from collections import Counter, defaultdict
+
 from dispatcher.api import names
 from dispatcher.api.pods import Pod
+from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
+from tests import quota
 
 
 def check(history):
@@ -16,6 +20,9 @@ class Fleet:
     def __init__(self):
         self.live_pods = {}
         self.workloads = {}
+        # By cluster: the Workloads and the quota tree that exist, and the most each node has had.
+        self.present, self.nodes = defaultdict(dict), defaultdict(dict)
+        self.most_quota = defaultdict(Counter)
 
     def apply(self, write):
         _, cluster, old, new = write
@@ -28,6 +35,10 @@ class Fleet:
             case Workload():
                 self.workloads[(new or old).uid] = new or old
                 self.check_workload(old, new)
+                self.check_quota(cluster, old, new)
+            case ClusterQueue() | Cohort():
+                self.nodes[cluster][type(new or old), (new or old).name] = new or old
+                self.most_quota[(new or old).uid] |= quota.quota_in(new or old)
             case Job() if old is None and names.HUB_WORKLOAD in new.labels:
                 hub = self.workloads[new.labels[names.HUB_WORKLOAD]]
                 committed = hub.status.cluster_name or int(new.labels[names.CYCLE]) < hub.cycle
@@ -71,6 +82,20 @@ class Fleet:
         if old.status.cluster_name and new.status.cluster_name != old.status.cluster_name:
             assert not new.status.cluster_name, f"{new.name} moved without being released"
             assert not pods, f"{new.name} lost its clusterName while it had pods"
+
+    def check_quota(self, cluster, old, new):
+        """A quota that was lowered a moment ago may not have reached the scheduler yet."""
+        present = self.present[cluster]
+        if new is None:
+            del present[old.uid]
+            return
+        present[new.uid] = new
+        if old and new.holds_quota:
+            nodes = list(self.nodes[cluster].values())
+            over = quota.excess(
+                old, new, present.values(), nodes, lambda node: self.most_quota[node.uid]
+            )
+            assert not over, f"{new.name} is {over} beyond the quota"
 
     def check_offer(self, copy, hub):
         if int(copy.labels[names.CYCLE]) == hub.cycle:  # else it was under way as its cycle ended

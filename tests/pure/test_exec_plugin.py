@@ -1,5 +1,6 @@
 """Exec plugins in a worker's kubeconfig, with a real command."""
 
+import asyncio
 import json
 import os
 import sys
@@ -92,3 +93,13 @@ async def test_a_failure_is_named_without_the_plugins_output(monkeypatch, progra
     with pytest.raises(Unanswered, match=complaint) as failure:
         await plugin(program).authorization()
     assert SECRET not in str(failure.value)
+
+
+async def test_requests_that_wait_for_one_run_share_its_failure(tmp_path):
+    runs = tmp_path / "runs"
+    failing = plugin(f"open('{runs}', 'a').write('x'); exit(1)")
+    asked = (failing.authorization() for _ in range(20))
+    assert {type(each) for each in await asyncio.gather(*asked, return_exceptions=True)} == {
+        Unanswered
+    }
+    assert runs.read_text() == "x"

@@ -1,12 +1,17 @@
 """The checks that the fleet tests rely on can fail."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from dispatcher.api.meta import Metadata
 from dispatcher.api.pods import Pod
+from dispatcher.api.queues import ClusterQueue
 from dispatcher.queueing import transitions
+from dispatcher.sandbox import queues
 from tests.fleet import invariants
 from tests.fleet.recorder import Write
+from tests.pure.cluster import Cluster
 from tests.pure.test_cycle import COMMITTED, EVICTED, MARK, NOW, QUOTA, admitted_copy
 
 RELEASED = transitions.release(EVICTED, True, NOW)
@@ -45,4 +50,22 @@ def test_a_breach_is_caught(write, complaint):
 def test_an_offer_during_an_eviction_is_caught():
     history = [("hub", None, EVICTED), ("west", None, admitted_copy(MARK._replace(cycle=2)))]
     with pytest.raises(AssertionError, match="before its cycle began"):
+        invariants.check(Write(0, *each) for each in history)
+
+
+@pytest.mark.parametrize("lent", [0, 1])
+def test_a_reservation_beyond_the_quota_of_its_cohort_is_caught(lent):
+    cluster = Cluster()
+    cluster.queue("q", 2)
+    for name in ("first", "second"):
+        cluster.submit(name, "q")
+    tree = (
+        ClusterQueue.of(queues.cluster_queue(name, {"cpu": cpu}, cohortName=cohort))
+        for name, cpu, cohort in (("q", 1, "all"), ("lender", lent, "all"), ("other", 9, "apart"))
+    )
+    history = [("hub", None, each.with_metadata(uid=each.name)) for each in tree]
+    history += (
+        ("hub", each.with_status(admission=None), each) for each in cluster.workloads.values()
+    )
+    with nullcontext() if lent else pytest.raises(AssertionError, match=r"second is .* beyond"):
         invariants.check(Write(0, *each) for each in history)

@@ -78,7 +78,7 @@ def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
 
 
 def test_a_namesakes_echo_keeps_no_job_running_and_that_of_the_first_release_does():
-    us, them = (identity.HubIdentity(MARK.origin, uid) for uid in ("us", "them"))
+    us, them = (identity.HubIdentity(MARK.origin, uid) for uid in ("uid-1", "uid-2"))
     copy = identity.signed(identity.copy_of(under(FENCE), MARK, "east", "x", NOW), us)
     beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
     theirs = lease.echoed(beat, them, "east", MINUTE)

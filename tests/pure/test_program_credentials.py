@@ -1,6 +1,7 @@
 """What a manager or an agent reaches its own cluster with."""
 
 import json
+import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -71,3 +72,38 @@ async def test_a_kubeconfig_that_cannot_be_used_is_named_with_the_cause(tmp_path
 def test_the_programs_do_not_load_the_library_that_reads_kubeconfigs(program):
     script = f"import sys, {program}.main; print('kubernetes_asyncio' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+async def test_a_token_file_is_read_again_and_may_be_missing_for_a_moment(tmp_path):
+    (tmp_path / "token").write_text("first\r\n")
+    access = await credentials.for_program(kubeconfig(tmp_path / "config", {"tokenFile": "token"}))
+    assert await access.authorization() == "Bearer first"
+    (tmp_path / "token").unlink()
+    assert await access.authorization() == "Bearer first"
+    (tmp_path / "token").write_text("second")
+    assert await access.authorization() == "Bearer second"
+
+
+PROMPTING = """
+import json, os, sys
+assert json.loads(os.environ["KUBERNETES_EXEC_INFO"])["spec"]["interactive"]
+print("Your code:", file=sys.stderr)
+print(json.dumps({"status": {"token": input()}}))
+"""
+
+
+def test_a_plugin_may_ask_the_person_at_the_terminal(tmp_path):
+    user = {"exec": {"command": sys.executable, "args": ["-c", PROMPTING]}}
+    resolver = [sys.executable, "-m", "dispatcher.kube.resolver"]
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"123456\n")
+    done = subprocess.run(
+        [*resolver, kubeconfig(tmp_path / "config", user), ""],
+        stdin=terminal,
+        capture_output=True,
+        check=True,
+    )
+    for each in (keyboard, terminal):
+        os.close(each)
+    assert done.stderr == b"Your code:\n"
+    assert json.loads(done.stdout)["authorization"] == "Bearer 123456"

@@ -4,6 +4,7 @@ import pytest
 
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import Metadata
+from dispatcher.kube import failures
 from dispatcher.kube.client import Change, Listing, Scope
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.store import Store
@@ -82,3 +83,16 @@ def test_an_index_follows_its_objects(store):
 def test_text_cannot_widen_a_selector():
     with pytest.raises(Refused):
         Scope(labels={"origin": "a,other!=b"}).query()
+
+
+def test_a_listener_or_an_index_that_fails_is_counted_and_skips_no_other(store):
+    def failing(*_):
+        raise KeyError("a bug")
+
+    store.index(failing)
+    store.listen(failing)
+    seen, counted = [], failures.counts["listener", "bug"]
+    store.on_change(seen.append)
+    store.observe(event(at(2, "b", "2")))
+    assert seen == [at(1), at(2, "b", "2")]
+    assert failures.counts["listener", "bug"] == counted + 2

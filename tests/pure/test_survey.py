@@ -18,6 +18,7 @@ from dispatcher.placement.outlook import Room
 from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
 from dispatcher.placement.site import Site
 from dispatcher.placement.survey import Survey
+from dispatcher.queueing.quota import Node
 from dispatcher.sandbox import queues
 from tests.pure.cluster import START, Cluster, pod_set, resource_groups
 
@@ -140,3 +141,17 @@ def test_an_earmark_does_not_yield_to_a_victim_of_the_hub():
     worker.survey.pledge(asking(2, uid="preemptor"), earmark=True)
     victim = asking(2, priority=2).with_condition(REQUEUED, True, Why(PREEMPTED, ""), START)
     assert worker.survey.outlook(victim).room is Room.FULL
+
+
+@pytest.mark.parametrize("size", [1, 500, 1000])
+def test_the_search_for_victims_among_1000_jobs_takes_linear_work(monkeypatch, size):
+    worker, charges = Surveyed(), []
+    worker.queue("q", 1000)
+    on_hub = [asking(1, uid=f"hub-{n}") for n in range(1000)]
+    for each in on_hub:
+        worker.survey.pledge(each)
+    charge = Node.charge
+    monkeypatch.setattr(Node, "charge", lambda *given: charges.append(1) or charge(*given))
+
+    assert worker.survey.clearing(asking(size, priority=1), on_hub).victims == on_hub[:size]
+    assert len(charges) < 30 * 1000

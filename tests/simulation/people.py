@@ -103,12 +103,14 @@ class People:
         needs_config_map=None,
         pods=1,
         node_selector=None,
+        pod_spec=None,
         namespace=NAMESPACE,
         resources=None,
         **wishes,
     ):
         """`size` is that of each pod, and `wishes` are the job's annotations."""
         template = pod_template(runs=runs, stops=stops, nodeSelector=node_selector or {})
+        template["spec"] |= pod_spec or {}
         if needs_config_map:
             template["spec"]["volumes"] = [{"name": "a", "configMap": {"name": needs_config_map}}]
         requests = {self._world.layout.resource: str(size)}

@@ -84,9 +84,11 @@ class Process:
     async def run(self):
         while True:
             self._dead = False
-            world = self._world
-            code = build(world.layout.mixes_releases and world.random.random() < 0.5)
-            if world.layout.mixes_releases:
+            world, layout = self._world, self._world.layout
+            code = build(
+                layout.first_release or (layout.mixes_releases and world.random.random() < 0.5)
+            )
+            if layout.mixes_releases:
                 world.tell(
                     f"{self.name} runs {'today' if code is build(False) else 'released'} code"
                 )

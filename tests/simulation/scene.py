@@ -87,6 +87,22 @@ class Scene:
         waiting = workload.check(FLEET) if workload.holds_quota else None
         return (waiting or workload.condition(QUOTA_RESERVED)).message
 
+    def job(self, name, namespace=NAMESPACE):
+        return self.hub.objects["jobs"][namespace, name]
+
+    def edit(self, name, patch):
+        self.hub.patch("jobs", (NAMESPACE, name), patch)
+
+    def charge(self, name):
+        """Its flavor and its CPUs on the hub."""
+        (given,) = self.workload(name).status.admission.pod_set_assignments
+        return given.flavors["cpu"], given.resource_usage["cpu"].value
+
+    def default_request(self, server, cpu):
+        limit = {"type": "Container", "defaultRequest": {"cpu": str(cpu)}}
+        metadata = {"name": "defaults", "namespace": NAMESPACE}
+        server.create("limitranges", {"metadata": metadata, "spec": {"limits": [limit]}})
+
     def configure(self, server, **spec):
         server.patch("clusterqueues", ("", QUEUE), {"spec": spec})
 

@@ -71,6 +71,8 @@ class Layout(NamedTuple):
     namesake: bool = False
     # Each start of a process runs today's code or the first release's.
     mixes_releases: bool = False
+    # Every process runs the first release.
+    first_release: bool = False
     # Tenants forge labels and owners, and clone what the hub has sent.
     careless: bool = False
 

@@ -1,0 +1,91 @@
+"""A fault stays in its namespace, and what cannot be read is left alone."""
+
+import anyio
+import pytest
+
+from dispatcher.api import names
+from dispatcher.control.reconciler import Reconciler
+from dispatcher.kube import failures
+from dispatcher.sandbox import queues
+from tests.simulation import faults
+from tests.simulation.scene import play
+from tests.simulation.world import LAB, NAMESPACE, Layout, put
+
+ROOMY = Layout("AllAtOnce", 30, {"east": 30})
+
+
+@pytest.mark.parametrize("message", [faults.WEBHOOK_DOWN, faults.OPAQUE], ids=["webhook", "opaque"])
+@pytest.mark.parametrize("cluster", ["hub", "east"])
+def test_twenty_workloads_that_cannot_be_written_hold_up_no_other_namespace(cluster, message):
+    async def story(scene):
+        server, counted = scene.hub if cluster == "hub" else scene.east, failures.counts.total()
+        scene.world.lab_broken_until = scene.world.now() + 400
+        server.broken[LAB] = ["workloads/status"], message
+        for n in range(20):
+            await scene.submit(f"lab-{n}", namespace=LAB, settle=0)
+        await anyio.sleep(3)
+        await scene.submit("train", settle=2)
+        assert scene.running == {"train": "east"}
+        assert failures.counts.total() >= counted + 16
+
+        if cluster == "hub":
+            await anyio.sleep(80)
+            assert message in scene.job("lab-19", LAB)["metadata"]["annotations"][names.STATUS]
+        server.broken.clear()
+        await anyio.sleep(80)
+        assert len(scene.running) == 21
+
+    play(story, ROOMY)
+
+
+@pytest.mark.parametrize("way", range(3), ids=["version", "policy", "field"])
+def test_a_job_whose_workload_cannot_be_read_runs_on_keeps_its_quota_and_says_so(way):
+    async def story(scene):
+        await scene.submit("train")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(faults.unreadable_workload, scene.world, way, 60)
+            await scene.submit("next", settle=10)
+            await scene.restart_manager(settle=40)
+            assert scene.running == {"train": "east"}
+            assert "cannot read" in scene.job("train")["metadata"]["annotations"][names.PROBLEM]
+        await anyio.sleep(3)
+        assert names.PROBLEM not in scene.job("train")["metadata"]["annotations"]
+        assert (scene.running, scene.workload("train").cycle) == ({"train": "east"}, 1)
+
+    play(story, Layout("AllAtOnce", 1, {"east": 2}))
+
+
+def test_a_losing_copy_goes_once_its_workload_can_be_read_again():
+    async def story(scene):
+        scene.cut_off(scene.west, 3)
+        await scene.submit("train", settle=0.5)
+        await faults.unreadable_workload(scene.world, 0, 20)
+        await anyio.sleep(10)
+        assert scene.world.copies_on(scene.west) == []
+
+    play(story, Layout("AllAtOnce", 1, {"east": 1, "west": 1}))
+
+
+def test_a_namespace_on_a_worker_wakes_jobs_only_if_it_can_change_their_outlook(monkeypatch):
+    woken, wake = [], Reconciler.wake
+    monkeypatch.setattr(Reconciler, "wake", lambda *given: woken.append(1) or wake(*given))
+
+    def label(scene, namespace, **labels):
+        scene.east.patch("namespaces", ("", namespace), {"metadata": {"labels": labels}})
+
+    async def story(scene):
+        label(scene, NAMESPACE, gpus="yes")
+        scene.configure(scene.east, namespaceSelector={"matchLabels": {"gpus": "yes"}})
+        await scene.submit("train", settle=15)
+        woken.clear()
+        put(scene.east, queues.namespace("unrelated"))
+        label(scene, "unrelated", gpus="yes")
+        label(scene, NAMESPACE, owner="someone")
+        await anyio.sleep(2)
+        assert woken == []
+
+        label(scene, NAMESPACE, gpus=None)
+        await anyio.sleep(2)
+        assert woken
+
+    play(story, ROOMY)

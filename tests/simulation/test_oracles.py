@@ -1,0 +1,167 @@
+"""The checks for tenants and charges fail without their safeguards, and on the first release."""
+
+from typing import NamedTuple
+
+import anyio
+import pytest
+
+from dispatcher.api.meta import Key
+from dispatcher.control import admission, ancestry, reconciler
+from dispatcher.control.write_failures import write_decision
+from dispatcher.placement import errands, flavor_choice
+from dispatcher.placement.identity import mark_on
+from dispatcher.queueing import pod_admission, recharge
+from dispatcher.queueing.quota import Node
+from manager import belongings
+from tests.simulation import faults
+from tests.simulation.scene import play
+from tests.simulation.test_charges import ON_WEST, two_models
+from tests.simulation.world import LAB, Layout, Violation
+
+ONE = Layout("AllAtOnce", 2, {"east": 4})
+
+
+async def break_the_lab(scene):
+    paths = ["workloads/status"]
+    await faults.broken_namespace(scene.world, scene.hub, paths, faults.WEBHOOK_DOWN, jobs=0)
+
+
+async def writes_fail_in_the_lab(scene):
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(break_the_lab, scene)
+        await scene.submit("lab", 2, "high", namespace=LAB)
+
+
+async def and_another_team_waits(scene):
+    await scene.submit("first", 2, "high")
+    await scene.submit("lab", 2, "high", namespace=LAB)
+    await scene.submit("train")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(break_the_lab, scene)
+        await scene.delete("first")
+
+
+async def a_record_gets_an_unknown_policy(scene):
+    await scene.submit("train")
+    await faults.unreadable_workload(scene.world, 1, 20)
+
+
+async def a_job_runs_on_the_second_flavor(scene):
+    await two_models(scene, a100=2, h100=2)
+    await scene.submit("train", **ON_WEST)
+
+
+async def a_pod_has_only_a_limit(scene):
+    for server in (scene.hub, scene.east):
+        scene.default_request(server, 1)
+    await scene.submit("train", resources={"limits": {"cpu": "2"}})
+
+
+async def a_job_is_cloned(scene):
+    await scene.submit("train")
+    await scene.people.tenant.clone(["jobs"], queued=False)
+    await anyio.sleep(5)
+    await scene.delete("train")
+
+
+async def a_namesake_dispatches(scene):
+    await scene.submit("theirs", on=scene.world.hubs[1])
+
+
+async def a_job_names_a_stale_owner(scene):
+    await scene.submit("parent")
+    await scene.people.tenant.forge(scene.hub, "stale")
+    await anyio.sleep(5)
+
+
+async def a_cohort_fills_up(scene):
+    for n in range(5):
+        await scene.submit(f"job-{n}")
+
+
+async def parent_by_name(context, namespace, child):
+    return child.owner and context.caches.jobs["Job"].get(Key(namespace, child.owner.name))
+
+
+async def insist(context, decided):
+    while await write_decision(context, decided):
+        await anyio.sleep(1)
+
+
+async def say_nothing(*_):
+    pass
+
+
+class Case(NamedTuple):
+    story: object
+    complaint: str
+    # Each as what has a safeguard, its name, and what stands in for it.
+    sabotage: list
+    layout: Layout = ONE
+
+
+BY_LABELS = [(belongings, "is_ours", lambda remote, *_: mark_on(remote) is not None)]
+CASES = [
+    Case(
+        and_another_team_waits,
+        "a fault stays local: .* gets no quota",
+        [(admission, "write_decision", insist)],
+    ),
+    Case(
+        writes_fail_in_the_lab,
+        "a fault stays local: .* is not told",
+        [(reconciler.Reconciler, "_report", say_nothing)],
+    ),
+    Case(
+        a_record_gets_an_unknown_policy,
+        "unreadable is not absent",
+        [(module, "why_unreadable", lambda _: None) for module in (errands, reconciler)],
+    ),
+    Case(
+        a_job_runs_on_the_second_flavor,
+        "the charge is true: .* runs on h100",
+        [
+            (recharge, "admission_for", lambda _, own, __: own.status.admission),
+            (flavor_choice, "choices", lambda *_: []),
+        ],
+        Layout("AllAtOnce", 4, {"east": 4, "west": 4}),
+    ),
+    Case(
+        a_pod_has_only_a_limit,
+        "the charge is true: .* requests 2",
+        [(pod_admission, "_with_defaults", lambda spec, _: spec)],
+    ),
+    Case(a_job_is_cloned, "hands off", BY_LABELS),
+    Case(a_namesake_dispatches, "hands off", BY_LABELS, ONE._replace(namesake=True)),
+    Case(
+        a_job_names_a_stale_owner,
+        "quota is true: .* started without quota",
+        [(ancestry, "has_queued_ancestor", parent_by_name)],
+    ),
+]
+OVERBOOKING = Case(
+    a_cohort_fills_up,
+    "quota is true: .* beyond the quota",
+    [(Node, "free", lambda *_: 10**6), (Node, "fits", lambda *_: True)],
+    Layout("AllAtOnce", 2, {"east": 9}, cohort=True),
+)
+
+
+def name_of(case):
+    return case.story.__name__
+
+
+@pytest.mark.parametrize("case", [*CASES, OVERBOOKING], ids=name_of)
+def test_a_check_fails_only_without_its_safeguard(monkeypatch, case):
+    play(case.story, case.layout)
+    for holder, name, replacement in case.sabotage:
+        monkeypatch.setattr(holder, name, replacement)
+    with pytest.raises(Violation, match=case.complaint):
+        play(case.story, case.layout)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_a_check_finds_the_fault_that_the_first_release_had(case):
+    with pytest.raises(Violation, match=case.complaint.partition(":")[0]):
+        play(case.story, case.layout._replace(first_release=True))
