@@ -255,7 +255,7 @@ class Link:
             with suppress(KubeError):  # the launch would meet the same, and report it
                 draft = identity.job_for(workloads.unstarted(job, workload), copy, mark, self._name)
                 stored = await self._worker.client.create(draft, dry_run=True)
-                copy = copy.with_spec(pod_sets=stored.pod_sets())
+                copy = workloads.sized_like(copy, stored)
         await self._create(copy, mark)
         if admission := workload.status.admission:
             self._context.metrics.offered.labels(admission.cluster_queue, self._name).inc()

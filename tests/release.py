@@ -40,6 +40,11 @@ def source():
     return home
 
 
+def environment():
+    """With this, a program or a command runs the first release's code."""
+    return {"PYTHONPATH": str(source())}
+
+
 @functools.cache
 def modules():
     """Its modules by name, loaded beside today's and hidden from all other imports."""

@@ -110,3 +110,20 @@ def test_a_failed_start_names_the_server_and_leaves_nothing_running(home, tmp_pa
 
     assert "apiserver did not start: out of memory" in fails("hubq", "sandbox", "up", "--workers=1")
     assert processes(home) == []
+
+
+def test_a_configuration_file_reaches_every_program(home, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("integrations:\n  framework: [pod]\n")
+    assert "integrations.framework" in fails("hubq", "sandbox", "up", "--config", config)
+    assert processes(home) == []
+
+    config.write_text(
+        "# Pods too\nintegrations:\n  frameworks: [pod]\n", "utf-8-sig", newline="\r\n"
+    )
+    done = run("hubq", "sandbox", "up", "--workers=1", "--config", config)
+    assert done.returncode == 0, done.stderr
+    queued = "--labels=kueue.x-k8s.io/queue-name=user-queue"
+    kubectl(home, "run", "plain", "--image=any", queued)
+    status = r"--for=jsonpath={.metadata.annotations.hubq\.dev/status}=Dispatched to worker worker1"
+    kubectl(home, "wait", "pod/plain", status, "--timeout=60s")

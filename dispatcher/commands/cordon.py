@@ -1,5 +1,7 @@
 """`hubq cordon`, `hubq drain` and `hubq uncordon`."""
 
+from contextlib import suppress
+
 import anyio
 
 from dispatcher.api import names
@@ -11,6 +13,7 @@ from dispatcher.commands.changes import Changes
 from dispatcher.commands.session import Session, until
 from dispatcher.commands.target import Failure
 from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import Denied
 
 _MOST_NAMED = 5
 
@@ -58,7 +61,9 @@ async def drain(hub: Session, name: str, seconds: float, dry_run: bool) -> None:
 
 
 async def _warn_of_cornered(hub: Session, name: str, seconds: float) -> None:
-    examination = await fleet.examine(hub, name, min(max(seconds, 2), fleet.EXAMINATION_SECONDS))
+    examination, patience = None, min(max(seconds, 2), fleet.EXAMINATION_SECONDS)
+    with suppress(Denied):  # a dry run needs only the right to read
+        examination = await fleet.examine(hub, name, patience)
     for job in examination.cornered if examination else ():
         output.warn(job)
     if examination is None:

@@ -8,7 +8,8 @@ import msgspec
 from dispatcher.api import names
 from dispatcher.api.actions import Write
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Instant, Metadata, plain
+from dispatcher.api.documents import Json, dig, put
+from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
 from dispatcher.api.workload import PodSet, Workload
 from dispatcher.jobs.base import Job
 
@@ -98,6 +99,18 @@ def _charges_differ(workload: Workload, job: Job) -> str | None:
     except msgspec.ValidationError:
         same = False
     return None if same else OTHER_RESOURCES
+
+
+def sized_like(workload: Workload, job: Job) -> Workload:
+    """With a job's containers and resources. The rest, such as a fence's grace period, stays."""
+    theirs, pod_sets = {each.name: each.template for each in job.pod_sets()}, []
+    for pod_set in workload.spec.pod_sets:
+        template = decode(pod_set.template, Json)
+        other = decode(theirs.get(pod_set.name, pod_set.template), Json)
+        for path in ("spec.containers", "spec.initContainers", "spec.resources"):
+            put(template, path, dig(other, path))
+        pod_sets.append(pod_set.but(template=raw(template)))
+    return workload.with_spec(pod_sets=tuple(pod_sets))
 
 
 def fitted(job: Job, workload: Workload) -> Job:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dispatcher.api.core import Limit, RuntimeClass
 from dispatcher.api.pods import Container, PodSpec, ResourceList, Resources
+from dispatcher.api.quantity import Quantity, amount_of
 
 Amounts = dict[str, Fraction]
 
@@ -30,6 +31,8 @@ def admitted(spec: PodSpec, limits: Sequence[Limit], runtime: RuntimeClass | Non
         _check(f"container {container.name}", container.resources, per_container)
     if spec.resources:
         _check("the pod", spec.resources, ())
+        for problem in _outgrown(spec, spec.resources):
+            raise InvalidPod(problem)
     whole = _Size(_total(spec, "requests"), _total(spec, "limits"))
     for problem in _breaches(whole, [limit for limit in limits if limit.type == "Pod"]):
         raise InvalidPod(f"the pod {problem}")
@@ -54,13 +57,13 @@ def _with_defaults(spec: PodSpec, limits: Sequence[Limit]) -> PodSpec:
     spec = _filled(spec, {}, {})
     if spec.resources and spec.resources.limits:
         # The pod's own limit stands in for its request only where no container makes one.
-        implied = _of_containers(spec, "requests")
-        own = {
-            name: amount
-            for name, amount in spec.resources.limits.items()
-            if name not in implied or name.startswith("hugepages-")
+        implied = {
+            name: Quantity.of(name, amount_of(name, value))
+            for name, value in _of_containers(spec, "requests").items()
+            if name in ("cpu", "memory")
         }
-        spec = spec.but(resources=spec.resources.but(requests=own | spec.resources.requests))
+        requests = spec.resources.limits | implied | spec.resources.requests
+        spec = spec.but(resources=spec.resources.but(requests=requests))
     for limit in limits:
         spec = _filled(spec, limit.default_request, limit.default)
     return spec
@@ -123,6 +126,18 @@ def _check(who: str, resources: Resources, limits: Sequence[Limit]) -> None:
             raise InvalidPod(f"{who} requests more {name} than its limit of {ceiling}")
     for problem in _breaches(_Size(_values(resources.requests), _values(resources.limits)), limits):
         raise InvalidPod(f"{who} {problem}")
+
+
+def _outgrown(spec: PodSpec, own: Resources) -> Iterator[str]:
+    """Where the containers ask for more than their pod does."""
+    together = _of_containers(spec, "requests")
+    for name, amount in (own.limits | own.requests).items():
+        if together.get(name, 0) > amount.value:
+            yield f"its containers together request more {name} than the pod's {amount}"
+    for container in spec.containers:
+        for name, limit in container.resources.limits.items():
+            if limit.value > own.limits.get(name, limit).value:
+                yield f"container {container.name} has a higher limit of {name} than the pod"
 
 
 def _breaches(size: _Size, limits: Sequence[Limit]) -> Iterator[str]:

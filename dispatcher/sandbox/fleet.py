@@ -50,7 +50,8 @@ class Fleet:
             await plane.apply(*crds.get(plane.name, ()))
             plane.start_controller_manager()
         kubelet = [sys.executable, "-P", "-m", "dispatcher.sandbox.kubelet"]
-        self._children.start("kubelet", [*kubelet, *(plane.kubeconfig for plane in self.planes)])
+        kubeconfigs = (plane.kubeconfig for plane in self.planes)
+        self.kubelet = self._children.start("kubelet", [*kubelet, *kubeconfigs])
         await self._on_each(lambda plane: plane.start_program(self.tracing))
         progress("Registering the workers")
         await self._on_each(

@@ -11,8 +11,8 @@ from tests.commands import path_of
 
 
 class Hubq:
-    def __init__(self, kubeconfig):
-        self._environment = os.environ | {"KUBECONFIG": str(kubeconfig)}
+    def __init__(self, kubeconfig, environment=None):
+        self._environment = os.environ | {"KUBECONFIG": str(kubeconfig)} | (environment or {})
 
     async def run(self, *arguments):
         done = await anyio.run_process(self._command(arguments), env=self._environment, check=False)

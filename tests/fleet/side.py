@@ -17,6 +17,7 @@ from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import NotFound, Stale
 from dispatcher.sandbox import binaries, queues
+from tests import release
 from tests.fleet.basics import SETTINGS, eventually, pod_template
 from tests.fleet.command import Hubq
 from tests.fleet.submitted import Submitted
@@ -28,7 +29,7 @@ class Side:
     def __init__(self, world, plane):
         self.world, self.plane = world, plane
         self.name, self.client, self.apply = plane.name, plane.client, plane.apply
-        self.hubq = Hubq(plane.kubeconfig)
+        self.hubq, self.runs_first_release = Hubq(plane.kubeconfig), False
 
     def __repr__(self):
         return self.name
@@ -178,6 +179,24 @@ class Side:
         if settings:
             await self.plane.install(SETTINGS | settings)
         await self.start_program(port, environment)
+
+    async def switch_release(self, *, first):
+        """Installs the first release or today's code over the running program, and restarts it."""
+        plane, code = self.plane, release.environment() if first else {}
+        if first:
+            self.world.cleanups.push_async_callback(self._return_to_today)
+        self.hubq, self.runs_first_release = Hubq(plane.kubeconfig, code), first
+        await self.hubq(
+            *("install", "hub" if self is self.world.hub else "worker"),
+            *("--config", plane.home / "config.yaml"),
+            *("--external-url", f"https://127.0.0.1:{plane.webhook_port}"),
+        )
+        await self.stop_program()
+        await self.start_program(environment=self.world.fleet.tracing | code)
+
+    async def _return_to_today(self):
+        if self.runs_first_release:
+            await self.switch_release(first=False)
 
     async def _restore(self):
         await self.plane.install(SETTINGS)

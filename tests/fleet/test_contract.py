@@ -188,7 +188,6 @@ async def test_a_deleted_job_and_its_pods(api, propagation):
 
 
 async def test_a_list_in_pages_shows_one_moment(api, monkeypatch):
-    monkeypatch.setattr("dispatcher.kube.client.PAGE", 2)
     created = [await api.create(Workload, WANTS, f"w{n}") for n in range(5)]
 
     pages, call = [], api.client._call
@@ -201,5 +200,5 @@ async def test_a_list_in_pages_shows_one_moment(api, monkeypatch):
         return page
 
     monkeypatch.setattr(api.client, "_call", deleting_after_the_first_page)
-    assert (await api.client.list(Workload, Scope(api.namespace))).objects == created
+    assert (await api.client.list(Workload, Scope(api.namespace), page_size=2)).objects == created
     assert len(pages) == 3

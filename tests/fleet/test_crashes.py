@@ -249,3 +249,29 @@ async def test_a_stray_of_this_hub_is_swept_and_another_hubs_is_not(world):
     await eventually(lambda: theirs.job and not ours.job)
     await world.quiet()
     await theirs.delete()
+
+
+async def test_a_worker_that_resizes_every_job_runs_it_and_the_hub_charges_that_size(world):
+    """As GKE Autopilot does."""
+    await world.dispatch(east=4)
+    larger = rewrites("containers/0/resources", {"requests": {"cpu": 2}})
+    await world.cleanups.enter_async_context(meddling(world, world.east, larger))
+    job = await world.hub.submit("train")
+
+    await job.running()
+    (charged,) = job.workload.status.admission.pod_set_assignments
+    assert str(charged.resource_usage["cpu"]) == "2"
+
+
+async def test_an_eviction_that_waits_for_a_pod_on_a_silent_node_says_what_to_do(world):
+    await world.dispatch(east=1)
+    job = await world.hub.submit("train", terminationGracePeriodSeconds=1)
+    await job.running()
+
+    world.fleet.kubelet.process.send_signal(signal.SIGSTOP)
+    try:
+        await job.set_active(False)
+        await job.says("Stopping on worker east", "kubectl delete node stand-in")
+    finally:
+        world.fleet.kubelet.process.send_signal(signal.SIGCONT)
+    await job.says("Waiting")

@@ -265,3 +265,34 @@ async def test_without_the_relay_only_logs_are_missed(world):
 
     assert "runs on worker east" in await hub.hubq("explain", "-n", world.name, "train")
     assert "this hub relays no logs" in await hub.hubq.fails("logs", "-n", world.name, "train")
+
+
+async def test_a_job_that_does_no_work_is_not_shown_as_simply_running(world, tmp_path):
+    hub = world.hub
+    await world.dispatch(east=3)
+    stuck = await hub.submit("stuck", job=scripted({kubelet.WAITING: "ImagePullBackOff"}))
+    idle = await hub.submit("idle", job={"parallelism": 0})
+    absurd = await hub.submit("absurd", cpu="1e5000")
+    await stuck.says("ImagePullBackOff")
+    await idle.says("Dispatched")
+    await absurd.says("more than Kubernetes can count")
+    researcher = await person(world, tmp_path, "researcher")
+
+    assert dict(line.split()[:2] for line in (await researcher("jobs")).splitlines()[1:]) == {
+        "job/stuck": "Running,ImagePullBackOff",
+        "job/idle": "Running,NoPodsWanted",
+        "job/absurd": "Waiting",
+    }
+    assert "raise its parallelism" in await researcher("explain", "idle")
+
+
+async def test_previous_says_that_the_log_of_an_evicted_run_is_gone(relaying):
+    world = relaying
+    await world.dispatch(east=1)
+    train = await world.hub.submit("train")
+    await train.running()
+    await (await world.east.submit("urgent", priority="urgent", runs=0)).ended()
+    await train.running()
+
+    line = await world.hub.hubq.fails("logs", "-n", world.name, "train", "--previous")
+    assert "its run on worker east went with its pods at an eviction" in line

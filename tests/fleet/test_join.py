@@ -2,6 +2,7 @@
 
 import json
 import stat
+from itertools import product
 
 import pytest
 import yaml
@@ -11,7 +12,7 @@ from dispatcher.api.core import Secret, ServiceAccountName
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
-from dispatcher.api.queues import AdmissionCheck
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.install import account, crds
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
@@ -147,7 +148,7 @@ async def test_a_join_that_cannot_work_says_why_and_changes_nothing(world, name,
     unchecked["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
     (tmp_path / "unchecked").write_text(yaml.safe_dump(unchecked))
 
-    assert "process returned 1; see --worker-kubeconfig" in await hubq.fails(
+    assert "exited with 1; see --worker-kubeconfig" in await hubq.fails(
         *joining(world, name, expired), "--worker-context", context
     )
     for kubeconfig, complaint in (
@@ -244,3 +245,33 @@ async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(wor
         return next((each for each in workers if each["name"] == name and each["agent"]), None)
 
     assert (await eventually(row))["agent"] == "Absent"
+
+
+async def test_only_the_queue_that_join_makes_follows_the_fleet(world, name, tmp_path):
+    hub, north, fleet = world.hub, world.north, world.name
+    unchecked = yaml.safe_load(north.plane.kubeconfig.read_text())
+    unchecked["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
+    (tmp_path / "rancher").write_text(yaml.safe_dump(unchecked))
+    (tmp_path / "ca.crt").write_bytes(north.plane.pair.certificate.replace(b"\n", b"\r\n"))
+    await hub.hubq(
+        *joining(world, name, tmp_path / "rancher"),
+        *("--certificate-authority", tmp_path / "ca.crt"),
+        *("--queue", f"{world.name}/first", "--queue", f"{world.name}/second"),
+    )
+    for side, queue in product((hub, north), ("first", "second")):
+        assert await side.get(LocalQueue, queue)
+    await hub.sees(
+        ClusterQueue, fleet, lambda found: found.annotations.get(names.QUOTA_FROM) == name
+    )
+
+    await hub.resize(7, [fleet], queue="third")
+    await hub.active(LocalQueue, "third", "Ready")
+    third = await hub.get(ClusterQueue, world.named("third"))
+    assert str(third.spec.resource_groups[0].flavors[0].resources[0].nominal_quota) == "7"
+    assert names.QUOTA_FROM not in third.annotations
+
+    await hub.edit_spec(MultiKueueConfig, fleet, quota_management="Automated")
+    await hub.sees(ClusterQueue, third.name, lambda found: names.QUOTA_FROM in found.annotations)
+    said = (await hub.hubq.run("doctor")).stdout
+    assert f"ClusterQueue {third.name} is overwritten" in said
+    assert f"ClusterQueue {fleet} is overwritten" not in said

@@ -12,11 +12,13 @@ from dispatcher.jobs.jobset import JobSet
 from dispatcher.jobs.kubeflow import MPIJob, PyTorchJob
 from dispatcher.jobs.ray import RayCluster, RayJob
 from dispatcher.kube.client import Scope
+from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import KubeError, Refused
 from dispatcher.sandbox import queues
 from tests import upstream
 from tests.fleet.basics import FOREVER, UNKEPT, eventually, pod_template
 from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated, small_crd
+from tests.fleet.submitted import Submitted
 
 SAMPLES = {
     JobSet: "sample-jobset",
@@ -256,3 +258,54 @@ async def test_a_finished_job_is_kept_only_if_its_operator_left_no_pod_running(w
     await east.sees(PyTorchJob, "b", lambda found: found is None)
     await eventually(lambda: not east.pods)
     assert await east.get(PyTorchJob, "a")
+
+
+async def test_an_interactive_ray_job_gets_its_id_from_the_hub_and_can_be_evicted_without_one(
+    world,
+):
+    hub, east = world.hub, world.east
+    await dispatch(world, east=9)
+    spec = SCRIPTS[RayJob].spec | {"submissionMode": "InteractiveMode"}
+    job = await hub.create(RayJob, "train", spec)
+    first = await started(east, job)
+    await report(east, job, {"jobDeploymentStatus": "Waiting"})
+
+    await job.set_active(False)
+    await east.sees(RayJob, "train", lambda found: found.suspended and found.at("spec.jobId"))
+    await report(east, job, SCRIPTS[RayJob].suspended)
+    await job.set_active(True)
+    second = await east.sees(RayJob, "train", lambda found: found and found.uid != first.uid)
+    assert not second.at("spec.jobId")
+
+    await hub.edit(RayJob, "train", lambda found: found.but_at({"spec.jobId": "mine"}))
+    await east.sees(RayJob, "train", lambda found: found.at("spec.jobId") == "mine")
+    await report(east, job, SCRIPTS[RayJob].succeeded)
+    await job.ended()
+
+
+async def test_a_ray_job_holds_its_quota_for_its_ttl_and_can_then_delete_itself(world):
+    await dispatch(world, east=9)
+    ending = {"ttlSecondsAfterFinished": 4, "deletionPolicy": "DeleteSelf"}
+    job = await world.hub.create(RayJob, "train", SCRIPTS[RayJob].spec | ending)
+    assert (await started(world.east, job)).at("spec.ttlSecondsAfterFinished") == 4
+    now = wall_clock()
+    await report(world.east, job, SCRIPTS[RayJob].succeeded | {"endTime": now.isoformat()})
+
+    assert (await job.ended()).succeeded and job.workload.holds_quota
+    await world.hub.sees(RayJob, "train", lambda found: found is None)
+    assert (wall_clock() - now).total_seconds() > 4
+
+
+async def test_a_ray_services_cluster_is_not_dispatched_and_says_why(world):
+    await dispatch(world, east=9)
+    service = {"apiVersion": "ray.io/v1", "kind": "RayService", "name": "serve", "uid": "1"}
+    metadata = {
+        "name": "serve-abcde",
+        "namespace": world.name,
+        "labels": {names.QUEUE: "queue"},
+        "ownerReferences": [service | {"controller": True}],
+    }
+    cluster = RayCluster.of({"metadata": metadata, "spec": SCRIPTS[RayCluster].spec})
+    job = Submitted(world.hub, await world.hub.client.create(cluster))
+    await job.says("RayService serve can serve only from a RayCluster beside it")
+    assert world.east.copies == []

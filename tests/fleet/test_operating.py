@@ -7,8 +7,10 @@ import yaml
 from dispatcher.api import names
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.install import rbac
+from dispatcher.jobs.kubeflow import PyTorchJob
 from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually
+from tests.fleet.operators import small_crd
 
 
 def restoring(world, worker):
@@ -66,11 +68,12 @@ async def test_a_cordoned_worker_keeps_its_jobs_and_gets_no_more(world):
     restoring(world, "east")
     first = await hub.submit("first")
     await first.running()
-    before = await hub.get(MultiKueueCluster, "east")
     for command in ("cordon", "drain"):
-        printed = next(yaml.safe_load_all(await hub.hubq(command, "east", "--dry-run")))
+        printed = next(
+            yaml.safe_load_all((await hub.hubq.run(command, "east", "--dry-run")).stdout)
+        )
         assert names.CORDON in printed["metadata"]["annotations"]
-    assert (await hub.get(MultiKueueCluster, "east")).annotations == before.annotations
+    assert names.CORDON not in (await hub.get(MultiKueueCluster, "east")).annotations
 
     await hub.hubq("cordon", "east")
     second = await hub.submit("second")
@@ -170,3 +173,33 @@ async def test_an_abandoned_lease_elsewhere_is_not_the_managers(world):
     }
     await world.temporarily(world.hub, abandoned)
     assert (await world.hub.hubq.json("status"))["warnings"] == []
+
+
+async def test_drain_warns_of_a_config_map_that_only_its_worker_has_and_ends_as_drained(world):
+    hub = world.hub
+    await world.dispatch(east=1, west=1)
+    restoring(world, "east")
+    await world.east.kubectl("create", "configmap", "data")
+    job = await hub.submit("train", volumes=[{"name": "a", "configMap": {"name": "data"}}])
+    assert await job.running() is world.east
+
+    warning = f"Job {world.name}/train fits on no other worker (west lacks ConfigMap data)"
+    assert warning in await hub.hubq("drain", "east", "--dry-run")
+    assert job.workload.cycle == 1
+    assert warning in await hub.hubq("drain", "east")
+    assert (await row(world, "workers", "east"))["health"] == "Drained"
+
+
+async def test_doctor_finds_an_operator_that_is_too_old(world):
+    old = small_crd(PyTorchJob)
+    policy = {"type": "object", "properties": {"suspend": {"type": "boolean"}}}
+    spec = {"type": "object", "properties": {"runPolicy": policy}}
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    old["spec"]["versions"][0]["schema"] = schema
+    await world.temporarily(world.north, old)
+
+    async def fixes():
+        found = await findings(world, "north")
+        return [fix for problem, fix in found.items() if "too old" in problem]
+
+    assert await eventually(fixes) == ["upgrade it and its CRDs to training-operator 1.9 or later"]

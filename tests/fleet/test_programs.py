@@ -1,5 +1,6 @@
 """The manager and the agent as processes."""
 
+import ssl
 from contextlib import suppress
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ import yaml
 from dispatcher.api import names
 from dispatcher.api.core import Lease, Secret, WebhookConfiguration
 from dispatcher.api.meta import Key
+from dispatcher.control import webhook_probe
 from dispatcher.kube.certificates import LIFETIME, issue
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Unanswered
@@ -134,3 +136,26 @@ async def test_a_port_that_is_taken_is_named(fleet, tmp_path):
     config = config_file(tmp_path, fleet.hub.health_port)
     line = fails(names.MANAGER, "--kubeconfig", fleet.hub.kubeconfig, "--config", config)
     assert "health.healthProbeBindAddress: cannot listen" in line
+
+
+async def test_the_certificate_in_cert_dir_is_served_and_followed_as_it_is_renewed(world, tmp_path):
+    north = world.north
+
+    def renew():
+        pair = issue("cert-manager", [LOOPBACK], wall_clock())
+        (tmp_path / "tls.key").write_bytes(pair.key)
+        (tmp_path / "tls.crt").write_bytes(pair.certificate)
+        return pair.certificate.decode()
+
+    async def is_called():
+        return not await webhook_probe.failure_in(north.client, world.name)
+
+    async def serves(certificate):
+        address = LOOPBACK, north.plane.webhook_port
+        await eventually(lambda: ssl.get_server_certificate(address) == certificate)
+        await eventually(is_called)
+
+    first = renew()
+    await north.restart({"webhook": {"certDir": str(tmp_path)}})
+    await serves(first)
+    await serves(renew())

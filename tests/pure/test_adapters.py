@@ -4,12 +4,15 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.meta import Metadata, plain
+from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Outcome
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.jobset import JobSet
 from dispatcher.jobs.kubeflow import MPIJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.ray import RayJob
 from dispatcher.jobs.workloads import drift, in_step, workload_for
+from tests.fleet.basics import pod_template
 from tests.fleet.operators import ML_KINDS, SCRIPTS
 from tests.pure.cluster import START
 
@@ -158,3 +161,12 @@ def test_a_workload_follows_its_job_and_ignores_how_a_server_stores_its_template
     assert in_step(workload, defaulted).spec == stored.spec
     assert names.ELASTIC not in in_step(workload, job(MPIJob)).annotations
     assert in_step(workload.with_spec(pod_sets=()), original) == workload
+
+
+def test_a_copy_takes_a_workers_sizes_but_keeps_the_grace_period_that_its_hub_counts_on():
+    def job(cpu, grace):
+        template = pod_template(cpu, terminationGracePeriodSeconds=grace)
+        return BatchJob.of({"spec": {"template": template}})
+
+    copy = workloads.sized_like(workloads.workload_for(job(1, 5), (), START), job(2, 600))
+    assert copy.spec.pod_sets[0].pod == job(2, 5).pod_sets()[0].pod

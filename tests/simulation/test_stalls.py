@@ -148,3 +148,21 @@ def test_counts_follow_a_local_queue_that_is_made_again_for_another_cluster_queu
         assert (pending(QUEUE), pending("other")) == (0, 1)
 
     play(story, Layout("AllAtOnce", 1, {"east": 2}))
+
+
+@pytest.mark.parametrize("where", ["hub", "east"])
+def test_an_eviction_that_waits_for_a_pod_on_a_silent_node_says_what_to_do(monkeypatch, where):
+    async def story(scene):
+        home = scene.hub if where == "hub" else scene.east
+        await scene.submit("train", on=home, pod_spec={"terminationGracePeriodSeconds": 5})
+        with monkeypatch.context() as silent_node:
+            silent_node.setattr(Controllers, "_run_pod", lambda *_: None)
+            await scene.submit("urgent", priority="high", on=home, settle=60)
+            annotations = home.objects["jobs"][NAMESPACE, "train"]["metadata"]["annotations"]
+            assert "run `kubectl delete node node`" in annotations[names.STATUS]
+        (pod,) = scene.east.objects["pods"]
+        scene.east.delete("pods", pod, {"gracePeriodSeconds": 0})
+        await anyio.sleep(15)
+        assert scene.running == {"urgent": "east"}
+
+    play(story, Layout("AllAtOnce", 1, {"east": 1}))

@@ -3,7 +3,7 @@
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Metadata, raw
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import PriorityClassRef, Workload
 from dispatcher.jobs.workloads import workload_for
 from dispatcher.kube.clock import wall_clock
 from dispatcher.queueing import transitions
@@ -18,7 +18,8 @@ def workload_of(job, now):
     workload = workload_for(job, (), now).with_metadata(annotations={})
     ranked = raw({"podIndexLabel": "batch.kubernetes.io/job-completion-index"})
     pod_sets = tuple(each.but(topology_request=ranked) for each in workload.spec.pod_sets)
-    return workload.with_spec(priority=-10, pod_sets=pod_sets)
+    low = PriorityClassRef(names.KUEUE_GROUP, "WorkloadPriorityClass", "low")
+    return workload.with_spec(priority=-10, priority_class_ref=low, pod_sets=pod_sets)
 
 
 def reserved(world, workload, **status):
