@@ -1,11 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK_STORIES := $(patsubst %,tests/simulation/test_%.py,charges oracles ownership stalls)
+IMAGE ?= hubq:0.1.0
 
-.PHONY: test repeat simulate compare bench scale soak chart demo down lint format
+.PHONY: check test test-all image repeat simulate compare bench scale soak chart demo down lint format
+
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/pure $(QUICK_STORIES)
 
 # The fleet tests mostly wait for pods, so three fleets fit on two cores.
 test: lint
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+
+test-all: lint
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+image: .venv/installed
+	deploy/build-image.sh $(IMAGE)
+	HUBQ_IMAGE=$(IMAGE) $(BIN)/pytest tests/image
 
 repeat: .venv/installed
 	HUBQ_SEEDS=5000 $(BIN)/pytest --numprocesses 2 --quiet tests/pure/test_properties.py

@@ -1,5 +1,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t hubq:0.1.0 .
-FROM python:3.11-slim AS build
+ARG BASE=python:3.11-slim
+
+FROM $BASE AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY dispatcher dispatcher
@@ -7,7 +9,7 @@ COPY manager manager
 COPY worker_agent worker_agent
 RUN python -m venv /opt/hubq && /opt/hubq/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM $BASE
 COPY --from=build /opt/hubq /opt/hubq
 ENV PATH=/opt/hubq/bin:$PATH HOME=/tmp
 USER 65532:65532

@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: Worker {{ $labels.cluster }} keeps losing or refusing its jobs.
           description: Each starts afresh. hubq explain shows a job's past cycles.
+      - alert: HubqWorkloadsSetAside
+        expr: hubq_workloads_set_aside > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Some Workloads are {{ $labels.reason }}, and hubq leaves them as they are.
+          description: hubq jobs -A marks their jobs with Problem, and hubq explain gives the cause.
       - alert: HubqApiCallsFailing
         expr: |
           sum by (job, cluster) (rate(hubq_api_requests_total{code=~"none|401|429|5.."}[5m]))

@@ -119,6 +119,7 @@ def kubeconfig(tmp_path):
 
 
 @pytest.mark.parametrize("command", ON_A_CLUSTER)
+@pytest.mark.slow
 def test_each_command_takes_a_context_and_fails_in_one_line(command, kubeconfig):
     path, ports = kubeconfig
     line = fails(
@@ -128,6 +129,7 @@ def test_each_command_takes_a_context_and_fails_in_one_line(command, kubeconfig)
     assert "see that the cluster is up" in line
 
 
+@pytest.mark.slow
 def test_the_kubeconfig_may_come_from_the_environment_or_before_the_command(kubeconfig):
     path, ports = kubeconfig
     environment = os.environ | {"KUBECONFIG": f"/nonexistent{os.pathsep}{path}"}

@@ -148,6 +148,7 @@ def test_the_image_has_every_package_and_no_root():
     assert re.findall(r"^USER (.*)", recipe, re.M) == ["65532:65532"]
 
 
+@pytest.mark.slow
 def test_the_compose_file_is_valid_stays_on_loopback_and_runs_commands_that_exist():
     command = [tools.path_of("docker-compose"), "config", "--format", "json"]
     services = json.loads(subprocess.check_output(command, cwd=DEPLOY.parent))["services"]

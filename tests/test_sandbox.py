@@ -85,6 +85,7 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
 
 
 @pytest.mark.parametrize("victim", ["the command", "the supervisor"])
+@pytest.mark.slow
 def test_an_interrupted_start_leaves_nothing_running(home, victim):
     command = [path_of("hubq"), "sandbox", "up", "--workers", "1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as up:
@@ -112,6 +113,7 @@ def test_a_failed_start_names_the_server_and_leaves_nothing_running(home, tmp_pa
     assert processes(home) == []
 
 
+@pytest.mark.slow
 def test_a_configuration_file_reaches_every_program(home, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("integrations:\n  framework: [pod]\n")

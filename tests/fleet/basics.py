@@ -1,6 +1,7 @@
 """What every fleet test needs: the settings, a pod, and a way to wait."""
 
 import inspect
+import sys
 
 import anyio
 
@@ -8,8 +9,14 @@ from dispatcher.api import names
 from dispatcher.jobs import kinds
 from dispatcher.sandbox import kubelet
 
+# All that changes nothing for a test that does not ask for it, so that no program must restart.
 SETTINGS = {
-    "integrations": {"frameworks": ["deployment", *(kind.framework for kind in kinds.KINDS)]},
+    "integrations": {
+        "frameworks": ["deployment", *(kind.framework for kind in kinds.KINDS)],
+        "labelKeysToCopy": ["project"],
+    },
+    "admissionFairSharing": {"usageHalfLifeTime": "1h", "usageSamplingInterval": "1s"},
+    "hubq": {"execPlugins": [{"command": sys.executable, "env": ["TOKEN_FILE"]}]},
     "multiKueue": {"incrementalDispatcherConfig": {"stepSize": 1}},
 }
 FOREVER = "inf"

@@ -19,6 +19,7 @@ async def side(request, world):
     return world.hub
 
 
+@pytest.mark.slow
 async def test_an_inactive_workload_never_gets_quota(world, side):
     job = await side.submit("asleep")
     await job.set_active(False)

@@ -25,6 +25,7 @@ def preempted(world):
     return {(w.cluster, w.new.owner.name) for w in workloads if w.new.evicted.reason == "Preempted"}
 
 
+@pytest.mark.slow
 async def test_twenty_jobs_at_once_on_two_workers_of_five_make_ten_copies(world):
     await world.dispatch(east=5, west=5, annotations=BEST_FIT)
     jobs = []
@@ -70,6 +71,7 @@ async def test_the_hub_picks_victims_that_free_room_on_one_worker(world):
     assert preempted(world) == {("hub", "a"), ("hub", "c")}
 
 
+@pytest.mark.slow
 async def test_the_offer_moves_on_from_a_silent_worker_and_from_one_that_disagrees(world):
     await world.dispatch(east=1, west=1, north=1, annotations=BEST_FIT)
     metadata = {"name": "settings", "namespace": world.name}
@@ -99,6 +101,7 @@ async def test_one_job_preempts_on_one_worker(world, strategy):
     assert strategy == "AllAtOnce" or preempted(world) == {("west", "w")}
 
 
+@pytest.mark.slow
 async def test_a_worker_without_an_agent_gets_no_offer_that_would_preempt_out_of_its_turn(world):
     east = world.east
     await world.dispatch(east=2, west=2)

@@ -63,6 +63,7 @@ async def test_a_worker_is_chosen_only_once_its_own_checks_are_ready(world):
 
 
 @pytest.mark.parametrize("verdict", ["Retry", "Rejected"])
+@pytest.mark.slow
 async def test_a_verdict_that_comes_during_an_eviction_counts(world, verdict):
     first, second = (
         await world.outside_check("a", world.east),
@@ -85,6 +86,7 @@ async def test_a_verdict_that_comes_during_an_eviction_counts(world, verdict):
     assert states(job) == ["Pending"] * 2
 
 
+@pytest.mark.slow
 async def test_an_offer_that_a_workers_check_rejects_is_reported_and_not_repeated_at_once(world):
     await world.dispatch(east=1)
     gate = await world.outside_check("gate", world.east)

@@ -24,6 +24,7 @@ from tests.fleet.test_programs import start_another_agent
 QUICK_LEASE = {"leaseDuration": "7s", "renewDeadline": "6s", "retryPeriod": "500ms"}
 
 
+@pytest.mark.slow
 async def test_every_job_runs_once_while_the_programs_are_killed_again_and_again(world):
     victims, random = [world.hub, world.east, world.west], Random(0)
     for side in victims:
@@ -46,6 +47,7 @@ async def test_every_job_runs_once_while_the_programs_are_killed_again_and_again
     await eventually(lambda: not any(side.copies for side in world.workers))
 
 
+@pytest.mark.slow
 async def test_a_standby_takes_over_from_a_frozen_leader_which_then_exits_without_writing(
     world, tmp_path
 ):
@@ -79,6 +81,7 @@ async def test_a_standby_takes_over_from_a_frozen_leader_which_then_exits_withou
 
 
 @pytest.mark.parametrize("cluster", ["hub", "east"])
+@pytest.mark.slow
 async def test_nothing_is_lost_when_an_api_server_restarts_and_its_watches_expire(world, cluster):
     side = getattr(world, cluster)
     # Or it would give up its lead, as it should, if the server were slow to return.
@@ -182,6 +185,7 @@ async def test_a_job_that_a_workers_webhook_rewrites_runs_or_moves_on(world, res
 
 
 @pytest.mark.parametrize("how", ["deactivated", "orphaned"])
+@pytest.mark.slow
 async def test_the_agent_alone_stops_a_fence_job_within_the_grace_that_the_hub_knows(world, how):
     east, longer = world.east, rewrites("terminationGracePeriodSeconds", 600)
     await world.dispatch(east=1)
@@ -204,6 +208,7 @@ async def test_the_agent_alone_stops_a_fence_job_within_the_grace_that_the_hub_k
         await world.hub.start_program()
 
 
+@pytest.mark.slow
 async def test_a_job_deleted_with_its_copy_is_dispatched_again_once_its_pods_are_gone(world):
     await world.dispatch(east=2)
     job = await world.hub.submit("train", stops=2)

@@ -55,7 +55,7 @@ async def test_an_exec_plugin_runs_only_if_it_is_allowed_and_again_as_its_token_
     kubeconfig = yaml.safe_load(east.plane.kubeconfig_with(""))
     variable = {"name": "TOKEN_FILE", "value": str(tmp_path / "token")}
     plugin = {"command": sys.executable, "args": ["-c", PLUGIN], "env": [variable]}
-    kubeconfig["users"][0]["user"] = {"exec": plugin}
+    kubeconfig["users"][0]["user"] = {"exec": plugin | {"command": "python3"}}
     await world.dispatch(east=1)
     world.cleanups.push_async_callback(world.give_kubeconfig, east)
     await world.give_kubeconfig(east, json.dumps(kubeconfig))
@@ -65,9 +65,8 @@ async def test_an_exec_plugin_runs_only_if_it_is_allowed_and_again_as_its_token_
     )
     assert not (tmp_path / "token.runs").exists()
 
-    await hub.restart(
-        {"hubq": {"execPlugins": [{"command": sys.executable, "env": ["TOKEN_FILE"]}]}}
-    )
+    kubeconfig["users"][0]["user"] = {"exec": plugin}
+    await world.give_kubeconfig(east, json.dumps(kubeconfig))
     assert (await (await hub.submit("train", runs=0)).ended()).succeeded
     await eventually(lambda: (tmp_path / "token.runs").read_text().count("run") > 2)
     seen = await hub.kubectl("get", "events,workloads,jobs,multikueueclusters", "-o", "json")

@@ -216,6 +216,7 @@ async def test_following_waits_for_the_job_and_moves_with_it(relaying):
         assert await logs.exit_code() == 0
 
 
+@pytest.mark.slow
 async def test_a_failure_can_be_read_for_as_long_as_it_is_kept(relaying):
     world, hub, east = relaying, relaying.hub, relaying.east
     await world.dispatch(hub=1, east=1)
@@ -256,6 +257,7 @@ async def test_a_job_that_runs_on_the_hub_has_its_log_there(world):
     assert "started on hub" in await world.hub.hubq("logs", "-n", world.name, "local")
 
 
+@pytest.mark.slow
 async def test_without_the_relay_only_logs_are_missed(world):
     hub = world.hub
     await world.dispatch(east=1)

@@ -11,7 +11,9 @@ from tests.fleet.basics import eventually
 from tests.fleet.relay import lagging
 
 
-@pytest.mark.parametrize("lag", [0, 1.0], ids=["current", "lagging"])
+@pytest.mark.parametrize(
+    "lag", [0, pytest.param(1.0, marks=pytest.mark.slow)], ids=["current", "lagging"]
+)
 async def test_a_preempted_job_moves_three_times_and_its_pods_never_overlap(world, lag):
     await world.dispatch(east=1, west=1, north=1)
     if lag:
@@ -55,6 +57,7 @@ async def test_a_higher_priority_on_the_hub_preempts_and_starts_once_the_pods_ar
     await eventually(lambda: low.job.at("status.ready") == 1 and not low.job.holding("Suspended"))
 
 
+@pytest.mark.slow
 async def test_an_eviction_carries_on_across_a_restart_of_the_manager(world):
     await world.dispatch(east=1, west=0)
     job = await world.hub.submit("train", stops=4)
@@ -69,6 +72,7 @@ async def test_an_eviction_carries_on_across_a_restart_of_the_manager(world):
     assert job.workload.cycle == 2
 
 
+@pytest.mark.slow
 async def test_a_job_that_finishes_while_the_manager_is_down_is_not_run_again(world):
     await world.dispatch(east=1, west=1)
     job = await world.hub.submit("train")
@@ -104,6 +108,7 @@ async def test_counters_on_the_hub_never_fall_when_a_job_starts_afresh(world):
 
 
 @pytest.mark.parametrize("propagation", ["Background", "Orphan"])
+@pytest.mark.slow
 async def test_a_job_deleted_on_its_worker_runs_again_once_its_pods_are_gone(world, propagation):
     await world.dispatch(east=2)
     job = await world.hub.submit("train", stops=1)

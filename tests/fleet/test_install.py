@@ -70,6 +70,7 @@ async def test_installing_again_upgrades_and_keeps_what_the_program_wrote(bare, 
     assert await manifests.find(bare.client, queues.kueue("ResourceFlavor", "kept"))
 
 
+@pytest.mark.slow
 async def test_the_relay_is_installed_only_where_the_api_server_can_reach_one(bare, yard):
     plain, key = await yard.plane("plain", flags=[]), Key("", names.LOGS_SERVICE)
     assert "`hubq logs` will not work" in install(plain, "hub", *EXTERNAL)
@@ -89,6 +90,7 @@ async def test_the_relay_is_installed_only_where_the_api_server_can_reach_one(ba
         assert bool(await manifests.find(bare.client, manifest)) == kept, manifest["kind"]
 
 
+@pytest.mark.slow
 async def test_an_uninstall_that_is_interrupted_gives_the_manager_its_rights_back(bare):
     install(bare, "hub", *EXTERNAL)
     key = Key("", names.MANAGER)
@@ -107,6 +109,7 @@ async def test_an_uninstall_that_is_interrupted_gives_the_manager_its_rights_bac
     assert not await is_disarmed()
 
 
+@pytest.mark.slow
 async def test_it_refuses_a_cluster_where_kueue_runs_and_keeps_kueues_crds(bare):
     labels = {"app": "kueue"}
     template = {

@@ -140,6 +140,7 @@ async def test_a_dry_run_prints_what_a_join_would_apply_and_changes_nothing(worl
     assert await world.hub.get(AdmissionCheck, world.name) is None
 
 
+@pytest.mark.slow
 async def test_a_join_that_cannot_work_says_why_and_changes_nothing(world, name, tmp_path):
     hubq, north, before = world.hub.hubq, world.north.plane, await from_join(world.north.plane)
     expired, context, _ = as_a_cloud_issues_it(north, tmp_path, exit_code=1)
@@ -162,6 +163,7 @@ async def test_a_join_that_cannot_work_says_why_and_changes_nothing(world, name,
     assert await world.hub.get(MultiKueueCluster, name) is None
 
 
+@pytest.mark.slow
 async def test_a_worker_that_cannot_be_reached_leaves_only_by_force(world, name):
     hub, hubq = world.hub, world.hub.hubq
     async with Cable(world.north.plane) as cable:
@@ -194,6 +196,7 @@ async def test_a_queue_of_the_operators_own_keeps_its_quota(world, name):
     assert not (await world.hub.get(MultiKueueConfig, world.name)).spec.quota_management
 
 
+@pytest.mark.slow
 async def test_a_leave_that_fails_half_way_can_be_run_again(world, name, tmp_path):
     hub, rbac = world.hub, "rbac.authorization.k8s.io"
     await hub.hubq(*joining(world, name))
@@ -219,6 +222,7 @@ async def test_a_leave_that_fails_half_way_can_be_run_again(world, name, tmp_pat
     world.expect_denials = True
 
 
+@pytest.mark.slow
 async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(world, name, yard):
     """As a cloud's cluster that runs Kueue is."""
     flags = ["--service-account-max-token-expiration=24h"]

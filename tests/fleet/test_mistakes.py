@@ -91,6 +91,7 @@ async def test_a_request_above_all_quota_on_the_hub(world):
     await job.running()
 
 
+@pytest.mark.slow
 async def test_a_request_above_every_workers_quota_gives_way_and_preempts_nobody(world):
     await world.dispatch(hub=8, east=2, west=2)
     job = await world.hub.submit("huge", cpu=8, priority="high")

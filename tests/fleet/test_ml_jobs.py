@@ -110,6 +110,7 @@ async def test_it_is_dispatched_mirrored_and_moved_only_once_it_has_stopped(worl
 
 
 @every_kind
+@pytest.mark.slow
 async def test_so_is_kueues_sample_on_the_real_crd(world, kind):
     (crd,) = upstream.documents(f"job-crds/{kind.resource.plural}.yaml")
     (sample,) = upstream.documents(f"examples/jobs/{SAMPLES[kind]}.yaml")
@@ -191,6 +192,7 @@ async def test_what_an_operator_creates_for_a_queued_job_is_left_alone(world):
     await world.east.client.delete(cluster)
 
 
+@pytest.mark.slow
 async def test_a_missing_crd_affects_only_its_kind_until_it_arrives(world):
     north = world.north
     await dispatch(world, north=9)
@@ -233,6 +235,7 @@ async def test_a_job_that_no_workload_could_stand_for_is_refused_or_says_why(wor
     await waiting.says("spec.shutdownAfterJobFinishes")
 
 
+@pytest.mark.slow
 async def test_a_finished_job_is_kept_only_if_its_operator_left_no_pod_running(world):
     east, script = world.east, SCRIPTS[PyTorchJob]
     await dispatch(world, annotations={}, east=9)

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+import pytest
 import yaml
 
 from dispatcher.api import names
@@ -84,6 +85,7 @@ async def test_a_cordoned_worker_keeps_its_jobs_and_gets_no_more(world):
     assert "the hub has " in await hub.hubq.fails("cordon", "../east")
 
 
+@pytest.mark.slow
 async def test_drain_warns_of_what_fits_nowhere_else_and_waits_for_the_pods(world):
     hub = world.hub
     await world.dispatch(east=4, west=0)
@@ -139,6 +141,7 @@ async def test_doctor_finds_a_missing_namespace_queue_crd_and_permission(world):
     assert f"it has no LocalQueue {world.name}/queue" not in await findings(world, name)
 
 
+@pytest.mark.slow
 async def test_doctor_finds_an_agent_that_is_down_and_its_webhook(world):
     await world.dispatch(west=1)
 
@@ -157,6 +160,7 @@ async def test_doctor_finds_an_agent_that_is_down_and_its_webhook(world):
         ]
 
 
+@pytest.mark.slow
 async def test_without_a_manager_the_commands_say_so(world):
     async with world.hub.without_program():
         found = "\n".join(await findings(world, "hub"))

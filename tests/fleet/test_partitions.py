@@ -32,6 +32,7 @@ def places(job):
     return [side.name for side, _ in job.pods]
 
 
+@pytest.mark.slow
 async def test_a_short_silence_touches_no_pod_and_slows_no_other_job(world):
     hub, now = world.hub, anyio.current_time
     await impatient(world, 16)
@@ -94,6 +95,7 @@ async def test_under_fence_the_job_moves_without_overlap_and_under_wait_it_stays
     assert (len(waits.pods_ever), len(fenced.pods_ever), places(fenced)) == (1, 2, ["west"])
 
 
+@pytest.mark.slow
 async def test_a_hub_outage_stops_only_fence_jobs(world):
     await impatient(world)
     await world.dispatch(east=3)
@@ -110,6 +112,7 @@ async def test_a_hub_outage_stops_only_fence_jobs(world):
     assert any("not heard from" in each.evicted.message for each in fenced.history if each.evicted)
 
 
+@pytest.mark.slow
 async def test_a_fence_job_goes_only_to_a_worker_with_an_agent(world):
     east = world.east
     with pytest.raises(Refused, match="'fence' is not one of Redispatch, Wait, Fence"):
@@ -126,6 +129,7 @@ async def test_a_fence_job_goes_only_to_a_worker_with_an_agent(world):
     assert record_of(job.workload).terms.policy == "Fence"
 
 
+@pytest.mark.slow
 async def test_a_job_deleted_during_a_cut_is_removed_after_a_restart_and_the_heal(world):
     cable = await world.cable_to(world.east)
     await world.dispatch(east=1)
@@ -141,6 +145,7 @@ async def test_a_job_deleted_during_a_cut_is_removed_after_a_restart_and_the_hea
     await eventually(lambda: not (world.east.copies or job.pods or job.workload), seconds=10)
 
 
+@pytest.mark.slow
 async def test_a_job_with_no_time_to_live_that_finishes_during_a_cut_ran_once(world):
     cable = await world.cable_to(world.east)
     await world.dispatch(east=1)

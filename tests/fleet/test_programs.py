@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import aiohttp
+import pytest
 import yaml
 
 from dispatcher.api import names
@@ -51,6 +52,7 @@ def start_another_agent(world, directory, kubeconfig, **settings):
     return children.start("agent", command), port
 
 
+@pytest.mark.slow
 async def test_it_is_alive_but_not_ready_until_its_caches_are_full(world, tmp_path):
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_text(world.east.plane.kubeconfig_with("wrong"))
@@ -132,6 +134,7 @@ async def test_a_certificate_that_expires_soon_is_replaced_and_stays_trusted_mea
     assert (await eventually(accepted)).created.suspended
 
 
+@pytest.mark.slow
 async def test_a_port_that_is_taken_is_named(fleet, tmp_path):
     config = config_file(tmp_path, fleet.hub.health_port)
     line = fails(names.MANAGER, "--kubeconfig", fleet.hub.kubeconfig, "--config", config)

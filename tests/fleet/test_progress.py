@@ -13,7 +13,7 @@ from dispatcher.sandbox import kubelet
 from tests.fleet.basics import FOREVER, eventually
 
 
-@pytest.fixture(params=["dispatched", "local"])
+@pytest.fixture(params=["dispatched", pytest.param("local", marks=pytest.mark.slow)])
 async def here(request, world):
     """Where jobs are submitted. They have 3 CPUs, on east."""
     if request.param == "dispatched":
@@ -76,7 +76,11 @@ async def test_a_job_is_deactivated_when_its_runs_add_up_to_its_maximum(here):
 
 
 @pytest.mark.parametrize(
-    ("submitted", "impatient"), [("east", "east"), ("hub", "hub"), ("hub", "east")]
+    ("submitted", "impatient"),
+    [
+        ("hub", "hub"),
+        *(pytest.param(each, "east", marks=pytest.mark.slow) for each in ("east", "hub")),
+    ],
 )
 async def test_pods_that_never_get_ready_back_off_and_are_given_up_on(world, submitted, impatient):
     backoff = {"backoffBaseSeconds": 1, "backoffLimitCount": 2}

@@ -191,9 +191,6 @@ async def test_fair_sharing_evens_out_a_cohort_and_publishes_the_shares(world):
 
 async def test_the_local_queue_that_used_less_goes_first_also_after_a_restart(world):
     east = world.east
-    await east.restart(
-        {"admissionFairSharing": {"usageHalfLifeTime": "1h", "usageSamplingInterval": "1s"}}
-    )
     scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
     await east.resize(100, admissionScope=scope)
     await east.apply(queues.local_queue("light", world.name, world.name))

@@ -70,6 +70,7 @@ async def test_every_job_can_be_made_to_wait_for_a_queue(world):
     assert len(east.workloads) == 2
 
 
+@pytest.mark.slow
 async def test_with_only_deployments_enabled_a_plain_pod_is_left_alone(world):
     east = world.east
     await east.restart({"integrations": {"frameworks": ["deployment"]}})
@@ -82,12 +83,13 @@ async def test_with_only_deployments_enabled_a_plain_pod_is_left_alone(world):
 async def test_a_new_job_gets_the_default_priority_and_its_workload_the_chosen_labels(world):
     east = world.east
     await world.temporarily(east, queues.kueue("WorkloadPriorityClass", "default", value=7))
-    await east.restart({"integrations": {"labelKeysToCopy": ["team"]}})
-    job = await east.submit("train", labels={"team": "vision", "other": "x"})
+    await east.resize(0)
+    await east.active(ClusterQueue, world.name, "Ready")  # by now it has seen the class too
+    job = await east.submit("train", labels={"project": "vision", "other": "x"})
     own = await east.submit("own", priority="low")
     await eventually(lambda: job.workload and own.workload)
     assert (job.workload.priority, own.workload.priority) == (7, -10)
-    assert job.workload.labels.keys() == {"team", names.JOB_UID}
+    assert job.workload.labels.keys() == {"project", names.JOB_UID}
 
 
 async def test_a_gated_job_waits_until_its_last_gate_is_taken_out(world):

@@ -3,6 +3,7 @@
 import time
 
 import aiohttp
+import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -76,6 +77,7 @@ async def test_the_trace_tells_the_story_of_a_job_that_moved(world):
     assert "Preempted" in eviction["hubq.message"]
 
 
+@pytest.mark.slow
 async def test_otlp_is_set_by_the_standard_variables_and_a_dead_collector_costs_nothing(world):
     received, port = [], free_port()
 

@@ -4,16 +4,20 @@ import asyncio
 import json
 import os
 import sys
+from contextlib import asynccontextmanager
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from dispatcher.api.config import AllowedPlugin
-from dispatcher.api.meta import decode, encode
+from dispatcher.api.config import AllowedPlugin, Configuration, OwnSettings
+from dispatcher.api.meta import Object, decode, encode
 from dispatcher.kube import exec_plugin
 from dispatcher.kube.errors import Unanswered
 from dispatcher.kube.exec_plugin import Exec, NotAllowed, Plugin
+from manager import access
 from tests.pure.cluster import START
+from tests.simulation import world
 
 ALLOWED = AllowedPlugin(sys.executable, ("PROFILE",), ("PROFILE", "REGION"))
 SECRET = "hunter2"
@@ -103,3 +107,27 @@ async def test_requests_that_wait_for_one_run_share_its_failure(tmp_path):
         Unanswered
     }
     assert runs.read_text() == "x"
+
+
+async def test_visits_to_a_worker_share_one_token_until_its_kubeconfig_changes(monkeypatch):
+    """The log relay makes one for each request."""
+    run = {
+        "command": sys.executable,
+        "args": ["-c", f"import json, os; {issuing('os.urandom(8).hex()')}"],
+    }
+    kubeconfig, headers = json.loads(world.kubeconfig("east")), []
+    kubeconfig["users"][0]["user"] = {"exec": run}
+    monkeypatch.setattr(access, "kubeconfig_of", lambda *_: encode(kubeconfig))
+
+    @asynccontextmanager
+    async def connect(credentials):
+        headers.append(await credentials.authorization())
+        yield None
+
+    config = Configuration(hubq=OwnSettings(exec_plugins=(ALLOWED,)))
+    visits = access.Visits(SimpleNamespace(config=config, metrics=None), connect)
+    for context in ("east", "east", ""):
+        kubeconfig["current-context"] = context
+        async with visits.to(Object()):
+            pass
+    assert headers[0] == headers[1] != headers[2]

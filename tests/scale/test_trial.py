@@ -7,6 +7,7 @@ from tests.scale.trial import seeded
 
 
 @pytest.mark.parametrize("full", [False, True], ids=["quota", "room"])
+@pytest.mark.slow
 async def test_after_a_restart_one_waiting_job_starts_for_each_that_finishes(tmp_path, full):
     async with seeded(tmp_path, Shape(10, 2, workers_are_full=full)) as trial:
         result = await trial.measure(600, "BestFit", finishes=3)

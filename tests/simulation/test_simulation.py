@@ -72,11 +72,11 @@ def no_lease_margin(_):
 @pytest.mark.parametrize(
     ("sabotage", "fault", "invariant", "first_seed"),
     [
-        (unconditional_writes, faults.late_writes, "finished is final", 15),
-        (no_cycle_check, faults.partition, "fresh cycle", 122),
+        (unconditional_writes, faults.late_writes, "finished is final", 0),
+        (no_cycle_check, faults.partition, "fresh cycle", 58),
         (no_wait_for_pods, faults.crash, "quota is true", 0),
-        (no_fence, faults.partition, "quota is true", 160),
-        (no_lease_margin, faults.partition, "quota is true", 160),
+        (no_fence, faults.partition, "quota is true", 43),
+        (no_lease_margin, faults.partition, "quota is true", 35),
     ],
 )
 def test_it_catches_each_safeguard_being_turned_off(

@@ -1,0 +1,1 @@
+from tests.fleet.conftest import fleet, world  # noqa: F401
