@@ -1,7 +1,7 @@
 """Says on the hub's Workload what is wrong with its pods on one worker."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from dispatcher.api.actions import UpdateStatus
@@ -16,7 +16,7 @@ from dispatcher.jobs import ailments
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import Refused
+from dispatcher.kube.errors import Refused, Unanswered
 
 # Pods are not watched. Those of a job that is not ready are listed, less often as it ages.
 _SOONEST = timedelta(seconds=2)
@@ -35,6 +35,7 @@ class Inspector:
         self._worker = worker
         self._context = context
         self._launched = launched
+        self._obstacles: dict[str, Why] = {}
         self._controller: Controller[str] = Controller(
             f"worker {name}: pods", self._inspect, 2, namespace_of=namespace_of
         )
@@ -47,19 +48,28 @@ class Inspector:
         failed = job.outcome and not job.outcome.succeeded
         self._controller.wake_in(uid, 0 if failed else _SOONEST.total_seconds())
 
-    def note_eviction(self, uid: str) -> None:
+    @contextmanager
+    def following_eviction(self, uid: str) -> Iterator[None]:
+        """Goes around each step of one, so that a step that keeps failing is reported."""
         self._controller.wake_in(uid, pods.STOP_SLACK.total_seconds())
+        try:
+            yield
+        except (Refused, Unanswered) as error:
+            self._obstacles[uid] = Why(ailments.NOT_STOPPING, f"hubq cannot stop it there: {error}")
+            raise
+        self._obstacles.pop(uid, None)
 
     async def _inspect(self, uid: str) -> None:
         workload, job = self._launched(uid) or (None, None)
         now = self._context.clock()
         if workload and workload.evicted and not workload.finished:
-            self.note_eviction(uid)
+            self._controller.wake_in(uid, pods.STOP_SLACK.total_seconds())
             if now > workload.evicted.last_transition_time + pods.STOP_SLACK:
-                await self._tell(
-                    workload, pods.why_not_gone(workload, await self._pods(workload), now)
-                )
+                why = self._obstacles.get(uid)
+                why = why or pods.why_not_gone(workload, await self._pods(workload), now)
+                await self._tell(workload, why)
             return
+        self._obstacles.pop(uid, None)
         if workload is None or job is None or workload.evicted:
             return
         healthy = job.outcome.succeeded if job.outcome else job.pods_ready

@@ -240,8 +240,8 @@ class Link:
             case Launch():
                 await self._launch(errand)
             case Recall():
-                self._inspector.note_eviction(uid)
-                await self._recall(errand, site)
+                with self._inspector.following_eviction(uid):
+                    await self._recall(errand, site)
             case Keep():
                 await self._keep(errand, now)
             case Update() | UpdateStatus() | Delete():

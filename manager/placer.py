@@ -13,14 +13,14 @@ from dispatcher.control.context import Context
 from dispatcher.control.placer import LocalPlacer
 from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import Controller
-from dispatcher.placement import best_fit, cycle, flavor_choice, prospects, reasons
+from dispatcher.placement import best_fit, charge_options, cycle, prospects, reasons
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark, mark_for
 from dispatcher.placement.outlook import ask_of
 from dispatcher.placement.record import job_kind, record_of
 from dispatcher.placement.strategies import BestFit
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
-from dispatcher.queueing.placer import Proposal
+from dispatcher.queueing.placer import ChargeOption, Proposal
 from manager.pledges import Pledges
 from manager.switchboard import Switchboard
 from manager.vetoes import Vetoes
@@ -60,18 +60,16 @@ class FleetPlacer(LocalPlacer):
             tuple(record.passed_over_at(self._context.clock())),
         )
 
-    def flavor_choices(
-        self, proposal: Proposal, listed: frozenset[str]
-    ) -> Sequence[frozenset[str]]:
+    def charge_options(self, proposal: Proposal, listed: frozenset[str]) -> Sequence[ChargeOption]:
         workload, board = proposal.workload, self._switchboard
         check = board.checks.dispatching(proposal.checks)
         fleet = check and self._dispatchable(workload) and board.fleet(workload, check)
         if not isinstance(fleet, Fleet):
             return ()
-        choices = flavor_choice.choices(workload, fleet, listed, self._context.clock())
-        if choices:
+        options = charge_options.options(workload, fleet, listed, self._context.clock())
+        if options:
             self._vetoes.note(workload)
-        return choices
+        return options
 
     def veto(self, proposal: Proposal) -> Why | None:
         workload = proposal.workload
@@ -91,7 +89,7 @@ class FleetPlacer(LocalPlacer):
         workload = proposal.workload
         fleet = self._may_preempt(workload) and self._best_fit(workload, proposal.checks)
         return (
-            best_fit.clearings(workload, fleet, expendable, self._context.clock()) if fleet else ()
+            best_fit.clearings(proposal, fleet, expendable, self._context.clock()) if fleet else ()
         )
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:

@@ -109,10 +109,10 @@ class Switchboard:
         sites = self._sites(workload, config)
         if pin.as_written:
             sites = tuple(site for site in sites if self._allows(pin, site.name))
-        if (usual := self._excluded_flavors(workload)) is not None:
+        if is_seeking(workload):
+            usual = recharge.limits_on(self.books, workload)
             sites = tuple(
-                site.but(excluded_flavors=self._excluded_on(site.survey, workload, usual))
-                for site in sites
+                site.within(self._limits_on(site.survey, workload) or usual) for site in sites
             )
         return Fleet(
             check.name,
@@ -125,15 +125,10 @@ class Switchboard:
             partial(recharge.admission_for, self.books),
         )
 
-    def _excluded_flavors(self, workload: Workload) -> frozenset[str] | None:
-        return recharge.unavailable_flavors(self.books, workload) if is_seeking(workload) else None
-
-    def _excluded_on(
-        self, survey: Survey | None, workload: Workload, usual: frozenset[str]
-    ) -> frozenset[str]:
-        if not (resized := survey.resized(workload) if survey else ()):
-            return usual
-        return recharge.unavailable_flavors(self.books, workload, resized) or frozenset()
+    def _limits_on(self, survey: Survey | None, workload: Workload) -> recharge.Limits | None:
+        """None for a worker that would give its pods the size that the hub counts."""
+        resized = survey.resized(workload) if survey else ()
+        return recharge.limits_on(self.books, workload, resized) if resized else None
 
     def _sites(self, workload: Workload, config: MultiKueueConfig) -> tuple[Site, ...]:
         """Until its quota is written, it has no offer anywhere, and sees what all others do."""
@@ -215,14 +210,16 @@ class Switchboard:
             keep = timedelta()
             if registered and isinstance(fleet, MultiKueueConfig):
                 keep = keeping.length_for(fleet, registered)
-            if (excluded := self._excluded_flavors(workload)) is not None:
-                excluded = self._excluded_on(self.survey_of(cluster), workload, excluded)
+            limits = None
+            if is_seeking(workload):
+                limits = self._limits_on(self.survey_of(cluster), workload)
+                limits = limits or recharge.limits_on(self.books, workload)
             return OnHub(
                 workload,
                 job,
                 check.name if check and offering else None,
                 keep,
-                excluded,
+                limits,
                 partial(self._can_charge, workload),
             )
         return None

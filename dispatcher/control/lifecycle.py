@@ -75,6 +75,8 @@ def let_go(job: Job, workload: Workload | None) -> Update | None:
 
 def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) -> Action | Why:
     """For a job that has no Workload. A Why says what keeps it from having one."""
+    if names.STATUS in job.annotations and not (job.outcome or wants_queueing(job, setup)):
+        return Update(job.without_annotation(names.STATUS))  # it has left its queue
     if job.outcome or job.deleting or not manages(job, setup):
         return Wait()
     is_free = prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting)
@@ -217,7 +219,7 @@ def _job_gone_or_changed(case: Case, setup: Setup) -> Why | None:
         return None if job.pods_stay_until else marked
     if job.queue != workload.spec.queue_name and not workload.admitted:
         return Why(_JOB_CHANGED, "The job's queue label changed")
-    if not workload.admitted and _changes_kind_of_class(workload, job):
+    if not workload.admitted and _changes_kind_of_class(workload, job, setup):
         return Why(_JOB_CHANGED, "The job was given a priority class")
     how = _drift(workload, job, setup)
     if how is None and workloads.was_edited(workload, job):
@@ -304,11 +306,12 @@ def _explained(workload: Workload, scheduler: Scheduler, now: Instant) -> Worklo
     return gates.blocked_or_not(requested, why, now).with_condition(QUOTA_RESERVED, False, why, now)
 
 
-def _changes_kind_of_class(workload: Workload, job: Job) -> bool:
+def _changes_kind_of_class(workload: Workload, job: Job, setup: Setup) -> bool:
     """Kueue's CRD forbids that under a reservation."""
     ref = workload.spec.priority_class_ref
     by_workload_class = ref is not None and ref.kind == "WorkloadPriorityClass"
-    return names.PRIORITY_CLASS in job.labels and not (by_workload_class or job.prebuilt_workload)
+    is_new = names.PRIORITY_CLASS in job.labels and not (by_workload_class or job.prebuilt_workload)
+    return is_new and isinstance(setup.priority_of(job), Priority)
 
 
 def _reprioritised(workload: Workload, job: Job | None, setup: Setup) -> Workload:

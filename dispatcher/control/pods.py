@@ -41,7 +41,9 @@ def why_not_gone(workload: Workload, pods: list[Pod], now: Instant) -> Why | Non
         due = pod.metadata.deletion_timestamp
         return due is not None and now > max(due, since + timedelta(seconds=grace)) + STOP_SLACK
 
-    return ailments.of_overdue([pod for pod in pods if not pod.finished and is_overdue(pod)])
+    unfinished = [pod for pod in pods if not pod.finished]
+    ignored = [pod for pod in unfinished if not pod.deleting and now > since + STOP_SLACK]
+    return ailments.of_overdue(list(filter(is_overdue, unfinished))) or ailments.of_ignored(ignored)
 
 
 def with_trouble(workload: Workload, trouble: Why | None, now: Instant) -> Workload:

@@ -3,8 +3,7 @@
 Each is conditional on its Workload's version, so any write to that Workload ends it.
 """
 
-import logging
-from itertools import count
+from collections import Counter
 
 import anyio
 
@@ -17,11 +16,10 @@ from dispatcher.kube.errors import KubeError, Unanswered
 from dispatcher.placement.record import record_of
 from dispatcher.queueing.scheduler import Scheduler
 
-log = logging.getLogger(__name__)
-
 # An API server gives up on a request after this many seconds.
 LONGEST_FLIGHT = 60
 _AT_ONCE = 16
+_LONGEST_PAUSE = 5
 
 
 class Sealer:
@@ -42,6 +40,7 @@ class Sealer:
                 queue = scheduler.queue(admission.cluster_queue)
                 self._contenders.setdefault(queue, []).append(each)
         self._answered: set[str] = set()
+        self._failures: Counter[str] = Counter()
 
     def rivals_of(self, decided: Workload) -> list[Workload]:
         """Those that the last leader may have given the quota which this reserves."""
@@ -52,30 +51,32 @@ class Sealer:
             return []
         tree = self._scheduler.queue(admission.cluster_queue).root.subtree()
         contenders = (each for node in tree for each in self._contenders.get(node, ()))
-        return [each for each in contenders if each.uid != decided.uid and self._is_open(each)]
+        rivals = [each for each in contenders if each.uid != decided.uid and self._is_open(each)]
+        # Those that cannot be written hold up nobody for whom there is quota besides theirs.
+        unwritable = all(self._failures[each.uid] for each in rivals)
+        return [] if unwritable and self._scheduler.has_room_beside(decided, rivals) else rivals
 
     async def seal(self, rivals: list[Workload]) -> None:
-        with anyio.CancelScope(deadline=self._until) as patience:
+        """Try each once. Ask `rivals_of` again afterwards."""
+        with anyio.CancelScope(deadline=self._until):
             async with anyio.create_task_group() as touches:
                 for rival in rivals:
                     touches.start_soon(self._touch, rival)
-        if patience.cancelled_caught:
-            log.warning("some waiting Workloads could not be written for %ds", LONGEST_FLIGHT)
 
     async def _touch(self, rival: Workload) -> None:
-        for attempts in count(1):
-            try:
-                async with self._room:
-                    if self._is_open(rival):
-                        sealed = rival.with_annotation(names.SEAL, self._seal)
-                        await self._cluster.perform(Update(sealed))
-            except Unanswered as error:
-                failures.report("seal", rival.key, error, attempts=attempts)
-                await anyio.sleep(min(0.05 * 2**attempts, 5))
-                continue
-            except KubeError:
-                pass  # it has changed, or the last leader's write is refused too
-            return self._answered.add(rival.uid)
+        if failed := self._failures[rival.uid]:
+            await anyio.sleep(min(0.05 * 2**failed, _LONGEST_PAUSE))
+        try:
+            async with self._room:
+                if self._is_open(rival):
+                    sealed = rival.with_annotation(names.SEAL, self._seal)
+                    await self._cluster.perform(Update(sealed))
+        except Unanswered as error:
+            self._failures[rival.uid] = failed + 1
+            return failures.report("seal", rival.key, error, attempts=failed + 1)
+        except KubeError:
+            pass  # it has changed, or the last leader's write is refused too
+        self._answered.add(rival.uid)
 
     def _is_open(self, contender: Workload) -> bool:
         stored = self._workloads.get(contender.key)

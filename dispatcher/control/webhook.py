@@ -167,6 +167,10 @@ class Webhook:
             objections.to_changing(old, new, self._has_default_queue(namespace)), ""
         ):
             return Verdict(new, refusal)
+        chosen = Key("", new.labels.get(names.PRIORITY_CLASS, ""))
+        is_new = chosen.name != old.labels.get(names.PRIORITY_CLASS, "")
+        if is_new and not await find(self._cluster, WorkloadPriorityClass, chosen):
+            return Verdict(new, f"WorkloadPriorityClass {chosen.name} does not exist")
         if isinstance(new, Deployment):
             new = new.held()
         warning = ""

@@ -39,7 +39,7 @@ class Plan(NamedTuple):
             {"apiVersion": "v1", "kind": "Secret", "metadata": certificate},
             *(self.in_cluster() if self.image else []),
             webhooks.configuration(program, config, self._webhook_client()),
-            *webhooks.workload_policy(program),
+            *webhooks.policies(program),
             *self._log_relay(),
         ]
         return namespaces + [labelled(each, MANAGED_BY) for each in own]

@@ -1,8 +1,10 @@
-"""Which requests the API server sends to hubq, and which edits of a Workload it refuses itself.
+"""Which requests the API server sends to hubq, and which edits it refuses itself.
 
 A request is exempt only for who sends it. A label or a field manager proves nothing, and is looked
 at first only because that is cheaper than asking the authorizer.
 """
+
+from collections.abc import Iterator
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
@@ -79,6 +81,11 @@ _FOLLOW_THE_JOB = {
     "podSets": "the job's pod templates",
     "priorityClassRef": f"the job's label {names.PRIORITY_CLASS}",
 }
+_BINDING_LABELS = {
+    *(names.WORKLOAD_UID, names.ORIGIN, names.HUB, names.HUB_WORKLOAD, names.CYCLE),
+    *(names.PREBUILT_WORKLOAD, "batch.kubernetes.io/controller-uid"),
+    *(kind.name_label for kind in kinds.KINDS if kind.name_label),
+}
 
 
 def _not_from_operator_of(kind: type[Job]) -> str:
@@ -119,10 +126,21 @@ def configuration(program: names.Program, config: Configuration, client: Json) -
     }
 
 
-def workload_policy(program: names.Program) -> list[Json]:
+def policies(program: names.Program) -> list[Json]:
+    return [
+        *_policy(f"{program}-workload-edits", _workload_edits(), {"": {}}),
+        *_policy(
+            f"{program}-label-edits",
+            _label_edits(),
+            {"-pods": _having(names.WORKLOAD_UID), "-jobs": _having(names.HUB_WORKLOAD)},
+        ),
+    ]
+
+
+def _workload_edits() -> Json:
     """Refuses edits of a Workload that hubq would only undo, since they belong on its job."""
     made_by_hubq = f"oldObject.metadata.?annotations[?'{names.POD_SETS_DIGEST}'].hasValue()"
-    policy = {
+    return {
         "matchConstraints": {"resourceRules": [_rule(Workload.resource, "UPDATE")]},
         "matchConditions": [{"name": "by-hand", "expression": f"!({_AS_HUBQ}) && {made_by_hubq}"}],
         "validations": [
@@ -133,15 +151,34 @@ def workload_policy(program: names.Program) -> list[Json]:
             for field, source in _FOLLOW_THE_JOB.items()
         ],
     }
-    name = f"{program}-workload-edits"
-    specs = {
-        "ValidatingAdmissionPolicy": policy,
-        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+
+
+def _label_edits() -> Json:
+    """Without these labels a pod would run uncounted, and a job be lost to its hub."""
+    kept = (
+        f"{sorted(_BINDING_LABELS)}.all(key, !oldObject.metadata.?labels[?key].hasValue() || "
+        "object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])"
+    )
+    message = (
+        "the labels that tie it to its job, its quota or its hub cannot change: delete it instead"
+    )
+    return {
+        "matchConstraints": {"resourceRules": [_rule(k.resource, "UPDATE") for k in kinds.KINDS]},
+        "validations": [{"expression": f"{kept} || {_GIVES_QUOTA}", "message": message}],
     }
-    return [
-        {"apiVersion": _API, "kind": kind, "metadata": {"name": name}, "spec": spec}
-        for kind, spec in specs.items()
-    ]
+
+
+def _having(label: str) -> Json:
+    selector = {"matchExpressions": [{"key": label, "operator": "Exists"}]}
+    return {"matchResources": {"objectSelector": selector}}
+
+
+def _policy(name: str, spec: Json, bindings: dict[str, Json]) -> Iterator[Json]:
+    kind, denying = "ValidatingAdmissionPolicy", {"policyName": name, "validationActions": ["Deny"]}
+    yield {"apiVersion": _API, "kind": kind, "metadata": {"name": name}, "spec": spec}
+    for suffix, scope in bindings.items():
+        binding = {"metadata": {"name": name + suffix}, "spec": denying | scope}
+        yield {"apiVersion": _API, "kind": f"{kind}Binding"} | binding
 
 
 def _rule(resource: Resource, *operations: str) -> Json:

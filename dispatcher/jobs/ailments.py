@@ -55,6 +55,17 @@ def of_overdue(pods: Sequence[Pod]) -> Why | None:
     )
 
 
+def of_ignored(pods: Sequence[Pod]) -> Why | None:
+    """For pods of an evicted job that nobody has deleted."""
+    if not pods:
+        return None
+    return Why(
+        NOT_STOPPING,
+        f"nothing stops {_naming(sorted(pod.name for pod in pods))}, which holds the quota: its "
+        "job was deleted without it, or its operator is down. Wait for it, or delete it",
+    )
+
+
 def _naming(pods: list[str]) -> str:
     return f"pod {pods[0]}" + (f" (and {len(pods) - 1} more)" if pods[1:] else "")
 

@@ -233,7 +233,9 @@ class Client:
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
         if changed.unreadable:
-            raise Refused(f"{changed.resource.kind} {changed.key} is unreadable, and left alone")
+            raise Refused(
+                f"{changed.resource.kind} {changed.key} is unreadable: {changed.unreadable}"
+            )
         patch = merge_patch(changed.stored(), changed.document())
         patch = {
             part: change

@@ -6,7 +6,7 @@ from datetime import timedelta
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import Workload
-from dispatcher.placement import prospects
+from dispatcher.placement import charge_options, prospects
 from dispatcher.placement.fleet import NO_AGENT, Fleet
 from dispatcher.placement.identity import Mark
 from dispatcher.placement.outlook import Room, harm_to
@@ -33,7 +33,7 @@ _RECHECK = timedelta(seconds=1)
 
 def veto(proposal: Proposal, fleet: Fleet, mark: Mark, now: Instant) -> Why | None:
     workload = proposal.workload
-    sites = fleet.usable(workload, now)
+    sites = charge_options.sites_for(proposal.option, fleet.usable(workload, now))
     best = _best(workload, sites)
     if best and best.outlook(workload).room is Room.FREE:
         return None
@@ -51,12 +51,16 @@ def refusal(reasons: WorkerReasons, hopeless: bool, fleet: Fleet) -> NoWorker:
 
 
 def clearings(
-    workload: Workload, fleet: Fleet, expendable: Sequence[Workload], now: Instant
+    proposal: Proposal, fleet: Fleet, expendable: Sequence[Workload], now: Instant
 ) -> list[list[Workload]]:
     """For each worker, the hub's victims that make room there."""
-    sites = fleet.usable(workload, now)
-    surveys = [] if _some_are_connecting(sites) else [site.survey for site in sites if site.survey]
-    found = filter(None, (survey.clearing(workload, expendable) for survey in surveys))
+    workload = proposal.workload
+    sites = charge_options.sites_for(proposal.option, fleet.usable(workload, now))
+    found = [
+        clearing
+        for site in ([] if _some_are_connecting(sites) else sites)
+        if site.survey and (clearing := site.survey.clearing(site.as_offered(workload), expendable))
+    ]
     return [each.victims for each in sorted(found, key=lambda each: (each.incomplete, each.harm))]
 
 

@@ -14,7 +14,7 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
 from dispatcher.jobs import ailments, workloads
 from dispatcher.jobs.base import Job, Outcome
-from dispatcher.placement import best_fit, flavor_choice, offers, prospects, reasons, turns
+from dispatcher.placement import best_fit, charge_options, offers, prospects, reasons, turns
 from dispatcher.placement.best_fit import NO_WORKER, Placed, Stuck, Unplaced
 from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.identity import Mark, mark_for
@@ -28,6 +28,7 @@ from dispatcher.queueing import transitions
 LAUNCH_PATIENCE = timedelta(seconds=15)
 ADOPTION_PATIENCE = timedelta(seconds=60)
 _STRANDED_RECHECK = timedelta(seconds=1)
+_QUICK_RETRIES = 5
 
 
 class Seeker(NamedTuple):
@@ -92,9 +93,9 @@ def _seek_any(seeker: Seeker, race: Race, others_wait: Callable[[], bool], now: 
         return UpdateStatus(turned)
     each, hopeless = prospects.summary(workload, fleet, mark, now)
     if not fleet.sites or (each.workers and hopeless):
-        other_flavor = flavor_choice.is_charged_in_vain(workload, fleet, now)
-        if other_flavor or others_wait():
-            return UpdateStatus(_stand_aside(workload, each, fleet, now, stranded=not other_flavor))
+        other_charge = charge_options.is_charged_in_vain(workload, fleet, now)
+        if other_charge or others_wait():
+            return UpdateStatus(_stand_aside(workload, each, fleet, now, stranded=not other_charge))
         return _waiting(seeker, now + _STRANDED_RECHECK, now)
     return _waiting(seeker, min(filter(None, (round_ends, turn_ends)), default=None), now)
 
@@ -113,9 +114,15 @@ def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> 
         case Unplaced() if any(site.connecting for site in fleet.usable(workload, now)):
             return _waiting(seeker, None, now)
         case Unplaced():
-            # Not by way of its check, which would send it to the back of the queue.
-            gone = Why("NoRoom", "The room that a worker had for it is gone")
-            return UpdateStatus(transitions.evict(workload, gone, now))
+            return UpdateStatus(_without_room(workload, now))
+
+
+def _without_room(workload: Workload, now: Instant) -> Workload:
+    """It keeps its place in the queue. If this keeps happening, it pauses, or it could spin."""
+    gone = Why("NoRoom", "The room that a worker had for it is gone")
+    evicted = transitions.evict(workload, gone, now)
+    recurs = transitions.evictions(evicted)[gone.reason, ""] > _QUICK_RETRIES
+    return transitions.held_back(evicted, now + backoff(1)) if recurs else evicted
 
 
 def _unfit(job: Job | None) -> str:

@@ -26,6 +26,7 @@ from dispatcher.placement.record import (
 from dispatcher.placement.site import Site, is_spent, why_spent
 from dispatcher.queueing import gates, transitions
 from dispatcher.queueing.demand import excluding
+from dispatcher.queueing.recharge import Limits
 
 # No event tells a link that quota has come free on the hub, or that a Workload which no longer
 # names its worker has become readable.
@@ -39,8 +40,8 @@ class OnHub(NamedTuple):
     # The MultiKueue check that the Workload is under, if this worker may be offered it.
     check: str | None
     keep_finished: timedelta = timedelta()
-    # The flavors that the hub could not charge it now. None if its queue has no choice of flavors.
-    excluded_flavors: frozenset[str] | None = None
+    # What the hub could not charge it now on this worker, if that depends on free quota.
+    limits: Limits | None = None
     # Whether the hub has the quota for a run as this copy.
     can_charge: Callable[[Workload], bool] = lambda copy: True
 
@@ -141,28 +142,28 @@ def _as_nominee(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
         return Wait(until)
     if not wanted or passed_over:
         return _remove(site) or Wait(passed_over.until if passed_over else None)
-    return _keep_offered(
-        hub, site.but(excluded_flavors=hub.excluded_flavors or frozenset()), mark, now
-    )
+    return _keep_offered(hub, site.within(hub.limits), mark, now)
 
 
 def _keep_offered(hub: OnHub, site: Site, mark: Mark, now: Instant) -> Errand:
     workload = hub.workload
-    rest = Wait(None if hub.excluded_flavors is None else now + _RECHECK)
+    rest = Wait(None if hub.limits is None else now + _RECHECK)
     if site.holds_back(workload):
         return (None if site.connecting else _remove(site)) or rest
     standing = [copy for copy in site.copies_of(mark) if not is_spent(copy)]
     if not standing:
         return _offer_anew(hub, site, mark, now)
     copy = standing[0]
-    if copy.holds_quota and not hub.can_charge(copy):
+    its_turn = may_preempt_on(site.name, workload)
+    # Also before it may preempt, or its victims would stop for a copy that cannot win.
+    if (copy.holds_quota or (its_turn and copy.holding(BLOCKED))) and not hub.can_charge(copy):
         return Withdraw(copy, mark, _NOT_CHARGED)
     current = copy if copy.holds_quota else excluding(copy, site.excluded_flavors)
     return (
         _remove(site, keep=standing)
         or (None if current is copy else Update(current))
         or _reprioritise(copy, workload)
-        or _work_the_gate(copy, may_preempt_on(site.name, workload), now)
+        or _work_the_gate(copy, its_turn, now)
         or rest
     )
 

@@ -20,6 +20,7 @@ _WORDS = {
     "NotItsTurn": "{shortage}, and it is not its turn to preempt",
     "MustPreempt": "it would have to preempt",
     "BehindOthers": "others wait first in the StrictFIFO ClusterQueue {detail}",
+    "LargerThere": "its pods would request more there, and the hub has no free quota for that",
     "NotNominated": "its round has not come",
     "NotEligible": "it is not in the MultiKueueConfig, or not allowed by the pin",
     "Offered": "offered, with no answer yet",

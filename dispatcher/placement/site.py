@@ -1,6 +1,7 @@
 """One worker, as the cycle of one Workload sees it."""
 
 from enum import Enum, auto
+from typing import Self
 
 from dispatcher.api.conditions import Condition
 from dispatcher.api.meta import Instant, Model
@@ -11,8 +12,9 @@ from dispatcher.placement.outlook import Outlook, Room
 from dispatcher.placement.reasons import Reason
 from dispatcher.placement.record import may_preempt_on
 from dispatcher.placement.survey import Survey
-from dispatcher.queueing.demand import excluding
+from dispatcher.queueing.demand import Demand, excluding
 from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
+from dispatcher.queueing.recharge import Limits
 
 # What a copy waits for when no amount of waiting helps. The last is older Kueue's word.
 HOPELESS = ("Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor", "Suspended", "Inadmissible")
@@ -67,16 +69,29 @@ class Site(Model, frozen=True):
     unsurveyed: str = ""
     # The flavors that the Workload may not run on, for want of quota on the hub.
     excluded_flavors: frozenset[str] = frozenset()
+    # Its pods would request more here than the hub could charge now.
+    too_large: bool = False
 
     @property
     def connecting(self) -> bool:
         return not (self.trouble or self.unsurveyed or (self.informed and self.survey))
 
     def outlook(self, workload: Workload) -> Outlook:
+        if self.too_large:
+            return Outlook(Room.NEVER, Reason("LargerThere"))
         if self.survey and self.informed:
             return self.survey.outlook(self.as_offered(workload))
         why = self.unsurveyed or "the hub is connecting to it"
         return Outlook(Room.UNKNOWN, Reason("Unknown", why))
+
+    def resized(self, workload: Workload) -> tuple[Demand, ...]:
+        return self.survey.resized(workload) if self.survey else ()
+
+    def within(self, limits: Limits | None) -> Self:
+        return self.but(**limits._asdict()) if limits else self
+
+    def unrestricted(self) -> Self:
+        return self.within(Limits())
 
     def as_offered(self, workload: Workload) -> Workload:
         return excluding(workload, self.excluded_flavors) if self.excluded_flavors else workload
@@ -85,8 +100,7 @@ class Site(Model, frozen=True):
         """Kueue knows of no exclusion, so it would admit a copy that could not win."""
         if self.has_agent or not self.excluded_flavors:
             return False
-        unrestricted = self.but(excluded_flavors=frozenset()).outlook(workload)
-        return not self.excluded_flavors.isdisjoint(unrestricted.flavors)
+        return not self.excluded_flavors.isdisjoint(self.unrestricted().outlook(workload).flavors)
 
     def answer(self, mark: Mark) -> Answer:
         if (setback := self.setback_in(mark.cycle)) and setback.final:
@@ -94,12 +108,13 @@ class Site(Model, frozen=True):
         return next(map(_answer_in, self.copies_of(mark)), Answer.NONE)
 
     def holds_back(self, workload: Workload) -> bool:
-        """Kueue may ignore a gate, so it gets an offer that could preempt only in its turn."""
-        if self.has_agent or any(copy.holds_quota for copy in self.copies):
+        """Whether it gets no offer now: one that could not win, or one that Kueue, which may
+        ignore a gate, could preempt for out of turn."""
+        if any(copy.holds_quota for copy in self.copies):
             return False
-        if self.would_use_excluded_flavor(workload):
+        if self.too_large or self.would_use_excluded_flavor(workload):
             return True
-        if may_preempt_on(self.name, workload):
+        if self.has_agent or may_preempt_on(self.name, workload):
             return False
         outlook = self.outlook(workload)
         return self.connecting or outlook.threatens

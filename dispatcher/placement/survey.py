@@ -170,7 +170,7 @@ class Survey:
             {queue: None for key, queue in behind if queue and not self._closed(key, queue)}
         )
 
-    def resized(self, workload: Workload) -> Sequence[Demand]:
+    def resized(self, workload: Workload) -> tuple[Demand, ...]:
         """What its pods would request here. Empty if nothing here can change that."""
         may_differ = self._setup.may_resize_pods(workload.namespace)
         demands = self._setup.demands_of(workload) if may_differ else ()

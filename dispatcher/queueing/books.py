@@ -14,11 +14,11 @@ from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, W
 from dispatcher.queueing import gates, transitions, unsupported
 from dispatcher.queueing.forest import Forest
 from dispatcher.queueing.past_usage import Meter
-from dispatcher.queueing.placer import Placer
+from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
 from dispatcher.queueing.precedents import Precedents, is_news
 from dispatcher.queueing.queue import Holder, Line, Queue, Shape, Waiter, usage_of
 from dispatcher.queueing.quota import Node, Slot, Usage
-from dispatcher.queueing.setup import Setup
+from dispatcher.queueing.setup import Setup, checks_for
 from dispatcher.queueing.standing import Barred, InLine, Roll, Standing
 
 
@@ -190,6 +190,15 @@ class Books:
         if excluded := self.setup.exclusion(queue.object, namespace) or self.paused.get(namespace):
             return excluded
         return None if self.setup.dispatches(queue.object) else line.shape.unsupported
+
+    def charge_options(self, workload: Workload, queue: Queue) -> list[ChargeOption]:
+        listed = frozenset(
+            each.name for group in queue.groups_with_choice for each in group.flavors
+        )
+        checks = checks_for(queue.object, None) if queue.object else []
+        return list(
+            self.placer.charge_options(Proposal(workload, queue.name, checks, True), listed)
+        )
 
     def wake(self, line: Line) -> None:
         line.queue.awake[line] = None

@@ -11,6 +11,7 @@ from dispatcher.api.config import ResourceRules
 from dispatcher.api.core import Limit, RuntimeClass
 from dispatcher.api.pods import NodeSelectorTerm, Toleration
 from dispatcher.api.quantity import amount_of
+from dispatcher.api.queues import ResourceGroup
 from dispatcher.api.workload import Workload
 from dispatcher.queueing import pod_admission
 from dispatcher.queueing.pod_admission import Amounts, InvalidPod
@@ -27,6 +28,9 @@ class Demand(NamedTuple):
     node_selector: tuple[tuple[str, str], ...] = ()
     node_terms: tuple[NodeSelectorTerm, ...] = ()
     excluded_flavors: frozenset[str] = frozenset()
+
+    def total(self, resource: str) -> int:
+        return dict(self.per_pod, pods=1).get(resource, 0) * self.pods
 
 
 def demands_of(
@@ -61,6 +65,20 @@ def demands_of(
             )
         )
     return tuple(demands) or Why("Misconfigured", "it has no pod sets")
+
+
+def at_least(
+    ours: Sequence[Demand], theirs: Sequence[Demand], groups: Sequence[ResourceGroup]
+) -> Sequence[Demand]:
+    """A hub's demands, raised to a worker's in the resources that the hub's queue covers."""
+    if not theirs:
+        return ours
+    covered, raised = {name for group in groups for name in group.covered_resources}, []
+    for own, other in zip(ours, theirs, strict=True):
+        per_pod = dict(own.per_pod)
+        per_pod |= {n: max(size, per_pod.get(n, 0)) for n, size in other.per_pod if n in covered}
+        raised.append(own._replace(per_pod=tuple(sorted(per_pod.items()))))
+    return raised
 
 
 def excluded_flavors(workload: Workload) -> frozenset[str]:

@@ -22,7 +22,7 @@ class Forest:
 
     def set_queue(self, name: str, changed: ClusterQueue | None) -> None:
         queue = self.queue(name)
-        queue.object = changed
+        queue.object, queue.unreadable = changed, changed.unreadable if changed else ""
         queue.configure(queue.spec.resource_groups, queue.spec.fair_sharing)
         cohort = queue.spec.cohort_name
         self._move(queue, self._cohort(cohort) if cohort else None)
@@ -31,6 +31,7 @@ class Forest:
         spec = changed.spec if changed else CohortSpec()
         node = self._cohort(name)
         node.configure(spec.resource_groups, spec.fair_sharing)
+        node.unreadable = changed.unreadable if changed else ""
         self._parents[name] = spec.parent_name
         unlinked, self._cycles = self._cycles | {node}, set()
         self._move(node, None)
@@ -52,6 +53,8 @@ class Forest:
     def fault(self, node: Node) -> Why | None:
         if node.root in self._cycles:
             return Why("CohortCycle", f"Cohort {node.root.name} is its own ancestor")
+        for cohort in (each for each in node.path()[1:] if each.unreadable):
+            return Why("Unreadable", f"hubq cannot read Cohort {cohort.name}: {cohort.unreadable}")
         return None
 
     def _cohort(self, name: str) -> Node:

@@ -1,11 +1,24 @@
 """What the scheduler asks of the outside: could this Workload go anywhere, and where?"""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
+from dispatcher.queueing.demand import Demand
+
+
+class ChargeOption(NamedTuple):
+    """One way in which some workers could run a Workload. The default restricts nothing."""
+
+    flavors: frozenset[str] = frozenset()
+    # What its pods would request there, if that may differ from the hub's count.
+    demands: tuple[Demand, ...] = ()
+    # Whether one of them could admit it now, if need be by preempting.
+    has_room: bool = True
+    # Those workers, each with the flavors that it must not use for this.
+    workers: Mapping[str, frozenset[str]] | None = None
 
 
 class Proposal(NamedTuple):
@@ -14,6 +27,7 @@ class Proposal(NamedTuple):
     checks: Sequence[str]
     # False if the quota is yet to be given up by others.
     quota_is_free: bool
+    option: ChargeOption = ChargeOption()
 
 
 class Placer:
@@ -23,10 +37,8 @@ class Placer:
         """What its answers depend on. One for a Workload stands for all with equal traits."""
         return None
 
-    def flavor_choices(
-        self, proposal: Proposal, listed: frozenset[str]
-    ) -> Sequence[frozenset[str]]:
-        """Each set of flavors that it could run on, the best first. Its queue has the `listed`."""
+    def charge_options(self, proposal: Proposal, listed: frozenset[str]) -> Sequence[ChargeOption]:
+        """Each way that it could run, the best first. Its queue has the flavors `listed`."""
         return ()
 
     def veto(self, proposal: Proposal) -> Why | None:

@@ -72,7 +72,8 @@ def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> 
     ]
     if not candidates and not preemptor.claims:
         return None
-    staying = (each for each in candidates if each.evictable and not each.leaving)
+    unknown = {each for node in queue.root.subtree() if node.unreadable for each in node.subtree()}
+    staying = (c for c in candidates if c.evictable and not c.leaving and c.queue not in unknown)
     return sorted(staying, key=_expendability(queue))
 
 

@@ -35,6 +35,8 @@ class Node:
         self.children: dict[Node, None] = {}
         self.quotas: dict[Slot, Quota] = {}
         self.weight = Fraction(1)
+        # Why its object cannot be read. Its quota is then unknown, and not 0.
+        self.unreadable = ""
         # Its own quota and what its children lend it.
         self.total: Counter[Slot] = Counter()
         # For a queue, its reservations. For a cohort, what its children use of `total`.

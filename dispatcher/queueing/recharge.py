@@ -5,8 +5,10 @@ A worker picks a flavor of its own, and its LimitRanges may make the pods larger
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
+from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ResourceGroup
 from dispatcher.api.workload import Admission, PodSetAssignment, Workload
@@ -17,48 +19,82 @@ from dispatcher.queueing.queue import Holder, Queue, usage_of
 from dispatcher.queueing.setup import checks_for
 
 
+class Limits(NamedTuple):
+    """What the hub could not charge a Workload that holds quota, were it to run on some worker."""
+
+    excluded_flavors: frozenset[str] = frozenset()
+    too_large: bool = False
+
+
 def admission_for(books: Books, workload: Workload, copy: Workload) -> Admission | None:
     """The admission that it needs to run as this copy. None if the quota for that is not free."""
-    ours, theirs = workload.status.admission, copy.status.admission
-    if ours is None or theirs is None:
-        return ours
-    queue = books.forest.queue(ours.cluster_queue)
-    given = {each.name: each for each in theirs.pod_set_assignments}
-    assignments = (
-        _following(each, given.get(each.name, each), queue) for each in ours.pod_set_assignments
-    )
-    needed = ours.but(pod_set_assignments=tuple(assignments))
+    ours = workload.status.admission
+    if ours is None:
+        return None
+    queue, given = books.forest.queue(ours.cluster_queue), _assignments_of(copy)
+    needed = _resized(ours, given, queue)
+    if copy.holds_quota and _amounts(needed.pod_set_assignments) != _amounts(given):
+        needed = _resized(_own_share(books, workload, ours), given, queue)
     return needed if needed == ours or _is_available(books, workload, needed) else None
 
 
-def unavailable_flavors(
-    books: Books, workload: Workload, on_worker: Sequence[Demand] = ()
-) -> frozenset[str] | None:
-    """The flavors that the hub could not charge it now. None if its queue has no choice of them.
+def limits_on(books: Books, workload: Workload, on_worker: Sequence[Demand] = ()) -> Limits | None:
+    """`on_worker` is what its pods request there, if that may differ from the hub's count.
 
-    `on_worker` is what its pods request on one worker, if that may differ from the hub's count.
+    None if its charge could not change, whatever quota comes free.
     """
     ours = workload.status.admission
-    if ours is None or not (queue := books.forest.queue(ours.cluster_queue)).groups_with_choice:
+    queue = books.forest.queue(ours.cluster_queue) if ours else None
+    if not (ours and queue and (queue.groups_with_choice or on_worker)):
         return None
-    sizes = {each.name: _unplaced(each) for each in on_worker}
-    sized = tuple(
-        _following(each, sizes.get(each.name, each), queue) for each in ours.pod_set_assignments
-    )
-    unavailable = set()
-    for group in queue.groups_with_choice:
-        for flavor in group.flavors:
-            moved = tuple(_moved(each, group, flavor.name) for each in sized)
-            if not _is_available(books, workload, ours.but(pod_set_assignments=moved)):
-                unavailable.add(flavor.name)
-    charged = _flavors_in(ours) if sized == ours.pod_set_assignments else set()
-    return frozenset(unavailable - charged)
+    sized = _resized(ours, [_unplaced(each) for each in on_worker], queue)
+    available = {
+        flavor.name: _is_available(books, workload, _moved(sized, group, flavor.name))
+        for group in queue.groups_with_choice
+        for flavor in group.flavors
+    }
+    if sized == ours or _is_available(books, workload, sized):
+        available |= dict.fromkeys(_flavors_in(sized), True)
+    excluded = frozenset(name for name in available if not available[name])
+    return Limits(excluded, too_large=sized != ours and not any(available.values()))
+
+
+def _assignments_of(copy: Workload) -> Sequence[PodSetAssignment]:
+    """What its worker has given it, or says that it would be charged."""
+    if copy.status.admission:
+        return copy.status.admission.pod_set_assignments
+    requests = copy.status.resource_requests
+    return [PodSetAssignment(r.name, dict.fromkeys(r.resources, ""), r.resources) for r in requests]
 
 
 def _unplaced(demand: Demand) -> PodSetAssignment:
     """Its amounts, on no flavor."""
     usage = {name: Quantity.of(name, amount * demand.pods) for name, amount in demand.per_pod}
     return PodSetAssignment(demand.name, dict.fromkeys(usage, ""), usage, demand.pods)
+
+
+def _amounts(assignments: Sequence[PodSetAssignment]) -> list[ResourceList]:
+    return [each.resource_usage for each in assignments]
+
+
+def _own_share(books: Books, workload: Workload, ours: Admission) -> Admission:
+    """Without what was reserved for a worker that would have made its pods larger."""
+    demands = books.setup.demands_of(workload)
+    if isinstance(demands, Why):
+        return ours
+    own = []
+    for given, demand in zip(ours.pod_set_assignments, demands, strict=True):
+        usage = {name: Quantity.of(name, demand.total(name)) for name in given.flavors}
+        own.append(given.but(resource_usage=usage))
+    return ours.but(pod_set_assignments=tuple(own))
+
+
+def _resized(ours: Admission, theirs: Sequence[PodSetAssignment], queue: Queue) -> Admission:
+    given = {each.name: each for each in theirs}
+    assignments = (
+        _following(each, given.get(each.name, each), queue) for each in ours.pod_set_assignments
+    )
+    return ours.but(pod_set_assignments=tuple(assignments))
 
 
 def _following(ours: PodSetAssignment, theirs: PodSetAssignment, queue: Queue) -> PodSetAssignment:
@@ -82,9 +118,12 @@ def _following(ours: PodSetAssignment, theirs: PodSetAssignment, queue: Queue) -
     return ours
 
 
-def _moved(assignment: PodSetAssignment, group: ResourceGroup, flavor: str) -> PodSetAssignment:
-    resources = assignment.flavors.keys() & group.covered_resources
-    return assignment.but(flavors=assignment.flavors | dict.fromkeys(resources, flavor))
+def _moved(admission: Admission, group: ResourceGroup, flavor: str) -> Admission:
+    def moved(each: PodSetAssignment) -> PodSetAssignment:
+        resources = each.flavors.keys() & group.covered_resources
+        return each.but(flavors=each.flavors | dict.fromkeys(resources, flavor))
+
+    return admission.but(pod_set_assignments=tuple(map(moved, admission.pod_set_assignments)))
 
 
 def _is_available(books: Books, workload: Workload, needed: Admission) -> bool:

@@ -11,9 +11,9 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.queueing import flavors, gates, preemption, transitions
 from dispatcher.queueing.books import Books, Claim
-from dispatcher.queueing.demand import Demand
+from dispatcher.queueing.demand import Demand, at_least
 from dispatcher.queueing.flavors import Fit, Misfit
-from dispatcher.queueing.placer import Proposal
+from dispatcher.queueing.placer import ChargeOption, Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
 from dispatcher.queueing.queue import Line, Queue, Waiter
 from dispatcher.queueing.quota import Node, Share, Usage
@@ -163,31 +163,25 @@ class Round:
             bool(claim and claim.preempting),
             books.precedents.victims_of(self._root, waiter.uid),
         )
-        demands = line.shape.demands
+        demands, options = line.shape.demands, [ChargeOption()]
         if queue.object and books.setup.dispatches(queue.object):
             # How many of its pods it starts with is up to its worker.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
-        choices = self._flavor_choices(waiter.workload, queue) or [frozenset()]
-        fits = [self._fit(waiter.workload, asker, demands, among) for among in choices]
-        fit = min(fits, key=_promise)
+            options = books.charge_options(waiter.workload, queue) or options
+        fits = [(self._fit(waiter.workload, asker, demands, each), each) for each in options]
+        fit, _ = min(fits, key=lambda each: _promise(*each))
         if isinstance(fit, Fit) and line.shape.gated and fit.eviction and fit.eviction.victims:
             return Misfit(gates.GATED, fit.usage)
         return fit
 
-    def _flavor_choices(self, workload: Workload, queue: Queue) -> Sequence[frozenset[str]]:
-        listed = {each.name for group in queue.groups_with_choice for each in group.flavors}
-        if queue.object is None or not listed:
-            return ()
-        proposal = Proposal(workload, queue.name, checks_for(queue.object, None), True)
-        return self._books.placer.flavor_choices(proposal, frozenset(listed))
-
     def _fit(
-        self, workload: Workload, asker: Preemptor, demands: Sequence[Demand], among: frozenset[str]
+        self, workload: Workload, asker: Preemptor, demands: Sequence[Demand], option: ChargeOption
     ) -> Fit | Misfit:
-        fit = flavors.fit(asker, demands, self._books.setup, among)
+        demands = at_least(demands, option.demands, asker.queue.spec.resource_groups)
+        fit = flavors.fit(asker, demands, self._books.setup, option.flavors)
         if isinstance(fit, Misfit):
             return self._best_explained(fit, workload, asker.queue)
-        return self._placed(fit, workload, asker)
+        return self._placed(fit, workload, asker, option)
 
     def _best_explained(self, misfit: Misfit, workload: Workload, queue: Queue) -> Misfit:
         """If it lacks both quota and a place, the reason does not flip as quota comes and goes."""
@@ -197,11 +191,13 @@ class Round:
         veto = self._books.placer.veto(proposal)
         return misfit._replace(why=veto) if veto and veto.reason == misfit.why.reason else misfit
 
-    def _placed(self, fit: Fit, workload: Workload, asker: Preemptor) -> Fit | Misfit:
+    def _placed(
+        self, fit: Fit, workload: Workload, asker: Preemptor, option: ChargeOption
+    ) -> Fit | Misfit:
         """With the victims that it takes to have both the quota and a place to run."""
         placer, fair = self._books.placer, self._books.setup.config.fair_sharing
         checks = _checks(asker.queue, fit)
-        proposal = Proposal(workload, asker.queue.name, checks, fit.eviction is None)
+        proposal = Proposal(workload, asker.queue.name, checks, fit.eviction is None, option)
         veto = placer.veto(proposal)
         if veto is None:
             return fit
@@ -315,10 +311,11 @@ class Round:
             books.set_claim(uid, claim)
 
 
-def _promise(fit: Fit | Misfit) -> tuple[bool, int]:
+def _promise(fit: Fit | Misfit, option: ChargeOption) -> tuple[bool, bool, int]:
+    """Quota for a place where it can run is worth more victims than quota for a full one."""
     if isinstance(fit, Misfit):
-        return True, fit.why.reason != flavors.WAITING_FOR_QUOTA
-    return False, len(fit.eviction.victims) if fit.eviction else 0
+        return True, fit.why.reason != flavors.WAITING_FOR_QUOTA, 0
+    return False, not option.has_room, len(fit.eviction.victims) if fit.eviction else 0
 
 
 def _behind(head: Bid) -> Why:

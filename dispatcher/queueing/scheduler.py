@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
@@ -9,7 +10,8 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
 from dispatcher.queueing import flavors
-from dispatcher.queueing.books import Books
+from dispatcher.queueing.books import Books, local_queue_of
+from dispatcher.queueing.demand import at_least
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
@@ -140,6 +142,31 @@ class Scheduler:
                     each.workload for each in line.waiters[:per_line]
                 )
         return found
+
+    def has_room_beside(self, decided: Workload, rivals: Iterable[Workload]) -> bool:
+        """Whether all these could also have quota, in the flavors that `decided` has been given."""
+        with ExitStack() as afterwards:
+            for rival in rivals:
+                local, demands = (
+                    self.setup.local_queues.get(local_queue_of(rival)),
+                    self.setup.demands_of(rival),
+                )
+                if local is None or isinstance(demands, Why) or rival.holds_quota:
+                    return False
+                if isinstance(assumed := self.books.standings.get(rival.uid), Holder):
+                    afterwards.enter_context(assumed.queue.charged(assumed.usage, -1))
+                queue = self.queue(local.spec.cluster_queue)
+                for option in self.books.charge_options(rival, queue):
+                    demands = tuple(at_least(demands, option.demands, queue.spec.resource_groups))
+                most = {
+                    slot: sum(each.total(slot.resource) for each in demands)
+                    for slot in usage_of(decided)
+                    if slot in queue.quotas
+                }
+                if not queue.fits(most):
+                    return False
+                afterwards.enter_context(queue.charged(most))
+        return True
 
     def _fits_now(self, line: Line) -> bool:
         if not all(

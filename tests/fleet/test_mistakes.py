@@ -198,6 +198,8 @@ async def test_edits_that_cannot_be_honoured_are_refused_with_the_reason(world):
 
     with pytest.raises(Refused, match="only while the job is suspended"):
         await job.relabel(names.QUEUE, "another")
+    with pytest.raises(Refused, match="WorkloadPriorityClass hihg does not exist"):
+        await job.relabel(names.PRIORITY_CLASS, "hihg")
     with pytest.raises(Refused, match="changed, but not removed"):
         await job.relabel(names.PRIORITY_CLASS, None)
 

@@ -79,6 +79,21 @@ async def test_no_label_owner_or_field_manager_gets_a_job_past_its_queue(world, 
     assert not any(each.pods and not each.pods[0].spec["schedulingGates"] for each in world.sides)
 
 
+async def test_a_tenant_cannot_take_a_pod_out_of_its_quota_or_a_job_from_its_hub(world):
+    await world.dispatch(east=1)
+    job = await world.hub.submit("train")
+    await job.running()
+    kubectl, pod = await tenant_of(world.east), f"pod/{job.pods[0][1].name}"
+
+    for target, label in (
+        (pod, names.WORKLOAD_UID),
+        (pod, "batch.kubernetes.io/controller-uid"),
+        ("job/train", names.ORIGIN),
+    ):
+        assert "the labels that tie it" in await kubectl("label", target, f"{label}-")
+        assert "labeled" in await kubectl("label", "--overwrite", target, f"note={len(label)}")
+
+
 async def test_a_job_with_a_stale_owner_or_one_with_a_slash_is_queued_and_frees_its_quota(world):
     hub = world.hub
     await world.dispatch(hub=1, east=1)

@@ -8,7 +8,7 @@ from dispatcher.api import names
 from dispatcher.api.config import OwnSettings
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import encode
-from dispatcher.api.queues import ClusterQueue
+from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.workload import Workload
 from dispatcher.placement.record import record_of
 from tests import quota
@@ -279,8 +279,11 @@ class Referee:
             held = sum(quota.reserved_by(each).total() for each in workloads)
             over = max(0, held - world.quotas[server])
         else:
-            queues = list(map(ClusterQueue.of, world.all(server, "clusterqueues")))
-            over = quota.excess(old, new, workloads, queues)
+            nodes = [
+                *map(ClusterQueue.of, world.all(server, "clusterqueues")),
+                *map(Cohort.of, world.all(server, "cohorts")),
+            ]
+            over = quota.excess(old, new, workloads, nodes)
         self._require(not over, "quota is true", f"{new.name} is {over} beyond the quota")
 
     def _check_offer(self, copy):

@@ -104,3 +104,65 @@ def test_a_job_that_only_its_worker_gives_a_request_runs_on_a_flavor_with_quota(
         assert (scene.running, scene.charge("train")) == ({"train": "east"}, ("a100", 1))
 
     play(story, Layout(strategy, 2, {"east": 4}))
+
+
+@pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
+def test_a_job_preempts_on_the_flavor_that_has_room_instead_of_waiting_on_a_full_one(strategy):
+    async def story(scene):
+        await two_models(scene, a100=4, h100=4)
+        await scene.submit("own", 4, "high", on=scene.east)
+        await scene.submit("low", 4)
+        await scene.submit("urgent", 4, "high", settle=8)
+        assert scene.running == {"own": "east", "urgent": "west"}
+        assert scene.workload("urgent").cycle == 1
+
+    play(story, Layout(strategy, 8, TWO))
+
+
+@pytest.mark.parametrize("kueue", [False, True])
+@pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
+def test_nobody_is_preempted_for_a_size_that_the_hub_could_not_charge(strategy, kueue):
+    async def story(scene):
+        if kueue:
+            scene.disguise_as_kueue(scene.east)
+            await scene.restart_manager()
+        scene.default_request(scene.east, 4)
+        for server in (scene.hub, scene.west):
+            scene.default_request(server, 1)
+        await scene.submit("first", 1, "high", **ON_WEST)
+        await scene.submit("own", 4, on=scene.east)
+        await scene.submit("large", priority="middle", resources={}, settle=60)
+        assert (scene.running, scene.preempted) == ({"first": "west", "own": "east"}, [])
+
+        scene.resize(scene.hub, 5)
+        await anyio.sleep(30)
+        assert scene.running == {"first": "west", "large": "east"}
+
+    play(story, Layout(strategy, 4, {"east": 4, "west": 1}))
+
+
+@every_strategy
+def test_a_job_that_only_its_worker_gives_a_request_can_preempt_on_the_hub(strategy):
+    async def story(scene):
+        scene.default_request(scene.east, 2)
+        await scene.submit("low", 2)
+        await scene.submit("urgent", priority="high", resources={}, settle=10)
+        assert scene.running == {"urgent": "east"}
+
+    play(story, Layout(strategy, 2, {"east": 8}))
+
+
+def test_a_reservation_for_a_larger_size_shrinks_if_another_worker_wins():
+    async def story(scene):
+        scene.default_request(scene.east, 2)
+        for server in (scene.hub, scene.west):
+            scene.default_request(server, 1)
+        await scene.submit("own", 4, on=scene.west)
+        thaw = scene.freeze_agent(scene.east)
+        await scene.submit("train", resources={})
+        assert scene.charge("train") == (queues.FLAVOR, 2)
+        await scene.delete("own", on=scene.west)
+        thaw()
+        assert (scene.running, scene.charge("train")) == ({"train": "west"}, (queues.FLAVOR, 1))
+
+    play(story, Layout("AllAtOnce", 2, TWO))

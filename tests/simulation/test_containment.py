@@ -7,9 +7,10 @@ from dispatcher.api import names
 from dispatcher.control.reconciler import Reconciler
 from dispatcher.kube import failures
 from dispatcher.sandbox import queues
+from tests.pure.cluster import resource_groups
 from tests.simulation import faults
 from tests.simulation.scene import play
-from tests.simulation.world import LAB, NAMESPACE, Layout, put
+from tests.simulation.world import LAB, NAMESPACE, QUEUE, Layout, put
 
 ROOMY = Layout("AllAtOnce", 30, {"east": 30})
 
@@ -89,3 +90,56 @@ def test_a_namespace_on_a_worker_wakes_jobs_only_if_it_can_change_their_outlook(
         assert woken
 
     play(story, ROOMY)
+
+
+@pytest.mark.parametrize(("quota", "starts"), [(2, True), (1, False)])
+def test_a_new_leader_waits_for_a_broken_namespace_only_if_both_need_the_same_quota(quota, starts):
+    async def story(scene):
+        scene.world.lab_broken_until = scene.world.now() + 400
+        scene.hub.broken[LAB] = ["workloads/status"], faults.WEBHOOK_DOWN
+        await scene.submit("lab", namespace=LAB)
+        scene.hub.broken[LAB] = ["workloads/status", "workloads"], faults.WEBHOOK_DOWN
+        await scene.restart_manager()
+        await scene.submit("train", settle=10)
+        assert bool(scene.running) == starts
+        await anyio.sleep(60)
+        assert scene.running == {"train": "east"}
+        scene.hub.broken.clear()
+
+    play(story, ROOMY._replace(hub=quota))
+
+
+@pytest.mark.parametrize("plural", ["clusterqueues", "cohorts"])
+def test_nothing_is_reclaimed_from_a_team_whose_quota_cannot_be_read(plural):
+    async def story(scene):
+        for name, spec in (("all", {}), (QUEUE, {"parentName": "all"} | resource_groups(2))):
+            put(scene.hub, queues.kueue("Cohort", name, spec=spec))
+        scene.configure(scene.hub, cohortName=QUEUE)
+        scene.add_queue("other", 4, cohortName="all", preemption={"reclaimWithinCohort": "Any"})
+        await scene.submit("train", 4)
+        garbled = {"spec": resource_groups(2, borrowingLimit="1e1.5")}
+        scene.hub.patch(plural, ("", QUEUE), garbled)
+        await scene.submit("next", 4, queue="other", settle=20)
+        assert (scene.running, scene.preempted) == ({"train": "east"}, [])
+
+        scene.hub.patch(plural, ("", QUEUE), {"spec": resource_groups(2)})
+        await anyio.sleep(2)
+        assert scene.running == {"train": "east", "next": "east"}
+
+    play(story, Layout("AllAtOnce", 2, {"east": 8}))
+
+
+def test_an_eviction_whose_copy_cannot_be_read_leaves_it_alone_and_says_so():
+    async def story(scene):
+        await scene.submit("train")
+        (copy,) = scene.east.objects["workloads"]
+        scene.east.patch("workloads", copy, {"status": {"unhealthyNodes": "later"}}, status=True)
+        await scene.submit("urgent", priority="high", settle=40)
+        said = scene.job("train")["metadata"]["annotations"][names.STATUS]
+        assert "hubq cannot stop it there" in said and "unhealthyNodes" in said
+
+        scene.east.patch("workloads", copy, {"status": {"unhealthyNodes": None}}, status=True)
+        await anyio.sleep(15)
+        assert scene.running == {"urgent": "east"}
+
+    play(story, Layout("AllAtOnce", 1, {"east": 2}))

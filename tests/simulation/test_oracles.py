@@ -8,7 +8,7 @@ import pytest
 from dispatcher.api.meta import Key
 from dispatcher.control import admission, ancestry, reconciler
 from dispatcher.control.write_failures import write_decision
-from dispatcher.placement import errands, flavor_choice
+from dispatcher.placement import charge_options, errands
 from dispatcher.placement.identity import mark_on
 from dispatcher.queueing import pod_admission, recharge
 from dispatcher.queueing.quota import Node
@@ -122,7 +122,7 @@ CASES = [
         "the charge is true: .* runs on h100",
         [
             (recharge, "admission_for", lambda _, own, __: own.status.admission),
-            (flavor_choice, "choices", lambda *_: []),
+            (charge_options, "options", lambda *_: []),
         ],
         Layout("AllAtOnce", 4, {"east": 4, "west": 4}),
     ),

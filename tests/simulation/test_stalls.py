@@ -5,6 +5,7 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.api.workload import POD_TROUBLE, Workload
 from dispatcher.kube.transport import Response
 from dispatcher.sandbox import queues
 from tests.simulation.controllers import Controllers
@@ -164,5 +165,43 @@ def test_an_eviction_that_waits_for_a_pod_on_a_silent_node_says_what_to_do(monke
         scene.east.delete("pods", pod, {"gracePeriodSeconds": 0})
         await anyio.sleep(15)
         assert scene.running == {"urgent": "east"}
+
+    play(story, Layout("AllAtOnce", 1, {"east": 1}))
+
+
+def test_a_pod_that_has_outlived_its_job_holds_its_quota_and_is_named():
+    async def story(scene):
+        await scene.submit("own", on=scene.east, runs=60)
+        scene.east.delete("jobs", (NAMESPACE, "own"), {"propagationPolicy": "Orphan"})
+        await anyio.sleep(30)
+        (workload,) = map(Workload.of, scene.world.all(scene.east, "workloads"))
+        assert workload.holds_quota
+        assert "nothing stops pod own-" in workload.holding(POD_TROUBLE).message
+
+    play(story, Layout("AllAtOnce", 1, {"east": 1}))
+
+
+def test_a_class_that_is_missing_by_the_time_a_job_has_quota_does_not_keep_evicting_it():
+    async def story(scene):
+        await scene.submit("first", 2)
+        plural, document = scene.people.draft()
+        del document["metadata"]["labels"][names.PRIORITY_CLASS]
+        await scene.people.create(scene.hub, plural, document)
+        await anyio.sleep(2)
+        name = document["metadata"]["name"]
+        scene.edit(name, {"metadata": {"labels": {names.PRIORITY_CLASS: "deleted"}}})
+        await scene.delete("first")
+        assert (scene.workload(name).status.cluster_name, scene.workload(name).cycle) == ("east", 1)
+
+    play(story, Layout("AllAtOnce", 2, {"east": 2}))
+
+
+def test_a_job_that_leaves_its_queue_no_longer_says_that_it_waits():
+    async def story(scene):
+        await scene.submit("own", 9, on=scene.east)
+        scene.east.patch("jobs", (NAMESPACE, "own"), {"metadata": {"labels": {names.QUEUE: None}}})
+        await anyio.sleep(2)
+        (job,) = scene.world.all(scene.east, "jobs")
+        assert names.STATUS not in dig(job, "metadata.annotations", {})
 
     play(story, Layout("AllAtOnce", 1, {"east": 1}))

@@ -430,6 +430,73 @@
   spec:
     policyName: hubq-manager-workload-edits
     validationActions: [Deny]
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: hubq-manager-label-edits
+    labels: {}
+  spec:
+    matchConstraints:
+      resourceRules:
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs]
+        operations: [UPDATE]
+      - apiGroups: ['']
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [UPDATE]
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: [v1alpha2]
+        resources: [jobsets]
+        operations: [UPDATE]
+      - apiGroups: [kubeflow.org]
+        apiVersions: [v1]
+        resources: [pytorchjobs]
+        operations: [UPDATE]
+      - apiGroups: [kubeflow.org]
+        apiVersions: [v2beta1]
+        resources: [mpijobs]
+        operations: [UPDATE]
+      - apiGroups: [ray.io]
+        apiVersions: [v1]
+        resources: [rayjobs]
+        operations: [UPDATE]
+      - apiGroups: [ray.io]
+        apiVersions: [v1]
+        resources: [rayclusters]
+        operations: [UPDATE]
+    validations:
+    - {expression: '[''batch.kubernetes.io/controller-uid'', ''batch.kubernetes.io/job-name'', ''hubq.dev/cycle'',
+        ''hubq.dev/hub'', ''hubq.dev/hub-workload-uid'', ''hubq.dev/workload-uid'', ''jobset.sigs.k8s.io/jobset-name'',
+        ''kueue.x-k8s.io/multikueue-origin'', ''kueue.x-k8s.io/prebuilt-workload-name'', ''ray.io/cluster'',
+        ''training.kubeflow.org/job-name''].all(key, !oldObject.metadata.?labels[?key].hasValue() || object.metadata.?labels[?key]
+        == oldObject.metadata.?labels[?key]) || authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()',
+      message: 'the labels that tie it to its job, its quota or its hub cannot change: delete it instead'}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: hubq-manager-label-edits-pods
+    labels: {}
+  spec:
+    policyName: hubq-manager-label-edits
+    validationActions: [Deny]
+    matchResources:
+      objectSelector:
+        matchExpressions:
+        - {key: hubq.dev/workload-uid, operator: Exists}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: hubq-manager-label-edits-jobs
+    labels: {}
+  spec:
+    policyName: hubq-manager-label-edits
+    validationActions: [Deny]
+    matchResources:
+      objectSelector:
+        matchExpressions:
+        - {key: hubq.dev/hub-workload-uid, operator: Exists}
 - when: [logRelay]
   apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
