@@ -60,7 +60,7 @@ async def test_an_unreadable_object_keeps_its_readable_fields_and_is_never_writt
     found = await client.get(Workload, KEY)
     assert (found.spec.queue_name, found.status.cluster_name) == ("q", "east")
     assert "$.spec.active" in found.unreadable
-    with pytest.raises(Refused, match="left alone"):
+    with pytest.raises(Refused, match="is unreadable"):
         await client.update(found.with_spec(priority=1))
 
 

@@ -25,7 +25,8 @@ from tests.simulation.controllers import (
 from tests.simulation.people import GRACE_SECONDS
 from tests.simulation.server import key_of
 from tests.simulation.validation import holding
-from tests.simulation.world import FLEET, LAB, LOST_AFTER, SUBMISSION
+from tests.simulation.wire import LATEST_WRITE
+from tests.simulation.world import FLEET, LAB, LOST_AFTER, QUEUE, SUBMISSION
 
 # How long a worker must have been well for its silence to be no excuse.
 SETTLED = 12
@@ -77,6 +78,8 @@ class Referee:
         self._discarded = set()
         self._offerable = defaultdict(set)
         self._waiting_since = {}
+        # By hub and worker: when the worker's quota last began to count again.
+        self._back_since = {}
         # By UID: the hub that made an object on a worker or its owner, and people's clones.
         self._senders, self._clones, self._clone_names = {}, set(), set()
         self.containment = Containment(world)
@@ -121,6 +124,9 @@ class Referee:
             self._tell(server, plural, document, describe(after) if after else "gone")
             self._check_workload(server, before, after)
             self._note_offer(server, uid_of(document), after)
+        elif plural == "clusterqueues":
+            for worker in self._left_out(old) - self._left_out(new):
+                self._back_since[server, worker] = self._world.now()
         elif plural in KINDS:
             self._tell(server, plural, document, describe_job(new) if new else "gone")
             if uid_of(document) in self._clones:
@@ -276,7 +282,9 @@ class Referee:
         world = self._world
         workloads = [self._workloads[uid_of(each)] for each in world.all(server, "workloads")]
         if server in world.hubs and world.layout.hub is None:  # its quota lags behind the fleet's
-            held = sum(quota.reserved_by(each).total() for each in workloads)
+            # The jobs on a worker that is left out of the sum are not charged.
+            counted = (w for w in workloads if not self._is_left_out(server, w.status.cluster_name))
+            held = sum(quota.reserved_by(each).total() for each in counted)
             over = max(0, held - world.quotas[server])
         else:
             nodes = [
@@ -285,6 +293,17 @@ class Referee:
             ]
             over = quota.excess(old, new, workloads, nodes)
         self._require(not over, "quota is true", f"{new.name} is {over} beyond the quota")
+
+    def _is_left_out(self, hub, worker):
+        """Or was so lately that a write which was decided then may still land."""
+        left_out = worker in self._left_out(hub.objects["clusterqueues"]["", QUEUE])
+        return (
+            left_out or self._world.now() < self._back_since.get((hub, worker), -99) + LATEST_WRITE
+        )
+
+    def _left_out(self, queue):
+        summed = dig(queue, "metadata.annotations", {}).get(names.QUOTA_FROM)
+        return set() if summed is None else self._world.workers.keys() - summed.split(",")
 
     def _check_offer(self, copy):
         run = self._run_of[copy.uid] = (
@@ -354,7 +373,12 @@ class Referee:
             return False
         copies = self._offers.get((server, (workload.uid, workload.cycle)))
         if copies is None:
-            owed = world.layout.strategy == "AllAtOnce"
+            # The hub may have no quota for the size that this worker's LimitRange gives it.
+            container = dig(workload.stored(), "spec.podSets.0.template.spec.containers.0")
+            here, there = (
+                request_of(container, s, workload.namespace) for s in (world.hub, server)
+            )
+            owed = world.layout.strategy == "AllAtOnce" and there <= here
         else:
             owed = any(copy.admitted for copy in copies.values())
         return owed and name not in record_of(workload).passed_over
