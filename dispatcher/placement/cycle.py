@@ -28,6 +28,7 @@ from dispatcher.queueing import transitions
 LAUNCH_PATIENCE = timedelta(seconds=15)
 ADOPTION_PATIENCE = timedelta(seconds=60)
 _STRANDED_RECHECK = timedelta(seconds=1)
+_QUOTA_RECHECK = timedelta(seconds=5)
 _QUICK_RETRIES = 5
 
 
@@ -97,7 +98,10 @@ def _seek_any(seeker: Seeker, race: Race, others_wait: Callable[[], bool], now: 
         if other_charge or others_wait():
             return UpdateStatus(_stand_aside(workload, each, fleet, now, stranded=not other_charge))
         return _waiting(seeker, now + _STRANDED_RECHECK, now)
-    return _waiting(seeker, min(filter(None, (round_ends, turn_ends)), default=None), now)
+    # Kueue gets no offer meanwhile, so nothing there shows that the hub's quota has come free.
+    limited = any(not s.has_agent and (s.too_large or s.excluded_flavors) for s in fleet.sites)
+    times = (round_ends, turn_ends, now + _QUOTA_RECHECK if limited else None)
+    return _waiting(seeker, min(filter(None, times), default=None), now)
 
 
 def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> Action:

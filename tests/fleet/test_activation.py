@@ -7,7 +7,7 @@ from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
 from tests.fleet.basics import eventually, pod_template
 
 
-@pytest.fixture(params=["hub", "worker"])
+@pytest.fixture(params=["hub", pytest.param("worker", marks=pytest.mark.slow)])
 async def side(request, world):
     """Where jobs are submitted. Its queue has no quota yet."""
     if request.param == "worker":

@@ -26,7 +26,7 @@ def removed_everywhere(world, name):
     )
 
 
-@pytest.fixture(params=["dispatched", "local"])
+@pytest.fixture(params=["dispatched", pytest.param("local", marks=pytest.mark.slow)])
 async def sides(request, world):
     """Where pods are submitted, and where they run. That has 1 CPU."""
     if request.param == "dispatched":

@@ -24,7 +24,7 @@ def preemptions(*jobs):
     return sum(each.count for each in counts if each.reason == "Preempted")
 
 
-@pytest.fixture(params=["hub", "worker"])
+@pytest.fixture(params=["hub", pytest.param("worker", marks=pytest.mark.slow)])
 async def lent(request, world):
     """Queue a has 3 CPUs, and a job of queue b borrows one and stops when it is told."""
     side, checks = world.east, []

@@ -20,7 +20,9 @@ from tests.simulation.world import Violation
 from worker_agent.fence import Fence
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 40))]
+)
 def test_the_invariants_hold_and_the_fleet_converges(seed):
     simulate(seed)
 
