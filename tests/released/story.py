@@ -30,7 +30,7 @@ async def tell(world):
     commands = await _commands(world)
     objects |= await _setup(world) | await _while_unreachable(world, jobs["fenced"])
     objects |= await _a_worker_that_leaves(world)
-    text = json.dumps([{name: each.stored() for name, each in objects.items()}, commands])
+    text = json.dumps([{name: each.document() for name, each in objects.items()}, commands])
     return json.loads(text.replace(world.name, "ml").replace(f"_{socket.gethostname()}_", "_host_"))
 
 
