@@ -6,21 +6,22 @@ from dispatcher.api import names
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.core import Core
-from dispatcher.control.program import command
-from dispatcher.control.replica import Role
 from dispatcher.control.runner import LocalRunner, Runner
 from dispatcher.jobs.base import Job
 from dispatcher.kube import transport
 from dispatcher.queueing.scheduler import Scheduler
-from manager import gauges, relay, workers
-from manager.access import Connector
-from manager.departure import Departures
-from manager.dispatch import RemoteRunner
-from manager.examiner import Examiner
-from manager.placer import FleetPlacer
-from manager.quotas import Quotas
-from manager.spans import RaceTracer
-from manager.switchboard import Switchboard
+from dispatcher.runtime.cli import command
+from dispatcher.runtime.replica import Role
+from manager.clusters import controller, metrics
+from manager.clusters.credentials import Connector
+from manager.clusters.diagnostics import Examiner
+from manager.clusters.removal import Departures
+from manager.dispatch.runner import RemoteRunner
+from manager.dispatch.spans import RaceTracer
+from manager.dispatch.switchboard import Switchboard
+from manager.logs import api
+from manager.scheduling.auto_quota import Quotas
+from manager.scheduling.placer import FleetPlacer
 
 
 async def lead(context: Context, connect: Connector = transport.connect) -> None:
@@ -44,7 +45,7 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
         switchboard.wake_workload = core.reconciler.wake
         switchboard.review = core.reconciler.review
         RaceTracer(context, switchboard)
-    gauges.register(context, switchboard)
+    metrics.register(context, switchboard)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(switchboard.run)
         tasks.start_soon(placer.run, core.admitter)
@@ -54,7 +55,7 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
         tasks.start_soon(core.run)
 
 
-ROLE = Role(names.MANAGER, workers.watch, lead, relay.routes)
+ROLE = Role(names.MANAGER, controller.watch, lead, api.routes)
 app = command(ROLE, "Queue jobs on the hub and dispatch each to one worker.")
 
 if __name__ == "__main__":

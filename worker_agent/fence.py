@@ -21,7 +21,8 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Stale
-from dispatcher.placement import lease, loss
+from dispatcher.placement.cycle import fence as lease
+from dispatcher.placement.cycle import worker_loss
 from dispatcher.queueing.setup import Setup
 
 _VERSION = version("hubq")
@@ -117,7 +118,7 @@ class FencedRunner(LocalRunner):
 
     async def _hurry_pods(self, copy: Workload, orphaned: bool) -> None:
         """The hub cannot delete orphans while it is cut off, nor know of a longer grace period."""
-        client, grace = self._cluster.client, int(loss.grace_period(copy).total_seconds())
+        client, grace = self._cluster.client, int(worker_loss.grace_period(copy).total_seconds())
         for pod in await pods.here(client, copy):
             # While it has its job, that must delete it first, or would count it as failed.
             allowed = pod.metadata.deletion_grace_period_seconds

@@ -6,10 +6,10 @@ from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.control.context import Context
 from dispatcher.control.core import Core
-from dispatcher.control.program import command
-from dispatcher.control.replica import Role
 from dispatcher.kube.cluster import Cluster
 from dispatcher.queueing.scheduler import Scheduler
+from dispatcher.runtime.cli import command
+from dispatcher.runtime.replica import Role
 from worker_agent import fence, prerequisites
 from worker_agent.rules import CopyRules
 

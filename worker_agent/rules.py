@@ -7,7 +7,7 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.placer import LocalPlacer
-from dispatcher.placement import lease
+from dispatcher.placement.cycle import fence
 from dispatcher.queueing.placer import Proposal
 from worker_agent.prerequisites import Prerequisites, needs_of
 
@@ -30,10 +30,10 @@ class CopyRules(LocalPlacer):
         return super().veto(proposal)
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:
-        if not lease.is_fenced(reserved):
+        if not fence.is_fenced(reserved):
             return reserved
         why = Why("AgentRuns", "The agent stops it if its hub falls silent")
-        return reserved.with_condition(lease.FENCED, True, why, now)
+        return reserved.with_condition(fence.FENCED, True, why, now)
 
 
 def _had_its_turn(workload: Workload) -> bool:

@@ -70,7 +70,7 @@ def demo() -> None:
 def _settings_in(path: Path | None) -> dict[str, Any]:
     from dispatcher.api.config import ConfigError, document_in
     from dispatcher.commands import output
-    from dispatcher.control.settings import load
+    from dispatcher.runtime.config import load
 
     with explained(ConfigError):
         settings = load(path)

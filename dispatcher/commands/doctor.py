@@ -13,10 +13,11 @@ from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, LocalQue
 from dispatcher.api.reports import Examination, Finding
 from dispatcher.commands import fleet, output
 from dispatcher.commands.session import Session
-from dispatcher.control import operator_versions, webhook_probe
+from dispatcher.control import operator_versions
 from dispatcher.install import account
-from dispatcher.placement import capacity
+from dispatcher.placement.capacity import auto_quota
 from dispatcher.placement.eligibility import cordon_on
+from dispatcher.webhook import probe
 
 Problem = tuple[str, str]
 
@@ -79,7 +80,7 @@ async def _of_programs(hub: Session) -> AsyncIterator[Problem]:
         managed = [
             each.name for each in namespaces if selector.matches(each.labels) and not each.deleting
         ]
-        if managed and (failure := await webhook_probe.failure_in(hub.client, managed[0])):
+        if managed and (failure := await probe.failure_in(hub.client, managed[0])):
             yield (
                 f"its API server cannot reach a webhook, so no job can be submitted: {failure}",
                 "start the program behind that webhook, and let the API server reach its port",
@@ -137,7 +138,7 @@ async def _of_queues(hub: Session) -> AsyncIterator[Problem]:
                 f"create what it names, or run `kubectl edit{where} {kind.lower()} {each.name}`",
             )
     for queue in queues:
-        asked = capacity.asked_by(queue) or account.is_from_join(queue)
+        asked = auto_quota.asked_by(queue) or account.is_from_join(queue)
         if names.QUOTA_FROM in queue.annotations and not asked:
             yield (
                 f"the quota written in ClusterQueue {queue.name} is overwritten with that of its "

@@ -12,7 +12,7 @@ from dispatcher.commands import fleet, output, submissions
 from dispatcher.commands.session import Session
 from dispatcher.commands.submissions import Submitted
 from dispatcher.commands.target import one_line
-from dispatcher.jobs.ailments import NOT_STOPPING
+from dispatcher.jobs.pod_problems import NOT_STOPPING
 from dispatcher.kube.clock import wall_clock
 from dispatcher.placement import reasons
 

@@ -10,9 +10,9 @@ from dispatcher.api.meta import plain
 from dispatcher.commands import output
 from dispatcher.commands.session import opened
 from dispatcher.commands.target import Failure, Target
-from dispatcher.control.settings import load
 from dispatcher.install import installer
 from dispatcher.install.plan import Plan
+from dispatcher.runtime.config import load
 
 
 async def install(

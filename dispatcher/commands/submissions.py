@@ -11,12 +11,12 @@ from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Worklo
 from dispatcher.commands.session import Session
 from dispatcher.commands.target import Failure
 from dispatcher.jobs import kinds
-from dispatcher.jobs.ailments import NOT_READY, NOT_STOPPING
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod_problems import NOT_READY, NOT_STOPPING
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Denied
 from dispatcher.queueing import transitions
-from dispatcher.queueing.books import local_queue_of, queued_since
+from dispatcher.queueing.cache import local_queue_of, queued_since
 
 NO_PODS_WANTED = "NoPodsWanted"
 

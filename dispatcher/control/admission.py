@@ -11,10 +11,10 @@ from anyio.lowlevel import checkpoint
 
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import PREEMPTED, Workload
-from dispatcher.control.chronicle import log_fields
+from dispatcher.control.admission_writes import WriteBackoff, write_decision
 from dispatcher.control.context import Context
-from dispatcher.control.sealer import Sealer
-from dispatcher.control.write_failures import WriteBackoff, write_decision
+from dispatcher.control.leader_barrier import Sealer
+from dispatcher.control.recorder import log_fields
 from dispatcher.kube import failures
 from dispatcher.kube.errors import Stale
 from dispatcher.queueing.scheduler import Scheduler

@@ -25,7 +25,7 @@ from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.events import Events
-from dispatcher.kube.rush import Rush
+from dispatcher.kube.load import Rush
 from dispatcher.kube.store import Store
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing

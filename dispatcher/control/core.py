@@ -3,13 +3,13 @@
 import anyio
 
 from dispatcher.control.admission import Admitter
-from dispatcher.control.chronicle import Chronicle
 from dispatcher.control.context import Context
-from dispatcher.control.gauges import QueueGauges
+from dispatcher.control.metrics import QueueGauges
 from dispatcher.control.queue_status import QueueStatuses
-from dispatcher.control.reach import Reach
-from dispatcher.control.reconciler import Reconciler, RunnerChoice
+from dispatcher.control.recorder import Chronicle
+from dispatcher.control.workload import Reconciler, RunnerChoice
 from dispatcher.queueing.scheduler import Scheduler
+from dispatcher.webhook.scope import Reach
 
 
 class Core:

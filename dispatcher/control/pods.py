@@ -7,10 +7,10 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import POD_TROUBLE, Workload
-from dispatcher.jobs import ailments, kinds
+from dispatcher.jobs import kinds, pod_problems
 from dispatcher.kube.client import Client, Scope
-from dispatcher.placement.identity import job_named_by, mark_for
-from dispatcher.placement.record import INHERITED, winner_of
+from dispatcher.placement.cycle.copies import job_named_by, mark_for
+from dispatcher.placement.cycle.state import INHERITED, winner_of
 
 # How long past its grace period a pod may take to go before its node is suspected.
 STOP_SLACK = timedelta(seconds=15)
@@ -43,7 +43,9 @@ def why_not_gone(workload: Workload, pods: list[Pod], now: Instant) -> Why | Non
 
     unfinished = [pod for pod in pods if not pod.finished]
     ignored = [pod for pod in unfinished if not pod.deleting and now > since + STOP_SLACK]
-    return ailments.of_overdue(list(filter(is_overdue, unfinished))) or ailments.of_ignored(ignored)
+    return pod_problems.of_overdue(list(filter(is_overdue, unfinished))) or pod_problems.of_ignored(
+        ignored
+    )
 
 
 def with_trouble(workload: Workload, trouble: Why | None, now: Instant) -> Workload:

@@ -30,7 +30,7 @@ from dispatcher.api.queues import (
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
-from dispatcher.queueing.books import Books, local_queue_of, matters
+from dispatcher.queueing.cache import Books, local_queue_of, matters
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import Node, Slot
 

@@ -10,9 +10,9 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control import pods
 from dispatcher.control.context import Context
-from dispatcher.control.progress import Sighting
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.lifecycle.readiness import Sighting
 from dispatcher.queueing import injection, transitions
 from dispatcher.queueing.setup import Setup
 

@@ -35,7 +35,7 @@ from dispatcher.api.workload import CRD_NAME, Workload
 from dispatcher.install.log_relay import PROXY_SETTINGS
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
-from dispatcher.placement.survey import SURVEYED
+from dispatcher.placement.capacity.model import SURVEYED
 
 HUB_ACCESS = "hubq-hub-access"
 

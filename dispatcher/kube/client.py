@@ -24,7 +24,7 @@ from dispatcher.kube.errors import (
     Unanswered,
     WebhookFailed,
 )
-from dispatcher.kube.rush import Rush
+from dispatcher.kube.load import Rush
 from dispatcher.kube.throttle import Throttle
 from dispatcher.kube.transport import Request, Response, Sink, Transport
 

@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 from dispatcher.kube import failures
 from dispatcher.kube.errors import Stale
 from dispatcher.kube.fairness import FairQueue
-from dispatcher.kube.rush import Rush
+from dispatcher.kube.load import Rush
 
 K = TypeVar("K", bound=Hashable)
 

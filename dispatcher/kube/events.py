@@ -11,7 +11,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.rush import Rush
+from dispatcher.kube.load import Rush
 
 log = logging.getLogger(__name__)
 

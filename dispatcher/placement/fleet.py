@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import MOST_CLUSTERS, Admission, Workload
-from dispatcher.placement.lease import FENCED
-from dispatcher.placement.record import Terms, record_of
-from dispatcher.placement.site import Site, is_spent
-from dispatcher.placement.strategies import Strategy
+from dispatcher.placement.cycle.fence import FENCED
+from dispatcher.placement.cycle.state import Terms, record_of
+from dispatcher.placement.strategies.base import Strategy
+from dispatcher.placement.views import Site, is_spent
 
 NO_AGENT = "it has no hubq agent, which a Fence job needs"
 # How long a worker may take over an offer before others stop waiting for it.

@@ -12,7 +12,7 @@ from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ResourceGroup
 from dispatcher.api.workload import Admission, PodSetAssignment, Workload
-from dispatcher.queueing.books import Books
+from dispatcher.queueing.cache import Books
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.flavors import mismatches
 from dispatcher.queueing.queue import Holder, Queue, usage_of

@@ -10,7 +10,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.queueing import flavors, gates, preemption, transitions
-from dispatcher.queueing.books import Books, Claim
+from dispatcher.queueing.cache import Books, Claim
 from dispatcher.queueing.demand import Demand, at_least
 from dispatcher.queueing.flavors import Fit, Misfit
 from dispatcher.queueing.placer import ChargeOption, Proposal
@@ -18,7 +18,7 @@ from dispatcher.queueing.preemption import Eviction, Preemptor
 from dispatcher.queueing.queue import Line, Queue, Waiter
 from dispatcher.queueing.quota import Node, Share, Usage
 from dispatcher.queueing.setup import checks_for
-from dispatcher.queueing.standing import InLine
+from dispatcher.queueing.workload_state import InLine
 
 _BLOCKED = Why("WaitingForPodsReady", "waits until the pods of all admitted Workloads are ready")
 _FAILED = Why("InternalError", "hubq failed as it scheduled this Workload: its log has the cause")

@@ -10,7 +10,7 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
 from dispatcher.queueing import flavors
-from dispatcher.queueing.books import Books, local_queue_of
+from dispatcher.queueing.cache import Books, local_queue_of
 from dispatcher.queueing.demand import at_least
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
@@ -18,7 +18,7 @@ from dispatcher.queueing.preemption import Preemptor
 from dispatcher.queueing.queue import Holder, Line, Queue, usage_of
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round
-from dispatcher.queueing.standing import Barred, InLine
+from dispatcher.queueing.workload_state import Barred, InLine
 
 
 class Scheduler:

@@ -13,14 +13,15 @@ from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
 from dispatcher.api.spans import Position
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
-from dispatcher.control import story
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.kubeconfig import read_untrusted
 from dispatcher.kube.transport import connect
-from dispatcher.sandbox import background, kubelet, queues
+from dispatcher.lifecycle import status_text
+from dispatcher.sandbox import background, kubelet
 from dispatcher.sandbox.errors import SandboxError
 
 HERO = "train"
@@ -40,7 +41,7 @@ class Row(NamedTuple):
 
 def row_of(workload: Workload) -> Row:
     status, waiting = workload.status, workload.condition(QUOTA_RESERVED)
-    standing = story.standing(workload)
+    standing = status_text.standing(workload)
     detail = standing.message if standing else ""
     worker = status.cluster_name or ", ".join(status.nominated_cluster_names)
     if workload.finished:
@@ -53,7 +54,7 @@ def row_of(workload: Workload) -> Row:
         state = "running" if workload.cycle == 1 else "re-admitted"
     else:
         state, detail = "offered", "; ".join(check.message for check in status.admission_checks)
-    (cycle,) = story.position_of(workload).path
+    (cycle,) = status_text.position_of(workload).path
     name = workload.owner.name if workload.owner else workload.name
     return Row(name, state, worker, int(cycle), detail)
 

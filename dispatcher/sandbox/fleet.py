@@ -10,7 +10,8 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json
-from dispatcher.sandbox import queues, servers
+from dispatcher.install import queues
+from dispatcher.sandbox import servers
 from dispatcher.sandbox.plane import Plane, answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 

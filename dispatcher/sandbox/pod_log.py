@@ -9,11 +9,11 @@ from aiohttp import web
 
 from dispatcher.api.meta import Key
 from dispatcher.api.pods import Pod
-from dispatcher.control.servers import serving
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.runtime.servers import serving
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 
 # An annotation on a pod, with lines for it to print.

@@ -8,9 +8,10 @@ from dispatcher.api.conditions import holding
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.queues import ACTIVE, LocalQueue
+from dispatcher.install import queues
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.tasks import first_of, run_until_signalled
-from dispatcher.sandbox import background, fleet, queues
+from dispatcher.sandbox import background, fleet
 from dispatcher.sandbox.errors import SandboxError
 from dispatcher.sandbox.plane import Plane
 

@@ -7,11 +7,11 @@ import anyio
 from msgspec import json
 
 from dispatcher.api import names
+from dispatcher.install import queues
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.kubeconfig import read_untrusted
 from dispatcher.kube.transport import Request, connect
-from dispatcher.sandbox import queues
 from tests.fleet.basics import pod_template
 
 ASSIGNMENT = {"name": "main", "flavors": {"cpu": queues.FLAVOR}, "resourceUsage": {"cpu": "1"}}

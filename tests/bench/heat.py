@@ -10,7 +10,7 @@ import anyio
 from dispatcher.api import conditions, names
 from dispatcher.api.meta import Key
 from dispatcher.api.queues import ACTIVE, ClusterQueue
-from dispatcher.sandbox import queues
+from dispatcher.install import queues
 from tests.bench import floor
 from tests.bench.observer import observing
 from tests.bench.usage import cpu_by_part, resident_mb

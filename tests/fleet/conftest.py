@@ -2,7 +2,8 @@
 
 import pytest
 
-from dispatcher.sandbox import binaries, queues
+from dispatcher.install import queues
+from dispatcher.sandbox import binaries
 from dispatcher.sandbox import fleet as sandbox
 from tests.fleet.bare import yard_in
 from tests.fleet.basics import SETTINGS

@@ -11,12 +11,13 @@ from dispatcher.api.meta import Key, encode
 from dispatcher.api.pods import Pod
 from dispatcher.api.queues import LocalQueue
 from dispatcher.api.workload import Workload
+from dispatcher.install import queues
 from dispatcher.jobs import kinds
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import NotFound, Stale
-from dispatcher.sandbox import binaries, queues
+from dispatcher.sandbox import binaries
 from tests import release
 from tests.fleet.basics import SETTINGS, eventually, pod_template
 from tests.fleet.command import Hubq

@@ -9,7 +9,7 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
-from dispatcher.placement import capacity
+from dispatcher.placement.capacity import auto_quota
 from tests.fleet.basics import eventually
 
 BEST_FIT = {names.STRATEGY: "BestFit"}
@@ -140,7 +140,7 @@ async def test_the_hubs_quota_follows_its_usable_workers_and_evicts_nobody(world
     await quota_is(2)
     assert await (await hub.submit("near", cpu=2)).running() is world.west
     queue = await hub.get(ClusterQueue, world.name)
-    said = conditions.find(queue.status.conditions, capacity.CONDITION).message
+    said = conditions.find(queue.status.conditions, auto_quota.CONDITION).message
     assert "that of 1 of 3 workers" in said and "north is left out: it has no open queue" in said
 
     cable.heal()

@@ -7,9 +7,9 @@ from dispatcher.api.core import LimitRange, RuntimeClass
 from dispatcher.api.meta import decode, encode
 from dispatcher.api.pods import Pod, PodSpec
 from dispatcher.api.queues import ClusterQueue
+from dispatcher.install import queues
 from dispatcher.kube.errors import Refused
 from dispatcher.queueing import pod_admission
-from dispatcher.sandbox import queues
 from tests.pure.cluster import resource_groups
 
 AMOUNTS = {"cpu": ["250m", "1", "1500m", "2", "4"], "memory": ["1Gi", "2G", "3Gi", "4Gi", "8Gi"]}

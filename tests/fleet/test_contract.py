@@ -9,13 +9,13 @@ import pytest
 from dispatcher.api.core import Lease
 from dispatcher.api.meta import Metadata
 from dispatcher.api.workload import Admission, Workload, WorkloadSpec
+from dispatcher.install import queues
 from dispatcher.jobs.base import Outcome
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Refused, Stale
-from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually, pod_template
 from tests.pure.cluster import pod_set
 from tests.simulation.controllers import Controllers

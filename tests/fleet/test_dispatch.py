@@ -7,10 +7,10 @@ from dispatcher.api import names
 from dispatcher.api.meta import Key
 from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.client import Scope
 from dispatcher.kube.manifests import untyped
-from dispatcher.sandbox import queues
 from tests import upstream
 from tests.fleet.basics import UNKEPT, eventually, pod_template
 

@@ -5,8 +5,8 @@ from itertools import groupby
 import pytest
 
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually
 from tests.fleet.relay import lagging
 

@@ -10,14 +10,13 @@ from dispatcher.api.core import ApiService, Secret, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.commands.session import Binding
-from dispatcher.install import crds
+from dispatcher.install import crds, queues
 from dispatcher.install.plan import Plan
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.manifests import untyped
-from dispatcher.sandbox import queues
 from tests import upstream
 from tests.commands import fails, run
 from tests.fleet.basics import eventually

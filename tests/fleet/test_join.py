@@ -13,10 +13,10 @@ from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
-from dispatcher.install import account, crds
+from dispatcher.install import account, crds, queues
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
-from dispatcher.sandbox import queues, servers
+from dispatcher.sandbox import servers
 from tests.fleet.basics import eventually
 from tests.fleet.command import Hubq
 from tests.fleet.relay import Cable

@@ -4,9 +4,9 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.queues import ClusterQueue, ResourceFlavor
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.errors import Unanswered
-from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually
 
 

@@ -8,7 +8,7 @@ import anyio
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from dispatcher.sandbox import queues
+from dispatcher.install import queues
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 from tests import tools

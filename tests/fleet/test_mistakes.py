@@ -8,9 +8,9 @@ import yaml
 from dispatcher.api import names
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.errors import Refused
-from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually, pod_template
 from tests.fleet.submitted import Submitted
 

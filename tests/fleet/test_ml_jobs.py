@@ -6,6 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.meta import plain
 from dispatcher.api.pods import Pod
 from dispatcher.api.queues import LocalQueue
+from dispatcher.install import queues
 from dispatcher.jobs.base import Outcome
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.jobset import JobSet
@@ -14,7 +15,6 @@ from dispatcher.jobs.ray import RayCluster, RayJob
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import KubeError, Refused
-from dispatcher.sandbox import queues
 from tests import upstream
 from tests.fleet.basics import FOREVER, UNKEPT, eventually, pod_template
 from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated, small_crd

@@ -7,9 +7,8 @@ import yaml
 
 from dispatcher.api import names
 from dispatcher.api.multikueue import MultiKueueCluster
-from dispatcher.install import rbac
+from dispatcher.install import queues, rbac
 from dispatcher.jobs.kubeflow import PyTorchJob
-from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually
 from tests.fleet.operators import small_crd
 

@@ -8,7 +8,7 @@ from dispatcher.api.core import Lease
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.kube.errors import Refused
-from dispatcher.placement.record import record_of
+from dispatcher.placement.cycle.state import record_of
 from tests.fleet.basics import SETTINGS, UNKEPT, eventually
 
 LOST_AFTER = 7

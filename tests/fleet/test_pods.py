@@ -6,10 +6,10 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.pods import Pod
+from dispatcher.install import queues
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.errors import Refused
-from dispatcher.sandbox import queues
 from tests import upstream
 from tests.fleet.basics import eventually
 from tests.fleet.serving import deploy, rolled_out, submit_pod

@@ -11,12 +11,12 @@ import yaml
 from dispatcher.api import names
 from dispatcher.api.core import Lease, Secret, WebhookConfiguration
 from dispatcher.api.meta import Key
-from dispatcher.control import webhook_probe
 from dispatcher.kube.certificates import LIFETIME, issue
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Unanswered
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
+from dispatcher.webhook import probe
 from tests.commands import fails, path_of
 from tests.fleet.basics import eventually
 
@@ -151,7 +151,7 @@ async def test_the_certificate_in_cert_dir_is_served_and_followed_as_it_is_renew
         return pair.certificate.decode()
 
     async def is_called():
-        return not await webhook_probe.failure_in(north.client, world.name)
+        return not await probe.failure_in(north.client, world.name)
 
     async def serves(certificate):
         address = LOOPBACK, north.plane.webhook_port

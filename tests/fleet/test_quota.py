@@ -6,8 +6,9 @@ from dispatcher.api import names
 from dispatcher.api.pods import Toleration
 from dispatcher.api.queues import ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.workload import PodSetUpdate
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.sandbox import kubelet, queues
+from dispatcher.sandbox import kubelet
 from tests.fleet.basics import FOREVER, eventually
 from tests.pure.cluster import resource_groups
 

@@ -5,10 +5,10 @@ import pytest
 from dispatcher.api import names
 from dispatcher.api.core import WebhookConfiguration
 from dispatcher.api.queues import ClusterQueue
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.errors import Refused, Unanswered
-from dispatcher.sandbox import queues
 from tests.fleet.basics import eventually, pod_template
 from tests.fleet.serving import deploy, rolled_out, submit_pod
 from tests.pure.cluster import resource_groups

@@ -4,9 +4,9 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.queues import AdmissionCheck
+from dispatcher.install import queues
 from dispatcher.kube.errors import Refused
-from dispatcher.placement.record import record_of
-from dispatcher.sandbox import queues
+from dispatcher.placement.cycle.state import record_of
 from tests.fleet.basics import eventually
 
 

@@ -9,12 +9,12 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import Lease
 from dispatcher.api.meta import Key, encode, plain
 from dispatcher.api.workload import Workload
+from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.jobset import JobSet
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.clock import wall_clock
-from dispatcher.placement import record
-from dispatcher.sandbox import queues
+from dispatcher.placement.cycle import state
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.fleet.basics import eventually, pod_template
 from tests.fleet.command import Hubq
@@ -204,12 +204,12 @@ async def test_a_job_whose_record_cannot_be_read_runs_on_and_says_so(world):
     await world.dispatch(east=1)
     job = await world.hub.submit("train")
     await job.running()
-    readable = job.workload.condition(record.CONDITION).message
+    readable = job.workload.condition(state.CONDITION).message
 
     async def store(text):
         why = Why("Recorded", text)
         await job.edit_workload(
-            lambda w: w.with_condition(record.CONDITION, True, why, wall_clock()), status=True
+            lambda w: w.with_condition(state.CONDITION, True, why, wall_clock()), status=True
         )
 
     await store(readable.replace("Redispatch", "Checkpoint"))

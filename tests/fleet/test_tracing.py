@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from dispatcher.api.documents import dig
 from dispatcher.api.spans import Position
-from dispatcher.control.servers import serving
+from dispatcher.runtime.servers import serving
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.fleet.basics import eventually
 

@@ -8,9 +8,9 @@ import anyio
 from dispatcher.api import conditions, names
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
+from dispatcher.install import queues
 from dispatcher.kube import manifests
 from dispatcher.kube.clock import wall_clock
-from dispatcher.sandbox import queues
 from tests.fleet import invariants
 from tests.fleet.basics import eventually
 from tests.fleet.recorder import Recorder

@@ -8,11 +8,11 @@ from dispatcher.api import queues as api
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Metadata, decode_scalar, raw
 from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
+from dispatcher.install import queues
 from dispatcher.jobs.base import Outcome
 from dispatcher.queueing import transitions
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.scheduler import Scheduler
-from dispatcher.sandbox import queues
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 SUCCESS = Outcome(True, "")

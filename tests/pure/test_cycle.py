@@ -10,11 +10,16 @@ from dispatcher.api.conditions import LONGEST_MESSAGE, Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import Admission
-from dispatcher.control import lifecycle
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.workloads import adopted, workload_for
-from dispatcher.placement import cycle, identity, offers, reasons, record
-from dispatcher.placement.errands import (
+from dispatcher.lifecycle import steps as lifecycle
+from dispatcher.placement import reasons
+from dispatcher.placement.cycle import copies as identity
+from dispatcher.placement.cycle import hub as cycle
+from dispatcher.placement.cycle import state
+from dispatcher.placement.cycle.copies import Mark
+from dispatcher.placement.cycle.state import Record, Terms
+from dispatcher.placement.cycle.worker import (
     CheckPods,
     Launch,
     Offer,
@@ -24,11 +29,10 @@ from dispatcher.placement.errands import (
     next_recall,
 )
 from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.identity import Mark
 from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
-from dispatcher.placement.record import Record, Terms
-from dispatcher.placement.site import Setback, Site, why_spent
-from dispatcher.placement.strategies import AllAtOnce, Incremental
+from dispatcher.placement.strategies import race
+from dispatcher.placement.strategies.base import AllAtOnce, Incremental
+from dispatcher.placement.views import Setback, Site, why_spent
 from dispatcher.queueing import transitions
 from dispatcher.queueing.setup import Setup
 from tests.pure.cluster import START as NOW
@@ -51,7 +55,7 @@ RESERVED = transitions.reserve(
     workload_for(JOB, (), NOW).with_metadata(uid="hub"), QUOTA, ["mk"], NOW
 )
 TERMS = Terms(1, "Redispatch", 900)
-OFFERED = record.with_record(RESERVED, Record(terms=TERMS), NOW).with_status(
+OFFERED = state.with_record(RESERVED, Record(terms=TERMS), NOW).with_status(
     nominated_cluster_names=("east",)
 )
 STOPPED = {"conditions": [{"type": "Suspended", "status": "True"}]}
@@ -95,7 +99,7 @@ def test_one_write_commits():
     status = COMMITTED.status
     assert (status.cluster_name, status.nominated_cluster_names) == ("east", ())
     assert COMMITTED.admitted and COMMITTED.check("mk").state == "Ready"
-    assert record.record_of(COMMITTED).winner.copy == COPY.name
+    assert state.record_of(COMMITTED).winner.copy == COPY.name
 
 
 @pytest.mark.parametrize(
@@ -172,18 +176,18 @@ def test_a_silent_worker_keeps_its_job_until_it_counts_as_lost():
 def test_a_worker_that_will_not_take_the_job_is_passed_over_for_longer_each_time():
     hesitant = Setback(1, "webhook down", NOW, final=False)
     assert follow(copies=(COPY,), setback=hesitant) == Wait(NOW + cycle.LAUNCH_PATIENCE)
-    once = record.record_of(follow(copies=(COPY,), setback=hesitant.but(final=True)).object)
+    once = state.record_of(follow(copies=(COPY,), setback=hesitant.but(final=True)).object)
     twice = once.passing_over("east", "again", NOW)
     assert [(each.passed_over["east"].until - NOW).seconds for each in (once, twice)] == [5, 10]
 
 
 def test_the_record_fits_its_condition_however_many_were_passed_over():
-    many = record.Record()
+    many = state.Record()
     for number in range(200):
         many = many.passing_over(f"worker-{number}", "x" * 999, NOW)
-    written = record.with_record(RESERVED, many, NOW)
-    assert len(written.condition(record.CONDITION).message) <= LONGEST_MESSAGE
-    assert "worker-199" in record.record_of(written).passed_over
+    written = state.with_record(RESERVED, many, NOW)
+    assert len(written.condition(state.CONDITION).message) <= LONGEST_MESSAGE
+    assert "worker-199" in state.record_of(written).passed_over
 
 
 def test_incremental_adds_a_step_of_usable_workers_each_round():
@@ -199,7 +203,7 @@ def test_incremental_adds_a_step_of_usable_workers_each_round():
     fleet = Fleet("mk", Incremental(2, minute), sites, TERMS)
     workload, seen = RESERVED, []
     for elapsed in (0, 0.9, 1, 2, 3):
-        workload, _ = offers.nominated(workload, fleet, fleet.strategy, NOW + elapsed * minute)
+        workload, _ = race.nominated(workload, fleet, fleet.strategy, NOW + elapsed * minute)
         seen.append("".join(workload.status.nominated_cluster_names))
     assert seen == ["ab", "ab", "abcd", "abcde", "abcde"]
 
@@ -215,13 +219,13 @@ def test_a_worker_that_never_starts_the_job_is_passed_over():
     site = Site("east", copies=(COPY,), jobs=(remote(),))
     deadline = cycle.follow(COMMITTED, RUNNING, site, True, "us", NOW).until
     evicted = cycle.follow(COMMITTED, RUNNING, site, True, "us", deadline).object
-    assert "nothing there starts the job" in record.record_of(evicted).passed_over["east"].why
+    assert "nothing there starts the job" in state.record_of(evicted).passed_over["east"].why
 
 
 def test_nominations_from_before_a_switch_to_incremental_start_a_round():
     fleet = Fleet("mk", Incremental(1, timedelta(minutes=1)), (Site("east"), Site("west")), TERMS)
-    started, round_ends = offers.nominated(OFFERED, fleet, fleet.strategy, NOW)
-    widened, _ = offers.nominated(started, fleet, fleet.strategy, round_ends)
+    started, round_ends = race.nominated(OFFERED, fleet, fleet.strategy, NOW)
+    widened, _ = race.nominated(started, fleet, fleet.strategy, round_ends)
     assert widened.status.nominated_cluster_names == ("east", "west")
 
 

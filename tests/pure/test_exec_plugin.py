@@ -15,7 +15,7 @@ from dispatcher.api.meta import Object, decode, encode
 from dispatcher.kube import exec_plugin
 from dispatcher.kube.errors import Unanswered
 from dispatcher.kube.exec_plugin import Exec, NotAllowed, Plugin
-from manager import access
+from manager.clusters import credentials as access
 from tests.pure.cluster import START
 from tests.simulation import world
 

@@ -9,7 +9,7 @@ import pytest
 from dispatcher.api.meta import Key
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import FairShare, FairShareStatus, PastUsage
-from dispatcher.sandbox import queues
+from dispatcher.install import queues
 from tests.pure.cluster import START, Cluster
 
 ANY = {"reclaimWithinCohort": "Any"}

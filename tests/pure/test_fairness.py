@@ -9,7 +9,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.events import Events
 from dispatcher.kube.fairness import FairLimit
-from dispatcher.kube.rush import Rush
+from dispatcher.kube.load import Rush
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import START
 from tests.simulation import loop

@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.api.workload import ReclaimablePods
-from dispatcher.sandbox import queues
+from dispatcher.install import queues
 from tests.pure.cluster import Cluster, pod_set, resource_groups
 
 SPOT = {"key": "spot", "value": "true", "effect": "NoSchedule"}

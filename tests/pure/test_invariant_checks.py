@@ -7,8 +7,8 @@ import pytest
 from dispatcher.api.meta import Metadata
 from dispatcher.api.pods import Pod
 from dispatcher.api.queues import ClusterQueue
+from dispatcher.install import queues
 from dispatcher.queueing import transitions
-from dispatcher.sandbox import queues
 from tests.fleet import invariants
 from tests.fleet.recorder import Write
 from tests.pure.cluster import Cluster

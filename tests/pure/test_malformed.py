@@ -11,9 +11,9 @@ from dispatcher.api import names
 from dispatcher.api.config import WaitForPodsReady
 from dispatcher.api.meta import Metadata, decode, encode, plain
 from dispatcher.api.workload import Workload
-from dispatcher.control import lifecycle, progress, story
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Outcome
+from dispatcher.lifecycle import readiness, status_text, steps
 from dispatcher.queueing import injection
 from tests.fleet.operators import ML_KINDS, SCRIPTS
 from tests.pure.cluster import START, Cluster
@@ -81,10 +81,10 @@ def test_a_job(kind):
         parts = spoil(plain({"spec": sound.at("spec"), "status": status}), random)
         job = kind.of(parts | {"metadata": metadata})
         for step in (
-            partial(lifecycle.first_step, job, None, setup, START),
-            partial(lifecycle.next_step, lifecycle.Case(admitted, job), cluster.scheduler, START),
+            partial(steps.first_step, job, None, setup, START),
+            partial(steps.next_step, steps.Case(admitted, job), cluster.scheduler, START),
             partial(
-                progress.next_step, admitted, progress.Sighting(job), WaitForPodsReady(), START
+                readiness.next_step, admitted, readiness.Sighting(job), WaitForPodsReady(), START
             ),
             partial(job.recreated, Metadata("job"), {"a": "b"}),
             partial(workloads.as_submitted, job, admitted),
@@ -115,10 +115,8 @@ def test_a_workload():
         if spoilt := attempt(partial(decode, encode(document), Workload)):
             cluster.put(spoilt)
             cluster.settle()
-            list(story.spans(spoilt, None, START))
+            list(status_text.spans(spoilt, None, START))
             cluster.scheduler.requests_of(spoilt)
-            attempt(
-                partial(lifecycle.next_step, lifecycle.Case(spoilt, None), cluster.scheduler, START)
-            )
+            attempt(partial(steps.next_step, steps.Case(spoilt, None), cluster.scheduler, START))
             cluster.scheduler.apply(spoilt, None)
         assert "sound" in cluster.running, number

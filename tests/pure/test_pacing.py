@@ -9,8 +9,8 @@ from dispatcher.api.core import Namespace
 from dispatcher.api.meta import encode
 from dispatcher.kube.client import Client, Listing
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.leisure import Leisure
-from dispatcher.kube.rush import Rush
+from dispatcher.kube.load import Rush
+from dispatcher.kube.low_priority import Leisure
 from dispatcher.kube.store import Store
 from tests.pure.test_client import Answers
 from tests.pure.test_store import at, event

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.api.core import Event
 from dispatcher.api.pods import Pod
-from dispatcher.jobs import ailments
+from dispatcher.jobs import pod_problems
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog, source_for
 
 RUNNING = {"running": {}}
@@ -85,12 +85,12 @@ UNSCHEDULABLE = {
     ],
 )
 def test_each_ailment_in_words_that_quote_no_log(sick, words):
-    assert ailments.of_pods([sick]) == words
+    assert pod_problems.of_pods([sick]) == words
 
 
 def test_pods_that_ail_alike_share_an_entry_and_the_living_come_first():
     failed = [pod(f"old-{n}", "Failed", exited(1), minute=n) for n in range(50)]
-    assert ailments.of_pods([*failed, pod("new", "Pending", waiting("ErrImagePull"))]) == (
+    assert pod_problems.of_pods([*failed, pod("new", "Pending", waiting("ErrImagePull"))]) == (
         "pod new cannot start container main: ErrImagePull; "
         "pod old-49 (and 49 more) failed: container main exited with 1"
     )
@@ -109,7 +109,7 @@ def test_the_latest_warning_is_told():
         for reason, when in (("FailedMount", "2026-01-01T00:02:00Z"), ("Earlier", None))
     ]
     assert (
-        ailments.by_warnings("pod a", warnings)
+        pod_problems.by_warnings("pod a", warnings)
         == "pod a has the warning FailedMount (no such Secret)"
     )
 

@@ -9,9 +9,9 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import WaitForPodsReady, WorkloadRetention
 from dispatcher.api.duration import Duration
 from dispatcher.api.workload import RequeueState
-from dispatcher.control import progress, retention
-from dispatcher.control.progress import Sighting
-from dispatcher.placement.site import why_spent
+from dispatcher.lifecycle import readiness, retention
+from dispatcher.lifecycle.readiness import Sighting
+from dispatcher.placement.views import why_spent
 from dispatcher.queueing import transitions
 from tests.pure.test_cycle import COMMITTED, COMPLETE, COPY, NOW, RUNNING
 
@@ -21,11 +21,11 @@ HOUR = timedelta(hours=1)
 
 
 def step(workload, job, after, policy=USUAL, copy=None):
-    return progress.next_step(workload, Sighting(job, copy), policy, NOW + after)
+    return readiness.next_step(workload, Sighting(job, copy), policy, NOW + after)
 
 
 def test_pods_have_half_an_hour_to_get_ready():
-    assert progress.next_deadline(COMMITTED, USUAL, NOW) == NOW + HOUR / 2
+    assert readiness.next_deadline(COMMITTED, USUAL, NOW) == NOW + HOUR / 2
     assert step(COMMITTED, RUNNING, HOUR / 3) is None
     assert step(COMMITTED, RUNNING, HOUR / 2).object.evicted.reason == "PodsReadyTimeout"
 
@@ -53,7 +53,7 @@ def test_the_backoff_doubles_up_to_its_maximum(earlier, seconds):
 def test_pods_that_were_ready_may_recover_and_a_timeout_of_zero_waits_for_ever():
     started = step(COMMITTED, READY, timedelta()).write.object
     ailing = step(started, RUNNING, HOUR).write.object
-    assert progress.next_deadline(ailing, USUAL, NOW) == NOW + 1.5 * HOUR
+    assert readiness.next_deadline(ailing, USUAL, NOW) == NOW + 1.5 * HOUR
     assert step(ailing, RUNNING, 99 * HOUR, USUAL.but(recovery_timeout=Duration())) is None
     assert step(ailing, READY, 1.1 * HOUR).write.object.holding("PodsReady").reason == "Recovered"
 

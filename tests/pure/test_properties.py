@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
+from dispatcher.install import queues
 from dispatcher.queueing import preemption, quota
-from dispatcher.sandbox import queues
 from tests.pure.cluster import Cluster, pod_set
 from tests.pure.ledger import Account, charges_of
 

@@ -18,7 +18,7 @@ from dispatcher.commands import output
 from dispatcher.commands.explain import explanation_of
 from dispatcher.commands.submissions import Submitted
 from dispatcher.jobs import kinds, workloads
-from dispatcher.placement import identity, lease, record
+from dispatcher.placement.cycle import copies, fence, state
 from tests import release
 from tests.released import golden, surface
 
@@ -27,7 +27,7 @@ KINDS = {kind.resource.kind: kind for kind in (Workload, *kinds.KINDS, *SETUP)}
 STORED = golden.load("objects")
 OBJECTS = {name: KINDS[each["kind"]].of(each) for name, each in STORED.items()}
 READERS = {
-    record.CONDITION: record.record_of,
+    state.CONDITION: state.record_of,
     history.CONDITION: history.past_cycles,
     reports.REPORT: reports.report_on,
     reports.EXAMINATION: reports.examination_of,
@@ -56,18 +56,18 @@ def test_every_name_that_the_release_writes_is_in_a_golden_file():
 @pytest.mark.parametrize("name", ["done", "fenced", "pod", "placing"])
 def test_what_is_in_flight_is_known_as_this_hubs_and_as_unchanged(name):
     job, workload = OBJECTS[f"hub: {name} job"], OBJECTS[f"hub: {name} Workload"]
-    hub = identity.HubIdentity("multikueue", "any")
+    hub = copies.HubIdentity("multikueue", "any")
     remote = [
         each for key, each in OBJECTS.items() if key in (f"east: {name} copy", f"east: {name} job")
     ]
-    assert remote and all(identity.is_ours(each, hub, workload) for each in remote)
+    assert remote and all(copies.is_ours(each, hub, workload) for each in remote)
     assert not (workloads.was_edited(workload, job) or workloads.drift(workload, job))
 
 
 def test_the_releases_echo_keeps_a_fence_job_running():
     beat = OBJECTS[f"east: {names.BEAT}"]
-    (echo, *_) = lease.recent_echoes(beat)
-    assert lease.time_left(OBJECTS["east: fenced copy"], beat, echo.beat).total_seconds() == 900
+    (echo, *_) = fence.recent_echoes(beat)
+    assert fence.time_left(OBJECTS["east: fenced copy"], beat, echo.beat).total_seconds() == 900
 
 
 @pytest.mark.parametrize("name", ["done", "failed", "fenced", "paused"])

@@ -5,9 +5,9 @@ import pytest
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import Metadata
+from dispatcher.install import queues
 from dispatcher.queueing import flavors
 from dispatcher.queueing.placer import Placer
-from dispatcher.sandbox import queues
 from tests.pure.cluster import Cluster, pod_set
 
 LOWER = {"withinClusterQueue": "LowerPriority"}

@@ -12,14 +12,15 @@ from dispatcher.api.meta import Key, Metadata
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload, WorkloadSpec
-from dispatcher.placement import capacity, reasons
-from dispatcher.placement.identity import HubIdentity
-from dispatcher.placement.outlook import Room
+from dispatcher.install import queues
+from dispatcher.placement import reasons
+from dispatcher.placement.capacity import auto_quota
+from dispatcher.placement.capacity.estimate import Room
+from dispatcher.placement.capacity.model import Survey
+from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
-from dispatcher.placement.site import Site
-from dispatcher.placement.survey import Survey
+from dispatcher.placement.views import Site
 from dispatcher.queueing.quota import Node
-from dispatcher.sandbox import queues
 from tests.pure.cluster import START, Cluster, pod_set, resource_groups
 
 PREEMPTS = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
@@ -95,14 +96,14 @@ def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
         Site("west", survey=west.survey),
         Site("north", survey=west.survey, cordon="it is cordoned (Drain)"),
     ]
-    found = capacity.capacity_of(sites, [Key("default", "q"), Key("default", "twin")])
+    found = auto_quota.capacity_of(sites, [Key("default", "q"), Key("default", "twin")])
     hub.queue("q", **resource_groups({"h100": 0, "a100": 0, "b200": 7}))
 
-    queue = capacity.following(hub.scheduler.queue("q").object, found)
+    queue = auto_quota.following(hub.scheduler.queue("q").object, found)
     flavors = queue.spec.resource_groups[0].flavors
     assert [str(each.resources[0].nominal_quota) for each in flavors] == ["5500m", "2", "0"]
-    assert capacity.following(queue, found) == queue
-    assert capacity.explained(queue, found, START).status.conditions[0].message == (
+    assert auto_quota.following(queue, found) == queue
+    assert auto_quota.explained(queue, found, START).status.conditions[0].message == (
         "The quota is that of 2 of 3 workers; none of them has flavor b200; "
         "north is left out: it is cordoned (Drain)"
     )

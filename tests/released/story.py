@@ -9,9 +9,9 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE
+from dispatcher.install import queues
 from dispatcher.jobs.pod import PodJob
-from dispatcher.placement.record import record_of
-from dispatcher.sandbox import queues
+from dispatcher.placement.cycle.state import record_of
 from tests.fleet.basics import eventually
 from tests.fleet.serving import submit_pod
 

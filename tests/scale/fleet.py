@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.install import queues
 from dispatcher.jobs.submission import timestamp
 from dispatcher.kube.clock import wall_clock
-from dispatcher.sandbox import queues
 from tests.bench import floor
 from tests.fleet.basics import UNKEPT
 from tests.scale.worker import ScriptedWorker

@@ -6,7 +6,7 @@ import anyio
 
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import decode, encode
-from dispatcher.placement import record
+from dispatcher.placement.cycle import state
 from tests.simulation.server import Refusal, key_of
 from tests.simulation.validation import holding
 from tests.simulation.wire import LATEST_WRITE
@@ -153,7 +153,7 @@ async def broken_namespace(world, server=None, paths=None, message=None, jobs=No
 def _garblings(workload):
     """Each as a patch, and the patch that undoes it."""
     conditions = workload["status"]["conditions"]
-    (stored,) = (each for each in conditions if each["type"] == record.CONDITION)
+    (stored,) = (each for each in conditions if each["type"] == state.CONDITION)
     known = decode(stored["message"], dict)
     for change in ({"version": 2}, {"terms": known["terms"] | {"policy": "Checkpoint"}}):
         changed = stored | {"message": encode(known | change).decode()}

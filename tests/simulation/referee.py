@@ -10,7 +10,7 @@ from dispatcher.api.documents import dig
 from dispatcher.api.meta import encode
 from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.workload import Workload
-from dispatcher.placement.record import record_of
+from dispatcher.placement.cycle.state import record_of
 from tests import quota
 from tests.simulation.containment import Containment
 from tests.simulation.controllers import (

@@ -2,47 +2,22 @@
 
 import asyncio
 import math
-import sys
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
 import anyio
 
-import manager.main  # noqa: F401
-import worker_agent.main  # noqa: F401
+from dispatcher.api.config import parse
 from dispatcher.kube.client import PING
-from tests import release
+from tests.simulation.builds import build
 from tests.simulation.loop import OWNER
 from tests.simulation.wire import Weather, Wire
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
-
-
-class Build:
-    """What a process is put together from, in today's code or in the first release."""
-
-    def __init__(self, modules):
-        self.parse_config = modules["dispatcher.api.config"].parse
-        self.context = modules["dispatcher.control.context"]
-        self.Replica = modules["dispatcher.control.replica"].Replica
-        self.Webhook = modules["dispatcher.control.webhook"].Webhook
-        self.Client = modules["dispatcher.kube.client"].Client
-        self.Cluster = modules["dispatcher.kube.cluster"].Cluster
-        self.Deposed = modules["dispatcher.kube.election"].Deposed
-        self.Events = modules["dispatcher.kube.events"].Events
-        self.Rush = modules["dispatcher.kube.rush"].Rush
-        self.metrics = modules["dispatcher.telemetry.metrics"].Metrics()
-        self.untraced = modules["dispatcher.telemetry.tracing"].Tracing("simulation", [])
-        self.manager, self.agent = modules["manager.main"], modules["worker_agent.main"]
-
-
-@cache
-def build(released):
-    return Build(release.modules() if released else sys.modules)
 
 
 def clock(offset):
@@ -62,7 +37,7 @@ class Process:
     def __init__(self, name, home, world, settings, clock_offsets):
         """Each life has one of the `clock_offsets`, as if it ran on another node."""
         self.name, self.home, self._settings = name, home, settings
-        self.config, _ = build(False).parse_config(settings)
+        self.config, _ = parse(settings)
         self.is_manager = home in world.hubs
         self.weather = defaultdict(Weather)
         self.wires = {}
@@ -89,14 +64,12 @@ class Process:
                 layout.first_release or (layout.mixes_releases and world.random.random() < 0.5)
             )
             if layout.mixes_releases:
-                world.tell(
-                    f"{self.name} runs {'today' if code is build(False) else 'released'} code"
-                )
+                world.tell(f"{self.name} runs {code.name} code")
             with anyio.CancelScope() as self._life:
                 owned = OWNER.set(self)
                 try:
                     await self._live(code)
-                except* code.Deposed:
+                except* code.lost_leadership:
                     pass
                 finally:
                     OWNER.reset(owned)
@@ -132,23 +105,18 @@ class Process:
     async def _live(self, code):
         random = self._world.random
         now = clock(random.choice(self._clock_offsets))
-        cluster, rush = code.Cluster(code.Client(self._wire_to(self.home))), code.Rush()
-        events = code.Events(cluster.client, now, self.name, rush)
-        events.post = lambda *_, **__: None
-        config, _ = code.parse_config(self._settings)
-        caches, own = code.context.Caches(cluster, config), Random(random.random())
-        context = code.context.Context(
-            config, cluster, caches, now, own, events, code.untraced, code.metrics, rush
-        )
-        self.webhook = code.Webhook(context, on_hub=self.is_manager)
-        role = (code.manager if self.is_manager else code.agent).ROLE
+        wire, own = self._wire_to(self.home), Random(random.random())
+        context = code.context(wire, self._settings, now, own)
+        context.events.post = lambda *_, **__: None
+        self.webhook = code.webhook(context, on_hub=self.is_manager)
+        role = code.manager if self.is_manager else code.agent
         lead = partial(role.lead, connect=self._connect) if self.is_manager else role.lead
 
         async def lead_from_now(context):
             self.leading_since, self._pinged = self._loop.time(), {}
             await lead(context)
 
-        await code.Replica(role._replace(lead=lead_from_now), context, self.name).run()
+        await code.replica(role._replace(lead=lead_from_now), context, self.name).run()
 
     def _wire_to(self, server):
         self.wires[server] = Wire(server, self.weather[server], self, self._world.random)

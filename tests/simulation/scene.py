@@ -7,9 +7,9 @@ import anyio
 from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.install import queues
 from dispatcher.jobs.submission import new_condition
 from dispatcher.kube.transport import Response
-from dispatcher.sandbox import queues
 from tests.pure.cluster import resource_groups
 from tests.simulation.server import key_of
 from tests.simulation.simulate import simulate

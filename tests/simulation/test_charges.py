@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from dispatcher.api import names
-from dispatcher.sandbox import queues
+from dispatcher.install import queues
 from tests.pure.cluster import resource_groups
 from tests.simulation.scene import play
 from tests.simulation.world import Layout

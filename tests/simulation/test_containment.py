@@ -4,9 +4,9 @@ import anyio
 import pytest
 
 from dispatcher.api import names
-from dispatcher.control.reconciler import Reconciler
+from dispatcher.control.workload import Reconciler
+from dispatcher.install import queues
 from dispatcher.kube import failures
-from dispatcher.sandbox import queues
 from tests.pure.cluster import resource_groups
 from tests.simulation import faults
 from tests.simulation.scene import play

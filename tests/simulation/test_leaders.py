@@ -5,7 +5,7 @@ import pytest
 
 from dispatcher.api.meta import Metadata
 from dispatcher.api.workload import Workload, WorkloadSpec
-from dispatcher.control.sealer import Sealer
+from dispatcher.control.leader_barrier import Sealer
 from dispatcher.kube.client import Client
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import pod_set

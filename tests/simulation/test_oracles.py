@@ -6,13 +6,14 @@ import anyio
 import pytest
 
 from dispatcher.api.meta import Key
-from dispatcher.control import admission, ancestry, reconciler
-from dispatcher.control.write_failures import write_decision
-from dispatcher.placement import charge_options, errands
-from dispatcher.placement.identity import mark_on
+from dispatcher.control import admission, owners, workload
+from dispatcher.control.admission_writes import write_decision
+from dispatcher.placement.cycle import worker
+from dispatcher.placement.cycle.copies import mark_on
+from dispatcher.placement.strategies import charge_options
 from dispatcher.queueing import pod_admission, recharge
 from dispatcher.queueing.quota import Node
-from manager import belongings
+from manager.remote import owned
 from tests.simulation import faults
 from tests.simulation.scene import play
 from tests.simulation.test_charges import ON_WEST, two_models
@@ -100,7 +101,7 @@ class Case(NamedTuple):
     layout: Layout = ONE
 
 
-BY_LABELS = [(belongings, "is_ours", lambda remote, *_: mark_on(remote) is not None)]
+BY_LABELS = [(owned, "is_ours", lambda remote, *_: mark_on(remote) is not None)]
 CASES = [
     Case(
         and_another_team_waits,
@@ -110,12 +111,12 @@ CASES = [
     Case(
         writes_fail_in_the_lab,
         "a fault stays local: .* is not told",
-        [(reconciler.Reconciler, "_report", say_nothing)],
+        [(workload.Reconciler, "_report", say_nothing)],
     ),
     Case(
         a_record_gets_an_unknown_policy,
         "unreadable is not absent",
-        [(module, "why_unreadable", lambda _: None) for module in (errands, reconciler)],
+        [(module, "why_unreadable", lambda _: None) for module in (worker, workload)],
     ),
     Case(
         a_job_runs_on_the_second_flavor,
@@ -136,7 +137,7 @@ CASES = [
     Case(
         a_job_names_a_stale_owner,
         "quota is true: .* started without quota",
-        [(ancestry, "has_queued_ancestor", parent_by_name)],
+        [(owners, "has_queued_ancestor", parent_by_name)],
     ),
 ]
 OVERBOOKING = Case(

@@ -5,7 +5,7 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
-from dispatcher.sandbox import queues
+from dispatcher.install import queues
 from tests.simulation.scene import play
 from tests.simulation.world import FLEET, NAMESPACE, QUEUE, Layout, put
 

@@ -11,8 +11,8 @@ from msgspec import json
 
 from dispatcher.api import pods
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.placement.identity import mark_on
-from dispatcher.placement.site import Site
+from dispatcher.placement.cycle.copies import mark_on
+from dispatcher.placement.views import Site
 from tests.simulation import faults
 from tests.simulation.simulate import at_random, simulate
 from tests.simulation.wire import Wire

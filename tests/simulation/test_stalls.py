@@ -6,8 +6,8 @@ import pytest
 from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.api.workload import POD_TROUBLE, Workload
+from dispatcher.install import queues
 from dispatcher.kube.transport import Response
-from dispatcher.sandbox import queues
 from tests.simulation.controllers import Controllers
 from tests.simulation.scene import play
 from tests.simulation.world import NAMESPACE, QUEUE, Layout, put

@@ -11,10 +11,10 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.install import queues
 from dispatcher.jobs.submission import new_condition
 from dispatcher.kube import manifests
 from dispatcher.kube.certificates import issue
-from dispatcher.sandbox import queues
 from tests.pure.cluster import resource_groups
 from tests.simulation.controllers import KINDS, Controllers
 from tests.simulation.replica import EPOCH, Process, clock

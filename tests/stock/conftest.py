@@ -5,8 +5,8 @@ Without `HUBQ_KUEUE`, an agent that the hub cannot see stands in for Kueue.
 
 import pytest
 
-from dispatcher.install import rbac
-from dispatcher.sandbox import binaries, queues
+from dispatcher.install import queues, rbac
+from dispatcher.sandbox import binaries
 from dispatcher.sandbox import fleet as sandbox
 from tests import kueue
 from tests.fleet.conftest import PRIORITIES

@@ -10,8 +10,8 @@ from dispatcher.api.documents import put
 from dispatcher.api.meta import Key, encode
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import ACTIVE, ClusterQueue
+from dispatcher.install import queues
 from dispatcher.kube.clock import wall_clock
-from dispatcher.sandbox import queues
 from tests import kueue
 from tests.fleet.basics import UNKEPT, eventually
 from tests.fleet.test_best_fit import BEST_FIT, offers, preempted

@@ -1,0 +1,127 @@
+"""What happens when a decision of the scheduler cannot be written.
+
+Its quota stays charged until the write can no longer land. Then it backs off, so that a Workload or
+a namespace whose writes keep failing does not keep that quota from others.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.actions import Update, UpdateStatus
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Key
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.control.leader_barrier import LONGEST_FLIGHT
+from dispatcher.control.recorder import log_fields
+from dispatcher.kube import failures
+from dispatcher.kube.controller import Controller
+from dispatcher.kube.errors import KubeError, Stale, Unanswered, WebhookFailed
+from dispatcher.placement.cycle.state import why_unreadable
+from dispatcher.queueing.scheduler import Scheduler
+
+_RETRY_SECONDS = 5
+_LONGEST_BACKOFF = 300
+
+
+async def write_decision(context: Context, decided: Workload) -> KubeError | None:
+    """Returns once the write has landed, or else with why it failed and cannot land any more."""
+    deadline, may_land = anyio.current_time() + _RETRY_SECONDS, False
+    for attempts in count(1):
+        try:
+            await context.cluster.perform(UpdateStatus(decided))
+            return None
+        except Stale as error:
+            return error
+        except KubeError as error:
+            failure = error
+        failures.report("admission", decided.key, failure, log_fields(decided), attempts)
+        undecided = isinstance(failure, Unanswered) and not isinstance(failure, WebhookFailed)
+        may_land |= undecided
+        if not undecided or anyio.current_time() > deadline:
+            break
+        await anyio.sleep(0.05 * 2**attempts)
+    if may_land:
+        await _outlast(context, decided)
+    stored = context.caches.workloads.get(decided.key)
+    has_landed = stored and stored.holds_quota and stored.cycle == decided.cycle
+    return None if has_landed else failure
+
+
+async def _outlast(context: Context, decided: Workload) -> None:
+    """Wait until a write under way is void: any other write ends it, and so does enough time."""
+    cluster, version = context.cluster, decided.metadata.resource_version
+    deadline = anyio.current_time() + LONGEST_FLIGHT
+    while (stored := context.caches.workloads.get(decided.key)) and (
+        stored.metadata.resource_version == version
+    ):
+        is_over = anyio.current_time() > deadline
+        with suppress(KubeError):
+            return await cluster.perform(Update(stored.with_annotation(names.SEAL, version)))
+        try:
+            await cluster.read(Workload, decided.key)
+            if is_over:
+                return None
+        except KubeError:  # the write may be held up in the network too
+            deadline = anyio.current_time() + LONGEST_FLIGHT
+        await anyio.sleep(2)
+
+
+class WriteBackoff:
+    """Keeps the scheduler off Workloads that cannot be read, or lately could not be written."""
+
+    def __init__(
+        self, context: Context, scheduler: Scheduler, on_change: Callable[[], None]
+    ) -> None:
+        self._workloads = context.caches.workloads
+        self._scheduler = scheduler
+        self._on_change = on_change
+        # By Workload, and by namespace under a key without a name.
+        self._failures: Counter[Key] = Counter()
+        self._backing_off: dict[Key, Why] = {}
+        self._timers: Controller[Key] = Controller("backoff", self._resume)
+
+    async def run(self) -> None:
+        await self._timers.run()
+
+    def follow(self, workload: Workload, *, deleted: bool) -> None:
+        if deleted:
+            self._failures.pop(workload.key, None)
+            self._backing_off.pop(workload.key, None)
+        why = None if deleted else why_unreadable(workload) or self._backing_off.get(workload.key)
+        self._scheduler.set_aside(workload.uid, why)
+
+    def succeeded(self, decided: Workload) -> None:
+        for key in (decided.key, Key(decided.namespace, "")):
+            self._failures.pop(key, None)
+
+    def failed(self, decided: Workload, failure: KubeError, *, was_slow: bool) -> None:
+        """A slow failure has tied up quota, and the next Workloads there would do so in turn."""
+        if stored := self._workloads.get(decided.key):
+            why = Why("Misconfigured", f"its reservation was refused: {failure}")
+            self._back_off(decided.key, why, first_seconds=2)
+            self.follow(stored, deleted=False)
+        if was_slow and (key := Key(decided.namespace, "")) not in self._backing_off:
+            why = Why("WritesFail", f"Workloads in this namespace cannot be written: {failure}")
+            self._back_off(key, why, first_seconds=1)
+            self._scheduler.pause(decided.namespace, why)
+        self._on_change()
+
+    def _back_off(self, key: Key, why: Why, first_seconds: float) -> None:
+        self._backing_off[key] = why
+        seconds = first_seconds * 2 ** min(self._failures[key], 16)
+        self._timers.wake_in(key, min(seconds, _LONGEST_BACKOFF))
+        self._failures[key] += 1
+
+    async def _resume(self, key: Key) -> None:
+        self._backing_off.pop(key, None)
+        if not key.name:
+            self._scheduler.pause(key.namespace, None)
+        elif stored := self._workloads.get(key):
+            self.follow(stored, deleted=False)
+        self._on_change()

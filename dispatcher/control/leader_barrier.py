@@ -1,0 +1,84 @@
+"""The last leader's reservations may yet land, on quota that this one is about to give out.
+
+Each is conditional on its Workload's version, so any write to that Workload ends it.
+"""
+
+from collections import Counter
+
+import anyio
+
+from dispatcher.api import names
+from dispatcher.api.actions import Update
+from dispatcher.api.workload import Workload
+from dispatcher.control.context import Context
+from dispatcher.kube import failures
+from dispatcher.kube.errors import KubeError, Unanswered
+from dispatcher.placement.cycle.state import record_of
+from dispatcher.queueing.scheduler import Scheduler
+
+# An API server gives up on a request after this many seconds.
+LONGEST_FLIGHT = 60
+_AT_ONCE = 16
+_LONGEST_PAUSE = 5
+
+
+class Sealer:
+    """A tree is sealed only once it has quota to give out, so a restart writes little."""
+
+    def __init__(self, context: Context, scheduler: Scheduler, most_in_flight: int) -> None:
+        """Make it before the first decision. `most_in_flight` is for one namespace."""
+        self._cluster = context.cluster
+        self._workloads = context.caches.workloads
+        self._scheduler = scheduler
+        self._seal = f"{context.random.getrandbits(32):08x}"
+        self._room = anyio.Semaphore(_AT_ONCE)
+        self._until = anyio.current_time() + LONGEST_FLIGHT
+        self._contenders = scheduler.contenders(most_in_flight)
+        for each in self._workloads:
+            admission = each.status.admission
+            if admission and not each.admitted and record_of(each).recharges == each.cycle:
+                queue = scheduler.queue(admission.cluster_queue)
+                self._contenders.setdefault(queue, []).append(each)
+        self._answered: set[str] = set()
+        self._failures: Counter[str] = Counter()
+
+    def rivals_of(self, decided: Workload) -> list[Workload]:
+        """Those that the last leader may have given the quota which this reserves."""
+        if anyio.current_time() >= self._until:
+            self._contenders.clear()
+        admission = decided.status.admission
+        if not self._contenders or admission is None or decided.evicted:
+            return []
+        tree = self._scheduler.queue(admission.cluster_queue).root.subtree()
+        contenders = (each for node in tree for each in self._contenders.get(node, ()))
+        rivals = [each for each in contenders if each.uid != decided.uid and self._is_open(each)]
+        # Those that cannot be written hold up nobody for whom there is quota besides theirs.
+        unwritable = all(self._failures[each.uid] for each in rivals)
+        return [] if unwritable and self._scheduler.has_room_beside(decided, rivals) else rivals
+
+    async def seal(self, rivals: list[Workload]) -> None:
+        """Try each once. Ask `rivals_of` again afterwards."""
+        with anyio.CancelScope(deadline=self._until):
+            async with anyio.create_task_group() as touches:
+                for rival in rivals:
+                    touches.start_soon(self._touch, rival)
+
+    async def _touch(self, rival: Workload) -> None:
+        if failed := self._failures[rival.uid]:
+            await anyio.sleep(min(0.05 * 2**failed, _LONGEST_PAUSE))
+        try:
+            async with self._room:
+                if self._is_open(rival):
+                    sealed = rival.with_annotation(names.SEAL, self._seal)
+                    await self._cluster.perform(Update(sealed))
+        except Unanswered as error:
+            self._failures[rival.uid] = failed + 1
+            return failures.report("seal", rival.key, error, attempts=failed + 1)
+        except KubeError:
+            pass  # it has changed, or the last leader's write is refused too
+        self._answered.add(rival.uid)
+
+    def _is_open(self, contender: Workload) -> bool:
+        stored = self._workloads.get(contender.key)
+        unchanged = stored is not None and stored.metadata == contender.metadata
+        return unchanged and contender.uid not in self._answered

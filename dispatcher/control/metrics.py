@@ -1,0 +1,84 @@
+"""The gauges of ClusterQueues. They show what each queue's status does."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dispatcher.api.conditions import holding
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.queues import ACTIVE, ClusterQueue
+from dispatcher.control.context import Context
+from dispatcher.queueing.cache import Books
+from dispatcher.telemetry.metrics import Reading
+
+_PER_RESOURCE = "cohort cluster_queue flavor resource"
+
+
+class QueueGauges:
+    def __init__(self, context: Context, books: Books) -> None:
+        self._queues = context.cluster.watch(ClusterQueue)
+        self._books = books
+        gauge = context.metrics.gauge
+        gauge(
+            "kueue_pending_workloads", "Waiting for quota.", "cluster_queue status", self._pending
+        )
+        gauge("hubq_workloads_set_aside", "Unreadable or unwritable.", "reason", self._set_aside)
+        gauge("kueue_cluster_queue_status", "1 for its state.", "cluster_queue status", self._state)
+        for part, about in (("reserving", "Holding quota."), ("admitted", "Admitted.")):
+            read = partial(self._count, f"{part}_workloads")
+            gauge(f"kueue_{part}_active_workloads", about, "cluster_queue", read)
+        if context.config.metrics.enable_cluster_queue_resources:
+            for part, about, read in (
+                ("nominal_quota", "Its own quota.", partial(self._quota, "nominal_quota")),
+                ("borrowing_limit", "What it may borrow.", partial(self._quota, "borrowing_limit")),
+                ("resource_reservation", "Held.", partial(self._use, "flavors_reservation")),
+                ("resource_usage", "Held and admitted.", partial(self._use, "flavors_usage")),
+            ):
+                gauge(f"kueue_cluster_queue_{part}", about, _PER_RESOURCE, read)
+
+    def _pending(self) -> Iterator[Reading]:
+        """Inadmissible are those that were tried, and are set aside until something changes."""
+        for found in self._queues:
+            queue, waiting = self._books.forest.queue(found.name), found.status.pending_workloads
+            lines = queue.lines.values() if _is_strict(found) else queue.awake
+            active = min(waiting or 0, sum(len(line.waiters) for line in lines))
+            yield (found.name, "active"), active
+            yield (found.name, "inadmissible"), (waiting or 0) - active
+
+    def _set_aside(self) -> Iterator[Reading]:
+        unreadable = sum(why.reason == "Unreadable" for why in self._books.set_aside.values())
+        yield ("unreadable",), unreadable
+        yield ("unwritable",), len(self._books.set_aside) - unreadable
+
+    def _state(self) -> Iterator[Reading]:
+        for queue in self._queues:
+            current = "active" if holding(queue.status.conditions, ACTIVE) else "pending"
+            for state in ("pending", "active", "terminating"):
+                yield (queue.name, state), state == ("terminating" if queue.deleting else current)
+
+    def _count(self, field: str) -> Iterator[Reading]:
+        for queue in self._queues:
+            yield (queue.name,), getattr(queue.status, field) or 0
+
+    def _quota(self, field: str) -> Iterator[Reading]:
+        for queue in self._queues:
+            for flavor in (each for group in queue.spec.resource_groups for each in group.flavors):
+                for quota in flavor.resources:
+                    yield from _amount(queue, flavor.name, quota.name, getattr(quota, field))
+
+    def _use(self, field: str) -> Iterator[Reading]:
+        for queue in self._queues:
+            for flavor in getattr(queue.status, field):
+                for usage in flavor.resources:
+                    yield from _amount(queue, flavor.name, usage.name, usage.total)
+
+
+def _is_strict(queue: ClusterQueue) -> bool:
+    return queue.spec.queueing_strategy == "StrictFIFO"
+
+
+def _amount(
+    queue: ClusterQueue, flavor: str, resource: str, amount: Quantity | None
+) -> Iterator[Reading]:
+    if amount is not None:
+        units = amount.amount(resource) / (1000 if resource == "cpu" else 1)
+        yield (queue.spec.cohort_name, queue.name, flavor, resource), units

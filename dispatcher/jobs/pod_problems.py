@@ -1,0 +1,114 @@
+"""What is wrong with a job's pods, in a person's words.
+
+A container's termination message is left out, since it may be the end of its log.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.core import Event
+from dispatcher.api.pods import ContainerStatus, Pod
+
+# The reasons of a Workload's PodTrouble condition, besides those that a kubelet gives.
+NOT_READY = "PodsNotReady"
+NO_PODS = "PodsNotCreated"
+NOT_STOPPING = "PodsNotStopping"
+
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+_MOST_KINDS = 3
+_LONGEST = 400
+
+
+def of_pods(pods: Sequence[Pod]) -> str:
+    """The message of `trouble_with`, or nothing."""
+    trouble = trouble_with(pods)
+    return trouble.message if trouble else ""
+
+
+def trouble_with(pods: Sequence[Pod]) -> Why | None:
+    """Pods with the same ailment share an entry. The newest come first, and give the reason."""
+    sufferers: dict[Why, list[str]] = {}
+    for pod in sorted(pods, key=lambda each: (each.finished, -each.born, each.name)):
+        if ailment := _of_pod(pod):
+            sufferers.setdefault(Why(ailment.reason, ailment.message[:_LONGEST]), []).append(
+                pod.name
+            )
+    entries = [f"{_naming(named)} {ailment.message}" for ailment, named in sufferers.items()]
+    for reason, _ in sufferers:
+        is_valid = re.fullmatch("[A-Za-z]{1,63}", reason)
+        return Why(reason if is_valid else NOT_READY, "; ".join(entries[:_MOST_KINDS]))
+    return None
+
+
+def of_overdue(pods: Sequence[Pod]) -> Why | None:
+    """For pods that are still there although their grace period is over."""
+    if not pods:
+        return None
+    in_order = sorted(pods, key=lambda pod: pod.name)
+    node = in_order[0].spec.get("nodeName")
+    return Why(
+        NOT_STOPPING,
+        f"{_naming([pod.name for pod in in_order])} is still terminating after its grace period, "
+        f"so node {node} may be unreachable: bring that node back, or make sure that it is off "
+        f"and run `kubectl delete node {node}` in its cluster",
+    )
+
+
+def of_ignored(pods: Sequence[Pod]) -> Why | None:
+    """For pods of an evicted job that nobody has deleted."""
+    if not pods:
+        return None
+    return Why(
+        NOT_STOPPING,
+        f"nothing stops {_naming(sorted(pod.name for pod in pods))}, which holds the quota: its "
+        "job was deleted without it, or its operator is down. Wait for it, or delete it",
+    )
+
+
+def _naming(pods: list[str]) -> str:
+    return f"pod {pods[0]}" + (f" (and {len(pods) - 1} more)" if pods[1:] else "")
+
+
+def by_warnings(subject: str, warnings: Iterable[Event]) -> str:
+    """For what shows in no status, such as a volume that is missing or a pod that was refused."""
+    timed = [
+        (each.last_timestamp.timestamp() if each.last_timestamp else 0, each) for each in warnings
+    ]
+    if not timed:
+        return ""
+    _, latest = max(timed, key=lambda each: each[0])
+    return f"{subject} has the warning {_quoting(latest.reason, latest.message)}"[:_LONGEST]
+
+
+def _of_pod(pod: Pod) -> Why | None:
+    status = pod.status
+    if pod.deleting or status.phase == "Succeeded":
+        return None
+    if status.phase == "Failed" and status.reason:
+        return Why(status.reason, f"failed: {_quoting(status.reason, status.message)}")
+    for each in status.conditions:
+        if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
+            return Why(each.reason, f"fits on no node: {each.message}")
+    # A sidecar is killed once the main containers end, so their failure is the cause.
+    containers = (*status.container_statuses, *status.init_container_statuses)
+    unexplained = Why("Error", "failed") if pod.finished else None
+    return next(filter(None, map(_of_container, containers)), unexplained)
+
+
+def _of_container(container: ContainerStatus) -> Why | None:
+    waiting, name = container.state.waiting, container.name
+    ended = container.state.terminated or (container.last_state.terminated if waiting else None)
+    if ended and ended.exit_code:
+        verb = "keeps failing" if waiting else "failed"
+        cause = f" ({ended.reason})" if ended.reason not in ("", "Error") else ""
+        reason = (waiting or ended).reason or "Error"
+        return Why(reason, f"{verb}: container {name} exited with {ended.exit_code}{cause}")
+    if waiting and waiting.reason not in _STARTING:
+        cause = _quoting(waiting.reason, waiting.message)
+        return Why(waiting.reason, f"cannot start container {name}: {cause}")
+    return None
+
+
+def _quoting(reason: str, message: str) -> str:
+    return f"{reason} ({message})" if message else reason

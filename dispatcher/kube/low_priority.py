@@ -1,0 +1,66 @@
+"""A second lane into a controller, so that work which can wait never crowds out the rest."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+import anyio
+
+from dispatcher.kube.controller import Controller
+from dispatcher.kube.load import Rush
+
+K = TypeVar("K", bound=Hashable)
+
+_AT_ONCE = 4
+_GIVE_WAY_SECONDS = 2
+
+
+class Leisure(Generic[K]):
+    def __init__(
+        self,
+        wake: Callable[[K], None],
+        rush: Rush,
+        namespace_of: Callable[[K], str] = lambda key: "",
+    ) -> None:
+        self._wake = wake
+        self._rush = rush
+        self._lane: Controller[K] = Controller(
+            "leisure", self._invite, _AT_ONCE, namespace_of=namespace_of
+        )
+        self._asking: set[K] = set()
+        self._invited: dict[K, anyio.Event] = {}
+
+    async def run(self) -> None:
+        await self._lane.run()
+
+    def ask(self, key: K, seconds: float = 0) -> None:
+        """For a turn, no sooner than this."""
+        if key not in self._asking:
+            self._asking.add(key)
+            if seconds:
+                self._lane.wake_in(key, seconds)
+            else:
+                self._lane.wake(key)
+
+    def withdraw(self, key: K) -> None:
+        self._asking.discard(key)
+        self._lane.cancel_timer(key)
+
+    @contextmanager
+    def turn(self, key: K) -> Iterator[bool]:
+        """Goes around each reconcile, and says whether the key has its turn."""
+        invitation = self._invited.pop(key, None)
+        try:
+            yield invitation is not None
+        finally:
+            if invitation:
+                invitation.set()
+
+    async def _invite(self, key: K) -> None:
+        if key in self._asking:
+            await self._rush.give_way(_GIVE_WAY_SECONDS)
+        if key in self._asking:
+            self._asking.remove(key)
+            over = self._invited[key] = anyio.Event()
+            self._wake(key)
+            await over.wait()

@@ -1,0 +1,123 @@
+"""Follows an admitted job: its pods' readiness, the quota it can spare, and its time. Pure."""
+
+import zlib
+from datetime import timedelta
+from typing import NamedTuple
+
+from dispatcher.api.actions import Later, UpdateStatus
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import RequeuingStrategy, WaitForPodsReady
+from dispatcher.api.meta import Instant
+from dispatcher.api.workload import (
+    DEACTIVATION_TARGET,
+    PODS_READY,
+    ReclaimablePods,
+    RequeueState,
+    Workload,
+)
+from dispatcher.jobs.base import Job
+from dispatcher.placement.views import ending_of, is_spent
+from dispatcher.queueing import transitions
+
+_TIMED_OUT = "PodsReadyTimeout"
+_TOO_OFTEN = "RequeuingLimitExceeded"
+_RECOVERING = Why("WaitForRecovery", "Its pods were ready, and some no longer are")
+
+
+class Sighting(NamedTuple):
+    """A job in the cluster that runs it, as far as that can be seen now."""
+
+    job: Job | None
+    # On a hub, its Workload's copy there.
+    copy: Workload | None = None
+
+
+def next_step(
+    workload: Workload, seen: Sighting, policy: WaitForPodsReady, now: Instant
+) -> UpdateStatus | Later | None:
+    if not workload.admitted or (seen.job and seen.job.outcome):
+        return None
+    current = _with_news(workload, seen.job, now) if seen.job else workload
+    # A worker keeps time too, and its clock starts a little earlier.
+    ending = ending_of(seen.copy) if seen.copy and is_spent(seen.copy) else None
+    verdict = ending.reason if ending else ""
+    if verdict.endswith(transitions.OUT_OF_TIME) or _is_past(_time_limit(current, now), now):
+        return UpdateStatus(_out_of_time(current, now))
+    unseen = workload.status.cluster_name and seen.job is None
+    late = not unseen and _is_past(_ready_by(current, policy), now)
+    if late or verdict.endswith((_TIMED_OUT, _TOO_OFTEN)):
+        return UpdateStatus(_timed_out(current, policy.requeuing_strategy, now))
+    if current == workload:
+        return None
+    return UpdateStatus(current) if policy.block_admission else Later(UpdateStatus(current))
+
+
+def next_deadline(workload: Workload, policy: WaitForPodsReady, now: Instant) -> Instant | None:
+    deadlines = (_time_limit(workload, now), _ready_by(workload, policy))
+    return min((each for each in deadlines if each and each > now), default=None)
+
+
+def _with_news(workload: Workload, job: Job, now: Instant) -> Workload:
+    before = workload.condition(PODS_READY)
+    was_ready = before is not None and before.reason != transitions.STARTING.reason
+    if job.pods_ready and not job.suspended:
+        if not (before and before.holds):
+            why = Why("Recovered" if was_ready else "Started", "All its pods are ready")
+            workload = workload.with_condition(PODS_READY, True, why, now)
+    elif was_ready:
+        workload = workload.with_condition(PODS_READY, False, _RECOVERING, now)
+    return workload.with_status(reclaimable_pods=_reclaimable(workload, job))
+
+
+def _reclaimable(workload: Workload, job: Job) -> tuple[ReclaimablePods, ...]:
+    """No count falls, since that quota may have gone to another."""
+    spare = {each.name: each.count for each in workload.status.reclaimable_pods}
+    needed = job.pods_needed()
+    for pod_set in workload.spec.pod_sets:
+        now_spare = pod_set.count - max(0, needed.get(pod_set.name, pod_set.count))
+        if now_spare > spare.get(pod_set.name, 0):
+            spare[pod_set.name] = now_spare
+    return tuple(ReclaimablePods(name, count) for name, count in spare.items())
+
+
+def _is_past(deadline: Instant | None, now: Instant) -> bool:
+    return deadline is not None and now >= deadline
+
+
+def _time_limit(workload: Workload, now: Instant) -> Instant | None:
+    most = workload.spec.maximum_execution_time_seconds
+    if most is None or not workload.admitted:
+        return None
+    return now + timedelta(seconds=most - transitions.seconds_run(workload, now))
+
+
+def _ready_by(workload: Workload, policy: WaitForPodsReady) -> Instant | None:
+    admitted, ready = workload.admitted, workload.condition(PODS_READY)
+    if admitted is None or (ready and ready.holds):
+        return None
+    if ready is None or ready.reason != _RECOVERING.reason:
+        return admitted.last_transition_time + policy.timeout
+    patience = policy.timeout if policy.recovery_timeout is None else policy.recovery_timeout
+    return ready.last_transition_time + patience if patience else None
+
+
+def _out_of_time(workload: Workload, now: Instant) -> Workload:
+    most = workload.spec.maximum_execution_time_seconds
+    why = Why(transitions.OUT_OF_TIME, f"It ran for its maximum execution time of {most} s")
+    return workload.with_condition(DEACTIVATION_TARGET, True, why, now)
+
+
+def _timed_out(workload: Workload, strategy: RequeuingStrategy, now: Instant) -> Workload:
+    times = ((workload.status.requeue_state or RequeueState()).count or 0) + 1
+    ready, cluster = workload.condition(PODS_READY), workload.status.cluster_name
+    cause = ready.reason if ready and not ready.holds else transitions.STARTING.reason
+    message = "Its pods were not ready in time" + (f" on worker {cluster}" if cluster else "")
+    if strategy.backoff_limit_count is not None and times > strategy.backoff_limit_count:
+        why = Why(_TOO_OFTEN, f"{message}, and it has used up its backoffLimitCount")
+        return workload.with_condition(DEACTIVATION_TARGET, True, why, now)
+    seconds = min(strategy.backoff_base_seconds << min(times - 1, 32), strategy.backoff_max_seconds)
+    # Up to 1% more, so that Workloads which timed out together do not all return together.
+    jitter = zlib.crc32(f"{workload.uid}/{times}".encode()) / 2**32 / 100
+    state = RequeueState(times, now + timedelta(seconds=seconds * (1 + jitter)))
+    evicted = transitions.evict(workload, Why(_TIMED_OUT, message), now, cause)
+    return evicted.with_status(requeue_state=state)

@@ -1,0 +1,1 @@
+"""The hub's model of each worker's quota, and what it predicts from that."""

@@ -1,0 +1,83 @@
+"""Automated quota: a hub's ClusterQueue has the quota of the workers behind it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dispatcher.api import conditions, names
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant, Key
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.queues import ClusterQueue, FlavorQuotas, ResourceQuota
+from dispatcher.placement.views import Site
+from dispatcher.queueing.quota import Slot
+
+CONDITION = "MultiKueueManagerQuotaAutomation"
+_MOST_NAMED = 20
+
+
+class Capacity(NamedTuple):
+    quota: Counter[Slot]
+    counted: list[str]
+    # Why each of the other workers is not counted.
+    left_out: dict[str, str]
+
+
+def asked_by(queue: ClusterQueue) -> str:
+    """How a queue asks for its quota to be managed. Any word but Automated keeps it as written."""
+    return queue.annotations.get(names.QUOTA_MANAGEMENT, "")
+
+
+def capacity_of(sites: Sequence[Site], local_queues: Iterable[Key]) -> Capacity:
+    """A job keeps its LocalQueue's name on a worker, so those names lead to the workers' queues."""
+    capacity = Capacity(Counter(), [], {})
+    for site in sites:
+        unusable = site.cordon or site.trouble or site.unsurveyed
+        queues = site.survey.open_queues(local_queues) if site.survey and not unusable else []
+        for node in {node for queue in queues for node in queue.path()}:
+            capacity.quota.update({slot: each.nominal for slot, each in node.quotas.items()})
+        if queues:
+            capacity.counted.append(site.name)
+        else:
+            capacity.left_out[site.name] = unusable or "it has no open queue for these LocalQueues"
+    return capacity
+
+
+def following(queue: ClusterQueue, capacity: Capacity | None) -> ClusterQueue:
+    """With no capacity to follow, the quota stays as it is, and is the operator's again."""
+    if capacity is None:
+        return queue.without_annotation(names.QUOTA_FROM)
+
+    def summed(flavor: FlavorQuotas, quota: ResourceQuota) -> ResourceQuota:
+        amount = capacity.quota[Slot(flavor.name, quota.name)]
+        unchanged = quota.nominal_quota.amount(quota.name) == amount
+        return quota if unchanged else quota.but(nominal_quota=Quantity.of(quota.name, amount))
+
+    def resized(flavor: FlavorQuotas) -> FlavorQuotas:
+        return flavor.but(resources=tuple(summed(flavor, each) for each in flavor.resources))
+
+    groups = tuple(
+        group.but(flavors=tuple(map(resized, group.flavors)))
+        for group in queue.spec.resource_groups
+    )
+    followed = queue.but(spec=queue.spec.but(resource_groups=groups))
+    return followed.with_annotation(names.QUOTA_FROM, ",".join(capacity.counted))
+
+
+def explained(queue: ClusterQueue, capacity: Capacity | None, now: Instant) -> ClusterQueue:
+    current = tuple(each for each in queue.status.conditions if capacity or each.type != CONDITION)
+    if capacity:
+        why = Why("QuotaAutomated", _in_words(queue, capacity))
+        current = conditions.updated(current, CONDITION, True, why, now, queue.metadata.generation)
+    return queue.but(status=queue.status.but(conditions=current))
+
+
+def _in_words(queue: ClusterQueue, capacity: Capacity) -> str:
+    offered = {slot.flavor for slot in capacity.quota}
+    remarks = [
+        *(f"none of them has flavor {name}" for name in queue.flavor_names if name not in offered),
+        *(f"{name} is left out: {why}" for name, why in capacity.left_out.items()),
+    ]
+    total = len(capacity.counted) + len(capacity.left_out)
+    headline = f"The quota is that of {len(capacity.counted)} of {total} workers"
+    return "; ".join([headline, *remarks[:_MOST_NAMED]])

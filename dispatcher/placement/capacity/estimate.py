@@ -1,0 +1,122 @@
+"""What a worker would do with a Workload, and how to say that to a person."""
+
+from collections.abc import Iterable
+from enum import IntEnum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from dispatcher.api.meta import Key, decode, encode
+from dispatcher.api.pods import Container, PodTemplate
+from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload
+from dispatcher.placement.reasons import Reason
+from dispatcher.queueing.cache import local_queue_of
+from dispatcher.queueing.demand import excluded_flavors
+from dispatcher.queueing.queue import Holder
+from dispatcher.queueing.quota import Usage
+
+
+class Room(IntEnum):
+    """The best first."""
+
+    FREE = auto()
+    BY_PREEMPTION = auto()
+    # Once those that are stopping have gone.
+    FREEING = auto()
+    FULL = auto()
+    NEVER = auto()
+    UNKNOWN = auto()
+
+
+class Outlook(NamedTuple):
+    room: Room
+    reason: Reason
+    # What it would be charged, unless there is no room in sight.
+    usage: Usage = {}
+    victims: tuple[Holder, ...] = ()
+    # Those that it would get, or waits for.
+    flavors: frozenset[str] = frozenset()
+    # Whether it would start with fewer pods than it asks for.
+    partial: bool = False
+    # Whether the queue's policy ever preempts, and whether anyone is there to be preempted.
+    may_preempt: bool = False
+    threatens: bool = False
+    # Whether the queue has admission checks.
+    checked: bool = False
+
+    @property
+    def admits(self) -> bool:
+        return self.room <= Room.BY_PREEMPTION
+
+    @property
+    def has_preempted(self) -> bool:
+        """Or someone has for it. An older Kueue gives no other sign."""
+        return self.room is Room.BY_PREEMPTION and not self.victims
+
+    @property
+    def cost(self) -> tuple[Room, bool, "Harm"]:
+        return self.room, self.partial, harm_to(each.workload for each in self.victims)
+
+    @property
+    def upshot(self) -> tuple[Room, bool]:
+        """All that decides whether an offer is made."""
+        return self.room, self.threatens
+
+
+Harm = tuple[int, list[int]]
+
+
+def harm_to(victims: Iterable[Workload]) -> Harm:
+    """Fewer victims are milder, and of equally many, lower ones."""
+    priorities = sorted((each.priority for each in victims), reverse=True)
+    return len(priorities), priorities
+
+
+class Ask(NamedTuple):
+    """Workloads that ask alike have the same outlook on any worker."""
+
+    local_queue: Key
+    priority: int
+    pod_sets: tuple[tuple[int, int | None, bytes], ...]
+    displaced: bool
+    excluded_flavors: frozenset[str]
+
+
+# Every worker is asked about one Workload in a row.
+_latest: list[tuple[Workload, Ask]] = []
+
+
+def ask_of(workload: Workload) -> Ask:
+    if not _latest or _latest[0][0] is not workload:
+        _latest[:] = [(workload, _ask_of(workload))]
+    return _latest[0][1]
+
+
+def _ask_of(workload: Workload) -> Ask:
+    pod_sets = tuple(
+        (each.count, each.min_count, _essence(bytes(each.template)))
+        for each in workload.spec.pod_sets
+    )
+    key, excluded = local_queue_of(workload), excluded_flavors(workload)
+    return Ask(key, workload.priority, pod_sets, is_displaced(workload), excluded)
+
+
+def is_displaced(workload: Workload) -> bool:
+    """The hub has preempted it. If a worker let it evict the hub's jobs, they could take turns."""
+    requeued = workload.condition(REQUEUED)
+    return requeued is not None and requeued.reason == PREEMPTED
+
+
+@lru_cache(maxsize=1024)
+def _essence(template: bytes) -> bytes:
+    def unnamed(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(each.but(name="") for each in containers)
+
+    try:
+        spec = decode(template, PodTemplate).spec
+    except msgspec.ValidationError:
+        return template
+    return encode(
+        spec.but(containers=unnamed(spec.containers), init_containers=unnamed(spec.init_containers))
+    )

@@ -1,0 +1,183 @@
+"""What a hub creates on a worker, and how it knows it again."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from dispatcher.api import names
+from dispatcher.api.meta import Instant, Metadata, Object
+from dispatcher.api.workload import PreemptionGate, Workload
+from dispatcher.jobs.base import Job
+from dispatcher.placement.cycle.state import record_of
+
+T = TypeVar("T", bound=Object)
+
+# A copy's name goes into a label, with a dash and a suffix.
+_LONGEST_STEM = 57
+_SUFFIX_LENGTH = 5
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
+
+# The priority label would make a stock worker rewrite the priority that the copy carries.
+_HUB_ONLY = (
+    names.JOB_UID,
+    names.POD_SETS_DIGEST,
+    names.STATUS,
+    names.PROBLEM,
+    names.CLASS_PRIORITY,
+    names.SEAL,
+    names.PRIORITY_CLASS,
+    names.PREBUILT_WORKLOAD,
+)
+# By these a deployment tool knows what it manages. On a worker it would prune what carries them.
+_TRACKING = re.compile(
+    r"([^/]+\.)?(argocd\.argoproj\.io|fluxcd\.io|helm\.sh|applyset\.kubernetes\.io)/.*"
+    r"|app\.kubernetes\.io/(instance|managed-by)"
+    r"|config\.k8s\.io/owning-inventory"
+    rf"|{re.escape(names.LAST_APPLIED)}"
+)
+
+
+class HubIdentity(NamedTuple):
+    """Hubs may have the same origin, but not the same UID."""
+
+    origin: str
+    uid: str = ""
+
+
+class Mark(NamedTuple):
+    """The Workload and cycle that an object's labels claim. Only `is_ours` proves the claim."""
+
+    origin: str
+    workload_uid: str
+    cycle: int
+
+    def labels(self) -> dict[str, str]:
+        return self.pod_labels() | {names.CYCLE: str(self.cycle)}
+
+    def pod_labels(self) -> dict[str, str]:
+        """Without the cycle: no pod of any cycle may be left when the next begins."""
+        return {names.ORIGIN: self.origin, names.HUB_WORKLOAD: self.workload_uid}
+
+
+def mark_for(workload: Workload, origin: str) -> Mark:
+    """That of its copies in the current cycle."""
+    return Mark(origin, workload.uid, workload.cycle)
+
+
+def mark_on(remote: Object) -> Mark | None:
+    labels = remote.labels
+    cycle = labels.get(names.CYCLE, "")
+    if names.ORIGIN in labels and names.HUB_WORKLOAD in labels and cycle.isdecimal():
+        return Mark(labels[names.ORIGIN], labels[names.HUB_WORKLOAD], int(cycle))
+    return None
+
+
+def is_ours(remote: Object, hub: HubIdentity, workload: Workload | None = None) -> bool:
+    """Whether this hub created a copy or a job. `workload` is the one that its labels name.
+
+    Anyone can copy labels, but a clone has another name. While the Workload exists, it says what
+    the name must be. After that, the object's own record of its hub and its name does.
+    """
+    mark = mark_on(remote)
+    if mark is None or mark.origin != hub.origin:
+        return False
+    if workload and isinstance(remote, Job) and (named := job_named_by(workload)):
+        return (remote.namespace, _title(remote)) == (workload.namespace, named)
+    if workload and isinstance(remote, Workload) and not _is_named_after(remote, workload):
+        return False
+    # An earlier release recorded neither. No other hub can have a Workload with this UID.
+    same_hub = workload is not None or remote.labels.get(names.HUB, hub.uid) == hub.uid
+    return same_hub and not is_clone(remote)
+
+
+def is_clone(remote: Object) -> bool:
+    """Whether it has a hub's labels, but not the name that the hub gave it."""
+    if names.HUB not in remote.labels and names.CREATED_AS not in remote.annotations:
+        return False
+    return remote.annotations.get(names.CREATED_AS) != _full_title(remote)
+
+
+def signed(new: T, hub: HubIdentity) -> T:
+    """With what proves it to be this hub's when its Workload has gone."""
+    return new.with_labels({names.HUB: hub.uid}).with_annotation(names.CREATED_AS, _full_title(new))
+
+
+def job_named_by(workload: Workload) -> str:
+    """Its job as `Kind/name`, or nothing if that is no longer known."""
+    owner, winner = workload.owner, record_of(workload).winner
+    if owner:
+        return f"{owner.kind}/{owner.name}"
+    return f"{winner.kind}/{winner.job}" if winner else workload.annotations.get(names.FOR_JOB, "")
+
+
+def may_adopt(job: Job, workload: Workload) -> bool:
+    return workload.annotations.get(names.FOR_JOB, _title(job)) == _title(job)
+
+
+def _title(found: Object) -> str:
+    return f"{found.resource.kind}/{found.name}"
+
+
+def _full_title(found: Object) -> str:
+    return f"{found.namespace}/{_title(found)}"
+
+
+def _is_named_after(copy: Workload, workload: Workload) -> bool:
+    """Kueue gives a copy the very name of its Workload."""
+    named = copy.name == workload.name or copy.name[:-_SUFFIX_LENGTH] == _stem(workload)
+    return named and copy.namespace == workload.namespace
+
+
+def _stem(workload: Workload) -> str:
+    return f"{workload.name[:_LONGEST_STEM].rstrip('.')}-"
+
+
+def new_suffix(choose: Callable[[str], str]) -> str:
+    return "".join(choose(_SUFFIX_LETTERS) for _ in range(_SUFFIX_LENGTH))
+
+
+def copy_of(workload: Workload, mark: Mark, cluster: str, suffix: str, now: Instant) -> Workload:
+    """The random suffix keeps a create that lands late from passing for the copy that won."""
+    metadata = _metadata(workload, _stem(workload) + suffix, mark, cluster)
+    gated = (PreemptionGate(names.MULTIKUEUE),)
+    spec = workload.with_spec(priority_class_ref=None, preemption_gates=gated).document()["spec"]
+    copy = Workload.of({"metadata": metadata, "spec": spec})
+    if job := job_named_by(workload):
+        copy = copy.with_annotation(names.FOR_JOB, job)
+    terms = record_of(workload).terms
+    if terms and terms.policy == "Fence":
+        copy = copy.with_annotation(names.FENCE_SECONDS, str(terms.lease_seconds))
+    return copy.with_annotation(names.CREATED, now.isoformat())
+
+
+def offered_at(copy: Workload) -> Instant | None:
+    """By the hub's clock."""
+    try:
+        offered: Instant = msgspec.convert(copy.annotations.get(names.CREATED), Instant)
+    except msgspec.ValidationError:
+        return None
+    return offered
+
+
+def job_for(job: Job, copy: Workload, mark: Mark, cluster: str) -> Job:
+    metadata = _metadata(job, job.name, mark, cluster)
+    naming = {names.PREBUILT_WORKLOAD: copy.name, names.QUEUE: copy.spec.queue_name}
+    return job.recreated(metadata.but(labels=metadata.labels | naming), mark.pod_labels())
+
+
+def _metadata(original: Object, name: str, mark: Mark, cluster: str) -> Metadata:
+    def shared(entries: dict[str, str]) -> dict[str, str]:
+        return {
+            key: value
+            for key, value in entries.items()
+            if not (key in _HUB_ONLY or _TRACKING.fullmatch(key))
+        }
+
+    return Metadata(
+        name=name,
+        namespace=original.namespace,
+        labels=shared(original.labels) | mark.labels(),
+        annotations=shared(original.annotations) | {names.CLUSTER: cluster},
+    )

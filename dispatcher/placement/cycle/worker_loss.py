@@ -1,0 +1,76 @@
+"""What happens to a job whose worker falls silent. Nobody can tell dead from unreachable."""
+
+from datetime import timedelta
+from typing import NamedTuple, get_args
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Instant, Object
+from dispatcher.api.workload import Workload
+from dispatcher.placement.cycle.state import Policy, Terms, record_of
+
+POLICIES: tuple[Policy, ...] = get_args(Policy)
+# How long a worker whose MultiKueueCluster was deleted may be silent.
+RETIREMENT_PATIENCE = timedelta(seconds=15)
+
+
+class Contact(NamedTuple):
+    # When its API server last said anything, or else when this manager began to lead.
+    heard: Instant
+    retired: bool = False
+    # Since when it has answered, and yet not shown us its jobs of this kind.
+    blind_since: Instant | None = None
+
+
+class Deadlines(NamedTuple):
+    # When the job is evicted, and when its pods count as gone. None is never.
+    lost_at: Instant | None
+    given_up_at: Instant | None
+
+
+def policy_on(annotated: Object) -> Policy | Why | None:
+    chosen = annotated.annotations.get(names.ON_WORKER_LOST)
+    if chosen is None:
+        return None
+    where = f"{names.ON_WORKER_LOST} on {annotated.resource.kind} {annotated.name}".strip()
+    unknown = Why("BadConfig", f"{where}: {chosen[:64]!r} is not one of {', '.join(POLICIES)}")
+    return next((policy for policy in POLICIES if policy == chosen), unknown)
+
+
+def policy_for(job: Object | None, fleet: Object) -> Policy | Why:
+    return (policy_on(job) if job else None) or policy_on(fleet) or "Redispatch"
+
+
+def terms_for(
+    workload: Workload, job: Object | None, fleet: Object, config: Configuration
+) -> Terms | Why:
+    """Those of its current cycle: as recorded, or else as they would be now."""
+    recorded = record_of(workload).terms
+    if recorded and recorded.cycle == workload.cycle:
+        return recorded
+    policy = policy_for(job, fleet)
+    if isinstance(policy, Why):
+        return policy
+    return Terms(workload.cycle, policy, config.multi_kueue.worker_lost_timeout.total_seconds())
+
+
+def deadlines(workload: Workload, contact: Contact, config: Configuration) -> Deadlines:
+    terms = record_of(workload).terms
+    lease = (
+        timedelta(seconds=terms.lease_seconds) if terms else config.multi_kueue.worker_lost_timeout
+    )
+    policy = terms.policy if terms else "Redispatch"
+    if policy == "Fence":
+        # The agent's lease runs from a beat that we have heard, so it ends no later than this.
+        expired = contact.heard + lease
+        return Deadlines(expired, expired + grace_period(workload) + config.hubq.fence_margin)
+    since = contact.blind_since or contact.heard
+    if contact.retired:
+        return Deadlines(since, since + min(lease, RETIREMENT_PATIENCE))
+    return Deadlines(None, None) if policy == "Wait" else Deadlines(since + lease, since + lease)
+
+
+def grace_period(workload: Workload) -> timedelta:
+    periods = (each.pod.spec.termination_grace_period_seconds for each in workload.spec.pod_sets)
+    return timedelta(seconds=min(max([0, *periods]), 2**31))

@@ -1,0 +1,1 @@
+"""Starts a manager or an agent: its command line, servers, certificate and leader election."""

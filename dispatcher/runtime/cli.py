@@ -1,0 +1,74 @@
+"""The command line that `hubq-manager` and `hubq-agent` share."""
+
+import logging
+from pathlib import Path
+from random import Random
+from typing import Annotated
+
+import typer
+
+from dispatcher.api.config import ConfigError, Configuration
+from dispatcher.control.context import Caches, Context
+from dispatcher.control.metering import OWN_CLUSTER, Metered
+from dispatcher.kube import credentials, failures
+from dispatcher.kube.client import Client
+from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.election import Deposed
+from dispatcher.kube.events import Events
+from dispatcher.kube.kubeconfig import BadKubeconfig
+from dispatcher.kube.load import Rush
+from dispatcher.kube.tasks import first_of, run_until_signalled
+from dispatcher.kube.transport import connect
+from dispatcher.runtime import memory
+from dispatcher.runtime.config import load
+from dispatcher.runtime.process import Process
+from dispatcher.runtime.replica import Role
+from dispatcher.runtime.servers import CannotListen
+from dispatcher.telemetry import logs, tracing
+from dispatcher.telemetry.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_EXPLAINED = (ConfigError, BadKubeconfig, tracing.BadTracingSetting, CannotListen, Deposed)
+
+
+def command(role: Role, summary: str) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.command(help=summary)
+    def main(
+        kubeconfig: Annotated[
+            Path | None, typer.Option(help="How to reach the cluster. Default: the pod's account.")
+        ] = None,
+        config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
+    ) -> None:
+        logs.configure()
+        memory.tune()
+        try:
+            settings = load(config)
+            if settings.warning:
+                log.warning("%s", settings.warning)
+            with tracing.from_environment(role.program) as spans:
+                run_until_signalled(lambda: _run(role, kubeconfig, settings.config, spans))
+        except* _EXPLAINED as errors:
+            raise SystemExit(f"{role.program}: {first_of(errors)}") from None
+        log.info("stopped")
+
+    return app
+
+
+async def _run(
+    role: Role, kubeconfig: Path | None, config: Configuration, spans: tracing.Tracing
+) -> None:
+    async with connect(await credentials.for_program(kubeconfig)) as transport:
+        metrics, rush = Metrics(), Rush()
+        about = "Failures that were retried or set aside."
+        metrics.export("hubq_failures", about, "part cause", failures.counts)
+        cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER), rush=rush))
+        caches = Caches(cluster, config)
+        events = Events(cluster.client, wall_clock, role.program, rush)
+        context = Context(
+            config, cluster, caches, wall_clock, Random(), events, spans, metrics, rush
+        )
+        await Process(role, context).run()

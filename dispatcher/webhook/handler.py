@@ -1,0 +1,234 @@
+"""Suspends a job as it is submitted, and refuses edits that hubq could not honour."""
+
+from typing import NamedTuple
+
+from msgspec import Raw, ValidationError
+
+from dispatcher.api import names
+from dispatcher.api.core import Namespace
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Key, Model, Resource, decode, encode, plain
+from dispatcher.api.queues import LocalQueue, WorkloadPriorityClass
+from dispatcher.control import owners
+from dispatcher.control.context import Context
+from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
+from dispatcher.jobs.deployment import Deployment
+from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.submission import Submission
+from dispatcher.kube import manifests
+from dispatcher.webhook import validation
+from dispatcher.webhook.routing import Route, find, route_of
+
+
+class _Kind(Model, frozen=True):
+    kind: str
+
+
+_DAEMON_SET = Resource("apps/v1", "DaemonSet", "daemonsets")
+
+
+class Sender(Model, frozen=True):
+    """Who has sent a request, as the API server has authenticated them."""
+
+    username: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: Json = {}
+
+
+class _Request(Model, frozen=True):
+    uid: str
+    kind: _Kind
+    operation: str
+    object: Raw
+    namespace: str = ""
+    old_object: Raw = Raw()
+    user_info: Sender = Sender()
+
+
+class _Review(Model, frozen=True):
+    request: _Request
+
+
+class Verdict(NamedTuple):
+    job: Submission
+    refusal: str = ""
+    warning: str = ""
+
+
+class Webhook:
+    def __init__(self, context: Context, *, on_hub: bool) -> None:
+        self._context = context
+        self._cluster = context.cluster
+        self._on_hub = on_hub
+        self._kinds = {kind.resource.kind: kind for kind in kinds.intercepted(context.config)}
+
+    async def review(self, body: bytes) -> bytes:
+        """An AdmissionReview in, and one out."""
+        request = decode(body, _Review).request
+        response: Json = {"uid": request.uid, "allowed": True}
+        if kind := self._kinds.get(request.kind.kind):
+            new = kind.parse(bytes(request.object))
+            old = kind.parse(bytes(request.old_object)) if request.operation == "UPDATE" else None
+            verdict = await self.judge(request.namespace, old, new, request.user_info)
+            response |= _as_response(new, verdict)
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return encode(review | {"response": response})
+
+    async def judge(
+        self, namespace: str, old: Submission | None, new: Submission, sender: Sender
+    ) -> Verdict:
+        if not await self._has_a_say(namespace, old or new):
+            return Verdict(new)
+        try:
+            if refusal := await self._false_parent(namespace, old, new, sender):
+                return Verdict(new, refusal)
+            if await owners.has_queued_ancestor(self._context, namespace, old or new):
+                return Verdict(new)
+            if old:
+                return await self._judge_edit(namespace, old, new)
+            return await self._judge_new(namespace, new, sender)
+        except ValidationError as error:
+            return Verdict(new, f"the {new.resource.kind} is malformed: {error}")
+
+    async def _has_a_say(self, namespace: str, job: Submission) -> bool:
+        config = self._context.config
+        found = await find(self._cluster, Namespace, Key("", namespace))
+        if found is None or not config.managed_namespaces.matches(found.labels):
+            return False
+        if isinstance(job, PodJob) and job.framework not in config.integrations.frameworks:
+            return names.SUSPENDING_PARENT in job.annotations
+        return True
+
+    async def _false_parent(
+        self, namespace: str, old: Submission | None, new: Submission, sender: Sender
+    ) -> str:
+        """A job's quota covers only what its operator creates. Anyone can name it as an owner."""
+        if old and old.owner == new.owner:
+            return ""
+        parent = await owners.parent_of(self._context, namespace, new)
+        if parent is None:
+            return ""
+        title = f"{parent.resource.kind} {parent.name}"
+        if old and self._queues(old):
+            return f"it is queued by itself, so {title} cannot become its controller"
+        if not await self._is_controller(sender, parent.resource, namespace):
+            return f"only the operator of {title} may name that as the controller of an object"
+        return ""
+
+    async def _is_controller(self, sender: Sender, of: Resource, namespace: str) -> bool:
+        """A kind's controller is whoever may write its status, which the role `edit` may not."""
+        access = {"group": of.group, "resource": of.plural, "subresource": "status"}
+        spec = plain(sender.but(username="")) | {
+            "user": sender.username,
+            "resourceAttributes": access | {"verb": "update", "namespace": namespace},
+        }
+        client = self._cluster.client
+        answer = await manifests.review(client, "authorization", "SubjectAccessReview", spec)
+        return answer.get("allowed") is True
+
+    async def _belongs_to_a_node(self, namespace: str, job: Submission, sender: Sender) -> bool:
+        if job.queue or not (isinstance(job, PodJob) and job.tied_to_a_node):
+            return False
+        is_kubelet = "system:nodes" in sender.groups
+        return is_kubelet or await self._is_controller(sender, _DAEMON_SET, namespace)
+
+    async def _judge_new(self, namespace: str, job: Submission, sender: Sender) -> Verdict:
+        if await self._belongs_to_a_node(namespace, job, sender):
+            return Verdict(job)
+        # The part of a job that is not queued stays so too.
+        parent = await owners.parent_of(self._context, namespace, job)
+        has_parent = parent is not None and parent.resource.kind in self._kinds
+        if names.QUEUE not in job.labels and not has_parent and self._has_default_queue(namespace):
+            job = job.with_labels({names.QUEUE: names.DEFAULT})
+        if not self._queues(job):
+            return Verdict(job)
+        if refusal := next(validation.to_creating(job), ""):
+            return Verdict(job, refusal)
+        if self._cluster.watch(WorkloadPriorityClass).named(names.DEFAULT):
+            job = job.with_labels({names.PRIORITY_CLASS: names.DEFAULT} | job.labels)
+        job, route = job.held(), await self._route(namespace, job)
+        warning = _waits_for(route)
+        if not (self._on_hub and route.dispatches and isinstance(job, Job)):
+            return Verdict(job, warning=warning)
+        if job.why_not_dispatchable:
+            return Verdict(job, warning=warning or job.why_not_dispatchable)
+        marked = job if job.managed_by else job.marked_dispatchable()
+        if warning and marked is not job:
+            # `managedBy` cannot be added later, so a queue that is unknown is taken to dispatch.
+            warning += "; it can then run on a worker, but not on the hub"
+        return Verdict(marked, warning=warning)
+
+    async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
+        finished = isinstance(old, Job) and old.outcome
+        if finished or not (self._queues(old) or self._queues(new)):
+            return Verdict(new)
+        if refusal := next(
+            validation.to_changing(old, new, self._has_default_queue(namespace)), ""
+        ):
+            return Verdict(new, refusal)
+        chosen = Key("", new.labels.get(names.PRIORITY_CLASS, ""))
+        is_new = chosen.name != old.labels.get(names.PRIORITY_CLASS, "")
+        if is_new and not await find(self._cluster, WorkloadPriorityClass, chosen):
+            return Verdict(new, f"WorkloadPriorityClass {chosen.name} does not exist")
+        if isinstance(new, Deployment):
+            new = new.held()
+        warning = ""
+        if self._queues(old) and self._queues(new):
+            new, warning = _with_suspend_kept(old, new)
+        if not new.queue or old.queue == new.queue:
+            return Verdict(new, warning=warning)
+        route = await self._route(namespace, new)
+        mismatch = _mismatch(new, route) if self._on_hub and isinstance(new, Job) else ""
+        return Verdict(new, warning=_waits_for(route) or mismatch or warning)
+
+    def _queues(self, job: Submission) -> bool:
+        return bool(job.queue) or self._context.config.manage_jobs_without_queue_name
+
+    def _has_default_queue(self, namespace: str) -> bool:
+        return self._cluster.watch(LocalQueue).get(Key(namespace, names.DEFAULT)) is not None
+
+    async def _route(self, namespace: str, job: Submission) -> Route:
+        """A hub reads live before it keeps a job, since that cannot be undone either."""
+        if not job.queue:
+            return Route(True, f"its label {names.QUEUE}")
+        queue = Key(namespace, job.queue)
+        route = await route_of(self._cluster, queue, live=False)
+        if self._on_hub and not route.dispatches:
+            return await route_of(self._cluster, queue, live=True)
+        return route
+
+
+def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, str]:
+    """A manifest that is applied again says `suspend` as it did before the job was started."""
+    if not (isinstance(old, Job) and isinstance(new, Job) and old.resumable):
+        return new, ""
+    if old.suspended == new.suspended or (old.owner and new.suspended):
+        return new, ""
+    pause = "to pause the job, set spec.active to false on its Workload"
+    return new.with_suspend(old.suspended), f"hubq keeps {old.suspend_path} as it was: {pause}"
+
+
+def _waits_for(route: Route) -> str:
+    return route.unknown and f"{route.unknown} does not exist, so the job waits for it"
+
+
+def _mismatch(job: Job, route: Route) -> str:
+    if job.dispatchable if route.dispatches else job.may_run_here:
+        return ""
+    where = "to workers" if route.dispatches else "to the hub"
+    return f"queue {job.queue} sends jobs {where}, which this job's managedBy rules out"
+
+
+def _as_response(submitted: Submission, verdict: Verdict) -> Json:
+    if verdict.refusal:
+        return {"allowed": False, "status": {"code": 403, "message": verdict.refusal}}
+    response: Json = {"warnings": [verdict.warning]} if verdict.warning else {}
+    before, after = submitted.document(), verdict.job.document()
+    patch = [
+        {"op": "add", "path": f"/{part}", "value": after[part]}
+        for part in ("metadata", "spec")
+        if before.get(part) != after.get(part)
+    ]
+    return response | ({"patchType": "JSONPatch", "patch": encode(patch)} if patch else {})

@@ -1,0 +1,64 @@
+"""Sees off a worker that leaves: once nothing of the hub's is there, it gives up its account."""
+
+from contextlib import suppress
+
+from dispatcher.api import conditions, names
+from dispatcher.api.actions import UpdateStatus
+from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.reports import LEFT
+from dispatcher.control.context import Context
+from dispatcher.install import account
+from dispatcher.kube.controller import Controller
+from dispatcher.kube.errors import Stale
+from manager.clusters.credentials import Connector, Visits
+from manager.dispatch.switchboard import Switchboard
+
+_RECHECK_SECONDS = 0.5
+
+
+class Departures:
+    def __init__(self, context: Context, switchboard: Switchboard, connect: Connector) -> None:
+        self._context = context
+        self._switchboard = switchboard
+        self._visits = Visits(context, connect)
+        self._controller: Controller[str] = Controller("departure", self._reconcile, 4)
+        self._clusters = context.cluster.watch(MultiKueueCluster)
+        self._clusters.on_change(lambda cluster: self._controller.wake(cluster.name))
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    async def _reconcile(self, name: str) -> None:
+        cluster = self._clusters.named(name)
+        if cluster is None:
+            return None
+        has_left = conditions.holding(cluster.status.conditions, LEFT) is not None
+        if names.LEAVE not in cluster.annotations:
+            return await self._say(name, left=False) if has_left else None
+        if has_left:
+            return None
+        link = self._switchboard.link_to(name)
+        if self._switchboard.involving(name) or not (link and link.is_clean):
+            return self._controller.wake_in(name, _RECHECK_SECONDS)
+        await self._give_up_account(cluster)
+        await self._say(name, left=True)
+
+    async def _give_up_account(self, cluster: MultiKueueCluster) -> None:
+        if name := cluster.annotations.get(names.ACCOUNT):
+            async with self._visits.to(cluster) as worker:
+                anchor = await worker.get(account.Anchor, Key("", name))
+                if anchor and account.is_from_join(anchor):
+                    await worker.delete(anchor)
+
+    async def _say(self, name: str, *, left: bool) -> None:
+        """Insists, since the worker cannot be asked again."""
+        while cluster := self._clusters.named(name):
+            said = conditions.without(cluster.status.conditions, LEFT)
+            if left:
+                why = Why("Left", "Nothing of the hub's is left there")
+                said = conditions.updated(said, LEFT, True, why, self._context.clock())
+            with suppress(Stale):
+                changed = cluster.but(status=cluster.status.but(conditions=said))
+                return await self._context.cluster.perform(UpdateStatus(changed))

@@ -1,0 +1,1 @@
+"""Feeds the dispatch cycle: builds the views that it decides on, and enqueues what has changed."""

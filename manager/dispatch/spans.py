@@ -1,0 +1,58 @@
+"""The spans of the race between workers: each nomination and each offer."""
+
+from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.control.context import Context
+from dispatcher.lifecycle import status_text
+from dispatcher.placement import explain
+from dispatcher.placement.cycle.copies import mark_for
+from dispatcher.placement.cycle.state import record_of
+from manager.dispatch.switchboard import Switchboard
+
+_MOST_NAMED = 2
+
+
+class RaceTracer:
+    def __init__(self, context: Context, switchboard: Switchboard) -> None:
+        self._context = context
+        self._switchboard = switchboard
+        if context.tracing.enabled:
+            context.caches.workloads.listen(self._on_workload)
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if old is None:
+            return
+        before = old.status.nominated_cluster_names
+        after = new.status.nominated_cluster_names if new else ()
+        if new and (joined := [name for name in after if name not in before]):
+            self._nomination(old, new, joined)
+        for cluster in before:
+            if cluster not in after:
+                self._offer(old, cluster, won=bool(new and new.status.cluster_name == cluster))
+
+    def _nomination(self, old: Workload, new: Workload, joined: list[str]) -> None:
+        """From the reservation or the last round, so it shows the wait for either."""
+        now, reserved = self._context.clock(), new.holding(QUOTA_RESERVED)
+        since = reserved.last_transition_time if reserved else now
+        if old.status.nominated_cluster_names:
+            since = record_of(old).round_started or since
+        whom = ", ".join(joined) if len(joined) <= _MOST_NAMED else f"{len(joined)} workers"
+        position = status_text.position_of(new).under(f"nominate {new.metadata.resource_version}")
+        span = position.span(f"nominate {whom}", since, now, {"clusters": ",".join(joined)})
+        self._context.tracing.emit(span)
+
+    def _offer(self, workload: Workload, cluster: str, won: bool) -> None:
+        now = self._context.clock()
+        site = self._switchboard.site(workload, cluster)
+        mark = mark_for(workload, self._context.config.multi_kueue.origin)
+        copies = site.copies_of(mark)
+        since = copies[0].created if copies else record_of(workload).round_started or now
+        about = {
+            "cluster": cluster,
+            "outcome": "won" if won else "withdrawn",
+            "message": "" if won else str(explain.of_nominee(workload, site, mark).reason),
+        }
+        name = status_text.offer_step(cluster)
+        position = status_text.position_of(workload).under(name)
+        self._context.tracing.emit(
+            position.span(f"{name} (won)" if won else name, since, now, about)
+        )

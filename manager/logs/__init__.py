@@ -1,0 +1,1 @@
+"""Relays a job's log from its worker, through the hub's API server."""

@@ -1,0 +1,1 @@
+"""Tells the hub's scheduler whether any worker has room for a Workload."""

@@ -1,0 +1,67 @@
+"""Puts a manager or an agent together, from today's code or from the first release's."""
+
+from functools import cache
+
+import manager.main
+import worker_agent.main
+from dispatcher.api.config import parse
+from dispatcher.control.context import Caches, Context
+from dispatcher.kube.client import Client
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.election import Deposed
+from dispatcher.kube.events import Events
+from dispatcher.kube.load import Rush
+from dispatcher.runtime.replica import Replica
+from dispatcher.telemetry.metrics import Metrics
+from dispatcher.telemetry.tracing import Tracing
+from dispatcher.webhook.handler import Webhook
+from tests import release
+
+
+class Today:
+    name = "today"
+
+    def __init__(self):
+        self.replica, self.webhook, self.lost_leadership = Replica, Webhook, Deposed
+        self.manager, self.agent = manager.main.ROLE, worker_agent.main.ROLE
+        self._telemetry = Tracing("simulation", []), Metrics()
+
+    def context(self, transport, settings, clock, random):
+        cluster, rush, (config, _) = Cluster(Client(transport)), Rush(), parse(settings)
+        events, caches = Events(cluster.client, clock, "", rush), Caches(cluster, config)
+        return Context(config, cluster, caches, clock, random, events, *self._telemetry, rush)
+
+
+class Released:
+    name = "released"
+
+    def __init__(self):
+        self.replica = _released("control.replica:Replica")
+        self.webhook = _released("control.webhook:Webhook")
+        self.lost_leadership = _released("kube.election:Deposed")
+        self.manager, self.agent = (
+            release.modules()[f"{name}.main"].ROLE for name in ("manager", "worker_agent")
+        )
+        self._telemetry = (
+            _released("telemetry.tracing:Tracing")("simulation", []),
+            _released("telemetry.metrics:Metrics")(),
+        )
+
+    def context(self, transport, settings, clock, random):
+        cluster = _released("kube.cluster:Cluster")(_released("kube.client:Client")(transport))
+        (config, _), load = _released("api.config:parse")(settings), _released("kube.rush:Rush")()
+        events = _released("kube.events:Events")(cluster.client, clock, "", load)
+        caches = _released("control.context:Caches")(cluster, config)
+        return _released("control.context:Context")(
+            config, cluster, caches, clock, random, events, *self._telemetry, load
+        )
+
+
+def _released(path):
+    module, _, name = path.partition(":")
+    return getattr(release.modules()[f"dispatcher.{module}"], name)
+
+
+@cache
+def build(released):
+    return Released() if released else Today()
