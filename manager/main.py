@@ -14,13 +14,13 @@ from dispatcher.runtime.cli import command
 from dispatcher.runtime.replica import Role
 from manager.clusters import controller, metrics
 from manager.clusters.credentials import Connector
-from manager.clusters.diagnostics import Examiner
-from manager.clusters.removal import Departures
+from manager.clusters.diagnostics import DiagnosticsController
+from manager.clusters.removal import RemovalController
 from manager.dispatch.runner import RemoteRunner
 from manager.dispatch.spans import RaceTracer
 from manager.dispatch.switchboard import Switchboard
 from manager.logs import api
-from manager.scheduling.auto_quota import Quotas
+from manager.scheduling.auto_quota import AutoQuotaController
 from manager.scheduling.placer import FleetPlacer
 
 
@@ -28,11 +28,11 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
     def runner_for(workload: Workload, job: Job | None) -> Runner:
         return remote if remote.claims(workload, job) else local
 
-    async with context.caches.introducing():
+    async with context.caches.replaying():
         switchboard = Switchboard(context, connect)
         placer = FleetPlacer(context, switchboard)
         scheduler = Scheduler(context.config, placer)
-        switchboard.books = scheduler.books
+        switchboard.cache = scheduler.cache
         local = LocalRunner(context, scheduler.setup)
         core = Core(context, scheduler, runner_for)
         remote = RemoteRunner(
@@ -42,16 +42,16 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
             scheduler.others_wait_for,
             core.admitter.try_recharge,
         )
-        switchboard.wake_workload = core.reconciler.wake
-        switchboard.review = core.reconciler.review
+        switchboard.wake_workload = core.reconciler.enqueue
+        switchboard.enqueue_low_priority = core.reconciler.enqueue_low_priority
         RaceTracer(context, switchboard)
     metrics.register(context, switchboard)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(switchboard.run)
         tasks.start_soon(placer.run, core.admitter)
-        tasks.start_soon(Quotas(context, switchboard).run)
-        tasks.start_soon(Examiner(context, switchboard, connect).run)
-        tasks.start_soon(Departures(context, switchboard, connect).run)
+        tasks.start_soon(AutoQuotaController(context, switchboard).run)
+        tasks.start_soon(DiagnosticsController(context, switchboard, connect).run)
+        tasks.start_soon(RemovalController(context, switchboard, connect).run)
         tasks.start_soon(core.run)
 
 

@@ -9,14 +9,23 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 COMMIT = "5f8e315"
 PACKAGES = ("dispatcher", "manager", "worker_agent")
 ROOT = Path(__file__).parents[1]
-# Both releases must agree on these, to use the simulation's network.
-SHARED = ("dispatcher.kube.errors", "dispatcher.kube.transport")
+# Both releases must agree on these, to use the simulation's network. Each is given with
+# the names that the first release has for what was renamed since.
+SHARED = {
+    "dispatcher.kube.errors": {
+        "Stale": "Conflict",
+        "Unanswered": "Unavailable",
+        "Denied": "Forbidden",
+    },
+    "dispatcher.kube.transport": {},
+}
 
 
 @functools.cache
@@ -55,7 +64,10 @@ def modules():
 
     sys.path.insert(0, str(source()))
     current = take_out()
-    sys.modules.update({name: current[name] for name in SHARED})
+    for name, renamed in SHARED.items():
+        sys.modules[name] = shared = ModuleType(name)
+        vars(shared).update(vars(current[name]))
+        vars(shared).update({old: getattr(shared, new) for old, new in renamed.items()})
     try:
         for name in ("manager.main", "worker_agent.main"):
             importlib.import_module(name)

@@ -20,14 +20,14 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import Conflict
 from dispatcher.placement.cycle import fence as lease
 from dispatcher.placement.cycle import worker_loss
 from dispatcher.queueing.setup import Setup
 
 _VERSION = version("hubq")
 _BEATS_PER_LEASE = 5
-_FASTEST_BEAT = 0.5
+_MIN_PERIOD = 0.5
 _EXPIRED = Why("LeaseExpired", "Its hub was not heard from for workerLostTimeout")
 
 
@@ -47,10 +47,10 @@ class Fence:
         workloads = context.caches.workloads
         self._by_length = workloads.index(lambda each: filter(None, [lease.length_of(each)]))
         workloads.on_change(self._on_workload)
-        self._beats.on_change(lambda _: self._heart.wake(names.BEAT))
+        self._beats.on_change(lambda _: self._heart.enqueue(names.BEAT))
 
     async def run(self) -> None:
-        self._heart.wake(names.BEAT)
+        self._heart.enqueue(names.BEAT)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._heart.run)
             tasks.start_soon(self._guard.run)
@@ -60,7 +60,7 @@ class Fence:
 
     def _on_workload(self, workload: Workload) -> None:
         if lease.is_fenced(workload):
-            self._guard.wake(workload.key)
+            self._guard.enqueue(workload.key)
 
     async def _check(self, key: Key) -> None:
         copy = self._context.caches.workloads.get(key)
@@ -68,7 +68,7 @@ class Fence:
             return
         left = self.time_left(copy)
         if left:
-            self._guard.wake_in(key, left.total_seconds())
+            self._guard.enqueue_after(key, left.total_seconds())
         elif left is not None:
             # For good, and with or without a job: one may yet arrive that was sent long ago.
             doomed = copy.with_condition(DEACTIVATION_TARGET, True, _EXPIRED, self._context.clock())
@@ -79,21 +79,26 @@ class Fence:
         if stored and self._last_beat:
             wait = self._period(stored) - abs((now - self._last_beat).total_seconds())
             if wait > 0:
-                return self._heart.wake_in(name, wait)
+                return self._heart.enqueue_after(name, wait)
         spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
         fresh = Lease(metadata=Metadata(name, self._context.config.namespace), spec=spec)
-        beat = (stored.but(spec=spec) if stored else fresh).with_annotation(names.VERSION, _VERSION)
-        await self._context.cluster.perform(Update(beat) if stored else Create(beat))
+        heartbeat = (stored.but(spec=spec) if stored else fresh).with_annotation(
+            names.VERSION, _VERSION
+        )
+        await self._context.cluster.perform(Update(heartbeat) if stored else Create(heartbeat))
         self._last_beat = now
 
     def _period(self, stored: Lease) -> float:
         lengths = [length.total_seconds() for length in self._by_length] + [
-            echo.lease_seconds for echo in lease.recent_echoes(stored)
+            ack.lease_seconds for ack in lease.recent_acks(stored)
         ]
         return max(
-            _FASTEST_BEAT,
+            _MIN_PERIOD,
             min(
-                [lease.SLOWEST_BEAT.total_seconds(), *(each / _BEATS_PER_LEASE for each in lengths)]
+                [
+                    lease.MAX_HEARTBEAT_PERIOD.total_seconds(),
+                    *(each / _BEATS_PER_LEASE for each in lengths),
+                ]
             ),
         )
 
@@ -123,5 +128,5 @@ class FencedRunner(LocalRunner):
             # While it has its job, that must delete it first, or would count it as failed.
             allowed = pod.metadata.deletion_grace_period_seconds
             if not pod.finished and (orphaned if allowed is None else allowed > max(1, grace)):
-                with suppress(Stale):
+                with suppress(Conflict):
                     await client.delete(pod, grace_seconds=max(1, grace))  # 0 would be by force

@@ -20,12 +20,12 @@ def watch(cluster: Cluster, config: Configuration) -> None:
 
 
 async def lead(context: Context) -> None:
-    async with context.caches.introducing():
+    async with context.caches.replaying():
         guard, needed = fence.Fence(context), prerequisites.Prerequisites(context)
         scheduler = Scheduler(context.config, CopyRules(context, needed))
         runner = fence.FencedRunner(context, scheduler.setup, guard)
         core = Core(context, scheduler, lambda workload, job: runner)
-        needed.on_change = core.admitter.reconsider
+        needed.on_change = core.admitter.requeue_for_scheduling
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(guard.run)
         tasks.start_soon(core.run)

@@ -22,12 +22,12 @@ class CopyRules(LocalPlacer):
     def traits(self, workload: Workload) -> Hashable:
         return super().traits(workload), _had_its_turn(workload), needs_of(workload)
 
-    def veto(self, proposal: Proposal) -> Why | None:
+    def why_unplaceable(self, proposal: Proposal) -> Why | None:
         if _had_its_turn(proposal.workload):
             return Why("PendingEvaluation", "it was evicted here, and its hub places it anew")
         if missing := ", ".join(map(str, self._prerequisites.missing(proposal.workload))):
             return Why("Misconfigured", f"its pods need {missing}, which this cluster lacks")
-        return super().veto(proposal)
+        return super().why_unplaceable(proposal)
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:
         if not fence.is_fenced(reserved):

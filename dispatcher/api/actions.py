@@ -32,7 +32,7 @@ class Delete(Model, frozen=True):
 Write = Create | Update | UpdateStatus | Delete
 
 
-class Later(Model, frozen=True):
+class Deferred(Model, frozen=True):
     """A write that only informs people. It waits a moment, in case events overtake it."""
 
     write: Write
@@ -44,4 +44,8 @@ class Wait(Model, frozen=True):
     until: Instant | None = None
 
 
-Action = Write | Later | Wait
+Action = Write | Deferred | Wait
+
+
+# The released name.
+Later = Deferred

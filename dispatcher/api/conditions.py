@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 
 from dispatcher.api.meta import Instant, Model, decode, encode, keyed_by, shared
 
-LONGEST_MESSAGE = 32768
+MAX_MESSAGE = 32768
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ def updated(
     old = find(conditions, type)
     since = old.last_transition_time if old and old.holds == holds else now
     status: Literal["True", "False"] = "True" if holds else "False"
-    new = Condition(type, status, why.reason, why.message[:LONGEST_MESSAGE], since, generation)
+    new = Condition(type, status, why.reason, why.message[:MAX_MESSAGE], since, generation)
     if old is None:
         return (*conditions, new)
     return tuple(new if condition is old else condition for condition in conditions)
@@ -88,3 +88,7 @@ def recorded(conditions: Conditions, name: str, shape: type[T]) -> T | None:
 
 class ConditionsStatus(Model, frozen=True):
     conditions: Conditions = ()
+
+
+# The released name.
+LONGEST_MESSAGE = MAX_MESSAGE

@@ -14,7 +14,7 @@ from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
 from dispatcher.api.pods import Named, ResourceList
 from dispatcher.api.selector import LabelSelector, Requirement
 
-LARGEST_FILE = 256 << 10
+MAX_FILE_BYTES = 256 << 10
 
 ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
 INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
@@ -297,7 +297,7 @@ def parse(source: bytes) -> tuple[Configuration, list[str]]:
 def document_in(source: bytes) -> Any:
     """The one Configuration in a file, as it is written."""
     try:
-        documents = files.documents(source, LARGEST_FILE)
+        documents = files.documents(source, MAX_FILE_BYTES)
     except files.BadFile as error:
         raise ConfigError(str(error)) from None
     if len(documents) > 1:
@@ -339,3 +339,7 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
             "multiKueue.dispatcherName",
             f"use {ALL_AT_ONCE}, {INCREMENTAL}, or your own dispatcher's name in your own domain",
         )
+
+
+# The released name.
+LARGEST_FILE = MAX_FILE_BYTES

@@ -6,17 +6,17 @@ from typing import Self
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)"
-_LONGEST_TEXT = 64
-_LONGEST = timedelta(days=100 * 365)
+_MAX_TEXT = 64
+_MAX = timedelta(days=100 * 365)
 
 
 class Duration(timedelta):
     @classmethod
     def parse(cls, text: str) -> Self:
-        if len(text) > _LONGEST_TEXT or not re.fullmatch(f"0|(?:{_TERM})+", text):
-            raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a duration such as 90s or 1h30m")
+        if len(text) > _MAX_TEXT or not re.fullmatch(f"0|(?:{_TERM})+", text):
+            raise ValueError(f"{text[:_MAX_TEXT]!r} is not a duration such as 90s or 1h30m")
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
-        if seconds > _LONGEST.total_seconds():
+        if seconds > _MAX.total_seconds():
             raise ValueError(f"{text!r} is longer than 100 years")
         return cls(seconds=seconds)
 

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 # The scanner's work grows with the square of the depth.
-_DEEPEST = 100
+_MAX_DEPTH = 100
 
 
 class BadFile(Exception):
@@ -15,8 +15,8 @@ class BadFile(Exception):
 class _Loader(yaml.SafeLoader):
     def scan_to_next_token(self) -> None:
         """JSON may be indented with tabs."""
-        if self.flow_level + len(self.indents) > _DEEPEST:
-            raise BadFile(f"line {self.line + 1} is nested more than {_DEEPEST} deep")
+        if self.flow_level + len(self.indents) > _MAX_DEPTH:
+            raise BadFile(f"line {self.line + 1} is nested more than {_MAX_DEPTH} deep")
         super().scan_to_next_token()
         while self.flow_level and self.peek() == "\t":
             self.forward()

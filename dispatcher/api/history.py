@@ -7,8 +7,8 @@ from dispatcher.api.workload import Workload
 
 CONDITION = "hubq.dev/PastCycles"
 
-_MOST_KEPT = 10
-_LONGEST_MESSAGE = 400
+_MAX_KEPT = 10
+_MAX_MESSAGE = 400
 
 
 class PastCycle(Model, frozen=True):
@@ -34,11 +34,11 @@ def with_cycle_ended(workload: Workload, cause: Why, now: Instant) -> Workload:
     ended = PastCycle(
         workload.cycle - 1,
         now.replace(microsecond=0),
-        cause.reason[:_LONGEST_MESSAGE],
-        cause.message[:_LONGEST_MESSAGE],
+        cause.reason[:_MAX_MESSAGE],
+        cause.message[:_MAX_MESSAGE],
         workload.status.cluster_name,
         max(0, round((now - admitted.last_transition_time).total_seconds())) if admitted else None,
     )
-    kept = (*past_cycles(workload), ended)[-_MOST_KEPT:]
+    kept = (*past_cycles(workload), ended)[-_MAX_KEPT:]
     current = workload.status.conditions
     return workload.with_status(conditions=conditions.recording(current, CONDITION, kept, now))

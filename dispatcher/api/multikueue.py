@@ -6,7 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.conditions import ConditionsStatus
 from dispatcher.api.meta import Model, Object, Resource, rules, schema
 from dispatcher.api.pods import Named
-from dispatcher.api.workload import MOST_CLUSTERS
+from dispatcher.api.workload import MAX_CLUSTERS
 
 KUBECONFIG_KEY = "kubeconfig"
 
@@ -16,7 +16,7 @@ class MultiKueueConfigSpec(Model, frozen=True):
 
     clusters: Annotated[
         tuple[str, ...],
-        schema(minItems=1, maxItems=MOST_CLUSTERS, **{"x-kubernetes-list-type": "set"}),
+        schema(minItems=1, maxItems=MAX_CLUSTERS, **{"x-kubernetes-list-type": "set"}),
     ]
     quota_management: Literal["Manual", "Automated"] | None = None
 

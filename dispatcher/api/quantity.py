@@ -9,9 +9,9 @@ from typing import Self
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 PATTERN = rf"^({_NUMBER})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{{1,3}}))?$"
 
-LONGEST = 100
+MAX_LENGTH = 100
 # Far past Kubernetes' own 64 bits, and short enough to spell.
-_MOST = 10**40
+_MAX = 10**40
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _FACTORS = {suffix: Fraction(10) ** power for suffix, power in _DECIMAL.items()} | {
@@ -19,7 +19,7 @@ _FACTORS = {suffix: Fraction(10) ** power for suffix, power in _DECIMAL.items()}
 }
 # Built-in kinds take a longer exponent than our CRDs do. Past this one, no amount changes.
 _match = re.compile(PATTERN.replace("{1,3}", "+")).fullmatch
-_LARGEST_EXPONENT = 999
+_MAX_EXPONENT = 999
 
 
 class Quantity:
@@ -34,7 +34,7 @@ class Quantity:
     @classmethod
     def of(cls, resource: str, amount: int) -> Self:
         """The inverse of `amount`, in the shortest usual spelling."""
-        amount = max(-_MOST, min(amount, _MOST))
+        amount = max(-_MAX, min(amount, _MAX))
         if resource == "cpu":
             return cls(f"{amount}m" if amount % 1000 else str(amount // 1000))
         spellings = [str(amount)]
@@ -64,14 +64,18 @@ class Quantity:
 
 @lru_cache(maxsize=4096)
 def _value_of(text: str) -> Fraction:
-    parts = _match(text) if len(text) <= LONGEST else None
+    parts = _match(text) if len(text) <= MAX_LENGTH else None
     if parts is None:
-        raise ValueError(f"{text[:LONGEST]!r} is not a quantity such as 2, 500m or 1Gi")
+        raise ValueError(f"{text[:MAX_LENGTH]!r} is not a quantity such as 2, 500m or 1Gi")
     number, suffix, exponent = parts.groups()
-    power = max(-_LARGEST_EXPONENT, min(int(exponent or 0), _LARGEST_EXPONENT))
+    power = max(-_MAX_EXPONENT, min(int(exponent or 0), _MAX_EXPONENT))
     return Fraction(number) * _FACTORS[suffix or ""] * Fraction(10) ** power
 
 
 def amount_of(resource: str, value: Fraction) -> int:
     """What quota is counted in: millicores for CPU, whole units otherwise, rounded up."""
-    return max(-_MOST, min(math.ceil(value * 1000 if resource == "cpu" else value), _MOST))
+    return max(-_MAX, min(math.ceil(value * 1000 if resource == "cpu" else value), _MAX))
+
+
+# The released name.
+LONGEST = MAX_LENGTH

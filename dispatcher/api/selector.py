@@ -6,7 +6,7 @@ from typing import Literal
 
 from dispatcher.api.meta import Model
 
-_LONGEST = 4096
+_MAX = 4096
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_WORD}"
 _TERM = re.compile(
@@ -37,8 +37,8 @@ class LabelSelector(Model, frozen=True):
 
 def parse_selector(text: str) -> LabelSelector:
     """From the form that `kubectl --selector` takes. Raises ValueError."""
-    if len(text) > _LONGEST:
-        raise ValueError(f"it is longer than {_LONGEST} characters")
+    if len(text) > _MAX:
+        raise ValueError(f"it is longer than {_MAX} characters")
     terms = re.split(r",(?![^()]*\))", text) if text.strip() else []
     return LabelSelector(match_expressions=tuple(_requirement(term.strip()) for term in terms))
 

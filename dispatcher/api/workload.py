@@ -37,13 +37,13 @@ BLOCKED = "BlockedOnPreemptionGates"
 UNREACHABLE = "hubq.dev/WorkerUnreachable"
 POD_TROUBLE = "hubq.dev/PodTrouble"
 
-MOST_POD_SETS = 18
-MOST_CLUSTERS = 1000
+MAX_POD_SETS = 18
+MAX_CLUSTERS = 1000
 CRD_NAME = f"workloads.{names.KUEUE_GROUP}"
 
 PodSetName = Annotated[str, schema(maxLength=63, pattern=DNS_LABEL)]
 Positive = Annotated[int, schema(minimum=1, format="int32")]
-PerPodSet = keyed_by("name", maxItems=MOST_POD_SETS)
+PerPodSet = keyed_by("name", maxItems=MAX_POD_SETS)
 
 
 class PodSet(Model, frozen=True):
@@ -77,7 +77,7 @@ class WorkloadSpec(Model, frozen=True):
     """What the job needs. With `active: false` it is stopped and kept out of its queue."""
 
     pod_sets: Annotated[
-        tuple[PodSet, ...], keyed_by("name", minItems=1, maxItems=MOST_POD_SETS)
+        tuple[PodSet, ...], keyed_by("name", minItems=1, maxItems=MAX_POD_SETS)
     ] = ()
     queue_name: Name = ""
     priority: Annotated[int, schema(format="int32")] | None = None
@@ -124,7 +124,7 @@ class CheckState(Model, frozen=True):
     name: str
     state: CheckVerdict
     last_transition_time: Instant
-    message: Annotated[str, schema(maxLength=conditions.LONGEST_MESSAGE)]
+    message: Annotated[str, schema(maxLength=conditions.MAX_MESSAGE)]
     requeue_after_seconds: Count | None = None
     retry_count: Count | None = None
     pod_set_updates: tuple[PodSetUpdate, ...] = ()
@@ -179,7 +179,7 @@ class WorkloadStatus(Model, frozen=True):
     conditions: Conditions = ()
     admission: Admission | None = None
     admission_checks: Annotated[tuple[CheckState, ...], keyed_by("name", maxItems=64)] = ()
-    nominated_cluster_names: Annotated[tuple[str, ...], schema(maxItems=MOST_CLUSTERS)] = ()
+    nominated_cluster_names: Annotated[tuple[str, ...], schema(maxItems=MAX_CLUSTERS)] = ()
     cluster_name: Annotated[
         str,
         schema(maxLength=256),
@@ -275,7 +275,7 @@ class Workload(Object, frozen=True):
     def with_check(self, name: str, state: CheckVerdict, message: str, now: Instant) -> Self:
         def changed(check: CheckState) -> CheckState:
             since = check.last_transition_time if check.state == state else now
-            text = message[: conditions.LONGEST_MESSAGE]
+            text = message[: conditions.MAX_MESSAGE]
             return check.but(state=state, message=text, last_transition_time=since)
 
         checks = self.status.admission_checks
@@ -284,9 +284,13 @@ class Workload(Object, frozen=True):
         )
 
 
-def most_nominees(crd: Object | None) -> int:
+def max_nominees(crd: Object | None) -> int:
     """What the installed CRD allows, which may be Kueue's."""
     field = "schema.openAPIV3Schema.properties.status.properties.nominatedClusterNames.maxItems"
     versions = dig(crd.stored(), "spec.versions", ()) if crd else ()
     limits = (dig(each, field) for each in versions if each["name"] == Workload.resource.version)
-    return next(limits, None) or MOST_CLUSTERS
+    return next(limits, None) or MAX_CLUSTERS
+
+
+# The released name.
+MOST_CLUSTERS, MOST_POD_SETS, most_nominees = MAX_CLUSTERS, MAX_POD_SETS, max_nominees

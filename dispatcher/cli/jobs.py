@@ -16,7 +16,7 @@ from dispatcher.cli.options import (
 )
 from dispatcher.commands.target import Target
 
-_MOST = 2**31 - 1
+_MAX = 2**31 - 1
 
 
 def jobs(
@@ -55,14 +55,14 @@ def logs(
     tail: Annotated[
         int,
         typer.Option(
-            metavar="N", min=-1, max=_MOST, show_default=False, help="Only the last N lines."
+            metavar="N", min=-1, max=_MAX, show_default=False, help="Only the last N lines."
         ),
     ] = -1,
     container: Annotated[
         str, typer.Option("--container", "-c", metavar="NAME", help="Default: the first.")
     ] = "",
     index: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=_MOST, help="The pod with this index.")
+        int | None, typer.Option(metavar="N", min=0, max=_MAX, help="The pod with this index.")
     ] = None,
     previous: Annotated[
         bool, typer.Option("--previous", "-p", help="The try before: an earlier container or pod.")

@@ -11,7 +11,7 @@ import typer
 from dispatcher.api.duration import Duration
 
 _NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-_LONGEST_NAME = 63
+_MAX_NAME = 63
 
 
 class Format(StrEnum):
@@ -20,9 +20,9 @@ class Format(StrEnum):
 
 
 def name(text: str) -> str:
-    if len(text) > _LONGEST_NAME or not re.fullmatch(_NAME, text):
+    if len(text) > _MAX_NAME or not re.fullmatch(_NAME, text):
         raise typer.BadParameter(
-            f"{text[:100]!r} is not up to {_LONGEST_NAME} lower-case letters, digits, - and ."
+            f"{text[:100]!r} is not up to {_MAX_NAME} lower-case letters, digits, - and ."
         )
     return text
 

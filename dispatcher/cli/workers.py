@@ -79,9 +79,9 @@ def join(
     name, local_queues = options.name(name), [_local_queue(each) for each in queue or () if each]
     worker = Target(worker_kubeconfig, worker_context, "--worker-kubeconfig and --worker-context")
     labels = dict(each.split("=") for each in label or ())
-    from dispatcher.commands.join import Request, join
+    from dispatcher.commands.join import JoinRequest, join
 
-    request = Request(
+    request = JoinRequest(
         name,
         worker,
         server,

@@ -11,7 +11,7 @@ from dispatcher.api.meta import Key, Object, plain
 from dispatcher.commands import output
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import Conflict
 
 T = TypeVar("T", bound=Object)
 
@@ -39,7 +39,7 @@ class Changes:
         if self._goes_ahead("create", manifests.describe(manifest), manifest):
             try:
                 await self.client.create(manifests.kind_of(manifest).of(manifest))
-            except Stale:
+            except Conflict:
                 return False
             self.say(f"{self._where}: {manifests.describe(manifest)} created")
         return True
@@ -56,7 +56,7 @@ class Changes:
             shown = head | {"metadata": metadata | patch.pop("metadata", {})} | patch
             if changed == found or not self._goes_ahead("patch", _title(found), shown):
                 return changed
-            with suppress(Stale):
+            with suppress(Conflict):
                 written = await self.client.update(changed)
                 if news:
                     self.say(f"{self._where}: {_title(found)} {news}")

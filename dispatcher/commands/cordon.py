@@ -13,9 +13,9 @@ from dispatcher.commands.changes import Changes
 from dispatcher.commands.session import Session, until
 from dispatcher.commands.target import Failure
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.errors import Denied
+from dispatcher.kube.errors import Forbidden
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 async def cordon(hub: Session, name: str, dry_run: bool) -> None:
@@ -61,9 +61,9 @@ async def drain(hub: Session, name: str, seconds: float, dry_run: bool) -> None:
 
 
 async def _warn_of_cornered(hub: Session, name: str, seconds: float) -> None:
-    examination, patience = None, min(max(seconds, 2), fleet.EXAMINATION_SECONDS)
-    with suppress(Denied):  # a dry run needs only the right to read
-        examination = await fleet.examine(hub, name, patience)
+    examination, timeout = None, min(max(seconds, 2), fleet.EXAMINATION_SECONDS)
+    with suppress(Forbidden):  # a dry run needs only the right to read
+        examination = await fleet.examine(hub, name, timeout)
     for job in examination.cornered if examination else ():
         output.warn(job)
     if examination is None:
@@ -99,5 +99,5 @@ async def _until_empty(hub: Session, name: str, seconds: float) -> list[Workload
 
 def _in_words(workloads: list[Workload]) -> str:
     jobs = sorted(f"{each.namespace}/{(each.owner or each).name}" for each in workloads)
-    named = ", ".join(jobs[:_MOST_NAMED] + ["..."] * (len(jobs) > _MOST_NAMED))
+    named = ", ".join(jobs[:_MAX_NAMED] + ["..."] * (len(jobs) > _MAX_NAMED))
     return f"{output.counted(len(jobs), 'job')} ({named})"

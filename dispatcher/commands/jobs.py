@@ -6,7 +6,7 @@ import msgspec
 
 from dispatcher.commands import output, submissions
 from dispatcher.commands.session import Session
-from dispatcher.commands.submissions import Position, Submitted
+from dispatcher.commands.submissions import QueuePosition, Submitted
 from dispatcher.kube.clock import wall_clock
 
 
@@ -38,7 +38,7 @@ async def jobs(hub: Session, namespace: str | None, as_json: bool) -> None:
         output.remark(f"No jobs in namespace {namespace}." if namespace else "No jobs.")
 
 
-def _row(submitted: Submitted, positions: dict[str, Position]) -> JobRow:
+def _row(submitted: Submitted, positions: dict[str, QueuePosition]) -> JobRow:
     subject, workload = submitted.subject, submitted.workload
     kind, _, name = submitted.reference.partition("/")
     position = positions.get(workload.uid) if workload else None

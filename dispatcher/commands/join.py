@@ -20,13 +20,13 @@ from dispatcher.commands.target import Failure, Target
 from dispatcher.install import account, queues
 from dispatcher.install.installer import signs_of_kueue
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import Denied, KubeError, NotFound
-from dispatcher.kube.kubeconfig import LARGEST, BadKubeconfig, first_document, read_untrusted
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound
+from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document, read_untrusted
 
 _FIRST_FLEET = "fleet"
 
 
-class Request(NamedTuple):
+class JoinRequest(NamedTuple):
     name: str
     worker: Target
     server: str
@@ -48,7 +48,7 @@ class _Stored(NamedTuple):
     token: str = ""
 
 
-async def join(hub: Session, request: Request) -> None:
+async def join(hub: Session, request: JoinRequest) -> None:
     name, namespace = request.name, await hub.manager_namespace()
     on_hub, stored = (
         Changes(hub.client, "hub", request.dry_run),
@@ -92,7 +92,7 @@ async def join(hub: Session, request: Request) -> None:
 
 
 async def _runs_kueue(worker: Session) -> bool:
-    with suppress(Denied):
+    with suppress(Forbidden):
         return bool([sign async for sign in signs_of_kueue(worker.client)])
     return False
 
@@ -108,7 +108,7 @@ async def _stored(hub: Session, name: str, namespace: str) -> _Stored:
     return _Stored(cluster)
 
 
-def _route(worker: Session, request: Request, stored: _Stored) -> Json:
+def _route(worker: Session, request: JoinRequest, stored: _Stored) -> Json:
     """An earlier join's address is kept while it works: the admin's may not, from the hub."""
     cluster = stored.cluster
     works = cluster and names.CLUSTER_ID in cluster.annotations and not fleet.trouble_with(cluster)
@@ -128,7 +128,7 @@ def _route(worker: Session, request: Request, stored: _Stored) -> Json:
 def _read(authority: Path) -> bytes:
     try:
         with authority.open("rb") as file:
-            return file.read(LARGEST)
+            return file.read(MAX_BYTES)
     except OSError as error:
         raise Failure(f"cannot read {authority}: {error.strerror}") from None
 
@@ -140,7 +140,7 @@ async def _identity(side: Session) -> str:
 
 
 async def _vet(
-    hub: Session, worker: Session, request: Request, stored: _Stored, hub_id: str
+    hub: Session, worker: Session, request: JoinRequest, stored: _Stored, hub_id: str
 ) -> str:
     """Refuses before anything is changed, and returns the worker's identity."""
     name, admin = request.name, worker.credentials
@@ -225,7 +225,7 @@ async def _enlist(hub: Changes, name: str, config: str, check: str) -> None:
         await hub.ensure(new_check)
 
 
-async def _until_active(hub: Session, request: Request) -> None:
+async def _until_active(hub: Session, request: JoinRequest) -> None:
     """The condition may be that of an earlier kubeconfig, so the manager is asked to try this."""
     name, deadline = request.name, anyio.current_time() + request.seconds
     examination = await fleet.examine(hub, name, request.seconds)

@@ -15,7 +15,7 @@ from dispatcher.commands.changes import Changes
 from dispatcher.commands.session import Session, until
 from dispatcher.commands.target import Failure
 from dispatcher.install import account
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import Conflict
 
 _CLEANING_SECONDS = 30
 
@@ -88,7 +88,7 @@ async def _strike_off(hub: Session, changes: Changes, key: Key, name: str) -> No
             return None
         if not account.is_from_join(config):
             return changes.say(f"hub: MultiKueueConfig {key} stays, and lists only {name}")
-        with suppress(Stale):
+        with suppress(Conflict):
             await changes.delete(config, unchanged=True)
             return await _delete_check(hub, changes, key)
 

@@ -12,7 +12,7 @@ from dispatcher.commands.session import Session
 from dispatcher.commands.target import Failure
 from dispatcher.control import pod_logs, pods
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog
-from dispatcher.kube.errors import Denied, KubeError, NotFound, Stale, Unanswered
+from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavailable
 
 _PAUSE_SECONDS = 1
 
@@ -69,9 +69,9 @@ async def _read(hub: Session, workload: Workload | None, request: LogRequest) ->
         )
     except KubeError as error:
         await _require_relay(hub)
-        if isinstance(error, Stale | NotFound):
-            return NoSuchLog(str(error), yet=isinstance(error, Stale))
-        if isinstance(error, Denied):
+        if isinstance(error, Conflict | NotFound):
+            return NoSuchLog(str(error), yet=isinstance(error, Conflict))
+        if isinstance(error, Forbidden):
             raise
         raise Failure(
             f"the log was not relayed whole ({error}): try again, or run `hubq doctor`"
@@ -105,7 +105,7 @@ async def _require_relay(hub: Session) -> None:
             "this hub relays no logs: its admin can enable API aggregation and hubq.logRelay, "
             "and run `hubq install hub` again"
         ) from None
-    except Unanswered as error:
+    except Unavailable as error:
         raise Failure(
             f"the hub cannot reach the manager's log relay ({error}): run `hubq doctor`"
         ) from None

@@ -12,7 +12,7 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.commands.target import Failure, Target
 from dispatcher.kube import credentials
 from dispatcher.kube.client import EVERYTHING, Client, Scope
-from dispatcher.kube.errors import Denied, KubeError, NotFound, Unanswered
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound, Unavailable
 from dispatcher.kube.kubeconfig import BadKubeconfig
 from dispatcher.kube.manifests import untyped
 from dispatcher.kube.transport import Credentials, connect
@@ -35,7 +35,7 @@ class Session(NamedTuple):
 
     async def visible(self, kind: type[K], scope: Scope = EVERYTHING) -> list[K]:
         """Nothing, if the cluster has no such kind or the user may not list it."""
-        with suppress(NotFound, Denied):
+        with suppress(NotFound, Forbidden):
             return await self.all(kind, scope)
         return []
 
@@ -65,9 +65,9 @@ async def opened(target: Target) -> AsyncIterator[Session]:
 
 def with_way_out(error: KubeError) -> str:
     match error:
-        case Unanswered():
+        case Unavailable():
             return f"{error}: see that the cluster is up and the kubeconfig right, and try again"
-        case Denied():
+        case Forbidden():
             return f"{error}: log in again, or ask the cluster's admin for the right"
         case NotFound() if str(error) in (
             "HTTP 404",
@@ -86,7 +86,7 @@ async def until(condition: Callable[[], Awaitable[T | None]], seconds: float) ->
         try:
             if outcome := await condition():
                 return outcome
-        except Unanswered:
+        except Unavailable:
             if overdue:
                 raise
         if overdue:

@@ -18,7 +18,7 @@ from dispatcher.commands.session import Session
 from dispatcher.commands.target import one_line
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.placement import eligibility
 from dispatcher.queueing.totals import totals
 
@@ -82,18 +82,20 @@ async def status(hub: Session, namespace: str | None, as_json: bool, watch: bool
 
 
 async def _lacks_manager(hub: Session, watch: bool) -> bool:
-    with suppress(*([Unanswered] if watch else [])):
+    with suppress(*([Unavailable] if watch else [])):
         return await fleet.manager_is_gone(hub)
     return False
 
 
 def _status(hub: Cluster, warnings: list[str]) -> Status:
     jobs = Counter(map(fleet.runs_on, hub.watch(Workload)))
-    feeders: dict[str, list[str]] = {}
+    local_queues_of: dict[str, list[str]] = {}
     for local in hub.watch(LocalQueue):
-        feeders.setdefault(local.spec.cluster_queue, []).append(str(local.key))
+        local_queues_of.setdefault(local.spec.cluster_queue, []).append(str(local.key))
     workers = [_worker(each, jobs[each.name]) for each in hub.watch(MultiKueueCluster)]
-    queues = [_queue(each, sorted(feeders.get(each.name, ()))) for each in hub.watch(ClusterQueue)]
+    queues = [
+        _queue(each, sorted(local_queues_of.get(each.name, ()))) for each in hub.watch(ClusterQueue)
+    ]
     return Status(warnings, sorted(workers, key=_by_name), sorted(queues, key=_by_name))
 
 

@@ -14,7 +14,7 @@ from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.pod_problems import NOT_READY, NOT_STOPPING
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import Denied
+from dispatcher.kube.errors import Forbidden
 from dispatcher.queueing import transitions
 from dispatcher.queueing.cache import local_queue_of, queued_since
 
@@ -82,7 +82,7 @@ class Submitted(NamedTuple):
         return trouble.reason if trouble else None if workload.holding(PODS_READY) else NOT_READY
 
 
-class Position(NamedTuple):
+class QueuePosition(NamedTuple):
     number: int
     of: int
 
@@ -128,22 +128,24 @@ async def all_in(hub: Session, namespace: str) -> list[Submitted]:
     return found + [Submitted(None, each) for each in workloads.values()]
 
 
-async def positions(hub: Session, namespace: str) -> dict[str, Position]:
+async def positions(hub: Session, namespace: str) -> dict[str, QueuePosition]:
     """By UID, in the ClusterQueue. Who may read only this namespace learns the order within it."""
-    with suppress(Denied):
+    with suppress(Forbidden):
         return _in_order(await hub.all(Workload), await hub.all(LocalQueue))
     scope = Scope(namespace)
     return _in_order(await hub.all(Workload, scope), await hub.visible(LocalQueue, scope))
 
 
-def _in_order(workloads: list[Workload], local_queues: list[LocalQueue]) -> dict[str, Position]:
+def _in_order(
+    workloads: list[Workload], local_queues: list[LocalQueue]
+) -> dict[str, QueuePosition]:
     behind, usual = {each.key: each.spec.cluster_queue for each in local_queues}, Configuration()
     lines: dict[str, list[str]] = {}
     for each in sorted(workloads, key=lambda w: (-w.priority, queued_since(w, usual), w.uid)):
         if Submitted(None, each).state == "Waiting" and (queue := behind.get(local_queue_of(each))):
             lines.setdefault(queue, []).append(each.uid)
     return {
-        uid: Position(number, len(line))
+        uid: QueuePosition(number, len(line))
         for line in lines.values()
         for number, uid in enumerate(line, 1)
     }

@@ -28,7 +28,7 @@ from dispatcher.install.plan import MANAGED_BY
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import Conflict
 from dispatcher.kube.manifests import untyped
 
 _RBAC = "rbac.authorization.k8s.io/v1"
@@ -52,7 +52,7 @@ _INSTALLED: tuple[type[Object], ...] = (
     ServiceAccountName,
 )
 _HELD: tuple[type[Object], ...] = (Workload, ClusterQueue, ResourceFlavor, AdmissionCheck)
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _REVOCATION_SECONDS = 10
 
 
@@ -122,7 +122,7 @@ async def _disarm(session: Session, force: bool) -> None:
             if not force:
                 await _require_idle(session)  # one may have started meanwhile
         except BaseException:  # Ctrl-C too
-            with anyio.CancelScope(shield=True), suppress(Stale):
+            with anyio.CancelScope(shield=True), suppress(Conflict):
                 await client.create(binding.with_metadata(uid="", resource_version=""))
             raise
 
@@ -167,6 +167,6 @@ async def _delete_crds(session: Session, changes: Changes) -> None:
     async def are_gone() -> bool:
         return changes.dry_run or not await _ours(session, CustomResourceDefinition)
 
-    if not await until(are_gone, _PATIENCE_SECONDS):
+    if not await until(are_gone, _TIMEOUT_SECONDS):
         left = ", ".join(each.name for each in await _ours(session, CustomResourceDefinition))
         raise Failure(f"objects of {left} have someone else's finalizers: remove those")

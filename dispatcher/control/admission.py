@@ -13,14 +13,14 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import PREEMPTED, Workload
 from dispatcher.control.admission_writes import WriteBackoff, write_decision
 from dispatcher.control.context import Context
-from dispatcher.control.leader_barrier import Sealer
+from dispatcher.control.leader_barrier import LeaderBarrier
 from dispatcher.control.recorder import log_fields
 from dispatcher.kube import failures
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import Conflict
 from dispatcher.queueing.scheduler import Scheduler
 
 # Writes that are slower than this count only against their own namespace.
-_MOST_IN_FLIGHT = 16
+_MAX_IN_FLIGHT = 16
 _SLOW_SECONDS = 1
 
 
@@ -36,38 +36,38 @@ class Admitter:
         self._changed = anyio.Event()
         self._decided = anyio.Event()
         self._backoff = WriteBackoff(context, scheduler, lambda: self._changed.set())
-        self._sealer: Sealer | None = None
+        self._barrier: LeaderBarrier | None = None
         self._tasks: TaskGroup = anyio.create_task_group()
         for store in (*context.caches.setup, context.caches.workloads):
             store.listen(self._apply)
 
     async def run(self) -> None:
         # A namespace can have nearly that many slow writes, and as many new ones.
-        sealer = self._sealer = Sealer(self._context, self._scheduler, 2 * _MOST_IN_FLIGHT)
+        barrier = self._barrier = LeaderBarrier(self._context, self._scheduler, 2 * _MAX_IN_FLIGHT)
         async with self._tasks:
             self._tasks.start_soon(self._backoff.run)
             while True:
-                is_full = len(self._in_flight) >= _MOST_IN_FLIGHT
+                is_full = len(self._in_flight) >= _MAX_IN_FLIGHT
                 with anyio.move_on_after(_SLOW_SECONDS if is_full else math.inf):
                     await self._changed.wait()
                 self._changed = anyio.Event()
                 while (room := self._room()) > 0 and self._scheduler.has_work:
-                    self._decide(sealer, room)
+                    self._decide(barrier, room)
                     self._decided.set()
                     self._decided = anyio.Event()
                     await checkpoint()
 
-    def reconsider(self, workload: Workload) -> None:
-        self._scheduler.reconsider(workload)
+    def requeue_for_scheduling(self, workload: Workload) -> None:
+        self._scheduler.requeue_for_scheduling(workload)
         self._changed.set()
 
-    def reconsider_tree_of(self, local_queue: Key) -> None:
-        self._scheduler.reconsider_tree_of(local_queue)
+    def requeue_tree(self, local_queue: Key) -> None:
+        self._scheduler.requeue_tree(local_queue)
         self._changed.set()
 
-    async def give_turn_to(self, local_queue: Key) -> None:
+    async def schedule_tree(self, local_queue: Key) -> None:
         """Returns once its tree has had a round."""
-        self.reconsider_tree_of(local_queue)
+        self.requeue_tree(local_queue)
         while self._scheduler.is_due(local_queue):
             await self._decided.wait()
 
@@ -76,10 +76,10 @@ class Admitter:
 
     def try_recharge(self, decided: Workload) -> bool:
         """Set aside the quota for a holder's new admission. If not, ask again in a moment."""
-        if self._sealer is None:
+        if self._barrier is None:
             return False
-        if rivals := self._sealer.rivals_of(decided):
-            self._tasks.start_soon(self._sealer.seal, rivals)
+        if rivals := self._barrier.rivals_of(decided):
+            self._tasks.start_soon(self._barrier.seal, rivals)
             return False
         self._scheduler.assume_recharge(decided)
         return True
@@ -93,13 +93,13 @@ class Admitter:
     def _room(self) -> int:
         """How many more writes may start. A namespace with too many slow ones gets none."""
         slow: Counter[str] = Counter()
-        if len(self._in_flight) >= _MOST_IN_FLIGHT:
+        if len(self._in_flight) >= _MAX_IN_FLIGHT:
             long_ago = anyio.current_time() - _SLOW_SECONDS
             slow.update(name for name, began in self._in_flight.values() if began <= long_ago)
-        self._scheduler.skip({name for name in slow if slow[name] >= _MOST_IN_FLIGHT})
-        return _MOST_IN_FLIGHT - len(self._in_flight) + slow.total()
+        self._scheduler.skip({name for name in slow if slow[name] >= _MAX_IN_FLIGHT})
+        return _MAX_IN_FLIGHT - len(self._in_flight) + slow.total()
 
-    def _decide(self, sealer: Sealer, room: int) -> None:
+    def _decide(self, barrier: LeaderBarrier, room: int) -> None:
         scheduler, began, rounds = self._scheduler, time.perf_counter(), self._scheduler.rounds
         decisions = scheduler.decide(self._context.clock(), room)
         for workload, error in scheduler.take_errors():
@@ -111,19 +111,21 @@ class Admitter:
                 time.perf_counter() - began
             )
         for decided in decisions:
-            if rivals := sealer.rivals_of(decided):
-                self._tasks.start_soon(self._seal_first, decided, sealer, rivals)
+            if rivals := barrier.rivals_of(decided):
+                self._tasks.start_soon(self._seal_first, decided, barrier, rivals)
             else:
                 self._in_flight[write := object()] = decided.namespace, anyio.current_time()
                 self._tasks.start_soon(
                     self._land, write, decided, scheduler.preempting_queue(decided)
                 )
-        for workload in scheduler.take_news():
+        for workload in scheduler.take_changed_reasons():
             self._on_news(workload)
 
-    async def _seal_first(self, decided: Workload, sealer: Sealer, rivals: list[Workload]) -> None:
+    async def _seal_first(
+        self, decided: Workload, barrier: LeaderBarrier, rivals: list[Workload]
+    ) -> None:
         """And then decide again, since a rival may turn out to hold the quota."""
-        await sealer.seal(rivals)
+        await barrier.seal(rivals)
         self._forget(decided)
 
     async def _land(self, write: object, decided: Workload, preempting_queue: str) -> None:
@@ -136,7 +138,7 @@ class Admitter:
                 self._context.metrics.preempted.labels(preempting_queue, preempted.reason).inc()
             return
         self._forget(decided)
-        if not isinstance(failure, Stale):
+        if not isinstance(failure, Conflict):
             was_slow = anyio.current_time() - began > _SLOW_SECONDS
             self._backoff.failed(decided, failure, was_slow=was_slow)
 

@@ -17,16 +17,16 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.control.leader_barrier import LONGEST_FLIGHT
+from dispatcher.control.leader_barrier import MAX_FLIGHT_SECONDS
 from dispatcher.control.recorder import log_fields
 from dispatcher.kube import failures
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import KubeError, Stale, Unanswered, WebhookFailed
+from dispatcher.kube.errors import Conflict, KubeError, Unavailable, WebhookFailed
 from dispatcher.placement.cycle.state import why_unreadable
 from dispatcher.queueing.scheduler import Scheduler
 
 _RETRY_SECONDS = 5
-_LONGEST_BACKOFF = 300
+_MAX_BACKOFF = 300
 
 
 async def write_decision(context: Context, decided: Workload) -> KubeError | None:
@@ -36,12 +36,12 @@ async def write_decision(context: Context, decided: Workload) -> KubeError | Non
         try:
             await context.cluster.perform(UpdateStatus(decided))
             return None
-        except Stale as error:
+        except Conflict as error:
             return error
         except KubeError as error:
             failure = error
         failures.report("admission", decided.key, failure, log_fields(decided), attempts)
-        undecided = isinstance(failure, Unanswered) and not isinstance(failure, WebhookFailed)
+        undecided = isinstance(failure, Unavailable) and not isinstance(failure, WebhookFailed)
         may_land |= undecided
         if not undecided or anyio.current_time() > deadline:
             break
@@ -56,7 +56,7 @@ async def write_decision(context: Context, decided: Workload) -> KubeError | Non
 async def _outlast(context: Context, decided: Workload) -> None:
     """Wait until a write under way is void: any other write ends it, and so does enough time."""
     cluster, version = context.cluster, decided.metadata.resource_version
-    deadline = anyio.current_time() + LONGEST_FLIGHT
+    deadline = anyio.current_time() + MAX_FLIGHT_SECONDS
     while (stored := context.caches.workloads.get(decided.key)) and (
         stored.metadata.resource_version == version
     ):
@@ -68,7 +68,7 @@ async def _outlast(context: Context, decided: Workload) -> None:
             if is_over:
                 return None
         except KubeError:  # the write may be held up in the network too
-            deadline = anyio.current_time() + LONGEST_FLIGHT
+            deadline = anyio.current_time() + MAX_FLIGHT_SECONDS
         await anyio.sleep(2)
 
 
@@ -115,7 +115,7 @@ class WriteBackoff:
     def _back_off(self, key: Key, why: Why, first_seconds: float) -> None:
         self._backing_off[key] = why
         seconds = first_seconds * 2 ** min(self._failures[key], 16)
-        self._timers.wake_in(key, min(seconds, _LONGEST_BACKOFF))
+        self._timers.enqueue_after(key, min(seconds, _MAX_BACKOFF))
         self._failures[key] += 1
 
     async def _resume(self, key: Key) -> None:

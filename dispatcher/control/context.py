@@ -25,7 +25,7 @@ from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.events import Events
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.store import Store
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing
@@ -64,14 +64,14 @@ class Caches:
         }
 
     @asynccontextmanager
-    async def introducing(self) -> AsyncIterator[None]:
+    async def replaying(self) -> AsyncIterator[None]:
         """What is built inside hears of the present jobs and Workloads at the end, bit by bit."""
         stores: list[Store[Any]] = [self.workloads, *self.jobs.values()]
         for store in stores:
-            store.hold_back()
+            store.defer_replay()
         yield
         for store in stores:
-            await store.tell()
+            await store.replay()
 
     def store_of(self, owner: OwnerReference | None) -> Store[Job] | None:
         """The cache of an owner's kind, if that is queued here."""
@@ -102,4 +102,4 @@ class Context:
     events: Events
     tracing: Tracing
     metrics: Metrics
-    rush: Rush
+    load: LoadMonitor

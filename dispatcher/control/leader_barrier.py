@@ -12,31 +12,31 @@ from dispatcher.api.actions import Update
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube import failures
-from dispatcher.kube.errors import KubeError, Unanswered
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.kube.errors import KubeError, Unavailable
+from dispatcher.placement.cycle.state import state_of
 from dispatcher.queueing.scheduler import Scheduler
 
 # An API server gives up on a request after this many seconds.
-LONGEST_FLIGHT = 60
+MAX_FLIGHT_SECONDS = 60
 _AT_ONCE = 16
-_LONGEST_PAUSE = 5
+_MAX_PAUSE = 5
 
 
-class Sealer:
+class LeaderBarrier:
     """A tree is sealed only once it has quota to give out, so a restart writes little."""
 
-    def __init__(self, context: Context, scheduler: Scheduler, most_in_flight: int) -> None:
-        """Make it before the first decision. `most_in_flight` is for one namespace."""
+    def __init__(self, context: Context, scheduler: Scheduler, max_in_flight: int) -> None:
+        """Make it before the first decision. `max_in_flight` is for one namespace."""
         self._cluster = context.cluster
         self._workloads = context.caches.workloads
         self._scheduler = scheduler
         self._seal = f"{context.random.getrandbits(32):08x}"
         self._room = anyio.Semaphore(_AT_ONCE)
-        self._until = anyio.current_time() + LONGEST_FLIGHT
-        self._contenders = scheduler.contenders(most_in_flight)
+        self._until = anyio.current_time() + MAX_FLIGHT_SECONDS
+        self._contenders = scheduler.contenders(max_in_flight)
         for each in self._workloads:
             admission = each.status.admission
-            if admission and not each.admitted and record_of(each).recharges == each.cycle:
+            if admission and not each.admitted and state_of(each).recharges == each.cycle:
                 queue = scheduler.queue(admission.cluster_queue)
                 self._contenders.setdefault(queue, []).append(each)
         self._answered: set[str] = set()
@@ -65,13 +65,13 @@ class Sealer:
 
     async def _touch(self, rival: Workload) -> None:
         if failed := self._failures[rival.uid]:
-            await anyio.sleep(min(0.05 * 2**failed, _LONGEST_PAUSE))
+            await anyio.sleep(min(0.05 * 2**failed, _MAX_PAUSE))
         try:
             async with self._room:
                 if self._is_open(rival):
                     sealed = rival.with_annotation(names.SEAL, self._seal)
                     await self._cluster.perform(Update(sealed))
-        except Unanswered as error:
+        except Unavailable as error:
             self._failures[rival.uid] = failed + 1
             return failures.report("seal", rival.key, error, attempts=failed + 1)
         except KubeError:

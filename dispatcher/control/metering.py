@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.transport import Request, Response, Sink, Transport
 from dispatcher.telemetry.metrics import Metrics
 
@@ -10,7 +10,7 @@ from dispatcher.telemetry.metrics import Metrics
 OWN_CLUSTER = "(own)"
 
 
-class Metered:
+class MeteredTransport:
     def __init__(self, transport: Transport, metrics: Metrics, cluster: str) -> None:
         self._transport = transport
         self._metrics = metrics
@@ -29,7 +29,7 @@ class Metered:
     async def _counted(self, method: str, call: Awaitable[Response]) -> Response:
         try:
             response = await call
-        except Unanswered:
+        except Unavailable:
             self._metrics.api_calls.labels(self._cluster, method, "none").inc()
             raise
         self._metrics.api_calls.labels(self._cluster, method, response.status).inc()

@@ -7,16 +7,16 @@ from dispatcher.api.conditions import holding
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ACTIVE, ClusterQueue
 from dispatcher.control.context import Context
-from dispatcher.queueing.cache import Books
+from dispatcher.queueing.cache import Cache
 from dispatcher.telemetry.metrics import Reading
 
 _PER_RESOURCE = "cohort cluster_queue flavor resource"
 
 
 class QueueGauges:
-    def __init__(self, context: Context, books: Books) -> None:
+    def __init__(self, context: Context, cache: Cache) -> None:
         self._queues = context.cluster.watch(ClusterQueue)
-        self._books = books
+        self._cache = cache
         gauge = context.metrics.gauge
         gauge(
             "kueue_pending_workloads", "Waiting for quota.", "cluster_queue status", self._pending
@@ -38,16 +38,16 @@ class QueueGauges:
     def _pending(self) -> Iterator[Reading]:
         """Inadmissible are those that were tried, and are set aside until something changes."""
         for found in self._queues:
-            queue, waiting = self._books.forest.queue(found.name), found.status.pending_workloads
-            lines = queue.lines.values() if _is_strict(found) else queue.awake
-            active = min(waiting or 0, sum(len(line.waiters) for line in lines))
+            queue, waiting = self._cache.trees.queue(found.name), found.status.pending_workloads
+            buckets = queue.buckets.values() if _is_strict(found) else queue.active
+            active = min(waiting or 0, sum(len(bucket.waiters) for bucket in buckets))
             yield (found.name, "active"), active
             yield (found.name, "inadmissible"), (waiting or 0) - active
 
     def _set_aside(self) -> Iterator[Reading]:
-        unreadable = sum(why.reason == "Unreadable" for why in self._books.set_aside.values())
+        unreadable = sum(why.reason == "Unreadable" for why in self._cache.set_aside.values())
         yield ("unreadable",), unreadable
-        yield ("unwritable",), len(self._books.set_aside) - unreadable
+        yield ("unwritable",), len(self._cache.set_aside) - unreadable
 
     def _state(self) -> Iterator[Reading]:
         for queue in self._queues:

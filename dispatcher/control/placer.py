@@ -16,7 +16,7 @@ class LocalPlacer(Placer):
     def traits(self, workload: Workload) -> Hashable:
         return self._awaits_dispatch(workload)
 
-    def veto(self, proposal: Proposal) -> Why | None:
+    def why_unplaceable(self, proposal: Proposal) -> Why | None:
         if not self._awaits_dispatch(proposal.workload):
             return None
         return Why(

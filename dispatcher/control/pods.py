@@ -9,7 +9,7 @@ from dispatcher.api.pods import Pod
 from dispatcher.api.workload import POD_TROUBLE, Workload
 from dispatcher.jobs import kinds, pod_problems
 from dispatcher.kube.client import Client, Scope
-from dispatcher.placement.cycle.copies import job_named_by, mark_for
+from dispatcher.placement.cycle.copies import job_named_by, ownership_for
 from dispatcher.placement.cycle.state import INHERITED, winner_of
 
 # How long past its grace period a pod may take to go before its node is suspected.
@@ -25,7 +25,7 @@ async def here(client: Client, workload: Workload) -> list[Pod]:
 async def on_worker(worker: Client, workload: Workload, origin: str) -> list[Pod]:
     """Those of a hub's Workload. A job that Kueue created gives them none of hubq's labels."""
     winner = winner_of(workload)
-    scope = Scope(workload.namespace, labels=mark_for(workload, origin).pod_labels())
+    scope = Scope(workload.namespace, labels=ownership_for(workload, origin).pod_labels())
     if winner and winner.cycle == INHERITED:
         started_for = {names.WORKLOAD: winner.copy}
         scope = Scope(workload.namespace, having=(names.POD_SET,), annotations=started_for)

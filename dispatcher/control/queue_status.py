@@ -30,18 +30,18 @@ from dispatcher.api.queues import (
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
-from dispatcher.queueing.cache import Books, local_queue_of, matters
+from dispatcher.queueing.cache import Cache, local_queue_of, matters
 from dispatcher.queueing.queue import Holder, Queue
-from dispatcher.queueing.quota import Node, Slot
+from dispatcher.queueing.quota import FlavorResource, Node
 
 _BATCH_SECONDS = 0.5
 # A queue whose batch had this many changes is busy, and its next batch is longer.
 _BUSY = 12
 _BUSY_BATCH_SECONDS = 5
-_LARGEST_SHARE = 2**63 - 1
+_MAX_SHARE = 2**63 - 1
 
 
-class Target(NamedTuple):
+class StatusKey(NamedTuple):
     kind: type[Object]
     key: Key
 
@@ -50,18 +50,18 @@ class Target(NamedTuple):
 
 
 # Stands for every share, since a change of one quota can move them all.
-_SHARES = Target(Cohort, Key("", ""))
+_SHARES = StatusKey(Cohort, Key("", ""))
 
 
 class QueueStatuses:
-    def __init__(self, context: Context, books: Books) -> None:
+    def __init__(self, context: Context, cache: Cache) -> None:
         self._context = context
-        self._books = books
-        self._controller: Controller[Target] = Controller(
+        self._cache = cache
+        self._controller: Controller[StatusKey] = Controller(
             "status", self._reconcile, 2, namespace_of=lambda target: target.key.namespace
         )
-        self._changes: Counter[Target] = Counter()
-        self._not_before: dict[Target, float] = {}
+        self._changes: Counter[StatusKey] = Counter()
+        self._not_before: dict[StatusKey, float] = {}
         watch = context.cluster.watch
         self._users = watch(ClusterQueue).index(_named_by)
         for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck):
@@ -73,22 +73,22 @@ class QueueStatuses:
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         for changed in filter(None, (old, new)):
-            target = Target(type(changed), changed.key)
+            target = StatusKey(type(changed), changed.key)
             if old and new and not matters(old, new):
                 self._batch(target)
                 continue
-            self._controller.wake(target)
+            self._controller.enqueue(target)
             if isinstance(changed, LocalQueue):
-                self._batch(Target(ClusterQueue, Key("", changed.spec.cluster_queue)))
+                self._batch(StatusKey(ClusterQueue, Key("", changed.spec.cluster_queue)))
             if isinstance(changed, ClusterQueue):
                 for named in _named_by(changed):
-                    self._controller.wake(named)
+                    self._controller.enqueue(named)
             if isinstance(changed, ClusterQueue | Cohort) and self._context.config.fair_sharing:
-                self._controller.wake_in(_SHARES, _BATCH_SECONDS)
+                self._controller.enqueue_after(_SHARES, _BATCH_SECONDS)
             for queue in self._queues_affected_by(changed):
-                self._controller.wake(Target(ClusterQueue, queue.key))
-                for key in self._books.setup.feeders.get(queue.name, ()):
-                    self._controller.wake(Target(LocalQueue, key))
+                self._controller.enqueue(StatusKey(ClusterQueue, queue.key))
+                for key in self._cache.setup.local_queues_of.get(queue.name, ()):
+                    self._controller.enqueue(StatusKey(LocalQueue, key))
 
     def _queues_affected_by(self, changed: Object) -> Sequence[ClusterQueue]:
         if isinstance(changed, ClusterQueue):
@@ -97,7 +97,7 @@ class QueueStatuses:
             return [
                 each for each in self._context.cluster.watch(ClusterQueue) if each.spec.cohort_name
             ]
-        return self._users[Target(type(changed), changed.key)]
+        return self._users[StatusKey(type(changed), changed.key)]
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         states = filter(None, (old, new))
@@ -105,28 +105,28 @@ class QueueStatuses:
             self._changes[target] += 1
             self._batch(target)
 
-    def _counting(self, workload: Workload) -> Iterator[Target]:
+    def _counting(self, workload: Workload) -> Iterator[StatusKey]:
         key, admission = local_queue_of(workload), workload.status.admission
-        local = self._books.setup.local_queues.get(key)
-        yield Target(LocalQueue, key)
+        local = self._cache.setup.local_queues.get(key)
+        yield StatusKey(LocalQueue, key)
         queue = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""
-        yield Target(ClusterQueue, Key("", queue))
+        yield StatusKey(ClusterQueue, Key("", queue))
         if self._context.config.fair_sharing:
-            for cohort in self._books.forest.queue(queue).path()[1:]:
-                yield Target(Cohort, Key("", cohort.name))
+            for cohort in self._cache.trees.queue(queue).path()[1:]:
+                yield StatusKey(Cohort, Key("", cohort.name))
 
-    def _batch(self, target: Target) -> None:
+    def _batch(self, target: StatusKey) -> None:
         pause = self._not_before.get(target, 0) - anyio.current_time()
-        self._controller.wake_in(target, max(pause, _BATCH_SECONDS))
+        self._controller.enqueue_after(target, max(pause, _BATCH_SECONDS))
 
-    async def _reconcile(self, target: Target) -> None:
+    async def _reconcile(self, target: StatusKey) -> None:
         cluster = self._context.cluster
         self._not_before.pop(target, None)
         if self._changes.pop(target, 0) >= _BUSY:
             self._not_before[target] = anyio.current_time() + _BUSY_BATCH_SECONDS
         if target == _SHARES:
             for node in (*cluster.watch(ClusterQueue), *cluster.watch(Cohort)):
-                self._controller.wake(Target(type(node), node.key))
+                self._controller.enqueue(StatusKey(type(node), node.key))
         found = cluster.watch(target.kind).get(target.key)
         if found is None or found.unreadable:
             return None
@@ -139,52 +139,52 @@ class QueueStatuses:
         return None
 
     def _with_status(self, found: Object) -> Object:
-        forest = self._books.forest
+        trees = self._cache.trees
         match found:
             case ClusterQueue():
-                share = self._share(forest.queue(found.name))
+                share = self._share(trees.queue(found.name))
                 return found.but(status=self._of_queue(found).but(fair_sharing=share))
             case LocalQueue():
                 past = self._past_usage(found)
                 return found.but(status=self._of_local(found).but(fair_sharing=past))
             case Cohort():
-                return found.but(status=CohortStatus(self._share(forest.cohorts[found.name])))
+                return found.but(status=CohortStatus(self._share(trees.cohorts[found.name])))
             case _:
                 return found
 
     def _share(self, node: Node) -> FairShareStatus | None:
         if self._context.config.fair_sharing is None:
             return None
-        return FairShareStatus(math.ceil(min(1000 * node.share(), _LARGEST_SHARE)))
+        return FairShareStatus(math.ceil(min(1000 * node.share(), _MAX_SHARE)))
 
     def _past_usage(self, local: LocalQueue) -> FairShareStatus | None:
-        meter, now = self._books.meter, self._context.clock()
-        if not (meter and self._books.forest.queue(local.spec.cluster_queue).spec.orders_by_usage):
+        meter, now = self._cache.usage_history, self._context.clock()
+        if not (meter and self._cache.trees.queue(local.spec.cluster_queue).spec.orders_by_usage):
             return None
         if (wait := meter.next_sample(local, now) - now) > timedelta():
-            self._controller.wake_in(Target(LocalQueue, local.key), wait.total_seconds())
+            self._controller.enqueue_after(StatusKey(LocalQueue, local.key), wait.total_seconds())
             return local.status.fair_sharing
         return FairShareStatus(0, meter.sample(local, now))
 
-    def _held(self, found: Object, target: Target) -> Object:
+    def _held(self, found: Object, target: StatusKey) -> Object:
         if not found.deleting:
             return found.with_finalizer(names.IN_USE)
         holds_quota = (
-            isinstance(found, ClusterQueue) and self._books.forest.queue(found.name).holders
+            isinstance(found, ClusterQueue) and self._cache.trees.queue(found.name).holders
         )
         return (
             found if holds_quota or target in self._users else found.without_finalizer(names.IN_USE)
         )
 
     def _of_queue(self, found: ClusterQueue) -> QueueStatus:
-        queue = self._books.forest.queue(found.name)
-        fault = self._books.fault(queue)
-        feeders = self._books.setup.feeders.get(found.name, ())
-        return self._counted(found, queue, list(queue.holders.values()), feeders, fault)
+        queue = self._cache.trees.queue(found.name)
+        fault = self._cache.fault(queue)
+        local_queues_of = self._cache.setup.local_queues_of.get(found.name, ())
+        return self._counted(found, queue, list(queue.holders.values()), local_queues_of, fault)
 
     def _of_local(self, found: LocalQueue) -> QueueStatus:
-        queue = self._books.forest.queue(found.spec.cluster_queue)
-        fault = self._books.fault(queue)
+        queue = self._cache.trees.queue(found.spec.cluster_queue)
+        fault = self._cache.fault(queue)
         if found.spec.stop_policy != "None":
             fault = Why("Stopped", f"its stopPolicy is {found.spec.stop_policy}")
         elif fault and queue.object is None:
@@ -192,7 +192,7 @@ class QueueStatuses:
         elif fault:
             inactive = f"ClusterQueue {queue.name} is not active: {fault.message}"
             fault = Why("ClusterQueueIsInactive", inactive)
-        holders = list(self._books.roll(found.key).holders.values())
+        holders = list(self._cache.members_of(found.key).holders.values())
         return self._counted(found, queue, holders, [found.key], fault)
 
     def _counted(
@@ -200,7 +200,7 @@ class QueueStatuses:
         found: ClusterQueue | LocalQueue,
         queue: Queue,
         holders: list[Holder],
-        feeders: Iterable[Key],
+        local_queues_of: Iterable[Key],
         fault: Why | None,
     ) -> QueueStatus:
         admitted = [each for each in holders if each.workload.admitted]
@@ -210,7 +210,7 @@ class QueueStatuses:
             conditions=conditions.updated(
                 found.status.conditions, ACTIVE, not fault, fault or READY, now, generation
             ),
-            pending_workloads=sum(map(self._pending_in, feeders)),
+            pending_workloads=sum(map(self._pending_in, local_queues_of)),
             reserving_workloads=len(holders),
             admitted_workloads=len(admitted),
             flavors_reservation=_by_flavor(queue, holders, with_borrowed),
@@ -218,17 +218,17 @@ class QueueStatuses:
         )
 
     def _pending_in(self, local_queue: Key) -> int:
-        stopped = self._books.setup.local_queues[local_queue].spec.stop_policy != "None"
-        return 0 if stopped else self._books.roll(local_queue).pending
+        stopped = self._cache.setup.local_queues[local_queue].spec.stop_policy != "None"
+        return 0 if stopped else self._cache.members_of(local_queue).pending
 
 
-def _named_by(queue: ClusterQueue) -> list[Target]:
-    flavors = [Target(ResourceFlavor, Key("", name)) for name in queue.flavor_names]
-    return flavors + [Target(AdmissionCheck, Key("", rule.name)) for rule in queue.check_rules]
+def _named_by(queue: ClusterQueue) -> list[StatusKey]:
+    flavors = [StatusKey(ResourceFlavor, Key("", name)) for name in queue.flavor_names]
+    return flavors + [StatusKey(AdmissionCheck, Key("", rule.name)) for rule in queue.check_rules]
 
 
 def _by_flavor(queue: Queue, holders: list[Holder], with_borrowed: bool) -> tuple[FlavorUsage, ...]:
-    used: Counter[Slot] = Counter()
+    used: Counter[FlavorResource] = Counter()
     for holder in holders:
         used.update(holder.usage)
     flavors: dict[str, list[ResourceUsage]] = {}

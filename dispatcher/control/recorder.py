@@ -9,13 +9,13 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.events import reference_to
 from dispatcher.lifecycle import status_text
-from dispatcher.placement.cycle.copies import mark_on
+from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.queueing import transitions
 
 log = logging.getLogger(__name__)
 
 
-class Chronicle:
+class Recorder:
     def __init__(self, context: Context) -> None:
         self._context = context
         context.caches.workloads.listen(self._on_workload)
@@ -68,7 +68,7 @@ class Chronicle:
 
 
 def log_fields(workload: Workload) -> dict[str, str]:
-    mark = mark_on(workload)
+    mark = ownership_of(workload)
     return {
         "workload": str(workload.key),
         "cluster": workload.status.cluster_name or workload.annotations.get(names.CLUSTER, ""),

@@ -12,7 +12,7 @@ from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
-from dispatcher.lifecycle.readiness import Sighting
+from dispatcher.lifecycle.readiness import Observation
 from dispatcher.queueing import injection, transitions
 from dispatcher.queueing.setup import Setup
 
@@ -21,7 +21,7 @@ class Runner(Protocol):
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         """It holds quota: admit it when its checks allow, start its job, and follow it."""
 
-    def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
+    def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
         """Its job, in the cluster that runs it."""
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
@@ -66,8 +66,8 @@ class LocalRunner:
             return UpdateStatus(job.unfrozen())
         return Update(workloads.fitted(job, workload).with_additions(additions).with_suspend(False))
 
-    def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
-        return Sighting(job)
+    def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
+        return Observation(job)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if not workload.admitted:

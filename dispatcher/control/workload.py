@@ -9,7 +9,7 @@ import anyio
 import msgspec
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait, Write
+from dispatcher.api.actions import Action, Deferred, Update, UpdateStatus, Wait, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace, PriorityClass
 from dispatcher.api.meta import Instant, Key, Object
@@ -22,11 +22,11 @@ from dispatcher.control.runner import Runner
 from dispatcher.jobs.base import Job
 from dispatcher.kube import failures
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import KubeError, Refused, Stale, WebhookFailed
+from dispatcher.kube.errors import Conflict, KubeError, Refused, WebhookFailed
 from dispatcher.kube.events import reference_to
-from dispatcher.kube.low_priority import Leisure
+from dispatcher.kube.low_priority import LowPriorityQueue
 from dispatcher.lifecycle import annotations, readiness, retention, status_text, steps
-from dispatcher.lifecycle.steps import Ask, Case
+from dispatcher.lifecycle.steps import Case, RunnerStep
 from dispatcher.placement.cycle.state import why_unreadable
 from dispatcher.queueing import transitions
 from dispatcher.queueing.cache import matters
@@ -36,7 +36,7 @@ RunnerChoice = Callable[[Workload, Job | None], Runner]
 
 _CONCURRENCY = 8
 # How long a write that only informs people waits to be overtaken.
-_PATIENCE_SECONDS = 0.4
+_DEFER_SECONDS = 0.4
 # After this many failures in a row, a write that gets no verdict is reported on its job.
 _LASTING = 4
 
@@ -44,24 +44,26 @@ _LASTING = 4
 class _Plan(NamedTuple):
     action: Action
     # The status line that the action may put on the job.
-    standing: Why | None = None
+    status_line: Why | None = None
 
 
-class Reconciler:
+class WorkloadController:
     def __init__(self, context: Context, scheduler: Scheduler, runner_for: RunnerChoice) -> None:
         self._context = context
         self._caches = caches = context.caches
         self._scheduler = scheduler
         self._runner_for = runner_for
         self._controller: Controller[JobKey] = Controller(
-            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields, context.rush, _namespace
+            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields, context.load, _namespace
         )
-        self._leisure: Leisure[JobKey] = Leisure(self._controller.wake, context.rush, _namespace)
+        self._low_priority: LowPriorityQueue[JobKey] = LowPriorityQueue(
+            self._controller.enqueue, context.load, _namespace
+        )
         self._running = False
         # For keys whose last step failed, or met what cannot be read: what was reported of it.
         self._problems: dict[JobKey, Why | None] = {}
         # Jobs that have a queue label and no Workload, for want of something else.
-        self._hindered: set[JobKey] = set()
+        self._without_workload: set[JobKey] = set()
         self._workloads = caches.workloads.index(lambda workload: [caches.key_of(workload)])
         self._by_class = caches.workloads.index(_priority_classes)
         self._jobs_by_class = [store.index(_priority_classes) for store in caches.jobs.values()]
@@ -75,24 +77,26 @@ class Reconciler:
         self._running = True
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._controller.run)
-            tasks.start_soon(self._leisure.run)
+            tasks.start_soon(self._low_priority.run)
 
-    def wake(self, workload: Workload) -> None:
-        self._controller.wake(self._caches.key_of(workload))
+    def enqueue(self, workload: Workload) -> None:
+        self._controller.enqueue(self._caches.key_of(workload))
 
-    def review(self, workload: Workload) -> None:
+    def enqueue_low_priority(self, workload: Workload) -> None:
         """At leisure, unless it holds quota or its job has yet to be concluded."""
         if workload.holds_quota or (workload.finished and workload.metadata.finalizers):
-            self.wake(workload)
+            self.enqueue(workload)
         else:
-            self._leisure.ask(self._caches.key_of(workload), _PATIENCE_SECONDS * self._running)
+            self._low_priority.enqueue_after(
+                self._caches.key_of(workload), _DEFER_SECONDS * self._running
+            )
 
-    def explain(self, workload: Workload) -> None:
+    def enqueue_for_new_reason(self, workload: Workload) -> None:
         """Its reason for waiting has changed. Whoever opens a gate waits for that."""
         if workload.spec.preemption_gates:
-            self.wake(workload)
+            self.enqueue(workload)
         else:
-            self.review(workload)
+            self.enqueue_low_priority(workload)
 
     def _log_fields(self, key: JobKey) -> dict[str, str]:
         return next(map(log_fields, self._workloads[key]), {})
@@ -100,35 +104,39 @@ class Reconciler:
     def _on_job(self, job: Job) -> None:
         key = JobKey(job.resource.kind, job.key)
         if self._running or key not in self._workloads or not _is_at_rest(job):
-            self._controller.wake(key)
+            self._controller.enqueue(key)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for workload in filter(None, (old, new)):
             if self._running:
-                self.wake(workload)
+                self.enqueue(workload)
             else:  # most were left as they should be by the last leader
-                self.review(workload)
+                self.enqueue_low_priority(workload)
         if new and not old and not new.owner:
-            self._wake_all(key for key in self._hindered if key.key.namespace == new.namespace)
+            self._enqueue_all(
+                key for key in self._without_workload if key.key.namespace == new.namespace
+            )
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         changed = new or old
         if old and new and not matters(old, new):
             return
         if isinstance(changed, Namespace):
-            self._wake_all(key for key in self._hindered if key.key.namespace == changed.name)
+            self._enqueue_all(
+                key for key in self._without_workload if key.key.namespace == changed.name
+            )
         elif isinstance(changed, PriorityClass | WorkloadPriorityClass):
-            self._wake_all(self._hindered)
+            self._enqueue_all(self._without_workload)
         for workload in self._affected_by(changed):
-            self.review(workload)
+            self.enqueue_low_priority(workload)
 
     def _affected_by(self, changed: Object | None) -> Iterable[Workload]:
-        books = self._scheduler.books
+        cache = self._scheduler.cache
         match changed:
             case LocalQueue():
-                return (each.workload for each in books.members(changed.key))
+                return (each.workload for each in cache.members(changed.key))
             case ClusterQueue():
-                return (each.workload for each in books.under(changed.name))
+                return (each.workload for each in cache.under(changed.name))
             case WorkloadPriorityClass():
                 jobs = (job for index in self._jobs_by_class for job in index[changed.name])
                 keys = (JobKey(job.resource.kind, job.key) for job in jobs)
@@ -136,16 +144,16 @@ class Reconciler:
             case _:
                 return ()
 
-    def _wake_all(self, keys: Iterable[JobKey]) -> None:
+    def _enqueue_all(self, keys: Iterable[JobKey]) -> None:
         for key in keys:
-            self._controller.wake(key)
+            self._controller.enqueue(key)
 
     async def _reconcile(self, key: JobKey) -> None:
-        with self._leisure.turn(key) as at_leisure:
+        with self._low_priority.turn(key) as is_low_priority_turn:
             # A write that has failed is tried again with backoff, and not at leisure.
-            await self._step(key, at_leisure or key in self._problems)
+            await self._step(key, is_low_priority_turn or key in self._problems)
 
-    async def _step(self, key: JobKey, at_leisure: bool) -> None:
+    async def _step(self, key: JobKey, is_low_priority_turn: bool) -> None:
         self._controller.cancel_timer(key)
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
@@ -154,16 +162,16 @@ class Reconciler:
             if self._problems.get(key) != unreadable:
                 failures.report("reconcile", key, msgspec.ValidationError(unreadable.message))
             return await self._report(key, unreadable)
-        if job and (release := steps.let_go(job, own)):
+        if job and (release := steps.release_finalizer(job, own)):
             return await self._write(key, release)
         plans = [await self._plan_for(key, workload) for workload in workloads]
-        self._hindered.discard(key)
+        self._without_workload.discard(key)
         if job and not own and await self._needs_workload(job):
             plans.append(self._first_plan(key, job))
-        if not any(isinstance(plan.action, Later) for plan in plans):
-            self._leisure.withdraw(key)
+        if not any(isinstance(plan.action, Deferred) for plan in plans):
+            self._low_priority.withdraw(key)
         for plan in plans:
-            await self._act(key, plan, at_leisure)
+            await self._act(key, plan, is_low_priority_turn)
         self._problems.pop(key, None)
 
     async def _confirm_job(self, key: JobKey) -> None:
@@ -182,29 +190,31 @@ class Reconciler:
         prebuilt = self._caches.workloads.get(Key(job.namespace, job.prebuilt_workload))
         step = steps.first_step(job, prebuilt, self._scheduler.setup, self._context.clock())
         if steps.wants_queueing(job, self._scheduler.setup) and not job.outcome:
-            self._hindered.add(key)
+            self._without_workload.add(key)
         if not isinstance(step, Why):
             return _Plan(step)
-        standing = status_text.waiting(step)
-        return _Plan(annotations.announcing(Wait(), job, standing), standing)
+        status_line = status_text.waiting(step)
+        return _Plan(annotations.announcing(Wait(), job, status_line), status_line)
 
     async def _plan_for(self, key: JobKey, workload: Workload) -> _Plan:
         case, now = self._case(workload), self._context.clock()
         config = self._context.config
         step = steps.next_step(case, self._scheduler, now)
-        if isinstance(step, Ask):
-            step = await self._ask(step, workload, case.job, now)
+        if isinstance(step, RunnerStep):
+            step = await self._ask_runner(step, workload, case.job, now)
         if workload.holds_quota:
-            self._wake_at(key, readiness.next_deadline(workload, config.wait_for_pods_ready, now))
+            self._enqueue_at(
+                key, readiness.next_deadline(workload, config.wait_for_pods_ready, now)
+            )
         elif (backoff_ends := transitions.requeue_at(workload)) and backoff_ends > now:
-            self._wake_at(key, backoff_ends)
+            self._enqueue_at(key, backoff_ends)
         if step == Wait() and not workload.holds_quota:
             step = self._expire(workload, case.job, now)
-        standing = status_text.standing(workload)
-        action = annotations.announcing(step, case.job, standing)
+        status_line = status_text.status_line(workload)
+        action = annotations.announcing(step, case.job, status_line)
         if isinstance(step, Wait) and action is not step:
-            self._wake_at(key, step.until)
-        return _Plan(action, standing)
+            self._enqueue_at(key, step.until)
+        return _Plan(action, status_line)
 
     def _expire(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if workload.finished and names.IN_USE in workload.metadata.finalizers:
@@ -221,50 +231,54 @@ class Reconciler:
             workload, None, orphaned or self._caches.key_of(workload).kind in self._caches.jobs
         )
 
-    async def _ask(self, ask: Ask, workload: Workload, job: Job | None, now: Instant) -> Action:
+    async def _ask_runner(
+        self, runner_step: RunnerStep, workload: Workload, job: Job | None, now: Instant
+    ) -> Action:
         runner = self._runner_for(workload, job)
-        match ask:
-            case Ask.RUN:
+        match runner_step:
+            case RunnerStep.RUN:
                 return self._run(runner, workload, job, now)
-            case Ask.STOP:
+            case RunnerStep.STOP:
                 stopping = await runner.stop(workload, job, now)
                 return stopping or steps.once_stopped(workload, self._scheduler, now)
-            case Ask.REST:
+            case RunnerStep.REST:
                 return runner.rest(job, now) if job else Wait()
-            case Ask.CONCLUDE:
+            case RunnerStep.CONCLUDE:
                 concluding = runner.conclude(workload, job, now) if job else None
                 return concluding or steps.once_concluded(workload)
 
     def _run(self, runner: Runner, workload: Workload, job: Job | None, now: Instant) -> Action:
         """What ends the run comes first, and what only informs people last."""
-        seen, policy = runner.sight(workload, job, now), self._context.config.wait_for_pods_ready
+        seen, policy = runner.observe(workload, job, now), self._context.config.wait_for_pods_ready
         news = readiness.next_step(workload, seen, policy, now)
         if isinstance(news, UpdateStatus):
             return news
         step = runner.run(workload, job, now)
-        return news if news and isinstance(step, Later | Wait) else step
+        return news if news and isinstance(step, Deferred | Wait) else step
 
-    def _wake_at(self, key: JobKey, when: Instant | None) -> None:
+    def _enqueue_at(self, key: JobKey, when: Instant | None) -> None:
         if when:
-            self._controller.wake_in(key, (when - self._context.clock()).total_seconds())
+            self._controller.enqueue_after(key, (when - self._context.clock()).total_seconds())
 
-    async def _act(self, key: JobKey, plan: _Plan, at_leisure: bool) -> None:
+    async def _act(self, key: JobKey, plan: _Plan, is_low_priority_turn: bool) -> None:
         match plan.action:
             case Wait(until):
-                self._wake_at(key, until)
-            case Later(write) if at_leisure:
-                await self._write(key, write, plan.standing)
-                self._leisure.ask(key, _PATIENCE_SECONDS / 4)  # one may call for another
-            case Later():
-                self._leisure.ask(key, _PATIENCE_SECONDS)
+                self._enqueue_at(key, until)
+            case Deferred(write) if is_low_priority_turn:
+                await self._write(key, write, plan.status_line)
+                self._low_priority.enqueue_after(
+                    key, _DEFER_SECONDS / 4
+                )  # one may call for another
+            case Deferred():
+                self._low_priority.enqueue_after(key, _DEFER_SECONDS)
             case write:
-                await self._write(key, write, plan.standing)
+                await self._write(key, write, plan.status_line)
 
-    async def _write(self, key: JobKey, write: Write, standing: Why | None = None) -> None:
+    async def _write(self, key: JobKey, write: Write, status_line: Why | None = None) -> None:
         before = self._caches.job(key)
         try:
             await self._context.cluster.perform(write)
-        except Stale:
+        except Conflict:
             raise
         except KubeError as error:
             self._problems.setdefault(key, None)
@@ -275,10 +289,10 @@ class Reconciler:
                 with suppress(KubeError):
                     await self._report(key, Why(reason, f"hubq cannot write {what}: {error}"))
             raise
-        if before and standing and isinstance(job := write.object, Job):
+        if before and status_line and isinstance(job := write.object, Job):
             line = job.annotations.get(names.STATUS)
-            if line == standing.message != before.annotations.get(names.STATUS):
-                self._context.events.post(reference_to(job), standing)
+            if line == status_line.message != before.annotations.get(names.STATUS):
+                self._context.events.post(reference_to(job), status_line)
 
     async def _report(self, key: JobKey, problem: Why) -> None:
         """Say what is wrong in an Event and on the job, since its Workload cannot."""
@@ -288,8 +302,8 @@ class Reconciler:
             for subject in [job] if job else workloads:
                 self._context.events.post(reference_to(subject), problem, warning=True)
         waits = not any(each.admitted or each.finished or each.unreadable for each in workloads)
-        standing = status_text.waiting(problem) if waits else None
-        if job and (told := annotations.with_problem(job, problem, standing)) is not job:
+        status_line = status_text.waiting(problem) if waits else None
+        if job and (told := annotations.with_problem(job, problem, status_line)) is not job:
             await self._context.cluster.perform(Update(told))
 
 

@@ -151,7 +151,7 @@ _SCALARS: dict[type[types.Type], Json] = {
         "anyOf": [{"type": "integer"}, {"type": "string"}],
         "x-kubernetes-int-or-string": True,
         "pattern": quantity.PATTERN,
-        "maxLength": quantity.LONGEST,
+        "maxLength": quantity.MAX_LENGTH,
     },
 }
 

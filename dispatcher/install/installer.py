@@ -19,7 +19,7 @@ from dispatcher.kube.manifests import apply, describe, find, untyped
 _KUEUE_DEPLOYMENT = "kueue-controller-manager"
 _KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 _KUEUE_WEBHOOKS = "kueue-mutating-webhook-configuration"
-_CRD_PATIENCE_SECONDS = 60
+_CRD_TIMEOUT_SECONDS = 60
 
 
 class CannotInstall(Exception):
@@ -95,7 +95,7 @@ async def _is_kueues_crd(client: Client, manifest: Json) -> bool:
 
 async def _until_served(client: Client) -> None:
     """So that the next command in a script can create queues."""
-    deadline = anyio.current_time() + _CRD_PATIENCE_SECONDS
+    deadline = anyio.current_time() + _CRD_TIMEOUT_SECONDS
     for kind in crds.KINDS:
         while True:
             try:

@@ -12,7 +12,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
 from dispatcher.api.pods import Pod
-from dispatcher.api.workload import MOST_POD_SETS, PodSet, PodSetUpdate
+from dispatcher.api.workload import MAX_POD_SETS, PodSet, PodSetUpdate
 from dispatcher.jobs import topology
 from dispatcher.jobs.submission import Submission, new_condition
 
@@ -121,8 +121,8 @@ class Job(Submission, frozen=True):
 
     def flaws(self) -> Iterator[str]:
         """Why no Workload could stand for it."""
-        if not 1 <= (count := len(self.pod_sets())) <= MOST_POD_SETS:
-            yield f"it has {count} pod templates, and needs from 1 to {MOST_POD_SETS}"
+        if not 1 <= (count := len(self.pod_sets())) <= MAX_POD_SETS:
+            yield f"it has {count} pod templates, and needs from 1 to {MAX_POD_SETS}"
 
     def template(self, group: PodGroup) -> Json:
         """A pod set's template as a Workload carries it."""

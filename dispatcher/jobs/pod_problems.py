@@ -16,8 +16,8 @@ NO_PODS = "PodsNotCreated"
 NOT_STOPPING = "PodsNotStopping"
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
-_MOST_KINDS = 3
-_LONGEST = 400
+_MAX_KINDS = 3
+_MAX = 400
 
 
 def of_pods(pods: Sequence[Pod]) -> str:
@@ -31,13 +31,11 @@ def trouble_with(pods: Sequence[Pod]) -> Why | None:
     sufferers: dict[Why, list[str]] = {}
     for pod in sorted(pods, key=lambda each: (each.finished, -each.born, each.name)):
         if ailment := _of_pod(pod):
-            sufferers.setdefault(Why(ailment.reason, ailment.message[:_LONGEST]), []).append(
-                pod.name
-            )
+            sufferers.setdefault(Why(ailment.reason, ailment.message[:_MAX]), []).append(pod.name)
     entries = [f"{_naming(named)} {ailment.message}" for ailment, named in sufferers.items()]
     for reason, _ in sufferers:
         is_valid = re.fullmatch("[A-Za-z]{1,63}", reason)
-        return Why(reason if is_valid else NOT_READY, "; ".join(entries[:_MOST_KINDS]))
+        return Why(reason if is_valid else NOT_READY, "; ".join(entries[:_MAX_KINDS]))
     return None
 
 
@@ -78,7 +76,7 @@ def by_warnings(subject: str, warnings: Iterable[Event]) -> str:
     if not timed:
         return ""
     _, latest = max(timed, key=lambda each: each[0])
-    return f"{subject} has the warning {_quoting(latest.reason, latest.message)}"[:_LONGEST]
+    return f"{subject} has the warning {_quoting(latest.reason, latest.message)}"[:_MAX]
 
 
 def _of_pod(pod: Pod) -> Why | None:

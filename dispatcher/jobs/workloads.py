@@ -14,7 +14,7 @@ from dispatcher.api.workload import PodSet, Workload
 from dispatcher.jobs.base import Job
 
 OTHER_RESOURCES = "its pods' resources differ"
-_LONGEST_STEM = 247
+_MAX_STEM = 247
 
 
 def workload_name(job: Job) -> str:
@@ -22,7 +22,7 @@ def workload_name(job: Job) -> str:
     kind, group = job.resource.kind, job.resource.group
     identity = "\n".join((kind, group, job.name, job.uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
-    return f"{f'{kind.lower()}-{job.name}'[:_LONGEST_STEM].rstrip('.')}-{digest[:5]}"
+    return f"{f'{kind.lower()}-{job.name}'[:_MAX_STEM].rstrip('.')}-{digest[:5]}"
 
 
 def workload_for(job: Job, labels_to_copy: Sequence[str], now: Instant) -> Workload:

@@ -15,16 +15,16 @@ from dispatcher.api.documents import Json, dig, merge_patch
 from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
 from dispatcher.kube import failures
 from dispatcher.kube.errors import (
-    Denied,
+    Conflict,
     Expired,
+    Forbidden,
     KubeError,
     NotFound,
     Refused,
-    Stale,
-    Unanswered,
+    Unavailable,
     WebhookFailed,
 )
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.throttle import Throttle
 from dispatcher.kube.transport import Request, Response, Sink, Transport
 
@@ -124,11 +124,11 @@ class Client:
         self,
         transport: Transport,
         may_write: Callable[[], bool] = lambda: True,
-        rush: Rush | None = None,
+        load: LoadMonitor | None = None,
     ) -> None:
-        """The clients of one process share its `rush`."""
+        """The clients of one process share its `load`."""
         self.may_write = may_write
-        self.rush = rush or Rush()
+        self.load = load or LoadMonitor()
         self._transport = transport
         self._throttle = Throttle()
 
@@ -173,7 +173,7 @@ class Client:
     ) -> Listing[T]:
         """A consistent read: it shows every write that was answered before it.
 
-        `known` may swap an object for an equal that is in memory already.
+        `deduplicate` may swap an object for an equal that is in memory already.
         """
         path = _path(kind.resource, Key(scope.namespace, ""))
         query = scope.query() | {"limit": str(page_size)}
@@ -182,7 +182,7 @@ class Client:
             request = Request("GET", path, query, accept=_form(kind, "List"))
             page = _read(await self._call(request), _Page)
             if len(page.items or ()) > _SHORT_PAGE:
-                await self.rush.take_turn()
+                await self.load.pace()
             readable = filter(None, (_readable(kind, item) for item in page.items or ()))
             objects += (
                 known(each)
@@ -220,7 +220,7 @@ class Client:
         request = Request("GET", path, query, timeout=WATCH_SECONDS + 10, accept=_form(kind))
         await self._throttle.wait(request)
         response = await self._transport.stream(request, on_line)
-        self._throttle.heed(request, response)
+        self._throttle.record(request, response)
         if response.status != 200:
             raise _error(response)
 
@@ -250,7 +250,7 @@ class Client:
         try:
             return _reply(type(changed), await self._call(request))
         except NotFound as error:
-            raise Stale(str(error)) from None
+            raise Conflict(str(error)) from None
 
     async def delete(
         self,
@@ -301,9 +301,9 @@ class Client:
     async def _call(self, request: Request) -> bytes:
         await self._throttle.wait(request)
         if request.method != "GET" and not self.may_write():
-            raise Unanswered("this replica no longer leads")
+            raise Unavailable("this replica no longer leads")
         response = await self._transport.send(request)
-        self._throttle.heed(request, response)
+        self._throttle.record(request, response)
         if not 200 <= response.status < 300:
             raise _error(response)
         return response.body
@@ -316,7 +316,7 @@ def _form(kind: type[Object], suffix: str = "") -> str:
 
 def version_in(text: str) -> int:
     if not re.fullmatch("[0-9]{1,40}", text):
-        raise Unanswered(_NOT_KUBERNETES)
+        raise Unavailable(_NOT_KUBERNETES)
     return int(text)
 
 
@@ -341,17 +341,17 @@ def _error(response: Response) -> KubeError:
     message = message or f"HTTP {response.status}"
     match response.status:
         case 401 | 403:
-            return Denied(message)
+            return Forbidden(message)
         case 404:
             return NotFound(message)
         case 409:
-            return Stale(message)
+            return Conflict(message)
         case 410:
             return Expired(message)
         case 500 if message.startswith(_WEBHOOK_FAILED):
             return WebhookFailed(message)
         case code if code in (408, 429) or code >= 500:
-            return Unanswered(message)
+            return Unavailable(message)
         case _:
             return Refused(message)
 
@@ -363,7 +363,7 @@ def _read(body: bytes | Raw, wanted: type[R]) -> R:
     try:
         return decode(body, wanted)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Unanswered(_NOT_KUBERNETES) from None
+        raise Unavailable(_NOT_KUBERNETES) from None
 
 
 def _reply(kind: type[T], body: bytes) -> T:
@@ -372,7 +372,7 @@ def _reply(kind: type[T], body: bytes) -> T:
     except msgspec.ValidationError as error:
         raise Refused(f"the {kind.resource.kind} in the reply is malformed: {error}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Unanswered(_NOT_KUBERNETES) from None
+        raise Unavailable(_NOT_KUBERNETES) from None
 
 
 def _readable(kind: type[T], source: Raw) -> T | None:

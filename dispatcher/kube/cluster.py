@@ -7,7 +7,7 @@ import anyio
 from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
 from dispatcher.api.meta import Key, Object
 from dispatcher.kube.client import EVERYTHING, Client, Scope
-from dispatcher.kube.errors import Refused, Stale
+from dispatcher.kube.errors import Conflict, Refused
 from dispatcher.kube.store import Store
 from dispatcher.kube.tasks import first_of
 from dispatcher.kube.watcher import Watcher
@@ -33,9 +33,9 @@ class Cluster:
             for watcher in self.watchers.values():
                 tasks.start_soon(watcher.run)
 
-    async def filled(self) -> None:
+    async def synced(self) -> None:
         for watcher in self.watchers.values():
-            await watcher.filled.wait()
+            await watcher.synced.wait()
 
     async def catch_up(self) -> None:
         """Make the caches show every write so far, however far their watches lag."""
@@ -52,9 +52,9 @@ class Cluster:
         cached = store.get(key)
         found = await self.client.get(kind, key)
         if found:
-            store.absorb(found)
+            store.apply_reply(found)
         elif cached:
-            store.bury(cached)
+            store.remove(cached)
         return found
 
     async def perform(self, write: Write) -> None:
@@ -63,13 +63,13 @@ class Cluster:
         store = self._store(type(target))
         try:
             reply = await self._send(write)
-        except Stale:
+        except Conflict:
             await self.read(type(target), target.key)
             raise
         if reply is None or _is_last_state(reply, deleted=isinstance(write, Delete)):
-            store.bury(target)
+            store.remove(target)
         else:
-            store.absorb(reply)
+            store.apply_reply(reply)
 
     async def _send(self, write: Write) -> Object | None:
         match write:

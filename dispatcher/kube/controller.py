@@ -8,14 +8,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from dispatcher.kube import failures
-from dispatcher.kube.errors import Stale
+from dispatcher.kube.errors import Conflict
 from dispatcher.kube.fairness import FairQueue
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 
 K = TypeVar("K", bound=Hashable)
 
 _FIRST_DELAY = 0.05
-_LONGEST_DELAY = 10.0
+_MAX_DELAY = 10.0
 
 
 class Controller(Generic[K]):
@@ -25,12 +25,12 @@ class Controller(Generic[K]):
         reconcile: Callable[[K], Awaitable[None]],
         concurrency: int = 1,
         log_fields: Callable[[K], Mapping[str, str]] = lambda key: {},
-        rush: Rush | None = None,
+        load: LoadMonitor | None = None,
         namespace_of: Callable[[K], str] = lambda key: "",
     ) -> None:
-        """`rush` is told how long each key has waited. Namespaces share `concurrency` fairly."""
+        """`load` is told how long each key has waited. Namespaces share `concurrency` fairly."""
         self._namespace_of = namespace_of
-        self._rush = rush
+        self._load = load
         self._log_fields = log_fields
         self._name = name
         self._reconcile = reconcile
@@ -44,13 +44,13 @@ class Controller(Generic[K]):
         # The namespaces whose last reconcile failed. Their keys wait, but not for want of CPU.
         self._failing: set[str] = set()
 
-    def wake(self, key: K) -> None:
+    def enqueue(self, key: K) -> None:
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._busy:
-                self._enqueue(key)
+                self._push(key)
 
-    def wake_in(self, key: K, seconds: float) -> None:
+    def enqueue_after(self, key: K, seconds: float) -> None:
         """A key has one timer, and the earlier one wins."""
         loop = asyncio.get_running_loop()
         due = loop.time() + seconds
@@ -70,13 +70,13 @@ class Controller(Generic[K]):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._work, tasks)
 
-    def _enqueue(self, key: K) -> None:
-        now = asyncio.get_running_loop().time() if self._rush else 0
+    def _push(self, key: K) -> None:
+        now = asyncio.get_running_loop().time() if self._load else 0
         self._queue.put(self._namespace_of(key), (key, now))
 
     def _ring(self, key: K) -> None:
         del self._timers[key]
-        self.wake(key)
+        self.enqueue(key)
 
     async def _work(self, tasks: TaskGroup) -> NoReturn:
         """One task is always idle. It is the queue that limits how many keys are in work."""
@@ -86,8 +86,8 @@ class Controller(Generic[K]):
             if not self._idle_tasks:
                 self._idle_tasks += 1
                 tasks.start_soon(self._work, tasks)
-            if self._rush and namespace not in self._failing:
-                self._rush.note_wait(asyncio.get_running_loop().time() - since)
+            if self._load and namespace not in self._failing:
+                self._load.record_wait(asyncio.get_running_loop().time() - since)
             await self._attempt(namespace, key)
             await asyncio.sleep(0)  # a full queue must not starve leases and webhooks
             self._idle_tasks += 1
@@ -102,11 +102,11 @@ class Controller(Generic[K]):
             self._failing.discard(namespace)
         except Exception as error:  # even a bug concerns only the key that meets it
             attempts = self._failures[key] = self.failures_of(key) + 1
-            if not isinstance(error, Stale):
+            if not isinstance(error, Conflict):
                 self._failing.add(namespace)
                 failures.report(self._name, key, error, self._log_fields(key), attempts)
-            self.wake_in(key, min(_FIRST_DELAY * 2 ** min(attempts - 1, 16), _LONGEST_DELAY))
+            self.enqueue_after(key, min(_FIRST_DELAY * 2 ** min(attempts - 1, 16), _MAX_DELAY))
         finally:
             self._busy.remove(key)
             if key in self._wanted:
-                self._enqueue(key)
+                self._push(key)

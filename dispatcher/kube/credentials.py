@@ -13,7 +13,7 @@ from msgspec import json
 from yarl import URL
 
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.exec_plugin import HEADER_SAFE, renewal_time
 from dispatcher.kube.kubeconfig import BadKubeconfig, Resolved, load_identity
 from dispatcher.kube.transport import Credentials
@@ -80,9 +80,9 @@ async def _renewing(resolve: _Resolver, paths: str, context: str | None) -> Cred
                 try:
                     fresh = await resolve(paths, first.context)
                 except BadKubeconfig:
-                    raise Unanswered("the kubeconfig's exec plugin failed") from None
+                    raise Unavailable("the kubeconfig's exec plugin failed") from None
                 if fresh.server != first.server:
-                    raise Unanswered(f"the kubeconfig {paths} now names another cluster")
+                    raise Unavailable(f"the kubeconfig {paths} now names another cluster")
                 header, renew_at = fresh.authorization, renewal_time(fresh.expiry, wall_clock())
         return header
 

@@ -13,12 +13,12 @@ from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Key, Metadata
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
-from dispatcher.kube.errors import KubeError, Stale
+from dispatcher.kube.errors import Conflict, KubeError
 
 log = logging.getLogger(__name__)
 
 
-class Deposed(Exception):
+class LeadershipLost(Exception):
     """The Lease could not be renewed in time, so another replica may be about to lead."""
 
 
@@ -54,7 +54,7 @@ class Election:
             with anyio.CancelScope(deadline=self._term_ends):
                 await anyio.sleep(pause)
                 await self._claim()
-        raise Deposed(f"could not renew the Lease {self._key}")
+        raise LeadershipLost(f"could not renew the Lease {self._key}")
 
     async def resign(self) -> None:
         """Spare the next leader its wait. Call this only once nothing else writes."""
@@ -81,7 +81,7 @@ class Election:
             else:
                 return
         except KubeError as error:
-            if not isinstance(error, Stale):
+            if not isinstance(error, Conflict):
                 log.warning("cannot claim the Lease %s: %s", self._key, error)
             return
         if not self.may_write():

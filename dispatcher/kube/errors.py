@@ -5,11 +5,11 @@ class KubeError(Exception):
     pass
 
 
-class Unanswered(KubeError):
+class Unavailable(KubeError):
     """No verdict arrived. A write may have landed, or may still."""
 
 
-class WebhookFailed(Unanswered):
+class WebhookFailed(Unavailable):
     """The server could not call an admission webhook, so this attempt is sure not to land."""
 
 
@@ -17,7 +17,7 @@ class Refused(KubeError):
     """The server said no, and would again."""
 
 
-class Denied(Refused):
+class Forbidden(Refused):
     """It does not know who asks, or they may not do this."""
 
 
@@ -25,7 +25,7 @@ class NotFound(Refused):
     pass
 
 
-class Stale(KubeError):
+class Conflict(KubeError):
     """The object is not as it was read: changed, gone, or there already. Decide again."""
 
 

@@ -11,17 +11,17 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 1000
 # A namespace may queue this many even when others have filled the backlog.
 _BACKLOG_OF_EACH = 20
-_LONGEST_MESSAGE = 1024
+_MAX_MESSAGE = 1024
 # Lets the writes of a dispatch go first.
 _PAUSE = 0.25
-_GIVE_WAY_SECONDS = 1
+_MAX_DEFER_SECONDS = 1
 
 
 def reference_to(target: Object) -> ObjectReference:
@@ -30,8 +30,8 @@ def reference_to(target: Object) -> ObjectReference:
 
 
 class Events:
-    def __init__(self, client: Client, clock: Clock, component: str, rush: Rush) -> None:
-        self._rush = rush
+    def __init__(self, client: Client, clock: Clock, component: str, load: LoadMonitor) -> None:
+        self._load = load
         self._client = client
         self._clock = clock
         self._component = component
@@ -54,7 +54,7 @@ class Events:
                 involved_object=about,
                 type="Warning" if warning else "Normal",
                 reason=why.reason,
-                message=why.message[:_LONGEST_MESSAGE],
+                message=why.message[:_MAX_MESSAGE],
                 first_timestamp=now,
                 last_timestamp=now,
                 count=1,
@@ -62,7 +62,7 @@ class Events:
             )
         )
         self._size += 1
-        self._controller.wake_in(namespace, _PAUSE)
+        self._controller.enqueue_after(namespace, _PAUSE)
 
     async def run(self) -> None:
         await self._controller.run()
@@ -71,11 +71,11 @@ class Events:
         """Post one Event, and then let the other namespaces have a turn."""
         if namespace not in self._backlog:
             return
-        await self._rush.give_way(_GIVE_WAY_SECONDS)
+        await self._load.wait_while_overloaded(_MAX_DEFER_SECONDS)
         event = self._backlog[namespace].popleft()
         self._size -= 1
         if self._backlog[namespace]:
-            self._controller.wake(namespace)
+            self._controller.enqueue(namespace)
         else:
             del self._backlog[namespace]
         try:

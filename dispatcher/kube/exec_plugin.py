@@ -16,13 +16,13 @@ from dispatcher.api.config import AllowedPlugin
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant, Model, decode, encode
 from dispatcher.kube.clock import Clock
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 
 HEADER_SAFE = r"[!-~]*"
 
 _INHERITED = ("PATH", "HOME")
 _RUN_SECONDS = 30
-_LONGEST_OUTPUT = 1 << 16
+_MAX_OUTPUT = 1 << 16
 _EARLY = timedelta(minutes=1)
 
 
@@ -81,11 +81,11 @@ class Plugin:
         failed_before = self._failed_runs
         async with self._running:
             if self._failure and self._failed_runs > failed_before:
-                raise Unanswered(self._failure)
+                raise Unavailable(self._failure)
             if not self._token or (self._renew_at and self._clock() >= self._renew_at):
                 try:
                     issued, self._failure = await self._run(), ""
-                except Unanswered as error:
+                except Unavailable as error:
                     self._failure, self._failed_runs = str(error), self._failed_runs + 1
                     raise
                 self._token = issued.token
@@ -101,17 +101,17 @@ class Plugin:
             with anyio.fail_after(_RUN_SECONDS):
                 code, output = await self._output()
         except TimeoutError:
-            raise Unanswered(f"{failed} did not finish in {_RUN_SECONDS}s") from None
+            raise Unavailable(f"{failed} did not finish in {_RUN_SECONDS}s") from None
         except OSError as error:
-            raise Unanswered(f"{failed} cannot be run: {error.strerror}") from None
+            raise Unavailable(f"{failed} cannot be run: {error.strerror}") from None
         if code:
-            raise Unanswered(f"{failed} exited with {code}")
+            raise Unavailable(f"{failed} exited with {code}")
         try:
             issued = decode(output, ExecCredential).status
         except (msgspec.DecodeError, UnicodeError):
             issued = Issued()
         if not issued.token or not re.fullmatch(HEADER_SAFE, issued.token):
-            raise Unanswered(f"{failed} printed no ExecCredential with a token")
+            raise Unavailable(f"{failed} printed no ExecCredential with a token")
         return issued
 
     async def _output(self) -> tuple[int, bytes]:
@@ -125,7 +125,7 @@ class Plugin:
             assert process.stdout is not None
             async for chunk in process.stdout:
                 output += chunk
-                if len(output) > _LONGEST_OUTPUT:
+                if len(output) > _MAX_OUTPUT:
                     process.kill()
                     return 0, b""
             return await process.wait(), output

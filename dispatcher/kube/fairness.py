@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_MOST_OVERCOMMIT = 4
+_MAX_OVERCOMMIT = 4
 
 
 class FairLimit:
@@ -19,7 +19,7 @@ class FairLimit:
 
     @property
     def is_exhausted(self) -> bool:
-        return self._total >= _MOST_OVERCOMMIT * self._limit
+        return self._total >= _MAX_OVERCOMMIT * self._limit
 
     def try_acquire(self, namespace: str) -> bool:
         sharers = len(self._held) + (namespace not in self._held)

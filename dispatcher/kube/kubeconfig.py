@@ -24,7 +24,7 @@ from dispatcher.kube.connectors import PROXY_SCHEMES
 from dispatcher.kube.exec_plugin import HEADER_SAFE, Exec, NotAllowed, Plugin
 from dispatcher.kube.transport import Credentials
 
-LARGEST = 256 << 10
+MAX_BYTES = 256 << 10
 
 _UNSAFE_IN_CLUSTER = ("certificate-authority", "insecure-skip-tls-verify")
 _UNSAFE_IN_USER = (
@@ -131,7 +131,7 @@ def _read(source: bytes, plugins: Sequence[AllowedPlugin]) -> Credentials:
     return replace(credentials, authorization=plugin.authorization, on_unauthorized=plugin.forget)
 
 
-def first_document(source: bytes, largest: int = LARGEST) -> Any:
+def first_document(source: bytes, largest: int = MAX_BYTES) -> Any:
     """The only one that kubectl reads."""
     try:
         documents = files.documents(source, largest)

@@ -10,27 +10,27 @@ _LONG_WAIT = 0.2
 _CALM_AFTER = 1.0
 
 
-class Rush:
+class LoadMonitor:
     def __init__(self) -> None:
         self._until = -math.inf
         self._turns = anyio.Lock()
 
     @property
-    def is_on(self) -> bool:
+    def is_overloaded(self) -> bool:
         return anyio.current_time() < self._until
 
-    def note_wait(self, seconds: float) -> None:
+    def record_wait(self, seconds: float) -> None:
         if seconds > _LONG_WAIT:
             self._until = anyio.current_time() + _CALM_AFTER
 
-    async def take_turn(self) -> None:
+    async def pace(self) -> None:
         """Before a heavy step. One goes through in each pass of the event loop, so none is long."""
         asked = anyio.current_time()
         async with self._turns:
             await checkpoint()
-        self.note_wait(anyio.current_time() - asked)
+        self.record_wait(anyio.current_time() - asked)
 
-    async def give_way(self, seconds: float) -> None:
+    async def wait_while_overloaded(self, seconds: float) -> None:
         """Until the rush is over, but no longer than this."""
         deadline = anyio.current_time() + seconds
         while anyio.current_time() < (until := min(self._until, deadline)):

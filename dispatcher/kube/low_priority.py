@@ -7,23 +7,23 @@ from typing import Generic, TypeVar
 import anyio
 
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 
 K = TypeVar("K", bound=Hashable)
 
 _AT_ONCE = 4
-_GIVE_WAY_SECONDS = 2
+_MAX_DEFER_SECONDS = 2
 
 
-class Leisure(Generic[K]):
+class LowPriorityQueue(Generic[K]):
     def __init__(
         self,
-        wake: Callable[[K], None],
-        rush: Rush,
+        enqueue: Callable[[K], None],
+        load: LoadMonitor,
         namespace_of: Callable[[K], str] = lambda key: "",
     ) -> None:
-        self._wake = wake
-        self._rush = rush
+        self._enqueue = enqueue
+        self._load = load
         self._lane: Controller[K] = Controller(
             "leisure", self._invite, _AT_ONCE, namespace_of=namespace_of
         )
@@ -33,14 +33,14 @@ class Leisure(Generic[K]):
     async def run(self) -> None:
         await self._lane.run()
 
-    def ask(self, key: K, seconds: float = 0) -> None:
+    def enqueue_after(self, key: K, seconds: float = 0) -> None:
         """For a turn, no sooner than this."""
         if key not in self._asking:
             self._asking.add(key)
             if seconds:
-                self._lane.wake_in(key, seconds)
+                self._lane.enqueue_after(key, seconds)
             else:
-                self._lane.wake(key)
+                self._lane.enqueue(key)
 
     def withdraw(self, key: K) -> None:
         self._asking.discard(key)
@@ -58,9 +58,9 @@ class Leisure(Generic[K]):
 
     async def _invite(self, key: K) -> None:
         if key in self._asking:
-            await self._rush.give_way(_GIVE_WAY_SECONDS)
+            await self._load.wait_while_overloaded(_MAX_DEFER_SECONDS)
         if key in self._asking:
             self._asking.remove(key)
             over = self._invited[key] = anyio.Event()
-            self._wake(key)
+            self._enqueue(key)
             await over.wait()

@@ -16,7 +16,7 @@ from dispatcher.api.meta import decode, encode
 from dispatcher.kube.exec_plugin import Exec, ExecCredential, Issued, exec_info
 from dispatcher.kube.kubeconfig import BadKubeconfig, Resolved, first_document
 
-_LARGEST = 16 << 20
+_MAX_TRUSTED_BYTES = 16 << 20
 
 
 async def resolve(paths: str, context: str | None) -> Resolved:
@@ -83,7 +83,11 @@ async def _run(entry: Json, cluster: kube_config.ConfigNode | None) -> Issued:
 def _loader(paths: str, context: str | None, scratch: str) -> kube_config.KubeConfigLoader:
     """Of several files, the first to name something wins."""
     listed = (Path(path).expanduser() for path in paths.split(os.pathsep) if path)
-    files = {path: first_document(path.read_bytes(), _LARGEST) for path in listed if path.exists()}
+    files = {
+        path: first_document(path.read_bytes(), _MAX_TRUSTED_BYTES)
+        for path in listed
+        if path.exists()
+    }
     if not files:
         raise BadKubeconfig("there is no such file")
     merged: Json = {}

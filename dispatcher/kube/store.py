@@ -40,11 +40,11 @@ class Store(Generic[T]):
         self.version = 0
         self._objects: dict[Key, T] = {}
         self._listeners: list[Listener[T]] = []
-        # From `hold_back` to the end of `tell`: the new listeners, and what they have not heard.
-        self._newcomers: list[Listener[T]] | None = None
-        self._untold: dict[Key, None] = {}
+        # From `defer_replay` to the end of `replay`: the new listeners, and what they have not heard.
+        self._late_listeners: list[Listener[T]] | None = None
+        self._not_replayed: dict[Key, None] = {}
         # UIDs that a reply showed to be gone, until the watch has said so too.
-        self._buried: set[str] = set()
+        self._deleted_uids: set[str] = set()
 
     def get(self, key: Key) -> T | None:
         return self._objects.get(key)
@@ -52,7 +52,7 @@ class Store(Generic[T]):
     def named(self, name: str) -> T | None:
         return self._objects.get(Key(self.scope.namespace, name))
 
-    def known(self, read: T) -> T:
+    def deduplicate(self, read: T) -> T:
         """The cached object if it is that version, so that a relist does not hold all twice."""
         cached = self._objects.get(read.key)
         return cached if cached and cached.metadata == read.metadata else read
@@ -82,50 +82,50 @@ class Store(Generic[T]):
         self._add(index.update, first=True)
         return index
 
-    def hold_back(self) -> None:
-        """Listeners and indexes that are added from now on hear of what is here by `tell`.
+    def defer_replay(self) -> None:
+        """Listeners and indexes that are added from now on hear of what is here by `replay`.
 
         Add them all before anything changes.
         """
-        self._newcomers, self._untold = [], dict.fromkeys(self._objects)
+        self._late_listeners, self._not_replayed = [], dict.fromkeys(self._objects)
 
-    async def tell(self) -> None:
+    async def replay(self) -> None:
         """A few objects at a time, so that a large store keeps no Lease or webhook waiting."""
-        newcomers = self._newcomers or []
-        for count, key in enumerate(list(self._untold), 1):
-            del self._untold[key]
+        late_listeners = self._late_listeners or []
+        for count, key in enumerate(list(self._not_replayed), 1):
+            del self._not_replayed[key]
             if existing := self._objects.get(key):
-                for listener in newcomers:
+                for listener in late_listeners:
                     _call(listener, None, existing)
             if count % _AT_A_TIME == 0:
                 await checkpoint()
-        self._listeners += newcomers
-        self._newcomers, self._untold = None, {}
+        self._listeners += late_listeners
+        self._late_listeners, self._not_replayed = None, {}
 
     def _add(self, listener: Listener[T], *, first: bool) -> None:
-        listeners = self._listeners if self._newcomers is None else self._newcomers
+        listeners = self._listeners if self._late_listeners is None else self._late_listeners
         listeners.insert(0 if first else len(listeners), listener)
-        if self._newcomers is None:
+        if self._late_listeners is None:
             for existing in self:
                 _call(listener, None, existing)
 
     def replace(self, listing: Listing[T], known_before: Iterable[T] = ()) -> None:
         """Swap in a list. Of what was not `known_before` it was asked for, keep what is newer."""
         earlier = {id(known) for known in known_before}
-        fresh = {each.key: each for each in listing.objects if each.uid not in self._buried}
+        fresh = {each.key: each for each in listing.objects if each.uid not in self._deleted_uids}
         fresh |= {
             each.key: each
             for each in self
             if id(each) not in earlier and _version(each) > listing.version
         }
-        self._buried &= {each.uid for each in listing.objects}
+        self._deleted_uids &= {each.uid for each in listing.objects}
         self.version = listing.version
         for key in self._objects.keys() - fresh.keys():
             self._set(key, None)
         for key, each in fresh.items():
             self._set(key, each)
 
-    def observe(self, change: Change[T]) -> None:
+    def apply_event(self, change: Change[T]) -> None:
         """Fold in a watch event."""
         version = version_in(change.metadata.resource_version)
         if version <= self.version:
@@ -135,27 +135,27 @@ class Store(Generic[T]):
         cached = self._objects.get(key)
         outdated = cached is not None and _version(cached) > version
         if change.deleted:
-            self._buried.discard(uid)
+            self._deleted_uids.discard(uid)
             if not outdated:
                 self._set(key, None)
-        elif change.object and not outdated and uid not in self._buried:
+        elif change.object and not outdated and uid not in self._deleted_uids:
             self._set(key, change.object)
 
-    def absorb(self, reply: T) -> None:
+    def apply_reply(self, reply: T) -> None:
         """Fold in the reply to a read or a write."""
         cached = self._objects.get(reply.key)
         if _version(reply) <= max(self.version, _version(cached) if cached else 0):
             return
         if not self.scope.covers(reply):
             if cached:
-                self.bury(cached)
-        elif reply.uid not in self._buried:
+                self.remove(cached)
+        elif reply.uid not in self._deleted_uids:
             self._set(reply.key, reply)
 
-    def bury(self, gone: T) -> None:
+    def remove(self, gone: T) -> None:
         cached = self._objects.get(gone.key)
         if cached and cached.uid == gone.uid:
-            self._buried.add(gone.uid)
+            self._deleted_uids.add(gone.uid)
             self._set(gone.key, None)
 
     def _set(self, key: Key, new: T | None) -> None:
@@ -171,7 +171,9 @@ class Store(Generic[T]):
             del self._objects[key]
         for listener in self._listeners:
             _call(listener, old, new)
-        for listener in self._newcomers if self._newcomers and key not in self._untold else ():
+        for listener in (
+            self._late_listeners if self._late_listeners and key not in self._not_replayed else ()
+        ):
             _call(listener, old, new)
 
 

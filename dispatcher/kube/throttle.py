@@ -6,8 +6,8 @@ import anyio
 
 from dispatcher.kube.transport import Request, Response
 
-_USUAL_SECONDS = 1
-_LONGEST_SECONDS = 60
+_DEFAULT_SECONDS = 1
+_MAX_SECONDS = 60
 _COLLECTION = re.compile(r"/(?:api|apis/[^/]+)/[^/]+/((?:namespaces/[^/]+/)?[^/]+)")
 
 
@@ -23,10 +23,10 @@ class Throttle:
             if self._not_before.get(_collection(request)) == until:
                 del self._not_before[_collection(request)]
 
-    def heed(self, request: Request, response: Response) -> None:
+    def record(self, request: Request, response: Response) -> None:
         if response.status == 429 or (response.status >= 500 and response.retry_after):
             until = anyio.current_time() + min(
-                response.retry_after or _USUAL_SECONDS, _LONGEST_SECONDS
+                response.retry_after or _DEFAULT_SECONDS, _MAX_SECONDS
             )
             self._not_before[_collection(request)] = max(
                 until, self._not_before.get(_collection(request), 0)

@@ -14,11 +14,11 @@ from anyio.lowlevel import checkpoint
 from yarl import URL
 
 from dispatcher.kube import connectors
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 
 _READ_BUFFER = 1 << 21
 # An API server accepts 3 MiB, and its JSON encoder writes some bytes as six.
-LARGEST_OBJECT = 20 << 20
+MAX_OBJECT_BYTES = 20 << 20
 # It also accepts values that are nested 10,000 deep, and a level costs up to two frames here.
 _RECURSION_LIMIT = 21_000
 
@@ -84,7 +84,7 @@ class HttpTransport:
         async with self._open(request) as response:
             if response.status != 200:
                 return await self._whole(response)
-            while line := await response.content.readline(max_line_length=LARGEST_OBJECT):
+            while line := await response.content.readline(max_line_length=MAX_OBJECT_BYTES):
                 on_line(_redacted(line, response) if b'"ERROR"' in line else line)
                 await checkpoint()  # buffered lines would otherwise never yield
             return Response(200, b"")
@@ -116,9 +116,9 @@ class HttpTransport:
                 async with await self._request(request, headers) as response:
                     yield response
         except TimeoutError:
-            raise Unanswered(f"{self._server} did not answer in {request.timeout:g}s") from None
+            raise Unavailable(f"{self._server} did not answer in {request.timeout:g}s") from None
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            raise Unanswered(f"cannot reach {self._server}: {_cause(error)}") from None
+            raise Unavailable(f"cannot reach {self._server}: {_cause(error)}") from None
 
     async def _request(self, request: Request, headers: dict[str, str]) -> aiohttp.ClientResponse:
         try:
@@ -134,7 +134,7 @@ class HttpTransport:
         except aiohttp.ClientError:
             raise
         except ValueError:
-            raise Unanswered(
+            raise Unavailable(
                 f"cannot reach {self._server}: its host or proxy is malformed"
             ) from None
 

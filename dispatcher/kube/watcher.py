@@ -9,7 +9,7 @@ import anyio
 
 from dispatcher.api.meta import Object
 from dispatcher.kube.client import PAGE, Client, Listing
-from dispatcher.kube.errors import Expired, KubeError, Refused, Unanswered
+from dispatcher.kube.errors import Expired, KubeError, Refused, Unavailable
 from dispatcher.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 
 _FIRST_DELAY = 0.2
-_LONGEST_DELAY = 5.0
-_SMALLEST_PAGE = 10
+_MAX_DELAY = 5.0
+_MIN_PAGE = 10
 
 
 class Watcher(Generic[T]):
@@ -27,7 +27,7 @@ class Watcher(Generic[T]):
     ) -> None:
         """While the cluster refuses in the way that is tolerated, the store is empty."""
         self.store = store
-        self.filled = anyio.Event()
+        self.synced = anyio.Event()
         self.problem: KubeError | None = None
         # Called when the store is first filled, and when `problem` changes.
         self.on_change_of_state: Callable[[], None] = lambda: None
@@ -38,11 +38,11 @@ class Watcher(Generic[T]):
     @property
     def has_outcome(self) -> bool:
         """Whether its first list has either arrived or failed."""
-        return self.filled.is_set() or self.problem is not None
+        return self.synced.is_set() or self.problem is not None
 
     async def run(self) -> NoReturn:
         delay = _FIRST_DELAY
-        start = None if self.filled.is_set() else self.relist
+        start = None if self.synced.is_set() else self.relist
         while True:
             started = anyio.current_time()
             try:
@@ -50,40 +50,42 @@ class Watcher(Generic[T]):
                     await start()
                 start = self._resume
                 await self._follow()
-            except Unanswered as error:
+            except Unavailable as error:
                 self._report(error)
             except KubeError as error:
                 start = self.relist
                 if not isinstance(error, Expired):
                     self._report(error)
-            if anyio.current_time() - started > 2 * _LONGEST_DELAY:
+            if anyio.current_time() - started > 2 * _MAX_DELAY:
                 delay = _FIRST_DELAY
             await anyio.sleep(delay)
-            delay = min(2 * delay, _LONGEST_DELAY)
+            delay = min(2 * delay, _MAX_DELAY)
 
     async def catch_up(self) -> None:
         with suppress(*self._tolerated):
             await self.relist()
 
     async def relist(self) -> None:
-        await self._client.rush.take_turn()  # it may cost a TLS handshake
+        await self._client.load.pace()  # it may cost a TLS handshake
         known = list(self.store)
         try:
             store = self.store
-            listing = await self._client.list(store.kind, store.scope, store.known, self._page_size)
-        except Unanswered:
+            listing = await self._client.list(
+                store.kind, store.scope, store.deduplicate, self._page_size
+            )
+        except Unavailable:
             # A page of very large objects may never arrive in time.
-            self._page_size = max(self._page_size // 2, _SMALLEST_PAGE)
+            self._page_size = max(self._page_size // 2, _MIN_PAGE)
             raise
         except self._tolerated as refusal:
             self.store.replace(Listing([], 0), known)
-            self.filled.set()
+            self.synced.set()
             self._report(refusal)
             raise
         self._page_size = PAGE
         self.store.replace(listing, known)
-        if not self.filled.is_set():
-            self.filled.set()
+        if not self.synced.is_set():
+            self.synced.set()
             self.on_change_of_state()
         self._report(None)
 
@@ -97,7 +99,7 @@ class Watcher(Generic[T]):
         store = self.store
         while True:
             earliest_next = anyio.current_time() + 1
-            await self._client.watch(store.kind, store.scope, store.version, store.observe)
+            await self._client.watch(store.kind, store.scope, store.version, store.apply_event)
             await anyio.sleep_until(earliest_next)
 
     def _report(self, problem: KubeError | None) -> None:

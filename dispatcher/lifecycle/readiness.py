@@ -4,7 +4,7 @@ import zlib
 from datetime import timedelta
 from typing import NamedTuple
 
-from dispatcher.api.actions import Later, UpdateStatus
+from dispatcher.api.actions import Deferred, UpdateStatus
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import RequeuingStrategy, WaitForPodsReady
 from dispatcher.api.meta import Instant
@@ -16,7 +16,7 @@ from dispatcher.api.workload import (
     Workload,
 )
 from dispatcher.jobs.base import Job
-from dispatcher.placement.views import ending_of, is_spent
+from dispatcher.placement.views import ending_of, has_ended
 from dispatcher.queueing import transitions
 
 _TIMED_OUT = "PodsReadyTimeout"
@@ -24,7 +24,7 @@ _TOO_OFTEN = "RequeuingLimitExceeded"
 _RECOVERING = Why("WaitForRecovery", "Its pods were ready, and some no longer are")
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """A job in the cluster that runs it, as far as that can be seen now."""
 
     job: Job | None
@@ -33,13 +33,13 @@ class Sighting(NamedTuple):
 
 
 def next_step(
-    workload: Workload, seen: Sighting, policy: WaitForPodsReady, now: Instant
-) -> UpdateStatus | Later | None:
+    workload: Workload, seen: Observation, policy: WaitForPodsReady, now: Instant
+) -> UpdateStatus | Deferred | None:
     if not workload.admitted or (seen.job and seen.job.outcome):
         return None
     current = _with_news(workload, seen.job, now) if seen.job else workload
     # A worker keeps time too, and its clock starts a little earlier.
-    ending = ending_of(seen.copy) if seen.copy and is_spent(seen.copy) else None
+    ending = ending_of(seen.copy) if seen.copy and has_ended(seen.copy) else None
     verdict = ending.reason if ending else ""
     if verdict.endswith(transitions.OUT_OF_TIME) or _is_past(_time_limit(current, now), now):
         return UpdateStatus(_out_of_time(current, now))
@@ -49,7 +49,7 @@ def next_step(
         return UpdateStatus(_timed_out(current, policy.requeuing_strategy, now))
     if current == workload:
         return None
-    return UpdateStatus(current) if policy.block_admission else Later(UpdateStatus(current))
+    return UpdateStatus(current) if policy.block_admission else Deferred(UpdateStatus(current))
 
 
 def next_deadline(workload: Workload, policy: WaitForPodsReady, now: Instant) -> Instant | None:
@@ -97,8 +97,8 @@ def _ready_by(workload: Workload, policy: WaitForPodsReady) -> Instant | None:
         return None
     if ready is None or ready.reason != _RECOVERING.reason:
         return admitted.last_transition_time + policy.timeout
-    patience = policy.timeout if policy.recovery_timeout is None else policy.recovery_timeout
-    return ready.last_transition_time + patience if patience else None
+    timeout = policy.timeout if policy.recovery_timeout is None else policy.recovery_timeout
+    return ready.last_transition_time + timeout if timeout else None
 
 
 def _out_of_time(workload: Workload, now: Instant) -> Workload:

@@ -16,17 +16,17 @@ from dispatcher.api.workload import (
 )
 from dispatcher.jobs import pod_problems
 from dispatcher.lifecycle.steps import DELETED
-from dispatcher.placement.cycle.copies import mark_on
+from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.queueing import transitions
 
-_LONGEST_LINE = 2000
+_MAX_LINE = 2000
 
 
 def waiting(why: Why) -> Why:
     return _line("Waiting", f": {why.message}")
 
 
-def standing(workload: Workload) -> Why | None:
+def status_line(workload: Workload) -> Why | None:
     """Where its job runs or why it waits: the line for the job's annotation, and its reason."""
     cluster, admission = workload.status.cluster_name, workload.status.admission
     if workload.finished and not transitions.outcome_of(workload):
@@ -58,7 +58,7 @@ def standing(workload: Workload) -> Why | None:
 
 
 def _line(reason: str, rest: str) -> Why:
-    return Why(reason, f"{reason}{rest}"[:_LONGEST_LINE])
+    return Why(reason, f"{reason}{rest}"[:_MAX_LINE])
 
 
 def events(old: Workload, new: Workload) -> Iterator[tuple[Why, bool]]:
@@ -153,7 +153,7 @@ def _root(workload: Workload, now: Instant) -> Span:
 
 def _spans_of_copy(old: Workload, new: Workload | None, now: Instant) -> Iterator[Span]:
     """A worker's part, in the trace of the hub's Workload."""
-    mark, cluster = mark_on(old), old.annotations.get(names.CLUSTER, "")
+    mark, cluster = ownership_of(old), old.annotations.get(names.CLUSTER, "")
     if mark is None:
         return
     cycle = Position(mark.workload_uid).under(mark.cycle)

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Create, Delete, Later, Update, UpdateStatus, Wait
+from dispatcher.api.actions import Action, Create, Deferred, Delete, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.queues import ClusterQueue, LocalQueue
@@ -43,7 +43,7 @@ class Case(NamedTuple):
     job_deleted: bool = False
 
 
-class Ask(Enum):
+class RunnerStep(Enum):
     """A step that the Workload's runner knows how to take."""
 
     RUN = auto()
@@ -52,7 +52,7 @@ class Ask(Enum):
     CONCLUDE = auto()
 
 
-Step = Action | Ask
+Step = Action | RunnerStep
 
 
 def manages(job: Job, setup: Setup) -> bool:
@@ -65,7 +65,7 @@ def wants_queueing(job: Job, setup: Setup) -> bool:
     return bool(job.queue or job.watched) or setup.config.manage_jobs_without_queue_name
 
 
-def let_go(job: Job, workload: Workload | None) -> Update | None:
+def release_finalizer(job: Job, workload: Workload | None) -> Update | None:
     """A Pod's finalizer keeps its result until its Workload has it."""
     needed = workload and not workload.finished if job.outcome else not job.deleting
     if needed or names.MANAGED not in job.metadata.finalizers:
@@ -99,13 +99,13 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
 def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     workload, job, _ = case
     if workload.finished:
-        return Ask.CONCLUDE
+        return RunnerStep.CONCLUDE
     if job and job.outcome and not workload.status.cluster_name and not _pods_stay(case, now):
         return UpdateStatus(transitions.finish(workload, transitions.result(job.outcome), now))
     if workload.deleting and job and not job.resumable and not job.outcome:
         return workloads.halt(job, workload, now)
     if workload.holds_quota and workload.evicted:
-        return Ask.STOP
+        return RunnerStep.STOP
     if step := _deactivation(workload, now) or _out_of_sync(case, scheduler.setup, now):
         return step
     if workload.holds_quota:
@@ -178,7 +178,7 @@ def _with_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         if checked is not workload:
             return UpdateStatus(checked)
     prioritised = _reprioritised(workload, job, scheduler.setup)
-    return Ask.RUN if prioritised == workload else Update(prioritised)
+    return RunnerStep.RUN if prioritised == workload else Update(prioritised)
 
 
 def _retry(workload: Workload, checks: list[CheckState], now: Instant) -> Workload:
@@ -275,7 +275,7 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     explained = _explained(workload, scheduler, now)
     if explained.holding(BLOCKED) and not workload.holding(BLOCKED):
         return UpdateStatus(explained)  # whoever opens its gate waits for this
-    return Ask.REST if explained == workload else Later(UpdateStatus(explained))
+    return RunnerStep.REST if explained == workload else Deferred(UpdateStatus(explained))
 
 
 def _may_requeue(workload: Workload, scheduler: Scheduler) -> bool:

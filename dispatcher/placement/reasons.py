@@ -12,7 +12,7 @@ from dispatcher.queueing.queue import Queue
 from dispatcher.queueing.quota import Usage
 
 CONDITION = "hubq.dev/WorkerReasons"
-MOST_WORKERS = 20
+MAX_WORKERS = 20
 
 _WORDS = {
     "HasRoom": "it has room",
@@ -28,7 +28,7 @@ _WORDS = {
     "Admitted": "it was admitted there",
 }
 # So that those of all workers fit in one condition.
-_LONGEST_DETAIL = 1000
+_MAX_DETAIL = 1000
 # The ages of a Workload at which figures alone are worth a write, and how often after those.
 _EARLY = tuple(timedelta(seconds=each) for each in (10, 60, 300))
 _PERIOD = timedelta(minutes=15)
@@ -43,7 +43,7 @@ class Shortage(Model, frozen=True):
     flavor: str = ""
 
 
-class Reason(Model, frozen=True):
+class WorkerReason(Model, frozen=True):
     """One worker's reason. A code that has no words here is shown by its `detail`."""
 
     code: str
@@ -65,15 +65,14 @@ class Reason(Model, frozen=True):
 
 
 class WorkerReasons(Model, frozen=True):
-    workers: dict[str, Reason] = {}
+    workers: dict[str, WorkerReason] = {}
     # How many further workers are left out.
     more: int = 0
 
     @classmethod
-    def of(cls, reasons: list[tuple[str, Reason]], out_of: int) -> Self:
+    def of(cls, reasons: list[tuple[str, WorkerReason]], out_of: int) -> Self:
         shown = {
-            name: each.but(detail=each.detail[:_LONGEST_DETAIL])
-            for name, each in reasons[:MOST_WORKERS]
+            name: each.but(detail=each.detail[:_MAX_DETAIL]) for name, each in reasons[:MAX_WORKERS]
         }
         return cls(shown, max(0, out_of - len(shown)))
 

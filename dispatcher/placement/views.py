@@ -1,17 +1,29 @@
 """One worker, as the cycle of one Workload sees it."""
 
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from typing import Self
 
 from dispatcher.api.conditions import Condition
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.workload import BLOCKED, DEACTIVATION_TARGET, EVICTED, QUOTA_RESERVED, Workload
+from dispatcher.api.workload import (
+    BLOCKED,
+    DEACTIVATION_TARGET,
+    EVICTED,
+    MAX_CLUSTERS,
+    QUOTA_RESERVED,
+    Admission,
+    Workload,
+)
 from dispatcher.jobs.base import Job
-from dispatcher.placement.capacity.estimate import Outlook, Room
-from dispatcher.placement.capacity.model import Survey
-from dispatcher.placement.cycle.copies import Mark, mark_on
-from dispatcher.placement.cycle.state import may_preempt_on
-from dispatcher.placement.reasons import Reason
+from dispatcher.placement.capacity.estimate import FitEstimate, Room
+from dispatcher.placement.capacity.model import QuotaModel
+from dispatcher.placement.cycle.copies import Ownership, ownership_of
+from dispatcher.placement.cycle.fence import FENCED
+from dispatcher.placement.cycle.state import LossPolicy, may_preempt_on, state_of
+from dispatcher.placement.reasons import WorkerReason
+from dispatcher.placement.strategies.base import Strategy
 from dispatcher.queueing.demand import Demand, excluding
 from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
 from dispatcher.queueing.recharge import Limits
@@ -31,7 +43,7 @@ class Answer(Enum):
     NO = auto()
 
 
-class Setback(Model, frozen=True):
+class CreateFailure(Model, frozen=True):
     """Why the worker has not taken the copy or the job of a cycle."""
 
     cycle: int
@@ -43,12 +55,12 @@ class Setback(Model, frozen=True):
     retry_at: Instant | None = None
 
 
-class Site(Model, frozen=True):
+class ClusterView(Model, frozen=True):
     name: str
     # Why it cannot be used. Empty also while the first connection is being made.
     trouble: str = ""
     # Whether `copies` and `jobs` are known. Only then does their absence mean anything.
-    informed: bool = True
+    synced: bool = True
     # If it stays silent: when the job is evicted, and when its pods count as gone.
     lost_at: Instant | None = None
     given_up_at: Instant | None = None
@@ -61,12 +73,12 @@ class Site(Model, frozen=True):
     # What carries this origin and this Workload's UID, of any cycle.
     copies: tuple[Workload, ...] = ()
     jobs: tuple[Job, ...] = ()
-    setback: Setback | None = None
+    create_failure: CreateFailure | None = None
     # The last cycle whose job and pods were seen to be gone, by live reads.
     cleared: int = 0
     # Its quota, or why that cannot be known. Neither, while the first lists are under way.
-    survey: Survey | None = None
-    unsurveyed: str = ""
+    quota_model: QuotaModel | None = None
+    quota_error: str = ""
     # The flavors that the Workload may not run on, for want of quota on the hub.
     excluded_flavors: frozenset[str] = frozenset()
     # Its pods would request more here than the hub could charge now.
@@ -74,18 +86,18 @@ class Site(Model, frozen=True):
 
     @property
     def connecting(self) -> bool:
-        return not (self.trouble or self.unsurveyed or (self.informed and self.survey))
+        return not (self.trouble or self.quota_error or (self.synced and self.quota_model))
 
-    def outlook(self, workload: Workload) -> Outlook:
+    def estimate(self, workload: Workload) -> FitEstimate:
         if self.too_large:
-            return Outlook(Room.NEVER, Reason("LargerThere"))
-        if self.survey and self.informed:
-            return self.survey.outlook(self.as_offered(workload))
-        why = self.unsurveyed or "the hub is connecting to it"
-        return Outlook(Room.UNKNOWN, Reason("Unknown", why))
+            return FitEstimate(Room.NEVER, WorkerReason("LargerThere"))
+        if self.quota_model and self.synced:
+            return self.quota_model.estimate(self.as_offered(workload))
+        why = self.quota_error or "the hub is connecting to it"
+        return FitEstimate(Room.UNKNOWN, WorkerReason("Unknown", why))
 
     def resized(self, workload: Workload) -> tuple[Demand, ...]:
-        return self.survey.resized(workload) if self.survey else ()
+        return self.quota_model.resized(workload) if self.quota_model else ()
 
     def within(self, limits: Limits | None) -> Self:
         return self.but(**limits._asdict()) if limits else self
@@ -100,14 +112,14 @@ class Site(Model, frozen=True):
         """Kueue knows of no exclusion, so it would admit a copy that could not win."""
         if self.has_agent or not self.excluded_flavors:
             return False
-        return not self.excluded_flavors.isdisjoint(self.unrestricted().outlook(workload).flavors)
+        return not self.excluded_flavors.isdisjoint(self.unrestricted().estimate(workload).flavors)
 
-    def answer(self, mark: Mark) -> Answer:
-        if (setback := self.setback_in(mark.cycle)) and setback.final:
+    def answer(self, ownership: Ownership) -> Answer:
+        if (create_failure := self.create_failure_in(ownership.cycle)) and create_failure.final:
             return Answer.NO
-        return next(map(_answer_in, self.copies_of(mark)), Answer.NONE)
+        return next(map(_answer_in, self.copies_of(ownership)), Answer.NONE)
 
-    def holds_back(self, workload: Workload) -> bool:
+    def withholds_offer(self, workload: Workload) -> bool:
         """Whether it gets no offer now: one that could not win, or one that Kueue, which may
         ignore a gate, could preempt for out of turn."""
         if any(copy.holds_quota for copy in self.copies):
@@ -116,20 +128,24 @@ class Site(Model, frozen=True):
             return True
         if self.has_agent or may_preempt_on(self.name, workload):
             return False
-        outlook = self.outlook(workload)
-        return self.connecting or outlook.threatens
+        estimate = self.estimate(workload)
+        return self.connecting or estimate.threatens
 
-    def copies_of(self, mark: Mark) -> list[Workload]:
-        return [copy for copy in self.copies if mark_on(copy) == mark]
+    def copies_of(self, ownership: Ownership) -> list[Workload]:
+        return [copy for copy in self.copies if ownership_of(copy) == ownership]
 
     def copy_named(self, name: str) -> Workload | None:
         return next((copy for copy in self.copies if copy.name == name), None)
 
-    def job_of(self, mark: Mark) -> Job | None:
-        return next((job for job in self.jobs if mark_on(job) == mark), None)
+    def job_of(self, ownership: Ownership) -> Job | None:
+        return next((job for job in self.jobs if ownership_of(job) == ownership), None)
 
-    def setback_in(self, cycle: int) -> Setback | None:
-        return self.setback if self.setback and self.setback.cycle == cycle else None
+    def create_failure_in(self, cycle: int) -> CreateFailure | None:
+        return (
+            self.create_failure
+            if self.create_failure and self.create_failure.cycle == cycle
+            else None
+        )
 
     def is_lost(self, now: Instant) -> bool:
         return self.lost_at is not None and now >= self.lost_at
@@ -140,7 +156,7 @@ class Site(Model, frozen=True):
 
 def _answer_in(copy: Workload) -> Answer:
     waiting = copy.condition(QUOTA_RESERVED)
-    if is_spent(copy):
+    if has_ended(copy):
         return Answer.NO
     if copy.holds_quota:
         return Answer.QUOTA
@@ -151,7 +167,7 @@ def _answer_in(copy: Workload) -> Answer:
     return Answer.NO if waiting and waiting.reason != "PendingEvaluation" else Answer.NONE
 
 
-def is_spent(copy: Workload) -> bool:
+def has_ended(copy: Workload) -> bool:
     """A copy gets one chance. The count shows an eviction even if it was admitted again since."""
     orphaned = copy.adopted and copy.owner is None
     return bool(
@@ -159,7 +175,7 @@ def is_spent(copy: Workload) -> bool:
     )
 
 
-def why_spent(copy: Workload) -> str:
+def why_ended(copy: Workload) -> str:
     if copy.deleting or (copy.adopted and copy.owner is None):
         return "its job or its copy was deleted"
     ending = ending_of(copy)
@@ -169,3 +185,53 @@ def why_spent(copy: Workload) -> str:
 def ending_of(copy: Workload) -> Condition | None:
     """A worker deactivates a copy one write before it evicts it."""
     return copy.finished or copy.holding(DEACTIVATION_TARGET) or copy.condition(EVICTED)
+
+
+NO_AGENT = "it has no hubq agent, which a Fence job needs"
+# How long a worker may take over an offer before others stop waiting for it.
+ANSWER_TIMEOUT = timedelta(seconds=4)
+
+
+class Candidates(Model, frozen=True):
+    """The workers behind one MultiKueue check that a job may use, in the config's order."""
+
+    check: str
+    strategy: Strategy
+    workers: tuple[ClusterView, ...]
+    loss_policy: LossPolicy
+    # The job's pin, for saying that it leaves no worker.
+    pin: str = ""
+    # When this manager began to lead. No worker was asked anything by it before.
+    since: Instant = datetime.min.replace(tzinfo=UTC)
+    max_nominees: int = MAX_CLUSTERS
+    # For a Workload and a copy: what the hub must charge for that run, if it has the quota.
+    admission_for: Callable[[Workload, Workload], Admission | None] = lambda own, copy: (
+        own.status.admission
+    )
+
+    def worker(self, name: str) -> ClusterView | None:
+        return next((worker for worker in self.workers if worker.name == name), None)
+
+    def nominees(self, workload: Workload) -> list[ClusterView]:
+        nominated = set(workload.status.nominated_cluster_names)
+        return [worker for worker in self.workers if worker.name in nominated]
+
+    def usable(self, workload: Workload, now: Instant) -> list[ClusterView]:
+        passed_over = state_of(workload).passed_over_at(now)
+        return [
+            worker
+            for worker in self.workers
+            if not (worker.name in passed_over or self.trouble_with(worker))
+        ]
+
+    def trouble_with(self, worker: ClusterView) -> str:
+        unfenced = self.loss_policy.action == "Fence" and not worker.has_agent
+        return worker.cordon or worker.trouble or (NO_AGENT if unfenced else "")
+
+    def may_win(self, copy: Workload) -> bool:
+        """Kueue may have replaced an agent whose Lease is still there."""
+        fenced = self.loss_policy.action != "Fence" or copy.holding(FENCED)
+        return bool(copy.admitted and fenced and not has_ended(copy))
+
+    def answer_deadline(self, asked: Instant) -> Instant:
+        return max(asked, self.since) + ANSWER_TIMEOUT

@@ -12,14 +12,14 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
 from dispatcher.queueing import gates, transitions, unsupported
-from dispatcher.queueing.past_usage import Meter
+from dispatcher.queueing.past_usage import UsageHistory
 from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
-from dispatcher.queueing.preemption_history import Precedents, is_news
-from dispatcher.queueing.queue import Holder, Line, Queue, Shape, Waiter, usage_of
-from dispatcher.queueing.quota import Node, Slot, Usage
-from dispatcher.queueing.quota_trees import Forest
+from dispatcher.queueing.preemption_history import PreemptionHistory, is_external_change
+from dispatcher.queueing.queue import Bucket, Holder, Queue, Shape, Waiter, usage_of
+from dispatcher.queueing.quota import FlavorResource, Node, Usage
+from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup, checks_for
-from dispatcher.queueing.workload_state import Barred, InLine, Roll, Standing
+from dispatcher.queueing.workload_state import Inadmissible, Members, Pending, WorkloadState
 
 
 @dataclass
@@ -32,20 +32,20 @@ class Claim:
     victims: set[str] = field(default_factory=set)
 
 
-class Books:
+class Cache:
     def __init__(self, config: Configuration, placer: Placer) -> None:
         self.setup = Setup(config)
-        self.forest = Forest()
+        self.trees = QuotaTrees()
         self.placer = placer
-        self.standings: dict[str, Standing] = {}
+        self.states: dict[str, WorkloadState] = {}
         self.claims: dict[str, Claim] = {}
-        self.precedents = Precedents()
+        self.preemption_history = PreemptionHistory()
         # Queues that something changed for since their last round.
-        self.stirred: dict[Queue, None] = {}
+        self.dirty: dict[Queue, None] = {}
         # Trees in which quota was freed, so that every line deserves another attempt.
         self.freed: dict[Node, None] = {}
         # Workloads whose reason for waiting may have changed.
-        self.news: dict[str, None] = {}
+        self.changed_reasons: dict[str, None] = {}
         # With `blockAdmission`: who holds quota without ready pods, and the queues that wait.
         self.unready: set[str] = set()
         self.blocked: dict[Node, None] = {}
@@ -54,11 +54,13 @@ class Books:
         self.paused: dict[str, Why] = {}
         self.skipped: set[str] = set()
         # By UID: what a write that is under way would charge a holder instead.
-        self.recharges: dict[str, Counter[Slot]] = {}
+        self.recharges: dict[str, Counter[FlavorResource]] = {}
         # Errors that rounds have met, for the caller to report.
         self.errors: list[tuple[Workload, Exception]] = []
-        self.meter = Meter(config.admission_fair_sharing) if config.admission_fair_sharing else None
-        self._rolls: dict[Key, Roll] = {}
+        self.usage_history = (
+            UsageHistory(config.admission_fair_sharing) if config.admission_fair_sharing else None
+        )
+        self._members: dict[Key, Members] = {}
         self._claimants: defaultdict[Queue, dict[str, None]] = defaultdict(dict)
 
     def apply(self, old: Object | None, new: Object | None) -> None:
@@ -66,74 +68,74 @@ class Books:
         assert changed is not None
         if isinstance(changed, Workload):
             self.recharges.pop(changed.uid, None)
-            self.file(changed.uid, changed if new else None)
+            self.put(changed.uid, changed if new else None)
             return
         if old:
             self.setup.apply(old, present=False)
         if new:
             self.setup.apply(new, present=True)
-        if isinstance(new, LocalQueue) and self.meter:
-            self.stirred[self.forest.queue(new.spec.cluster_queue)] = None  # it may have a new head
+        if isinstance(new, LocalQueue) and self.usage_history:
+            self.dirty[self.trees.queue(new.spec.cluster_queue)] = None  # it may have a new head
         if not (old and new) or matters(old, new):
             self._follow_setup(changed, present=new is not None)
 
     def _follow_setup(self, changed: Object, present: bool) -> None:
         if isinstance(changed, ClusterQueue | Cohort):
-            self.freed |= dict.fromkeys(self.precedents.forget_all())
+            self.freed |= dict.fromkeys(self.preemption_history.forget_all())
         match changed:
             case ClusterQueue():
                 self._set_queue(changed.name, changed if present else None)
             case Cohort():
-                self.forest.set_cohort(changed.name, changed if present else None)
+                self.trees.set_cohort(changed.name, changed if present else None)
             case LocalQueue():
-                self._refile([changed.key])
+                self._refresh([changed.key])
             case LimitRange():
-                self._refile(key for key in self._rolls if key.namespace == changed.namespace)
+                self._refresh(key for key in self._members if key.namespace == changed.namespace)
             case RuntimeClass() | PriorityClass():
-                self._refile(self._rolls)
+                self._refresh(self._members)
             case Namespace() | ResourceFlavor() | AdmissionCheck():
                 self.freed |= dict.fromkeys(self._queues_affected_by(changed))
             case _:
                 pass
 
     def _set_queue(self, name: str, found: ClusterQueue | None) -> None:
-        queue = self.forest.queue(name)
+        queue = self.trees.queue(name)
         sources = queue.quota_sources
-        self.forest.set_queue(name, found)
+        self.trees.set_queue(name, found)
         for holder in list(queue.holders.values()) if sources != queue.quota_sources else ():
-            self.file(holder.workload.uid, holder.workload)
+            self.put(holder.workload.uid, holder.workload)
 
-    def file(self, uid: str, workload: Workload | None, bar: Why | None = None) -> None:
-        old = self.standings.pop(uid, None)
+    def put(self, uid: str, workload: Workload | None, bar: Why | None = None) -> None:
+        old = self.states.pop(uid, None)
         if old:
-            self._strike(uid, old)
-        if isinstance(old, Holder | InLine) and is_news(old.workload, workload):
+            self._remove(uid, old)
+        if isinstance(old, Holder | Pending) and is_external_change(old.workload, workload):
             root = old.queue.root
-            if self.precedents.forget(root):
+            if self.preemption_history.forget(root):
                 self.freed[root] = None
-        new = self._enter(workload, bar) if workload and not workload.finished else None
+        new = self._add(workload, bar) if workload and not workload.finished else None
         if new:
-            self.standings[uid] = new
-            self._rolls.setdefault(local_queue_of(new.workload), Roll()).add(new)
+            self.states[uid] = new
+            self._members.setdefault(local_queue_of(new.workload), Members()).add(new)
         if isinstance(old, Holder) and not holds_the_same(old, new):
             self.freed[old.queue] = None
-        if isinstance(old, InLine):
+        if isinstance(old, Pending):
             self._after_leaving(uid, old, new)
         if self.blocked and not self.unready:
             self.freed |= self.blocked
             self.blocked = {}
         self._tell_placer(uid)
 
-    def refile(self, uid: str) -> None:
+    def refresh(self, uid: str) -> None:
         """Enter a Workload again, since something other than itself has changed."""
-        if standing := self.standings.get(uid):
-            self.file(uid, standing.workload)
-            self.news[uid] = None
+        if state := self.states.get(uid):
+            self.put(uid, state.workload)
+            self.changed_reasons[uid] = None
 
     def set_claim(self, uid: str, claim: Claim | None) -> None:
         if claim != self.claims.get(uid):
-            self.news[uid] = None
-        claimants = self._claimants[self.place_of(uid).queue]
+            self.changed_reasons[uid] = None
+        claimants = self._claimants[self.pending(uid).queue]
         if claim:
             self.claims[uid], claimants[uid] = claim, None
         else:
@@ -141,22 +143,22 @@ class Books:
         self._tell_placer(uid)
 
     def _tell_placer(self, uid: str) -> None:
-        standing, claim = self.standings.get(uid), self.claims.get(uid)
-        workload = standing.workload if standing else None
+        state, claim = self.states.get(uid), self.claims.get(uid)
+        workload = state.workload if state else None
         self.placer.follow(uid, workload, preempting=claim is not None and claim.preempting)
 
-    def roll(self, local_queue: Key) -> Roll:
-        return self._rolls.get(local_queue) or Roll()
+    def members_of(self, local_queue: Key) -> Members:
+        return self._members.get(local_queue) or Members()
 
-    def members(self, local_queue: Key) -> list[Standing]:
-        roll = self.roll(local_queue)
-        return [*roll.holders.values(), *roll.others.values()]
+    def members(self, local_queue: Key) -> list[WorkloadState]:
+        members_of = self.members_of(local_queue)
+        return [*members_of.holders.values(), *members_of.others.values()]
 
-    def under(self, queue: str) -> list[Standing]:
+    def under(self, queue: str) -> list[WorkloadState]:
         """All that holds quota in a ClusterQueue or waits in one of its LocalQueues."""
-        feeders = self.setup.feeders.get(queue, ())
-        waiting = (each for key in feeders for each in self.roll(key).others.values())
-        return [*self.forest.queue(queue).holders.values(), *waiting]
+        local_queues_of = self.setup.local_queues_of.get(queue, ())
+        waiting = (each for key in local_queues_of for each in self.members_of(key).others.values())
+        return [*self.trees.queue(queue).holders.values(), *waiting]
 
     def claims_in(self, root: Node) -> dict[str, Claim]:
         queues = (node for node in root.subtree() if isinstance(node, Queue)) if self.claims else ()
@@ -166,30 +168,30 @@ class Books:
         """Those who were preempted for a Workload that still waits."""
         for claim in self.claims_in(root).values():
             yield from claim.victims
-        for uid in self.precedents.preemptors(root):
-            if isinstance(self.standings.get(uid), InLine):
-                yield from self.precedents.victims_of(root, uid)
+        for uid in self.preemption_history.preemptors(root):
+            if isinstance(self.states.get(uid), Pending):
+                yield from self.preemption_history.victims_of(root, uid)
 
-    def place_of(self, uid: str) -> InLine:
-        standing = self.standings[uid]
-        assert isinstance(standing, InLine)
-        return standing
+    def pending(self, uid: str) -> Pending:
+        state = self.states[uid]
+        assert isinstance(state, Pending)
+        return state
 
     def fault(self, queue: Queue) -> Why | None:
         """Why a queue admits nothing, in the terms of its Active condition."""
         if queue.object is None:
             return Why("ClusterQueueDoesNotExist", "it does not exist")
-        return next(self.setup.faults(queue.object), None) or self.forest.fault(queue)
+        return next(self.setup.faults(queue.object), None) or self.trees.fault(queue)
 
-    def closed_to(self, line: Line) -> Why | None:
-        queue, namespace = line.queue, line.shape.local_queue.namespace
+    def closed_to(self, bucket: Bucket) -> Why | None:
+        queue, namespace = bucket.queue, bucket.shape.local_queue.namespace
         if queue.object is None:
             return Why("Misconfigured", f"ClusterQueue {queue.name} does not exist")
         if fault := self.fault(queue):
             return Why("Suspended", f"ClusterQueue {queue.name} is not active: {fault.message}")
         if excluded := self.setup.exclusion(queue.object, namespace) or self.paused.get(namespace):
             return excluded
-        return None if self.setup.dispatches(queue.object) else line.shape.unsupported
+        return None if self.setup.dispatches(queue.object) else bucket.shape.unsupported
 
     def charge_options(self, workload: Workload, queue: Queue) -> list[ChargeOption]:
         listed = frozenset(
@@ -200,21 +202,21 @@ class Books:
             self.placer.charge_options(Proposal(workload, queue.name, checks, True), listed)
         )
 
-    def wake(self, line: Line) -> None:
-        line.queue.awake[line] = None
-        self.stirred[line.queue] = None
+    def activate(self, bucket: Bucket) -> None:
+        bucket.queue.active[bucket] = None
+        self.dirty[bucket.queue] = None
 
-    def wake_for(self, place: InLine) -> None:
+    def activate_for(self, place: Pending) -> None:
         """Unless it waits behind one of its own shape that does not fit."""
-        ahead = place.line.before(place.waiter)
+        ahead = place.bucket.before(place.waiter)
         if ahead is None or ahead.uid in self.claims:
-            self.wake(place.line)
+            self.activate(place.bucket)
 
-    def _enter(self, workload: Workload, bar: Why | None) -> Standing:
+    def _add(self, workload: Workload, bar: Why | None) -> WorkloadState:
         since = queued_since(workload, self.setup.config)
         key = local_queue_of(workload)
         if admission := workload.status.admission:
-            queue = self.forest.queue(admission.cluster_queue)
+            queue = self.trees.queue(admission.cluster_queue)
             usage = usage_of(workload) if queue.is_charged_for(workload) else {}
             if recharge := self.recharges.get(workload.uid):
                 usage = recharge | Counter(usage)
@@ -222,91 +224,99 @@ class Books:
             return self._hold(Holder(workload, queue, usage, since, evictable))
         local = self.setup.local_queues.get(key)
         if why := bar or self.set_aside.get(workload.uid) or _bar(workload):
-            return Barred(workload, why)
+            return Inadmissible(workload, why)
         if local is None:
             missing = f"LocalQueue {key.name} does not exist in namespace {key.namespace}"
             unnamed = f"it names no queue: give it the label {names.QUEUE}"
-            return Barred(workload, Why("Misconfigured", missing if key.name else unnamed))
+            return Inadmissible(workload, Why("Misconfigured", missing if key.name else unnamed))
         if local.unreadable:
             unreadable = f"hubq cannot read LocalQueue {key.name}: {local.unreadable}"
-            return Barred(workload, Why("Misconfigured", unreadable))
+            return Inadmissible(workload, Why("Misconfigured", unreadable))
         if local.spec.stop_policy != "None":
-            return Barred(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
+            return Inadmissible(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
         demands = self.setup.demands_of(workload)
         if isinstance(demands, Why):
-            return Barred(workload, demands)
+            return Inadmissible(workload, demands)
         if why := unsupported.to_queue(workload):
-            return Barred(workload, why)
+            return Inadmissible(workload, why)
         traits, gated = self.placer.traits(workload), gates.is_gated(workload)
         not_here = unsupported.to_run(workload) or self.setup.missing_class(workload)
         shape = Shape(key, workload.priority, demands, traits, not_here, gated)
-        return self._line_up(self.forest.queue(local.spec.cluster_queue), shape, since, workload)
+        return self._add_pending(self.trees.queue(local.spec.cluster_queue), shape, since, workload)
 
     def _hold(self, holder: Holder) -> Holder:
         workload, queue = holder.workload, holder.queue
         queue.holders[workload.uid] = holder
         queue.charge(holder.usage)
-        if self.meter:
-            self.meter.charge(local_queue_of(workload), holder.usage)
+        if self.usage_history:
+            self.usage_history.charge(local_queue_of(workload), holder.usage)
         starting = not (holder.leaving or workload.holding(PODS_READY))
         if starting and self.setup.config.wait_for_pods_ready.block_admission:
             self.unready.add(workload.uid)
         return holder
 
-    def _line_up(self, queue: Queue, shape: Shape, since: Instant, workload: Workload) -> InLine:
-        line = queue.lines.get(shape) or queue.lines.setdefault(shape, Line(queue, shape))
+    def _add_pending(
+        self, queue: Queue, shape: Shape, since: Instant, workload: Workload
+    ) -> Pending:
+        bucket = queue.buckets.get(shape) or queue.buckets.setdefault(shape, Bucket(queue, shape))
         waiter = Waiter(since, workload.uid, workload)
-        line.add(waiter)
-        self.wake_for(place := InLine(line, waiter))
+        bucket.add(waiter)
+        self.activate_for(place := Pending(bucket, waiter))
         return place
 
-    def _strike(self, uid: str, standing: Standing) -> None:
-        key = local_queue_of(standing.workload)
-        roll = self._rolls[key]
-        roll.remove(standing)
-        if not (roll.holders or roll.others):
-            del self._rolls[key]
-        match standing:
+    def _remove(self, uid: str, state: WorkloadState) -> None:
+        key = local_queue_of(state.workload)
+        members_of = self._members[key]
+        members_of.remove(state)
+        if not (members_of.holders or members_of.others):
+            del self._members[key]
+        match state:
             case Holder(queue=queue):
                 del queue.holders[uid]
-                queue.charge(standing.usage, -1)
+                queue.charge(state.usage, -1)
                 self.unready.discard(uid)
-                if self.meter:
-                    self.meter.charge(key, standing.usage, -1)
-            case InLine(line, waiter):
-                line.remove(waiter)
-            case Barred():
+                if self.usage_history:
+                    self.usage_history.charge(key, state.usage, -1)
+            case Pending(bucket, waiter):
+                bucket.remove(waiter)
+            case Inadmissible():
                 pass
 
-    def _after_leaving(self, uid: str, old: InLine, new: Standing | None) -> None:
-        line, queue = old.line, old.line.queue
-        if isinstance(new, InLine) and new.line is line and new.waiter.since == old.waiter.since:
+    def _after_leaving(self, uid: str, old: Pending, new: WorkloadState | None) -> None:
+        bucket, queue = old.bucket, old.bucket.queue
+        if (
+            isinstance(new, Pending)
+            and new.bucket is bucket
+            and new.waiter.since == old.waiter.since
+        ):
             return
-        if not line.waiters:
-            del queue.lines[line.shape]
-            queue.awake.pop(line, None)
+        if not bucket.waiters:
+            del queue.buckets[bucket.shape]
+            queue.active.pop(bucket, None)
         claimed = self.claims.pop(uid, None) is not None
         self._claimants[queue].pop(uid, None)
         if not isinstance(new, Holder):
             if claimed:
                 self.freed[queue] = None
             elif queue.spec.queueing_strategy == "StrictFIFO":
-                self.stirred[queue] = None
+                self.dirty[queue] = None
 
-    def _refile(self, local_queues: Iterable[Key]) -> None:
-        for standing in [each for key in local_queues for each in self.roll(key).others.values()]:
-            self.refile(standing.workload.uid)
+    def _refresh(self, local_queues: Iterable[Key]) -> None:
+        for state in [
+            each for key in local_queues for each in self.members_of(key).others.values()
+        ]:
+            self.refresh(state.workload.uid)
 
     def queues_used_by(self, namespace: str) -> Iterator[Queue]:
-        for key in self._rolls:
+        for key in self._members:
             if key.namespace == namespace and (local := self.setup.local_queues.get(key)):
-                yield self.forest.queue(local.spec.cluster_queue)
+                yield self.trees.queue(local.spec.cluster_queue)
 
     def _queues_affected_by(self, changed: Object) -> Iterator[Queue]:
         if isinstance(changed, Namespace):
             yield from self.queues_used_by(changed.name)
             return
-        for queue in self.forest.queues.values():
+        for queue in self.trees.queues.values():
             if queue.object and changed.name in (
                 *queue.object.flavor_names,
                 *(rule.name for rule in queue.object.check_rules),
@@ -342,7 +352,7 @@ def queued_since(workload: Workload, config: Configuration) -> Instant:
     return workload.created
 
 
-def holds_the_same(old: Holder, new: Standing | None) -> bool:
+def holds_the_same(old: Holder, new: WorkloadState | None) -> bool:
     return (
         isinstance(new, Holder)
         and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)

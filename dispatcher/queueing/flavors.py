@@ -12,18 +12,18 @@ from dispatcher.api.selector import satisfies
 from dispatcher.api.workload import Admission, PodSetAssignment
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.preemption import Eviction, Preemptor, make_room
-from dispatcher.queueing.quota import Slot, Usage
+from dispatcher.queueing.quota import FlavorResource, Usage
 from dispatcher.queueing.setup import Setup
 
 WAITING_FOR_QUOTA = "WaitingForQuota"
 EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
 NO_MATCHING_FLAVOR = "NoMatchingFlavor"
 # The most hopeful first.
-MISFIT_REASONS = (WAITING_FOR_QUOTA, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
+NO_FIT_REASONS = (WAITING_FOR_QUOTA, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
 WAITING_FOR_VICTIMS = "WaitingForPreemptedWorkloads"
 PREEMPTION_GATED = "PreemptionGated"
 # For these, the head of a StrictFIFO queue holds up those behind it.
-BLOCKING_REASONS = (*MISFIT_REASONS, PREEMPTION_GATED)
+BLOCKING_REASONS = (*NO_FIT_REASONS, PREEMPTION_GATED)
 
 
 class Fit(NamedTuple):
@@ -34,7 +34,7 @@ class Fit(NamedTuple):
     eviction: Eviction | None
 
 
-class Misfit(NamedTuple):
+class NoFit(NamedTuple):
     """The message names no free amount, so that it need not be rewritten as others come and go."""
 
     why: Why
@@ -58,7 +58,7 @@ class _Cost(NamedTuple):
 
 def fit(
     asker: Preemptor, demands: Sequence[Demand], setup: Setup, among: frozenset[str] = frozenset()
-) -> Fit | Misfit:
+) -> Fit | NoFit:
     """With all its pods if that can be, and else with as many as can be.
 
     A resource group that has any of the flavors in `among` is confined to those.
@@ -68,12 +68,12 @@ def fit(
     if isinstance(whole, Fit) or elastic is None:
         return whole
 
-    def with_only(pods: int) -> Fit | Misfit:
+    def with_only(pods: int) -> Fit | NoFit:
         fewer = [each._replace(pods=pods) if each is elastic else each for each in demands]
         return _Search(asker, setup, among).assign(fewer)
 
     sizes = range(elastic.fewest_pods, elastic.pods)
-    fitting = bisect.bisect(sizes, False, key=lambda pods: isinstance(with_only(pods), Misfit))
+    fitting = bisect.bisect(sizes, False, key=lambda pods: isinstance(with_only(pods), NoFit))
     return with_only(sizes[max(0, fitting - 1)])
 
 
@@ -86,16 +86,16 @@ class _Search:
         # Each option includes those chosen before it, so the last one is the whole.
         self._chosen = _Option("", {}, 0, None)
 
-    def assign(self, demands: Sequence[Demand]) -> Fit | Misfit:
+    def assign(self, demands: Sequence[Demand]) -> Fit | NoFit:
         assignments = []
         for demand in demands:
             assignment = self._assign_pod_set(demand)
-            if isinstance(assignment, Misfit):
+            if isinstance(assignment, NoFit):
                 return assignment
             assignments.append(assignment)
         return Fit(Admission(self._queue.name, tuple(assignments)), *self._chosen[1:])
 
-    def _assign_pod_set(self, demand: Demand) -> PodSetAssignment | Misfit:
+    def _assign_pod_set(self, demand: Demand) -> PodSetAssignment | NoFit:
         groups = self._queue.spec.resource_groups
         covered = {name for group in groups for name in group.covered_resources}
         wanted = {name: amount * demand.pods for name, amount in (*demand.per_pod, ("pods", 1))}
@@ -103,13 +103,13 @@ class _Search:
             for name, amount in wanted.items():
                 if amount and name not in covered and name != "pods":
                     lacks = f"needs {name}, which ClusterQueue {self._queue.name} has no quota for"
-                    return Misfit(Why(NO_MATCHING_FLAVOR, lacks), {})
+                    return NoFit(Why(NO_MATCHING_FLAVOR, lacks), {})
         flavors: dict[str, str] = {}
         for group in groups:
             amounts = {name: wanted[name] for name in group.covered_resources if name in wanted}
             if amounts:
                 option = self._best(group, demand, amounts)
-                if isinstance(option, Misfit):
+                if isinstance(option, NoFit):
                     return option
                 self._chosen = option
                 flavors |= dict.fromkeys(amounts, option.flavor)
@@ -118,51 +118,51 @@ class _Search:
 
     def _best(
         self, group: ResourceGroup, demand: Demand, amounts: dict[str, int]
-    ) -> _Option | Misfit:
-        options, misfits = [], []
+    ) -> _Option | NoFit:
+        options, no_fits = [], []
         for quotas in [each for each in group.flavors if each.name in self._among] or group.flavors:
             option = self._try(self._setup.flavors[quotas.name], demand, amounts)
-            if isinstance(option, Misfit):
-                misfits.append(option)
+            if isinstance(option, NoFit):
+                no_fits.append(option)
             elif self._ends_search(cost := self._cost(option, amounts)):
                 return option
             else:
                 options.append((self._rank(cost), option))
         if options:
             return min(options, key=lambda ranked: ranked[0])[1]
-        hopeful = min(misfits, key=lambda each: MISFIT_REASONS.index(each.why.reason))
-        message = "; ".join(each.why.message for each in misfits)
-        return Misfit(Why(hopeful.why.reason, message), hopeful.wish)
+        hopeful = min(no_fits, key=lambda each: NO_FIT_REASONS.index(each.why.reason))
+        message = "; ".join(each.why.message for each in no_fits)
+        return NoFit(Why(hopeful.why.reason, message), hopeful.wish)
 
     def _try(
         self, flavor: ResourceFlavor, demand: Demand, amounts: dict[str, int]
-    ) -> _Option | Misfit:
+    ) -> _Option | NoFit:
         queue = self._queue
         for mismatch in mismatches(flavor, demand):
-            return Misfit(Why(NO_MATCHING_FLAVOR, f"flavor {flavor.name} {mismatch}"), {})
-        added = {Slot(flavor.name, name): amount for name, amount in amounts.items()}
+            return NoFit(Why(NO_MATCHING_FLAVOR, f"flavor {flavor.name} {mismatch}"), {})
+        added = {FlavorResource(flavor.name, name): amount for name, amount in amounts.items()}
         usage = Counter(self._chosen.usage) + Counter(added)
         if queue.fits(usage):
             return _Option(flavor.name, usage, queue.borrowing_height(usage), None)
         if too_much := [slot for slot in usage if usage[slot] > queue.capacity(slot)]:
             most = {slot: queue.capacity(slot) for slot in too_much}
             message = (
-                f"needs {_spelt(usage, too_much)}, but ClusterQueue {queue.name} has at most "
-                f"{_spelt(most, too_much)} of flavor {flavor.name}"
+                f"needs {_format(usage, too_much)}, but ClusterQueue {queue.name} has at most "
+                f"{_format(most, too_much)} of flavor {flavor.name}"
             )
-            return Misfit(Why(EXCEEDS_MAX_QUOTA, message), {})
+            return NoFit(Why(EXCEEDS_MAX_QUOTA, message), {})
         if eviction := make_room(self._asker, usage, self._setup.config.fair_sharing):
             return _Option(flavor.name, usage, eviction.borrowing_height, eviction)
         short = [slot for slot in usage if usage[slot] > queue.free(slot)]
         message = (
-            f"needs {_spelt(usage, short)} of flavor {flavor.name}, "
+            f"needs {_format(usage, short)} of flavor {flavor.name}, "
             f"more than is free in ClusterQueue {queue.name}"
         )
-        return Misfit(Why(WAITING_FOR_QUOTA, message), usage)
+        return NoFit(Why(WAITING_FOR_QUOTA, message), usage)
 
     def _cost(self, option: _Option, amounts: dict[str, int]) -> _Cost:
         """Victims that an earlier choice needs must not hide that this flavor is free."""
-        queue, slots = self._queue, {Slot(option.flavor, name) for name in amounts}
+        queue, slots = self._queue, {FlavorResource(option.flavor, name) for name in amounts}
         own = {slot: amount for slot, amount in option.usage.items() if slot in slots}
         if option.eviction is None or queue.fits(own):
             return _Cost(0, queue.borrowing_height(own))
@@ -206,7 +206,7 @@ def mismatches(flavor: ResourceFlavor, demand: Demand) -> Iterator[str]:
         yield f"does not match the node affinity of pod set {demand.name}"
 
 
-def _spelt(usage: Usage, slots: Sequence[Slot]) -> str:
+def _format(usage: Usage, slots: Sequence[FlavorResource]) -> str:
     return " and ".join(
         f"{Quantity.of(slot.resource, usage[slot])} {slot.resource}" for slot in slots
     )

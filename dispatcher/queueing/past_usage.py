@@ -12,7 +12,7 @@ from dispatcher.api.queues import LocalQueue, PastUsage
 from dispatcher.queueing.quota import Usage
 
 
-class Meter:
+class UsageHistory:
     """A moving average of what each LocalQueue holds. Its status keeps the last sample."""
 
     def __init__(self, settings: AdmissionFairSharing) -> None:
@@ -23,7 +23,7 @@ class Meter:
         for slot, amount in usage.items():
             self._held[local_queue][slot.resource] += sign * amount
 
-    def standing(self, local: LocalQueue) -> float:
+    def weighted_usage(self, local: LocalQueue) -> float:
         """As of the next sample, so that a queue falls back as soon as it is given quota."""
         weights, weight = self._settings.resource_weights, local.spec.fair_sharing.weight.value
         averages = self._averages(local, self._settings.usage_sampling_interval)

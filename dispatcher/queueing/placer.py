@@ -41,11 +41,11 @@ class Placer:
         """Each way that it could run, the best first. Its queue has the flavors `listed`."""
         return ()
 
-    def veto(self, proposal: Proposal) -> Why | None:
+    def why_unplaceable(self, proposal: Proposal) -> Why | None:
         """Why it should not have this quota."""
         return None
 
-    def clearings(
+    def preemption_candidates(
         self, proposal: Proposal, expendable: Sequence[Workload]
     ) -> Iterable[Sequence[Workload]]:
         """Sets of victims whose going would lift a veto, the mildest first."""
@@ -58,6 +58,6 @@ class Placer:
     def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
         """Told of each Workload as the scheduler takes it to be, writes under way included."""
 
-    def elaborate(self, workload: Workload, veto: Why) -> Why:
+    def explain(self, workload: Workload, why_unplaceable: Why) -> Why:
         """A reason that a whole line shares, with the details for one Workload."""
-        return veto
+        return why_unplaceable

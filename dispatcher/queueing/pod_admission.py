@@ -11,7 +11,7 @@ from dispatcher.api.quantity import Quantity, amount_of
 Amounts = dict[str, Fraction]
 
 # Kubernetes counts each resource in 64 bits.
-_MOST = 2**63 - 1
+_MAX = 2**63 - 1
 
 
 class InvalidPod(Exception):
@@ -120,7 +120,7 @@ def _check(who: str, resources: Resources, limits: Sequence[Limit]) -> None:
             raise InvalidPod("no container may request the resource pods")
         if amount.value < 0:
             raise InvalidPod(f"{who} requests a negative amount of {name}")
-        if amount.value > _MOST:
+        if amount.value > _MAX:
             raise InvalidPod(f"{who} requests {amount} {name}, more than Kubernetes can count")
         if ceiling and amount.value > ceiling.value:
             raise InvalidPod(f"{who} requests more {name} than its limit of {ceiling}")

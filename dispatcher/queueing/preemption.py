@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dispatcher.api.config import FairSharing, ShareTest
 from dispatcher.api.meta import Instant
 from dispatcher.queueing.queue import Holder, Queue
-from dispatcher.queueing.quota import Node, Share, Slot, Usage
+from dispatcher.queueing.quota import FlavorResource, Node, Share, Usage
 
 _OWN = "InClusterQueue"
 
@@ -19,7 +19,7 @@ class Preemptor(NamedTuple):
     # Whether it has begun preempting already.
     claims: bool = False
     # Whom it has preempted before, each with the cycle that this was to end.
-    precedents: Mapping[str, int] = {}
+    preemption_history: Mapping[str, int] = {}
     # It only asks what is free.
     harmless: bool = False
 
@@ -77,12 +77,12 @@ def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> 
     return sorted(staying, key=_expendability(queue))
 
 
-def _contested(queue: Queue, usage: Usage) -> set[Slot]:
+def _contested(queue: Queue, usage: Usage) -> set[FlavorResource]:
     """What is short. If no quota is, it is a place to run that is wanted, for all of it."""
     return {slot for slot, amount in usage.items() if amount > queue.free(slot)} or set(usage)
 
 
-def _holders_of(slots: set[Slot], queue: Queue) -> list[Holder]:
+def _holders_of(slots: set[FlavorResource], queue: Queue) -> list[Holder]:
     return [
         holder
         for node in queue.root.subtree()
@@ -92,7 +92,9 @@ def _holders_of(slots: set[Slot], queue: Queue) -> list[Holder]:
     ]
 
 
-def _may_preempt_for(queue: Queue, slot: Slot, amount: int, fair: FairSharing | None) -> bool:
+def _may_preempt_for(
+    queue: Queue, slot: FlavorResource, amount: int, fair: FairSharing | None
+) -> bool:
     policy = queue.spec.preemption
     while_borrowing = policy.borrow_within_cohort.policy != "Never" or (
         fair is not None and policy.reclaim_within_cohort != "Never"
@@ -105,7 +107,7 @@ def _may_preempt_for(queue: Queue, slot: Slot, amount: int, fair: FairSharing | 
     )
 
 
-def _allowed(preemptor: Preemptor, holder: Holder, short: set[Slot]) -> bool:
+def _allowed(preemptor: Preemptor, holder: Holder, short: set[FlavorResource]) -> bool:
     policy = preemptor.queue.spec.preemption
     lower = holder.workload.priority < preemptor.priority
     if holder.queue is preemptor.queue:
@@ -124,7 +126,9 @@ def _allowed(preemptor: Preemptor, holder: Holder, short: set[Slot]) -> bool:
 def _again(preemptor: Preemptor, holder: Holder) -> bool:
     """An eviction that was decided on and never landed does not count."""
     cycle = holder.workload.cycle
-    return not holder.leaving and cycle > preemptor.precedents.get(holder.workload.uid, cycle)
+    return not holder.leaving and cycle > preemptor.preemption_history.get(
+        holder.workload.uid, cycle
+    )
 
 
 def _branch(node: Node, other: Node) -> list[Node]:
@@ -133,7 +137,7 @@ def _branch(node: Node, other: Node) -> list[Node]:
     return [each for each in node.path() if each not in shared]
 
 
-def _over_quota(holder: Holder, queue: Queue, short: set[Slot]) -> bool:
+def _over_quota(holder: Holder, queue: Queue, short: set[FlavorResource]) -> bool:
     slots = short.intersection(holder.usage)
     return all(node.borrows(slots) for node in _branch(holder.queue, queue))
 
@@ -150,7 +154,7 @@ def _expendability(queue: Queue) -> Callable[[Holder], tuple[bool, int, float, s
 class _Search:
     """Takes victims until the Workload fits and may have them, then spares all that it can."""
 
-    def __init__(self, preemptor: Preemptor, usage: Usage, short: set[Slot]) -> None:
+    def __init__(self, preemptor: Preemptor, usage: Usage, short: set[FlavorResource]) -> None:
         self.preemptor = preemptor
         self.queue = preemptor.queue
         self.usage = usage
@@ -272,7 +276,11 @@ class _ClassicSearch(_Search):
 
 class _FairSearch(_Search):
     def __init__(
-        self, preemptor: Preemptor, usage: Usage, short: set[Slot], tests: Sequence[ShareTest]
+        self,
+        preemptor: Preemptor,
+        usage: Usage,
+        short: set[FlavorResource],
+        tests: Sequence[ShareTest],
     ) -> None:
         super().__init__(preemptor, usage, short)
         self._tests = tests

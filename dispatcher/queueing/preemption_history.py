@@ -10,7 +10,7 @@ from dispatcher.api.workload import PREEMPTED, Workload
 from dispatcher.queueing.quota import Node
 
 
-class Precedents:
+class PreemptionHistory:
     def __init__(self) -> None:
         # By root and preemptor: each victim, and the cycle that was to be ended.
         self._trees: dict[Node, dict[str, dict[str, int]]] = {}
@@ -36,7 +36,7 @@ class Precedents:
         return roots
 
 
-def is_news(old: Workload, new: Workload | None) -> bool:
+def is_external_change(old: Workload, new: Workload | None) -> bool:
     """Whether a change comes from outside the scheduler, and may change who is entitled to what."""
     if new is None or new.finished or new.priority != old.priority:
         return True

@@ -12,7 +12,7 @@ from dispatcher.api.meta import Instant, Key
 from dispatcher.api.queues import ClusterQueue, ClusterQueueSpec, ResourceGroup
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.queueing.demand import Demand
-from dispatcher.queueing.quota import Node, Slot, Usage
+from dispatcher.queueing.quota import FlavorResource, Node, Usage
 
 
 class Shape(NamedTuple):
@@ -34,7 +34,7 @@ class Waiter(NamedTuple):
 
 
 @dataclass(eq=False)
-class Line:
+class Bucket:
     """Waiting Workloads of one shape, oldest first. If one does not fit, no later one does.
 
     So freed quota costs one attempt per line, however many wait.
@@ -83,9 +83,9 @@ class Queue(Node):
         super().__init__(name)
         self.object: ClusterQueue | None = None
         self.holders: dict[str, Holder] = {}
-        self.lines: dict[Shape, Line] = {}
+        self.buckets: dict[Shape, Bucket] = {}
         # The lines that are worth an attempt. The others are set aside until something changes.
-        self.awake: dict[Line, None] = {}
+        self.active: dict[Bucket, None] = {}
 
     def _forget_children(self) -> None:
         """A queue's usage is its own."""
@@ -110,9 +110,9 @@ class Queue(Node):
         return not worker or sources is None or worker in sources.split(",")
 
 
-def usage_of(workload: Workload) -> Counter[Slot]:
+def usage_of(workload: Workload) -> Counter[FlavorResource]:
     """What a Workload is charged: its admission, less the pods that it no longer needs."""
-    usage: Counter[Slot] = Counter()
+    usage: Counter[FlavorResource] = Counter()
     admission = workload.status.admission
     sizes = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
     reclaimed = {each.name: each.count for each in workload.status.reclaimable_pods}
@@ -125,5 +125,7 @@ def usage_of(workload: Workload) -> Counter[Slot]:
             )
         for resource, flavor in assignment.flavors.items():
             if admitted and (total := assignment.resource_usage.get(resource)):
-                usage[Slot(flavor, resource)] += total.amount(resource) * needed // admitted
+                usage[FlavorResource(flavor, resource)] += (
+                    total.amount(resource) * needed // admitted
+                )
     return +usage

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from dispatcher.api.queues import FairShare, ResourceGroups
 
 
-class Slot(NamedTuple):
+class FlavorResource(NamedTuple):
     flavor: str
     resource: str
 
 
-Usage = Mapping[Slot, int]
+Usage = Mapping[FlavorResource, int]
 Share = Fraction | float
 
 
@@ -33,20 +33,20 @@ class Node:
         self.name = name
         self.parent: Node | None = None
         self.children: dict[Node, None] = {}
-        self.quotas: dict[Slot, Quota] = {}
+        self.quotas: dict[FlavorResource, Quota] = {}
         self.weight = Fraction(1)
         # Why its object cannot be read. Its quota is then unknown, and not 0.
         self.unreadable = ""
         # Its own quota and what its children lend it.
-        self.total: Counter[Slot] = Counter()
+        self.total: Counter[FlavorResource] = Counter()
         # For a queue, its reservations. For a cohort, what its children use of `total`.
-        self.used: Counter[Slot] = Counter()
+        self.used: Counter[FlavorResource] = Counter()
 
     def configure(self, groups: ResourceGroups, share: FairShare) -> None:
         """Call `recount` on the root afterwards, as after `move_under`."""
         self.weight = share.weight.value
         self.quotas = {
-            Slot(flavor.name, each.name): Quota(
+            FlavorResource(flavor.name, each.name): Quota(
                 each.nominal_quota.amount(each.name),
                 each.borrowing_limit.amount(each.name) if each.borrowing_limit else None,
                 each.lending_limit.amount(each.name) if each.lending_limit else None,
@@ -92,19 +92,19 @@ class Node:
         for child in self.children:
             yield from child.subtree()
 
-    def retained(self, slot: Slot) -> int:
+    def retained(self, slot: FlavorResource) -> int:
         """What it does not lend."""
         limit = self.quotas.get(slot, _NO_QUOTA).lending_limit
         return 0 if limit is None else max(0, self.total[slot] - limit)
 
-    def free(self, slot: Slot) -> int:
+    def free(self, slot: FlavorResource) -> int:
         return max(0, self._room(slot, idle=False))
 
-    def capacity(self, slot: Slot) -> int:
+    def capacity(self, slot: FlavorResource) -> int:
         """What would be free if nothing ran anywhere in the tree."""
         return self._room(slot, idle=True)
 
-    def _room(self, slot: Slot, idle: bool) -> int:
+    def _room(self, slot: FlavorResource, idle: bool) -> int:
         total, used = self.total[slot], 0 if idle else self.used[slot]
         if self.parent is None:
             return total - used
@@ -137,7 +137,7 @@ class Node:
         finally:
             self.charge(usage, -sign)
 
-    def borrows(self, slots: Usage | set[Slot]) -> bool:
+    def borrows(self, slots: Usage | set[FlavorResource]) -> bool:
         return any(self.used[slot] > self.total[slot] for slot in slots)
 
     def borrowing_height(self, usage: Usage) -> int:

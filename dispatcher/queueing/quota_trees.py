@@ -6,7 +6,7 @@ from dispatcher.queueing.queue import Queue
 from dispatcher.queueing.quota import Node
 
 
-class Forest:
+class QuotaTrees:
     def __init__(self) -> None:
         self.queues: dict[str, Queue] = {}
         self.cohorts: dict[str, Node] = {}
@@ -39,10 +39,10 @@ class Forest:
             self._link(each)
 
     @property
-    def unsettled(self) -> bool:
+    def needs_recount(self) -> bool:
         return bool(self._changed)
 
-    def settle(self) -> list[Node]:
+    def recount(self) -> list[Node]:
         """Recount the trees that changed, once for all their changes, and return their roots."""
         roots = list(dict.fromkeys(node.root for node in self._changed))
         self._changed.clear()

@@ -12,7 +12,7 @@ from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ResourceGroup
 from dispatcher.api.workload import Admission, PodSetAssignment, Workload
-from dispatcher.queueing.cache import Books
+from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.flavors import mismatches
 from dispatcher.queueing.queue import Holder, Queue, usage_of
@@ -26,34 +26,34 @@ class Limits(NamedTuple):
     too_large: bool = False
 
 
-def admission_for(books: Books, workload: Workload, copy: Workload) -> Admission | None:
+def admission_for(cache: Cache, workload: Workload, copy: Workload) -> Admission | None:
     """The admission that it needs to run as this copy. None if the quota for that is not free."""
     ours = workload.status.admission
     if ours is None:
         return None
-    queue, given = books.forest.queue(ours.cluster_queue), _assignments_of(copy)
+    queue, given = cache.trees.queue(ours.cluster_queue), _assignments_of(copy)
     needed = _resized(ours, given, queue)
     if copy.holds_quota and _amounts(needed.pod_set_assignments) != _amounts(given):
-        needed = _resized(_own_share(books, workload, ours), given, queue)
-    return needed if needed == ours or _is_available(books, workload, needed) else None
+        needed = _resized(_own_share(cache, workload, ours), given, queue)
+    return needed if needed == ours or _is_available(cache, workload, needed) else None
 
 
-def limits_on(books: Books, workload: Workload, on_worker: Sequence[Demand] = ()) -> Limits | None:
+def limits_on(cache: Cache, workload: Workload, on_worker: Sequence[Demand] = ()) -> Limits | None:
     """`on_worker` is what its pods request there, if that may differ from the hub's count.
 
     None if its charge could not change, whatever quota comes free.
     """
     ours = workload.status.admission
-    queue = books.forest.queue(ours.cluster_queue) if ours else None
+    queue = cache.trees.queue(ours.cluster_queue) if ours else None
     if not (ours and queue and (queue.groups_with_choice or on_worker)):
         return None
     sized = _resized(ours, [_unplaced(each) for each in on_worker], queue)
     available = {
-        flavor.name: _is_available(books, workload, _moved(sized, group, flavor.name))
+        flavor.name: _is_available(cache, workload, _moved(sized, group, flavor.name))
         for group in queue.groups_with_choice
         for flavor in group.flavors
     }
-    if sized == ours or _is_available(books, workload, sized):
+    if sized == ours or _is_available(cache, workload, sized):
         available |= dict.fromkeys(_flavors_in(sized), True)
     excluded = frozenset(name for name in available if not available[name])
     return Limits(excluded, too_large=sized != ours and not any(available.values()))
@@ -77,9 +77,9 @@ def _amounts(assignments: Sequence[PodSetAssignment]) -> list[ResourceList]:
     return [each.resource_usage for each in assignments]
 
 
-def _own_share(books: Books, workload: Workload, ours: Admission) -> Admission:
+def _own_share(cache: Cache, workload: Workload, ours: Admission) -> Admission:
     """Without what was reserved for a worker that would have made its pods larger."""
-    demands = books.setup.demands_of(workload)
+    demands = cache.setup.demands_of(workload)
     if isinstance(demands, Why):
         return ours
     own = []
@@ -126,27 +126,27 @@ def _moved(admission: Admission, group: ResourceGroup, flavor: str) -> Admission
     return admission.but(pod_set_assignments=tuple(map(moved, admission.pod_set_assignments)))
 
 
-def _is_available(books: Books, workload: Workload, needed: Admission) -> bool:
+def _is_available(cache: Cache, workload: Workload, needed: Admission) -> bool:
     """Whether it could have been given this admission now, without preempting anyone."""
-    queue, held = books.forest.queue(needed.cluster_queue), workload.status.admission
+    queue, held = cache.trees.queue(needed.cluster_queue), workload.status.admission
     if queue.object is None or checks_for(queue.object, needed) != checks_for(queue.object, held):
         return False
-    if not _suits_its_pods(books, workload, needed):
+    if not _suits_its_pods(cache, workload, needed):
         return False
     before, after = usage_of(workload), usage_of(workload.with_status(admission=needed))
     with ExitStack() as afterwards:
-        if isinstance(holder := books.standings.get(workload.uid), Holder):
+        if isinstance(holder := cache.states.get(workload.uid), Holder):
             afterwards.enter_context(holder.queue.charged(holder.usage, -1))
-        for uid, claim in books.claims_in(queue.root).items():
-            afterwards.enter_context(books.place_of(uid).queue.charged(claim.usage))
+        for uid, claim in cache.claims_in(queue.root).items():
+            afterwards.enter_context(cache.pending(uid).queue.charged(claim.usage))
         return queue.fits({slot: after[slot] for slot in after - before})
 
 
-def _suits_its_pods(books: Books, workload: Workload, needed: Admission) -> bool:
-    demands = books.setup.demands_of(workload)
+def _suits_its_pods(cache: Cache, workload: Workload, needed: Admission) -> bool:
+    demands = cache.setup.demands_of(workload)
     by_name = {} if isinstance(demands, Why) else {each.name: each for each in demands}
     return all(
-        name in books.setup.flavors and not any(mismatches(books.setup.flavors[name], demand))
+        name in cache.setup.flavors and not any(mismatches(cache.setup.flavors[name], demand))
         for each in needed.pod_set_assignments
         if (demand := by_name.get(each.name))
         for name in each.flavors.values()

@@ -40,7 +40,7 @@ class Setup:
         self.checks: dict[str, AdmissionCheck] = {}
         self.local_queues: dict[Key, LocalQueue] = {}
         # The LocalQueues of each ClusterQueue.
-        self.feeders: defaultdict[str, dict[Key, None]] = defaultdict(dict)
+        self.local_queues_of: defaultdict[str, dict[Key, None]] = defaultdict(dict)
         self._runtime_classes: dict[str, RuntimeClass] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
@@ -61,7 +61,7 @@ class Setup:
                 keep(self.checks, changed.name, changed)
             case LocalQueue():
                 keep(self.local_queues, changed.key, changed)
-                keep(self.feeders[changed.spec.cluster_queue], changed.key, None)
+                keep(self.local_queues_of[changed.spec.cluster_queue], changed.key, None)
             case RuntimeClass():
                 keep(self._runtime_classes, changed.name, changed)
             case Namespace():

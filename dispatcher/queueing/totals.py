@@ -7,7 +7,7 @@ from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.reports import Allowance
 
-_MOST_RESOURCES = 64
+_MAX_RESOURCES = 64
 
 
 def totals(nodes: Iterable[ClusterQueue | Cohort]) -> tuple[Allowance, ...]:
@@ -26,5 +26,5 @@ def totals(nodes: Iterable[ClusterQueue | Cohort]) -> tuple[Allowance, ...]:
         Allowance(
             name, Quantity.of(name, used[name]), Quantity.of(name, max(0, amount - used[name]))
         )
-        for name, amount in sorted(quota.items())[:_MOST_RESOURCES]
+        for name, amount in sorted(quota.items())[:_MAX_RESOURCES]
     )

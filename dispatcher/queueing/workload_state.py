@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
-from dispatcher.queueing.queue import Holder, Line, Queue, Waiter
+from dispatcher.queueing.queue import Bucket, Holder, Queue, Waiter
 
 
-class InLine(NamedTuple):
-    line: Line
+class Pending(NamedTuple):
+    bucket: Bucket
     waiter: Waiter
 
     @property
@@ -18,38 +18,38 @@ class InLine(NamedTuple):
 
     @property
     def queue(self) -> Queue:
-        return self.line.queue
+        return self.bucket.queue
 
 
-class Barred(NamedTuple):
+class Inadmissible(NamedTuple):
     """Not in any line, for a reason of its own."""
 
     workload: Workload
     why: Why
 
 
-Standing = Holder | InLine | Barred
+WorkloadState = Holder | Pending | Inadmissible
 
 
 @dataclass
-class Roll:
+class Members:
     """The Workloads of one LocalQueue, by UID."""
 
     holders: dict[str, Holder] = field(default_factory=dict)
-    others: dict[str, InLine | Barred] = field(default_factory=dict)
+    others: dict[str, Pending | Inadmissible] = field(default_factory=dict)
     # How many of the others are active.
     pending: int = 0
 
-    def add(self, standing: Standing) -> None:
-        if isinstance(standing, Holder):
-            self.holders[standing.workload.uid] = standing
+    def add(self, state: WorkloadState) -> None:
+        if isinstance(state, Holder):
+            self.holders[state.workload.uid] = state
         else:
-            self.others[standing.workload.uid] = standing
-            self.pending += standing.workload.spec.active
+            self.others[state.workload.uid] = state
+            self.pending += state.workload.spec.active
 
-    def remove(self, standing: Standing) -> None:
-        if isinstance(standing, Holder):
-            del self.holders[standing.workload.uid]
+    def remove(self, state: WorkloadState) -> None:
+        if isinstance(state, Holder):
+            del self.holders[state.workload.uid]
         else:
-            del self.others[standing.workload.uid]
-            self.pending -= standing.workload.spec.active
+            del self.others[state.workload.uid]
+            self.pending -= state.workload.spec.active

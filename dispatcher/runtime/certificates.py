@@ -27,7 +27,7 @@ _RECHECK_SECONDS = 3600
 _REREAD_SECONDS = 5
 
 
-class CertificateKeeper:
+class CertificateController:
     def __init__(self, context: Context, program: names.Program) -> None:
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.serving = anyio.Event()
@@ -49,14 +49,14 @@ class CertificateKeeper:
     async def run(self) -> None:
         for store in (self._secrets, self._configurations, self._relays):
             if watcher := self._context.cluster.watchers.get(store.kind):
-                await watcher.filled.wait()
-            store.on_change(lambda _: self._controller.wake(self._secret))
-        self._controller.wake(self._secret)
+                await watcher.synced.wait()
+            store.on_change(lambda _: self._controller.enqueue(self._secret))
+        self._controller.enqueue(self._secret)
         await self._controller.run()
 
     async def _reconcile(self, key: str) -> None:
         directory = self._context.config.webhook.cert_dir
-        self._controller.wake_in(key, _REREAD_SECONDS if directory else _RECHECK_SECONDS)
+        self._controller.enqueue_after(key, _REREAD_SECONDS if directory else _RECHECK_SECONDS)
         secret = self._secrets.named(self._secret)
         configuration = self._configurations.named(self._program)
         if secret is None or configuration is None:

@@ -9,15 +9,15 @@ import typer
 
 from dispatcher.api.config import ConfigError, Configuration
 from dispatcher.control.context import Caches, Context
-from dispatcher.control.metering import OWN_CLUSTER, Metered
+from dispatcher.control.metering import OWN_CLUSTER, MeteredTransport
 from dispatcher.kube import credentials, failures
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.election import Deposed
+from dispatcher.kube.election import LeadershipLost
 from dispatcher.kube.events import Events
 from dispatcher.kube.kubeconfig import BadKubeconfig
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.tasks import first_of, run_until_signalled
 from dispatcher.kube.transport import connect
 from dispatcher.runtime import memory
@@ -30,7 +30,7 @@ from dispatcher.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-_EXPLAINED = (ConfigError, BadKubeconfig, tracing.BadTracingSetting, CannotListen, Deposed)
+_EXPLAINED = (ConfigError, BadKubeconfig, tracing.BadTracingSetting, CannotListen, LeadershipLost)
 
 
 def command(role: Role, summary: str) -> typer.Typer:
@@ -62,13 +62,13 @@ async def _run(
     role: Role, kubeconfig: Path | None, config: Configuration, spans: tracing.Tracing
 ) -> None:
     async with connect(await credentials.for_program(kubeconfig)) as transport:
-        metrics, rush = Metrics(), Rush()
+        metrics, load = Metrics(), LoadMonitor()
         about = "Failures that were retried or set aside."
         metrics.export("hubq_failures", about, "part cause", failures.counts)
-        cluster = Cluster(Client(Metered(transport, metrics, OWN_CLUSTER), rush=rush))
+        cluster = Cluster(Client(MeteredTransport(transport, metrics, OWN_CLUSTER), load=load))
         caches = Caches(cluster, config)
-        events = Events(cluster.client, wall_clock, role.program, rush)
+        events = Events(cluster.client, wall_clock, role.program, load)
         context = Context(
-            config, cluster, caches, wall_clock, Random(), events, spans, metrics, rush
+            config, cluster, caches, wall_clock, Random(), events, spans, metrics, load
         )
         await Process(role, context).run()

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from dispatcher.api.config import LARGEST_FILE, ConfigError, Configuration, parse
+from dispatcher.api.config import MAX_FILE_BYTES, ConfigError, Configuration, parse
 from dispatcher.jobs import kinds
 
 
@@ -19,7 +19,7 @@ def load(path: Path | None) -> Settings:
         return Settings(Configuration())
     try:
         with path.open("rb") as file:
-            source = file.read(LARGEST_FILE + 1)
+            source = file.read(MAX_FILE_BYTES + 1)
         config, inert = parse(source)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None

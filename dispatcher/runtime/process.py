@@ -10,9 +10,9 @@ from dispatcher.api import names
 from dispatcher.api.config import address
 from dispatcher.control.context import Context
 from dispatcher.runtime import servers
-from dispatcher.runtime.certificates import CertificateKeeper
+from dispatcher.runtime.certificates import CertificateController
 from dispatcher.runtime.replica import Replica, Role
-from dispatcher.webhook.handler import Webhook
+from dispatcher.webhook.handler import WebhookHandler
 
 log = logging.getLogger(__name__)
 
@@ -23,19 +23,19 @@ class Process:
         self._context = context
         self._serving = False
         self._replica = Replica(role, context, socket.gethostname())
-        self._keeper = CertificateKeeper(context, role.program)
+        self._certificates = CertificateController(context, role.program)
 
     async def run(self) -> None:
         """Until it is cancelled, or deposed."""
         async with AsyncExitStack() as stack:
             await self._listen(stack)
             async with anyio.create_task_group() as tasks:
-                for part in (self._replica.run, self._keeper.run, self._become_ready):
+                for part in (self._replica.run, self._certificates.run, self._become_ready):
                     tasks.start_soon(part)
 
     async def _listen(self, stack: AsyncExitStack) -> None:
         context, config = self._context, self._context.config
-        webhook = Webhook(context, on_hub=self._role.program == names.MANAGER)
+        webhook = WebhookHandler(context, on_hub=self._role.program == names.MANAGER)
         for server in (
             servers.serving(
                 "health.healthProbeBindAddress",
@@ -51,16 +51,16 @@ class Process:
                 "webhook.port",
                 (config.webhook.host, config.webhook.port),
                 servers.webhook_routes(webhook.review)
-                + self._role.routes(context, self._keeper.tls),
-                self._keeper.tls,
+                + self._role.routes(context, self._certificates.tls),
+                self._certificates.tls,
             ),
         ):
             await stack.enter_async_context(server)
 
     async def _become_ready(self) -> None:
-        await self._context.cluster.filled()
-        await self._keeper.serving.wait()
-        while not await servers.webhook_answers(self._context.config.webhook, self._keeper):
+        await self._context.cluster.synced()
+        await self._certificates.serving.wait()
+        while not await servers.webhook_answers(self._context.config.webhook, self._certificates):
             log.warning("the webhook does not answer yet")
             await anyio.sleep(1)
         self._serving = True
@@ -68,6 +68,6 @@ class Process:
 
     def _unready(self) -> str:
         for kind, watcher in self._context.cluster.watchers.items():
-            if not watcher.filled.is_set():
+            if not watcher.synced.is_set():
                 return f"cannot list {kind.resource.plural} yet: {watcher.problem or 'no answer'}"
         return "" if self._serving else "the webhook does not answer yet"

@@ -53,7 +53,7 @@ class Replica:
                     await tasks.start(election.run)
                 standing_by = election is not None and not election.won.is_set()
                 tasks.start_soon(cluster.run)
-                await cluster.filled()
+                await cluster.synced()
                 if election and standing_by:
                     await election.won.wait()
                     await self._catch_up()

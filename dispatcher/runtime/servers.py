@@ -13,12 +13,12 @@ from yarl import URL
 from dispatcher.api import names
 from dispatcher.api.config import Health, WebhookSection
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.transport import LARGEST_OBJECT, Credentials, Request, connect
-from dispatcher.runtime.certificates import CertificateKeeper
+from dispatcher.kube.transport import MAX_OBJECT_BYTES, Credentials, Request, connect
+from dispatcher.runtime.certificates import CertificateController
 from dispatcher.telemetry.metrics import Metrics
 
 # An AdmissionReview holds two objects.
-_LARGEST_REQUEST = 2 * LARGEST_OBJECT
+_MAX_REQUEST = 2 * MAX_OBJECT_BYTES
 _DRAIN_SECONDS = 2
 
 
@@ -33,7 +33,7 @@ async def serving(
     routes: Sequence[web.RouteDef],
     tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
-    app = web.Application(client_max_size=_LARGEST_REQUEST)
+    app = web.Application(client_max_size=_MAX_REQUEST)
     app.add_routes(routes)
     # A relayed log that nobody reads any more must not be followed until its next line.
     runner = web.AppRunner(
@@ -89,7 +89,7 @@ def webhook_routes(review: Callable[[bytes], Awaitable[bytes]]) -> list[web.Rout
     return [web.post(names.WEBHOOK_PATH, admit)]
 
 
-async def webhook_answers(settings: WebhookSection, keeper: CertificateKeeper) -> bool:
+async def webhook_answers(settings: WebhookSection, certificates: CertificateController) -> bool:
     """Call it as the API server will: by its public name, trusting only its `caBundle`."""
 
     async def anonymous() -> None:
@@ -97,10 +97,10 @@ async def webhook_answers(settings: WebhookSection, keeper: CertificateKeeper) -
 
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = str(URL.build(scheme="https", host=host, port=settings.port))
-    tls = ssl.create_default_context(cadata=keeper.bundle.decode())
+    tls = ssl.create_default_context(cadata=certificates.bundle.decode())
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    name = next(iter(keeper.hosts), None)
+    name = next(iter(certificates.hosts), None)
     tls.check_hostname = name is not None
     async with connect(Credentials(url, tls, anonymous, name)) as transport:
         try:

@@ -28,7 +28,7 @@ HERO = "train"
 _GPU = "nvidia.com/gpu"
 _GPUS_PER_JOB = 4
 _RUN_SECONDS = {HERO: "8", "evaluate": "14", "embed": "10", "report": "4"}
-_PATIENCE_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 
 
 class Row(NamedTuple):
@@ -41,8 +41,8 @@ class Row(NamedTuple):
 
 def row_of(workload: Workload) -> Row:
     status, waiting = workload.status, workload.condition(QUOTA_RESERVED)
-    standing = status_text.standing(workload)
-    detail = standing.message if standing else ""
+    status_line = status_text.status_line(workload)
+    detail = status_line.message if status_line else ""
     worker = status.cluster_name or ", ".join(status.nominated_cluster_names)
     if workload.finished:
         state, detail = "completed", workload.finished.reason
@@ -123,7 +123,7 @@ async def play(
     sandbox: background.Description, narrate: Callable[[str], None], show: Callable[[Row], None]
 ) -> str:
     """Returns the URL of the trace of the Job that moved, once Jaeger has all of it."""
-    with anyio.move_on_after(_PATIENCE_SECONDS):
+    with anyio.move_on_after(_TIMEOUT_SECONDS):
         async with AsyncExitStack() as connections:
             clients = {}
             for name in ("hub", *sandbox.workers):

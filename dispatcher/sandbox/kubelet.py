@@ -38,7 +38,7 @@ _DEFAULT_RUN_SECONDS = 5
 _KILLED = 143
 
 
-class Pod(Object, frozen=True):
+class RawPod(Object, frozen=True):
     resource = pods.Pod.resource
 
     spec: Json = {}
@@ -48,7 +48,7 @@ class Pod(Object, frozen=True):
 class Kubelet:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._pods = cluster.watch(Pod)
+        self._pods = cluster.watch(RawPod)
         self._controller: Controller[Key] = Controller("pod", self._advance, 4)
         # When each pod entered its stage. The pod's own timestamps count only whole seconds.
         self._since: dict[str, tuple[str, float]] = {}
@@ -59,9 +59,9 @@ class Kubelet:
             tasks.start_soon(self._cluster.run)
             tasks.start_soon(self._controller.run)
 
-    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, old: RawPod | None, new: RawPod | None) -> None:
         if new:
-            self._controller.wake(new.key)
+            self._controller.enqueue(new.key)
         elif old:
             self._since.pop(old.uid, None)
 
@@ -89,7 +89,7 @@ class Kubelet:
             seconds = _number(pod, RUN_SECONDS, _natural_life(spec))
             await self._after(pod, "run", seconds, int(min(_number(pod, EXIT_CODE, 0), 255)))
 
-    async def _after(self, pod: Pod, stage: str, seconds: float, exit_code: int | None) -> None:
+    async def _after(self, pod: RawPod, stage: str, seconds: float, exit_code: int | None) -> None:
         now = anyio.current_time()
         if self._since.get(pod.uid, ("",))[0] != stage:
             self._since[pod.uid] = stage, now
@@ -98,10 +98,10 @@ class Kubelet:
             status = pod.status | _status(pod.spec, exit_code)
             await self._cluster.perform(UpdateStatus(pod.but(status=status)))
         elif remaining < math.inf:
-            self._controller.wake_in(pod.key, remaining)
+            self._controller.enqueue_after(pod.key, remaining)
 
 
-def _number(pod: Pod, annotation: str, default: float) -> float:
+def _number(pod: RawPod, annotation: str, default: float) -> float:
     text = pod.annotations.get(annotation, "")
     return float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?|inf", text) else default
 

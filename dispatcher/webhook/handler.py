@@ -57,7 +57,7 @@ class Verdict(NamedTuple):
     warning: str = ""
 
 
-class Webhook:
+class WebhookHandler:
     def __init__(self, context: Context, *, on_hub: bool) -> None:
         self._context = context
         self._cluster = context.cluster

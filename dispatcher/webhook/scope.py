@@ -9,7 +9,7 @@ from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 
 
-class Reach:
+class ScopeController:
     """`hubq install` owns the entry for labelled jobs. This one is derived from it."""
 
     def __init__(self, context: Context) -> None:
@@ -19,14 +19,14 @@ class Reach:
         local_queues = context.cluster.watch(LocalQueue)
         self._by_name = local_queues.index(lambda local: [local.name])
         local_queues.listen(self._on_local_queue)
-        self._configurations.on_change(lambda changed: self._controller.wake(changed.name))
+        self._configurations.on_change(lambda changed: self._controller.enqueue(changed.name))
 
     async def run(self) -> None:
         await self._controller.run()
 
     def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:
         if [each.name for each in (old, new) if each] == [names.DEFAULT]:  # it came or went
-            self._controller.wake(self._configurations.scope.name)
+            self._controller.enqueue(self._configurations.scope.name)
 
     async def _reconcile(self, name: str) -> None:
         configuration = self._configurations.named(name)

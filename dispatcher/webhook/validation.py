@@ -34,7 +34,7 @@ def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> It
 
 
 def _to_annotations(submitted: Submission) -> list[str]:
-    settings = (worker_loss.policy_on(submitted), eligibility.pin_on(submitted))
+    settings = (worker_loss.action_on(submitted), eligibility.pin_on(submitted))
     return [each.message for each in settings if isinstance(each, Why)]
 
 

@@ -17,7 +17,7 @@ from dispatcher.install import rbac
 from dispatcher.jobs.base import Job
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.errors import Denied, NotFound
+from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.placement.cycle import fence, migration
 from dispatcher.webhook import probe
 from manager.remote.hub import Hub
@@ -91,14 +91,14 @@ class Checkup:
                     f"it has no CRD for {kind.resource.kind}",
                     f"install the operator of {kind.framework} there, or those jobs go elsewhere",
                 )
-            except Denied:
+            except Forbidden:
                 pass  # that is a finding already
 
     async def _queues(self) -> AsyncIterator[tuple[str, str]]:
         try:
             present = {each.key: each for each in (await self._worker.list(LocalQueue)).objects}
             namespaces = {each.name for each in (await self._worker.list(Namespace)).objects}
-        except Denied:
+        except Forbidden:
             return
         for key in self._needs.local_queues:
             join = f"`hubq join {self._name} --queue {key}` with its kubeconfig"
@@ -127,7 +127,7 @@ class Checkup:
                     "start the program behind that webhook, and let the API server reach its port",
                 )
         if self._agent == "Absent":
-            with suppress(Denied):
+            with suppress(Forbidden):
                 queues = (await self._worker.list(LocalQueue)).objects
                 if queues and not any(each.status.conditions for each in queues):
                     yield "neither an agent nor Kueue has ever run there", f"{_SEE_AGENT} there"
@@ -136,9 +136,9 @@ class Checkup:
         origin, own = self._hub.identity
         copies = (await self._worker.list(Workload, Scope(labels={names.ORIGIN: origin}))).objects
         hubs = {copy.labels.get(names.HUB, own) for copy in copies}
-        with suppress(Denied):
-            for beat in (await self._worker.list(Lease, Scope(name=names.BEAT))).objects:
-                hubs.update(echo.hub for echo in fence.recent_echoes(beat) if echo.origin == origin)
+        with suppress(Forbidden):
+            for heartbeat in (await self._worker.list(Lease, Scope(name=names.BEAT))).objects:
+                hubs.update(ack.hub for ack in fence.recent_acks(heartbeat) if ack.origin == origin)
         fix = "give one of them another multiKueue.origin, once none of its jobs runs"
         for other in sorted(hubs - {own}):
             yield (

@@ -10,16 +10,16 @@ import anyio
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.control.metering import Metered
+from dispatcher.control.metering import MeteredTransport
 from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
 from dispatcher.kube.tasks import first_of
 from dispatcher.placement.cycle.worker_loss import Contact
-from dispatcher.placement.views import Site
+from dispatcher.placement.views import ClusterView
 from manager.clusters.credentials import Connector, credentials_in
 from manager.remote.hub import Hub
-from manager.remote.session import Link
+from manager.remote.session import RemoteSession
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,10 @@ NO_CRD = ("it has no CRD for Workloads", "run `hubq install worker` there")
 PING_TIMEOUT = 7
 _PING_SECONDS = 3
 _FIRST_DELAY = 0.25
-_LONGEST_DELAY = 4.0
+_MAX_DELAY = 4.0
 
 
-class Worker:
+class ClusterConnection:
     def __init__(
         self,
         name: str,
@@ -43,7 +43,7 @@ class Worker:
         self.name = name
         # None until the first attempt to connect has an outcome.
         self.state: Why | None = None
-        self.link: Link | None = None
+        self.session: RemoteSession | None = None
         self.retired = False
         self._hub = hub
         self._context = context
@@ -66,15 +66,15 @@ class Worker:
         if self._last_usable:
             self.use(self._last_usable)
 
-    def site(self, uid: str, kind: str) -> Site:
-        if self.link:
-            return self.link.site(uid, kind)
+    def site(self, uid: str, kind: str) -> ClusterView:
+        if self.session:
+            return self.session.site(uid, kind)
         connecting = self.state is None or self.state == CONNECTED
         trouble = "" if connecting or not self.state else self.state.message
-        return Site(self.name, trouble, informed=False, has_agent=connecting)
+        return ClusterView(self.name, trouble, synced=False, has_agent=connecting)
 
-    def contact(self, site: Site) -> Contact:
-        blind = self.link is not None and not site.informed
+    def contact(self, site: ClusterView) -> Contact:
+        blind = self.session is not None and not site.synced
         return Contact(self.heard, self.retired, self._connected if blind else None)
 
     async def run(self) -> NoReturn:
@@ -93,29 +93,29 @@ class Worker:
         self._last_usable, delay = kubeconfig, _FIRST_DELAY
         async with self._connect(credentials) as transport:
             context = self._context
-            metered = Metered(transport, context.metrics, self.name)
-            client = Client(metered, context.cluster.client.may_write, context.rush)
+            metered = MeteredTransport(transport, context.metrics, self.name)
+            client = Client(metered, context.cluster.client.may_write, context.load)
             while True:
                 began = anyio.current_time()
                 try:
                     failure = await self._serve(Cluster(client))
                 finally:
                     self._set_link(None)
-                delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _LONGEST_DELAY)
+                delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _MAX_DELAY)
                 self._become(Why("ClientConnectionFailed", failure))
                 await anyio.sleep_until(max(began + delay, anyio.current_time() + _FIRST_DELAY))
 
     async def _serve(self, cluster: Cluster) -> str:
         """Until the connection fails, and then says how. The next one starts from fresh lists."""
         on_news = partial(self._on_state_change, self.name)
-        link = Link(self.name, cluster, self._hub, self._context, self._hear, on_news)
+        session = RemoteSession(self.name, cluster, self._hub, self._context, self._hear, on_news)
 
         async def connect() -> None:
             await cluster.watchers[Workload].relist()
             self._connected = self._context.clock()
-            self._set_link(link)
+            self._set_link(session)
             self._become(CONNECTED)
-            for part in (cluster, link):
+            for part in (cluster, session):
                 tasks.start_soon(part.run)
 
         try:
@@ -144,9 +144,9 @@ class Worker:
     def _hear(self) -> None:
         self.heard = self._context.clock()
 
-    def _set_link(self, link: Link | None) -> None:
-        if link is not self.link:
-            self.link = link
+    def _set_link(self, session: RemoteSession | None) -> None:
+        if session is not self.session:
+            self.session = session
             self._on_state_change(self.name)
 
     def _become(self, state: Why | None) -> None:

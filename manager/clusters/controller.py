@@ -18,8 +18,8 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Refused
-from dispatcher.placement.cycle.worker_loss import RETIREMENT_PATIENCE
-from manager.clusters.connection import CONNECTED, Worker
+from dispatcher.placement.cycle.worker_loss import REMOVAL_TIMEOUT
+from manager.clusters.connection import CONNECTED, ClusterConnection
 from manager.clusters.credentials import Connector, kubeconfig_of
 from manager.remote.hub import Hub
 
@@ -33,11 +33,11 @@ def watch(cluster: Cluster, config: Configuration) -> None:
     cluster.watch(CustomResourceDefinition, Scope(name=CRD_NAME), tolerating=Refused)
 
 
-class Workers:
+class ClusterController:
     def __init__(
         self, hub: Hub, context: Context, connect: Connector, on_change: Callable[[str], None]
     ) -> None:
-        self.by_name: dict[str, Worker] = {}
+        self.by_name: dict[str, ClusterConnection] = {}
         self._hub = hub
         self._context = context
         self._connect = connect
@@ -58,17 +58,17 @@ class Workers:
     def _on_cluster(self, cluster: MultiKueueCluster) -> None:
         # At once, for a Workload whose worker is unknown is given up on.
         if cluster.name not in self.by_name:
-            self.by_name[cluster.name] = Worker(
+            self.by_name[cluster.name] = ClusterConnection(
                 cluster.name, self._hub, self._context, self._connect, self._on_state_change
             )
-        self._controller.wake(cluster.name)
+        self._controller.enqueue(cluster.name)
 
     def _on_secret(self, secret: Secret) -> None:
         for cluster in self._by_secret[secret.name]:
-            self._controller.wake(cluster.name)
+            self._controller.enqueue(cluster.name)
 
     def _on_state_change(self, name: str) -> None:
-        self._controller.wake(name)
+        self._controller.enqueue(name)
         self._on_change(name)
 
     async def _reconcile(self, name: str) -> None:
@@ -87,19 +87,21 @@ class Workers:
         if worker.state:
             await set_active(self._context, cluster, worker.state == CONNECTED, worker.state)
 
-    def _retire(self, worker: Worker) -> None:
+    def _retire(self, worker: ClusterConnection) -> None:
         """Stay connected until its jobs have moved and nothing of ours is left there."""
         worker.retire()
-        answers = self._context.clock() < worker.heard + RETIREMENT_PATIENCE
-        if self._hub.involving(worker.name) or (answers and worker.link and worker.link.uids()):
-            return self._controller.wake_in(worker.name, _RETIREMENT_RECHECK_SECONDS)
+        answers = self._context.clock() < worker.heard + REMOVAL_TIMEOUT
+        if self._hub.involving(worker.name) or (
+            answers and worker.session and worker.session.uids()
+        ):
+            return self._controller.enqueue_after(worker.name, _RETIREMENT_RECHECK_SECONDS)
         del self.by_name[worker.name]
         if life := self._lives.pop(worker.name, None):
             life.cancel()
         self._on_change(worker.name)
 
 
-async def _run_within(life: anyio.CancelScope, worker: Worker) -> None:
+async def _run_within(life: anyio.CancelScope, worker: ClusterConnection) -> None:
     with life:
         await worker.run()
 

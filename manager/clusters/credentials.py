@@ -7,7 +7,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import Secret
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster
 from dispatcher.control.context import Context
-from dispatcher.control.metering import Metered
+from dispatcher.control.metering import MeteredTransport
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
@@ -41,7 +41,7 @@ def credentials_in(kubeconfig: bytes, context: Context) -> Credentials | Why:
         return Why("InsecureKubeConfig", f"its kubeconfig is unusable: {error}")
 
 
-class Visits:
+class ShortConnections:
     """Short connections to workers, which a replica that does not lead can make too."""
 
     def __init__(self, context: Context, connect: Connector) -> None:
@@ -62,4 +62,4 @@ class Visits:
         if isinstance(credentials := known[1], Why):
             raise Refused(credentials.message)
         async with self._connect(credentials) as transport:
-            yield Client(Metered(transport, context.metrics, cluster.name))
+            yield Client(MeteredTransport(transport, context.metrics, cluster.name))

@@ -18,27 +18,27 @@ from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import KubeError, NotFound
 from dispatcher.kube.tasks import first_of
 from dispatcher.placement.capacity.estimate import Room
-from dispatcher.placement.fleet import Fleet
+from dispatcher.placement.views import Candidates
 from manager.clusters.checkup import Checkup, Needs
 from manager.clusters.connection import NO_CRD, PING_TIMEOUT
-from manager.clusters.credentials import Connector, Visits
+from manager.clusters.credentials import Connector, ShortConnections
 from manager.dispatch.switchboard import Switchboard
 
 _CONCURRENCY = 16
 # So that all of it fits in a condition.
-_MOST_FINDINGS = 15
-_MOST_CORNERED = 20
-_LONGEST_PROBLEM = 700
+_MAX_FINDINGS = 15
+_MAX_CORNERED = 20
+_MAX_PROBLEM = 700
 
 
-class Examiner:
+class DiagnosticsController:
     def __init__(self, context: Context, switchboard: Switchboard, connect: Connector) -> None:
         self._context = context
         self._switchboard = switchboard
-        self._visits = Visits(context, connect)
+        self._connections = ShortConnections(context, connect)
         self._controller: Controller[str] = Controller("examination", self._answer, _CONCURRENCY)
         self._clusters = context.cluster.watch(MultiKueueCluster)
-        self._clusters.on_change(lambda cluster: self._controller.wake(cluster.name))
+        self._clusters.on_change(lambda cluster: self._controller.enqueue(cluster.name))
 
     async def run(self) -> None:
         await self._controller.run()
@@ -53,13 +53,13 @@ class Examiner:
             return
         reached, findings = await self._visit(cluster)
         cornered = sorted([each async for each in self._cornered_on(name)])
-        if len(cornered) > _MOST_CORNERED:
-            cornered[_MOST_CORNERED:] = [f"and {len(cornered) - _MOST_CORNERED} more"]
-        if (more := len(findings) - _MOST_FINDINGS) > 0:
-            findings[_MOST_FINDINGS:] = [
+        if len(cornered) > _MAX_CORNERED:
+            cornered[_MAX_CORNERED:] = [f"and {len(cornered) - _MAX_CORNERED} more"]
+        if (more := len(findings) - _MAX_FINDINGS) > 0:
+            findings[_MAX_FINDINGS:] = [
                 Finding(name, f"it has {more} more problems", "mend these, and look again")
             ]
-        brief = tuple(each.but(problem=each.problem[:_LONGEST_PROBLEM]) for each in findings)
+        brief = tuple(each.but(problem=each.problem[:_MAX_PROBLEM]) for each in findings)
         examination = Examination(
             cluster.annotations[names.EXAMINE][:100], reached, brief, tuple(cornered)
         )
@@ -73,11 +73,15 @@ class Examiner:
             # It may have been written a moment before the request.
             await context.cluster.read(Secret, Key(context.config.namespace, source.location))
         try:
-            async with self._visits.to(cluster) as worker:
+            async with self._connections.to(cluster) as worker:
                 await worker.ping(Workload, PING_TIMEOUT)
-                link = self._switchboard.link_to(name)
+                session = self._switchboard.session_of(name)
                 checkup = Checkup(
-                    name, worker, self._needs(name), link.agent if link else None, self._switchboard
+                    name,
+                    worker,
+                    self._needs(name),
+                    session.agent if session else None,
+                    self._switchboard,
                 )
                 return True, await checkup.findings()
         except* KubeError as failures:
@@ -123,14 +127,16 @@ class Examiner:
                 continue
             title = f"{job.resource.kind} {job.key}"
             others = (
-                fleet.usable(workload, self._context.clock()) if isinstance(fleet, Fleet) else []
+                fleet.usable(workload, self._context.clock())
+                if isinstance(fleet, Candidates)
+                else []
             )
             if not job.resumable and not job.owner:
                 yield f"{title} cannot move, and will be deleted"
                 continue
             lacking = ""
             for site in others:
-                if site.name != name and site.outlook(workload).room is not Room.NEVER:
+                if site.name != name and site.estimate(workload).room is not Room.NEVER:
                     if not (need := await self._lacks(site.name, workload, present)):
                         break
                     lacking = lacking or f" ({site.name} lacks {need})"
@@ -146,7 +152,7 @@ class Examiner:
             if cluster and (name, need) not in present:
                 present[name, need] = True
                 with suppress(KubeError):
-                    async with self._visits.to(cluster) as worker:
+                    async with self._connections.to(cluster) as worker:
                         present[name, need] = await worker.get(*need) is not None
             if not present.get((name, need), True):
                 return need

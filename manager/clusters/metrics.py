@@ -15,8 +15,8 @@ Measure = Callable[[MultiKueueCluster], float | None]
 
 def register(context: Context, switchboard: Switchboard) -> None:
     def agent_up(cluster: MultiKueueCluster) -> bool | None:
-        link = switchboard.link_to(cluster.name)
-        return link.agent == "Up" if link and link.agent != "Absent" else None
+        session = switchboard.session_of(cluster.name)
+        return session.agent == "Up" if session and session.agent != "Absent" else None
 
     def read(measure: Measure) -> Iterator[Reading]:
         for cluster in context.cluster.watch(MultiKueueCluster):
@@ -25,7 +25,7 @@ def register(context: Context, switchboard: Switchboard) -> None:
 
     measures: dict[tuple[str, str], Measure] = {
         ("connected", "Whether the manager reaches it."): lambda c: (
-            switchboard.link_to(c.name) is not None
+            switchboard.session_of(c.name) is not None
         ),
         ("agent_up", "Whether its agent beats, if it has one."): agent_up,
         ("cordoned", "Whether it is cordoned."): lambda c: bool(cordon_on(c)),

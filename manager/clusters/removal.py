@@ -11,21 +11,21 @@ from dispatcher.api.reports import LEFT
 from dispatcher.control.context import Context
 from dispatcher.install import account
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import Stale
-from manager.clusters.credentials import Connector, Visits
+from dispatcher.kube.errors import Conflict
+from manager.clusters.credentials import Connector, ShortConnections
 from manager.dispatch.switchboard import Switchboard
 
 _RECHECK_SECONDS = 0.5
 
 
-class Departures:
+class RemovalController:
     def __init__(self, context: Context, switchboard: Switchboard, connect: Connector) -> None:
         self._context = context
         self._switchboard = switchboard
-        self._visits = Visits(context, connect)
+        self._connections = ShortConnections(context, connect)
         self._controller: Controller[str] = Controller("departure", self._reconcile, 4)
         self._clusters = context.cluster.watch(MultiKueueCluster)
-        self._clusters.on_change(lambda cluster: self._controller.wake(cluster.name))
+        self._clusters.on_change(lambda cluster: self._controller.enqueue(cluster.name))
 
     async def run(self) -> None:
         await self._controller.run()
@@ -39,15 +39,15 @@ class Departures:
             return await self._say(name, left=False) if has_left else None
         if has_left:
             return None
-        link = self._switchboard.link_to(name)
-        if self._switchboard.involving(name) or not (link and link.is_clean):
-            return self._controller.wake_in(name, _RECHECK_SECONDS)
+        session = self._switchboard.session_of(name)
+        if self._switchboard.involving(name) or not (session and session.is_clean):
+            return self._controller.enqueue_after(name, _RECHECK_SECONDS)
         await self._give_up_account(cluster)
         await self._say(name, left=True)
 
     async def _give_up_account(self, cluster: MultiKueueCluster) -> None:
         if name := cluster.annotations.get(names.ACCOUNT):
-            async with self._visits.to(cluster) as worker:
+            async with self._connections.to(cluster) as worker:
                 anchor = await worker.get(account.Anchor, Key("", name))
                 if anchor and account.is_from_join(anchor):
                     await worker.delete(anchor)
@@ -59,6 +59,6 @@ class Departures:
             if left:
                 why = Why("Left", "Nothing of the hub's is left there")
                 said = conditions.updated(said, LEFT, True, why, self._context.clock())
-            with suppress(Stale):
+            with suppress(Conflict):
                 changed = cluster.but(status=cluster.status.but(conditions=said))
                 return await self._context.cluster.perform(UpdateStatus(changed))

@@ -9,30 +9,30 @@ from dispatcher.api.queues import AdmissionCheck, ClusterQueue
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
 from dispatcher.placement.cycle import keeping
-from dispatcher.placement.cycle.worker_loss import policy_on
+from dispatcher.placement.cycle.worker_loss import action_on
 from dispatcher.placement.strategies.base import Strategy, strategy_of
-from manager.clusters.connection import CONNECTED, Worker
+from manager.clusters.connection import CONNECTED, ClusterConnection
 from manager.clusters.controller import set_active
 
 UNKNOWN_WORKER = Why("BadConfig", "no MultiKueueCluster has this name")
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
-class Checks:
-    def __init__(self, context: Context, workers: Mapping[str, Worker]) -> None:
+class AdmissionChecks:
+    def __init__(self, context: Context, workers: Mapping[str, ClusterConnection]) -> None:
         self._context = context
         self._workers = workers
         self._checks = context.cluster.watch(AdmissionCheck)
         self._configs = context.cluster.watch(MultiKueueConfig)
         self._controller: Controller[str] = Controller("AdmissionCheck", self._reconcile)
-        self._checks.on_change(lambda check: self._controller.wake(check.name))
+        self._checks.on_change(lambda check: self._controller.enqueue(check.name))
 
     async def run(self) -> None:
         await self._controller.run()
 
-    def wake_all(self) -> None:
+    def enqueue_all(self) -> None:
         for check in self._checks:
-            self._controller.wake(check.name)
+            self._controller.enqueue(check.name)
 
     def dispatching(self, check_names: Iterable[str]) -> AdmissionCheck | None:
         checks = filter(None, map(self._checks.named, check_names))
@@ -69,7 +69,7 @@ class Checks:
             return False, config
         if isinstance(strategy := strategy_of(config, self._context.config.multi_kueue), Why):
             return False, strategy
-        if isinstance(policy := policy_on(config), Why):
+        if isinstance(policy := action_on(config), Why):
             return False, policy
         if isinstance(keep := keeping.setting_on(config), Why):
             return False, keep
@@ -79,7 +79,7 @@ class Checks:
             for name, state in states.items()
             if state and state != CONNECTED
         ]
-        listed = "; ".join(troubles[:_MOST_NAMED])
+        listed = "; ".join(troubles[:_MAX_NAMED])
         if CONNECTED not in states.values():
             none = Why("NoUsableClusters", f"no worker can be used ({listed})")
             return None if None in states.values() else (False, none)

@@ -5,18 +5,18 @@ from datetime import timedelta
 from functools import partial
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Later, UpdateStatus, Wait
+from dispatcher.api.actions import Action, Deferred, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
-from dispatcher.lifecycle.readiness import Sighting
-from dispatcher.placement.capacity.reservations import is_seeking
+from dispatcher.lifecycle.readiness import Observation
+from dispatcher.placement.capacity.reservations import awaits_worker
 from dispatcher.placement.cycle import hub, migration, worker_loss
 from dispatcher.queueing import transitions
 from manager.dispatch.switchboard import Switchboard
-from manager.scheduling.reservations import Pledges
+from manager.scheduling.reservations import Reservations
 
 _SEAL_RECHECK = timedelta(seconds=0.5)
 
@@ -26,7 +26,7 @@ class RemoteRunner:
         self,
         context: Context,
         switchboard: Switchboard,
-        pledges: Pledges,
+        pledges: Reservations,
         others_wait_for: Callable[[Workload], bool],
         try_recharge: Callable[[Workload], bool],
     ) -> None:
@@ -57,11 +57,11 @@ class RemoteRunner:
         fleet = board.fleet(workload, check)
         if isinstance(fleet, Why):
             explained = workload.with_check(check.name, "Pending", fleet.message, now)
-            return Wait() if explained == workload else Later(UpdateStatus(explained))
+            return Wait() if explained == workload else Deferred(UpdateStatus(explained))
         config = board.checks.config_of(check)
         if (
             not isinstance(config, Why)
-            and worker_loss.policy_for(job, config) != fleet.terms.policy
+            and worker_loss.action_for(job, config) != fleet.loss_policy.action
         ):
             # The policy is fixed for a cycle, since copies carry it.
             changed = Why("PolicyChanged", f"{names.ON_WORKER_LOST} changed before it started")
@@ -74,16 +74,16 @@ class RemoteRunner:
                 and not self._try_recharge(decided)
             ):
                 return Wait(now + _SEAL_RECHECK)
-            case UpdateStatus(Workload() as decided) if is_seeking(decided):
+            case UpdateStatus(Workload() as decided) if awaits_worker(decided):
                 self._pledges.expect(decided)
             case _:
                 self._pledges.expect(workload)
         return action
 
-    def sight(self, workload: Workload, job: Job | None, now: Instant) -> Sighting:
+    def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
         site = self._switchboard.site(workload, workload.status.cluster_name)
         copy, remote = hub.on_worker(workload, site, self._origin)
-        return Sighting(remote, copy)
+        return Observation(remote, copy)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if step := self._take_over(workload, now):
@@ -111,4 +111,4 @@ class RemoteRunner:
         # Kueue knew nothing of pins.
         places = workload.status.nominated_cluster_names or config.spec.clusters
         sites = [board.site(workload, name) for name in places]
-        return migration.settle(workload, sites, check.name, fleet.terms, self._origin, now)
+        return migration.settle(workload, sites, check.name, fleet.loss_policy, self._origin, now)

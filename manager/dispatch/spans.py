@@ -4,11 +4,11 @@ from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control.context import Context
 from dispatcher.lifecycle import status_text
 from dispatcher.placement import explain
-from dispatcher.placement.cycle.copies import mark_for
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.placement.cycle.copies import ownership_for
+from dispatcher.placement.cycle.state import state_of
 from manager.dispatch.switchboard import Switchboard
 
-_MOST_NAMED = 2
+_MAX_NAMED = 2
 
 
 class RaceTracer:
@@ -34,8 +34,8 @@ class RaceTracer:
         now, reserved = self._context.clock(), new.holding(QUOTA_RESERVED)
         since = reserved.last_transition_time if reserved else now
         if old.status.nominated_cluster_names:
-            since = record_of(old).round_started or since
-        whom = ", ".join(joined) if len(joined) <= _MOST_NAMED else f"{len(joined)} workers"
+            since = state_of(old).round_started or since
+        whom = ", ".join(joined) if len(joined) <= _MAX_NAMED else f"{len(joined)} workers"
         position = status_text.position_of(new).under(f"nominate {new.metadata.resource_version}")
         span = position.span(f"nominate {whom}", since, now, {"clusters": ",".join(joined)})
         self._context.tracing.emit(span)
@@ -43,13 +43,13 @@ class RaceTracer:
     def _offer(self, workload: Workload, cluster: str, won: bool) -> None:
         now = self._context.clock()
         site = self._switchboard.site(workload, cluster)
-        mark = mark_for(workload, self._context.config.multi_kueue.origin)
-        copies = site.copies_of(mark)
-        since = copies[0].created if copies else record_of(workload).round_started or now
+        ownership = ownership_for(workload, self._context.config.multi_kueue.origin)
+        copies = site.copies_of(ownership)
+        since = copies[0].created if copies else state_of(workload).round_started or now
         about = {
             "cluster": cluster,
             "outcome": "won" if won else "withdrawn",
-            "message": "" if won else str(explain.of_nominee(workload, site, mark).reason),
+            "message": "" if won else str(explain.of_nominee(workload, site, ownership).reason),
         }
         name = status_text.offer_step(cluster)
         position = status_text.position_of(workload).under(name)

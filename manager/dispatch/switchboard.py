@@ -12,49 +12,48 @@ from dispatcher.api.core import CustomResourceDefinition, Namespace
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
-from dispatcher.api.workload import Workload, most_nominees
+from dispatcher.api.workload import Workload, max_nominees
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.placement import eligibility
-from dispatcher.placement.capacity.model import Survey
-from dispatcher.placement.capacity.reservations import is_seeking
+from dispatcher.placement.capacity.model import QuotaModel
+from dispatcher.placement.capacity.reservations import awaits_worker
 from dispatcher.placement.cycle import keeping, worker_loss
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.placement.cycle.state import job_kind
-from dispatcher.placement.cycle.worker import OnHub
+from dispatcher.placement.cycle.worker import HubView
 from dispatcher.placement.cycle.worker_loss import Contact
 from dispatcher.placement.eligibility import Pin
-from dispatcher.placement.fleet import Fleet
 from dispatcher.placement.strategies.base import strategy_of
-from dispatcher.placement.views import Site
+from dispatcher.placement.views import Candidates, ClusterView
 from dispatcher.queueing import recharge
-from dispatcher.queueing.cache import Books, local_queue_of
-from manager.clusters.controller import Workers
+from dispatcher.queueing.cache import Cache, local_queue_of
+from manager.clusters.controller import ClusterController
 from manager.clusters.credentials import Connector
-from manager.dispatch.admission_check import UNKNOWN_WORKER, Checks
-from manager.remote.session import Link
+from manager.dispatch.admission_check import UNKNOWN_WORKER, AdmissionChecks
+from manager.remote.session import RemoteSession
 
 
 class Switchboard:
     # Set once the scheduler exists, which needs this first.
-    books: Books
+    cache: Cache
 
     def __init__(self, context: Context, connect: Connector) -> None:
         # Set once the reconciler and the admitter exist, which need this first.
         self.wake_workload: Callable[[Workload], None] = lambda workload: None
-        self.review: Callable[[Workload], None] = lambda workload: None
-        self.reconsider: Callable[[Workload], None] = lambda workload: None
+        self.enqueue_low_priority: Callable[[Workload], None] = lambda workload: None
+        self.requeue_for_scheduling: Callable[[Workload], None] = lambda workload: None
         # Told of the one worker that has changed, or of None if any may have.
         self.on_fleet_change: list[Callable[[str | None], None]] = []
         # Told of a worker's name and survey, and for a copy, of the UID of its Workload.
-        self.on_survey_change: list[Callable[[str, Survey, str], None]] = []
+        self.on_survey_change: list[Callable[[str, QuotaModel, str], None]] = []
         self._context = context
         system = context.cluster.watch(Namespace).named("kube-system")
         self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
         self._leading_since = context.clock()
-        self._most_nominees = most_nominees(None)
+        self._max_nominees = max_nominees(None)
         # By config and kind of job.
-        self._at_large: dict[tuple[str, str], tuple[Site, ...]] = {}
+        self._at_large: dict[tuple[str, str], tuple[ClusterView, ...]] = {}
         workloads = context.caches.workloads
         self._by_uid = workloads.index(lambda workload: [workload.uid])
         self._by_cluster = workloads.index(_clusters_involved)
@@ -64,8 +63,8 @@ class Switchboard:
         self._cordoned = self._clusters.index(
             lambda each: [each.name] if eligibility.cordon_on(each) else []
         )
-        self._workers = Workers(self, context, connect, self._on_fleet_change)
-        self.checks = Checks(context, self._workers.by_name)
+        self._workers = ClusterController(self, context, connect, self._on_fleet_change)
+        self.checks = AdmissionChecks(context, self._workers.by_name)
         workloads.on_change(self._wake_links)
         self._clusters.listen(self._on_cluster)
         for store in context.caches.jobs.values():
@@ -84,7 +83,7 @@ class Switchboard:
     def check_of(self, workload: Workload) -> AdmissionCheck | None:
         return self.checks.dispatching(check.name for check in workload.status.admission_checks)
 
-    def fleet_ahead_of(self, workload: Workload) -> Fleet | Why | None:
+    def fleet_ahead_of(self, workload: Workload) -> Candidates | Why | None:
         """By its ClusterQueue's checks, if it has not been given its own yet."""
         check, watch = self.check_of(workload), self._context.cluster.watch
         if not workload.holds_quota:
@@ -93,7 +92,7 @@ class Switchboard:
             check = self.checks.dispatching_for(queue) if queue else None
         return self.fleet(workload, check) if check else None
 
-    def fleet(self, workload: Workload, check: AdmissionCheck) -> Fleet | Why:
+    def fleet(self, workload: Workload, check: AdmissionCheck) -> Candidates | Why:
         config = self.checks.config_of(check)
         if isinstance(config, Why):
             return config
@@ -101,37 +100,39 @@ class Switchboard:
         if isinstance(strategy, Why):
             return strategy
         job = self._context.caches.job_of(workload)
-        terms = worker_loss.terms_for(workload, job, config, self._context.config)
-        if isinstance(terms, Why):
-            return terms
+        loss_policy = worker_loss.loss_policy_for(workload, job, config, self._context.config)
+        if isinstance(loss_policy, Why):
+            return loss_policy
         pin = eligibility.pin_on(job)
         if isinstance(pin, Why):
             return pin
         sites = self._sites(workload, config)
         if pin.as_written:
             sites = tuple(site for site in sites if self._allows(pin, site.name))
-        if is_seeking(workload):
-            usual = recharge.limits_on(self.books, workload)
+        if awaits_worker(workload):
+            usual = recharge.limits_on(self.cache, workload)
             sites = tuple(
-                site.within(self._limits_on(site.survey, workload) or usual) for site in sites
+                site.within(self._limits_on(site.quota_model, workload) or usual) for site in sites
             )
-        return Fleet(
+        return Candidates(
             check.name,
             strategy,
             sites,
-            terms,
+            loss_policy,
             pin.as_written,
             self._leading_since,
-            self._most_nominees,
-            partial(recharge.admission_for, self.books),
+            self._max_nominees,
+            partial(recharge.admission_for, self.cache),
         )
 
-    def _limits_on(self, survey: Survey | None, workload: Workload) -> recharge.Limits | None:
+    def _limits_on(
+        self, quota_model: QuotaModel | None, workload: Workload
+    ) -> recharge.Limits | None:
         """None for a worker that would give its pods the size that the hub counts."""
-        resized = survey.resized(workload) if survey else ()
-        return recharge.limits_on(self.books, workload, resized) if resized else None
+        resized = quota_model.resized(workload) if quota_model else ()
+        return recharge.limits_on(self.cache, workload, resized) if resized else None
 
-    def _sites(self, workload: Workload, config: MultiKueueConfig) -> tuple[Site, ...]:
+    def _sites(self, workload: Workload, config: MultiKueueConfig) -> tuple[ClusterView, ...]:
         """Until its quota is written, it has no offer anywhere, and sees what all others do."""
         stored, kind = self.named(workload.key), job_kind(workload)
         if stored and stored.holds_quota:
@@ -145,7 +146,7 @@ class Switchboard:
         registered = self._clusters.named(cluster)
         return isinstance(pin, Pin) and pin.allows(cluster, registered.labels if registered else {})
 
-    def site(self, workload: Workload, cluster: str) -> Site:
+    def site(self, workload: Workload, cluster: str) -> ClusterView:
         site, worker = (
             self._view_of(cluster, workload.uid, job_kind(workload)),
             self._workers.by_name.get(cluster),
@@ -156,35 +157,39 @@ class Switchboard:
         lost_at, given_up_at = worker_loss.deadlines(workload, contact, self._context.config)
         return site.but(lost_at=lost_at, given_up_at=given_up_at)
 
-    def worker_at_large(self, cluster: str) -> Site:
+    def worker_at_large(self, cluster: str) -> ClusterView:
         """Apart from any Workload."""
         return self._view_of(cluster, "", "")
 
-    def link_to(self, cluster: str) -> Link | None:
+    def session_of(self, cluster: str) -> RemoteSession | None:
         worker = self._workers.by_name.get(cluster)
-        return worker.link if worker else None
+        return worker.session if worker else None
 
     def running_on(self, cluster: str) -> list[Workload]:
         involved = self._by_cluster[cluster]
         return [each for each in involved if each.status.cluster_name and each.holds_quota]
 
-    def survey_of(self, cluster: str) -> Survey | None:
-        link = self.link_to(cluster)
-        return link.survey if link else None
+    def survey_of(self, cluster: str) -> QuotaModel | None:
+        session = self.session_of(cluster)
+        return session.quota_model if session else None
 
-    def surveys(self) -> dict[str, Survey]:
-        links = {name: worker.link for name, worker in self._workers.by_name.items()}
-        return {name: link.survey for name, link in links.items() if link and link.survey}
+    def surveys(self) -> dict[str, QuotaModel]:
+        links = {name: worker.session for name, worker in self._workers.by_name.items()}
+        return {
+            name: session.quota_model
+            for name, session in links.items()
+            if session and session.quota_model
+        }
 
-    def rouse(self, uid: str) -> None:
+    def enqueue_everywhere(self, uid: str) -> None:
         """Its outlook has changed, which neither the hub nor a worker shows by a write."""
         for workload in self._by_uid[uid]:
             self.wake_workload(workload)
             self._wake_links(workload)
 
-    def _view_of(self, cluster: str, uid: str, kind: str) -> Site:
+    def _view_of(self, cluster: str, uid: str, kind: str) -> ClusterView:
         worker = self._workers.by_name.get(cluster)
-        site = worker.site(uid, kind) if worker else Site(cluster, informed=False)
+        site = worker.site(uid, kind) if worker else ClusterView(cluster, synced=False)
         if worker is None or worker.retired:
             site = site.but(trouble=UNKNOWN_WORKER.message, retired=True)
         for each in self._cordoned[cluster]:
@@ -201,7 +206,7 @@ class Switchboard:
 
     # For the links.
 
-    def view(self, uid: str, cluster: str) -> OnHub | None:
+    def view(self, uid: str, cluster: str) -> HubView | None:
         for workload in self._by_uid[uid]:
             check = None if self.excludes(workload, cluster) else self.check_of(workload)
             job, registered = self._context.caches.job_of(workload), self._clusters.named(cluster)
@@ -212,10 +217,10 @@ class Switchboard:
             if registered and isinstance(fleet, MultiKueueConfig):
                 keep = keeping.length_for(fleet, registered)
             limits = None
-            if is_seeking(workload):
+            if awaits_worker(workload):
                 limits = self._limits_on(self.survey_of(cluster), workload)
-                limits = limits or recharge.limits_on(self.books, workload)
-            return OnHub(
+                limits = limits or recharge.limits_on(self.cache, workload)
+            return HubView(
                 workload,
                 job,
                 check.name if check and offering else None,
@@ -226,9 +231,9 @@ class Switchboard:
         return None
 
     def _can_charge(self, workload: Workload, copy: Workload) -> bool:
-        return recharge.admission_for(self.books, workload, copy) is not None
+        return recharge.admission_for(self.cache, workload, copy) is not None
 
-    def wake(self, uid: str) -> None:
+    def enqueue(self, uid: str) -> None:
         for workload in self._by_uid[uid]:
             self.wake_workload(workload)
 
@@ -244,19 +249,19 @@ class Switchboard:
     def knows(self, cluster: str) -> bool:
         return cluster in self._workers.by_name
 
-    def note_change(self, cluster: str, survey: Survey, uid: str) -> None:
+    def note_change(self, cluster: str, quota_model: QuotaModel, uid: str) -> None:
         for listener in self.on_survey_change:
-            listener(cluster, survey, uid)
+            listener(cluster, quota_model, uid)
 
     def _wake_links(self, workload: Workload) -> None:
         for name in (workload.status.cluster_name, *workload.status.nominated_cluster_names):
-            if link := self.link_to(name):
-                link.wake(workload.uid)
+            if session := self.session_of(name):
+                session.enqueue(workload.uid)
 
     def _on_job(self, job: Job) -> None:
         for workload in self._of_job[job.uid]:
             self._wake_links(workload)
-            self.reconsider(workload)
+            self.requeue_for_scheduling(workload)
 
     def _on_cluster(self, old: MultiKueueCluster | None, new: MultiKueueCluster | None) -> None:
         if not (old and new):
@@ -266,9 +271,9 @@ class Switchboard:
         if (
             old
             and _settings_of(old) != (new and _settings_of(new))
-            and (link := self.link_to(old.name))
+            and (session := self.session_of(old.name))
         ):
-            link.review_kept()
+            session.review_kept()
 
     def _on_fleet_setting(self, old: Object | None, new: Object | None) -> None:
         if (
@@ -279,28 +284,28 @@ class Switchboard:
             return
         self._on_fleet_change(None)
         if not (old and new) or isinstance(new, MultiKueueConfig):
-            for link in filter(None, map(self.link_to, self._workers.by_name)):
-                link.review_kept()
+            for session in filter(None, map(self.session_of, self._workers.by_name)):
+                session.review_kept()
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
-        self._most_nominees = most_nominees(new)
+        self._max_nominees = max_nominees(new)
         self._on_fleet_change(None)
 
     def _on_fleet_change(self, worker: str | None) -> None:
         """What runs on other workers is not concerned."""
         self._at_large.clear()
-        self.checks.wake_all()
+        self.checks.enqueue_all()
         for listener in self.on_fleet_change:
             listener(worker)
         for workload in self._unplaced[True]:
             self.wake_workload(workload)
         for name in [worker] if worker else self._by_cluster:
-            link = self.link_to(name)
+            session = self.session_of(name)
             for workload in self._by_cluster[name]:
                 if not _is_unplaced(workload):
                     self.wake_workload(workload)
-                if link:
-                    link.wake(workload.uid)
+                if session:
+                    session.enqueue(workload.uid)
 
 
 def _is_unplaced(workload: Workload) -> bool:

@@ -18,11 +18,11 @@ from dispatcher.kube import manifests
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.fairness import FairLimit
 from dispatcher.kube.transport import connect
-from manager.clusters.credentials import Visits
+from manager.clusters.credentials import ShortConnections
 from manager.logs.auth import FrontProxy
 
 _ROOT = f"/apis/{names.LOGS_API}"
-_MOST_STREAMS = 200
+_MAX_STREAMS = 200
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -37,17 +37,17 @@ _REASONS = {
 def routes(context: Context, tls: ssl.SSLContext) -> list[web.RouteDef]:
     if not context.config.hubq.log_relay:
         return []
-    relay = Relay(context, FrontProxy(context.cluster, tls))
+    relay = LogRelay(context, FrontProxy(context.cluster, tls))
     log = f"{_ROOT}/namespaces/{{namespace}}/{DISPATCH.plural}/{{name}}/log"
     return [web.get(_ROOT, _discovery), web.get(log, relay.serve, allow_head=False)]
 
 
-class Relay:
+class LogRelay:
     def __init__(self, context: Context, proxy: FrontProxy) -> None:
         self._context = context
         self._proxy = proxy
-        self._streams = FairLimit(_MOST_STREAMS)
-        self._visits = Visits(context, connect)
+        self._streams = FairLimit(_MAX_STREAMS)
+        self._connections = ShortConnections(context, connect)
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         key = Key(request.match_info["namespace"], request.match_info["name"])
@@ -96,7 +96,7 @@ class Relay:
             await response.write(chunk)
 
         try:
-            async with self._visits.to(cluster) as worker:
+            async with self._connections.to(cluster) as worker:
                 listed = await pods.on_worker(worker, workload, context.config.multi_kueue.origin)
                 missing = await pod_logs.read(worker, listed, wanted, pass_on)
         except KubeError as error:

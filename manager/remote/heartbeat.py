@@ -14,10 +14,10 @@ from dispatcher.kube.controller import Controller
 from dispatcher.placement.cycle import fence
 from dispatcher.placement.cycle.copies import HubIdentity
 
-_SILENCE = 2.5 * fence.SLOWEST_BEAT
+_SILENCE = 2.5 * fence.MAX_HEARTBEAT_PERIOD
 
 
-class Echoer:
+class HeartbeatAcker:
     def __init__(
         self,
         name: str,
@@ -53,11 +53,13 @@ class Echoer:
 
     @property
     def version(self) -> str:
-        latest = max(self._beats, key=lambda beat: beat.spec.renew_time or "", default=None)
+        latest = max(
+            self._beats, key=lambda heartbeat: heartbeat.spec.renew_time or "", default=None
+        )
         return latest.annotations.get(names.VERSION, "")[:64] if latest else ""
 
     @property
-    def is_informed(self) -> bool:
+    def is_synced(self) -> bool:
         return self._worker.watchers[Lease].has_outcome
 
     async def run(self) -> None:
@@ -66,16 +68,20 @@ class Echoer:
     def _on_beat(self, old: Lease | None, new: Lease | None) -> None:
         self._on_heard()  # before any echo, or the lease could outlast the hub's deadline
         if new:
-            self._controller.wake(new.key)
+            self._controller.enqueue(new.key)
             if old is None:
-                self._last_beat = max(fence.beaten_at(each, self._clock()) for each in self._beats)
+                self._last_beat = max(
+                    fence.heartbeat_time(each, self._clock()) for each in self._beats
+                )
             elif old.spec != new.spec:
                 self._last_beat = self._clock()
         if not (old and new):
             self._on_agent_change()
 
     async def _echo(self, key: Key) -> None:
-        if beat := self._beats.get(key):
-            echoed = fence.echoed(beat, self._hub, self._name, self._settings.worker_lost_timeout)
-            if echoed != beat:
-                await self._worker.perform(Update(echoed))
+        if heartbeat := self._beats.get(key):
+            acknowledged = fence.acknowledged(
+                heartbeat, self._hub, self._name, self._settings.worker_lost_timeout
+            )
+            if acknowledged != heartbeat:
+                await self._worker.perform(Update(acknowledged))

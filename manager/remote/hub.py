@@ -4,9 +4,9 @@ from typing import Protocol
 
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
-from dispatcher.placement.capacity.model import Survey
+from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
-from dispatcher.placement.cycle.worker import OnHub
+from dispatcher.placement.cycle.worker import HubView
 
 
 class Hub(Protocol):
@@ -14,9 +14,9 @@ class Hub(Protocol):
 
     def workload(self, uid: str) -> Workload | None: ...
 
-    def view(self, uid: str, cluster: str) -> OnHub | None: ...
+    def view(self, uid: str, cluster: str) -> HubView | None: ...
 
-    def wake(self, uid: str) -> None: ...
+    def enqueue(self, uid: str) -> None: ...
 
     def named(self, key: Key) -> Workload | None: ...
 
@@ -24,4 +24,4 @@ class Hub(Protocol):
 
     def knows(self, cluster: str) -> bool: ...
 
-    def note_change(self, cluster: str, survey: Survey, uid: str) -> None: ...
+    def note_change(self, cluster: str, quota_model: QuotaModel, uid: str) -> None: ...

@@ -11,12 +11,12 @@ from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.store import Index, Store
 from dispatcher.placement.cycle import migration
-from dispatcher.placement.cycle.copies import Mark, is_ours, mark_on
+from dispatcher.placement.cycle.copies import Ownership, is_ours, ownership_of
 from dispatcher.placement.cycle.state import INHERITED
 from manager.remote.hub import Hub
 
 
-class Belongings:
+class OwnedObjects:
     """What Kueue left is the hub's if it names a Workload here, or a copy that has been marked."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Belongings:
     def marked(self, job: Job) -> Job:
         """Kueue's job is only seen with a mark: an account made for Kueue cannot write one."""
         for uid in filter(None, map(self._heir_to, self._left_for(job))):
-            return job.with_labels(Mark(self._origin, uid, INHERITED).labels())
+            return job.with_labels(Ownership(self._origin, uid, INHERITED).labels())
         return job
 
     def _heir_to(self, key: Key) -> str | None:
@@ -99,9 +99,9 @@ class Belongings:
         return next(iter(marked), workload.uid if workload else None)
 
     def _marked_for(self, remote: Object) -> list[str]:
-        mark = mark_on(remote)
-        ours = mark and mark.origin == self._origin and not _is_child(remote)
-        return [mark.workload_uid] if mark and ours else []
+        ownership = ownership_of(remote)
+        ours = ownership and ownership.origin == self._origin and not _is_child(remote)
+        return [ownership.workload_uid] if ownership and ours else []
 
     def _left_for(self, remote: Object) -> list[Key]:
         key = migration.claim_of(remote, self._origin)
@@ -114,8 +114,8 @@ class Belongings:
 
 
 def _is_inherited(copy: Workload) -> bool:
-    mark = mark_on(copy)
-    return mark is not None and mark.cycle == INHERITED
+    ownership = ownership_of(copy)
+    return ownership is not None and ownership.cycle == INHERITED
 
 
 def _is_child(remote: Object) -> bool:

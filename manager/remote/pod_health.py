@@ -16,14 +16,14 @@ from dispatcher.jobs import pod_problems
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import Refused, Unanswered
+from dispatcher.kube.errors import Refused, Unavailable
 
 # Pods are not watched. Those of a job that is not ready are listed, less often as it ages.
-_SOONEST = timedelta(seconds=2)
-_LATEST = timedelta(seconds=30)
+_MIN_INTERVAL = timedelta(seconds=2)
+_MAX_INTERVAL = timedelta(seconds=30)
 
 
-class Inspector:
+class PodHealthReporter:
     def __init__(
         self,
         name: str,
@@ -46,15 +46,15 @@ class Inspector:
     def note(self, uid: str, job: Job) -> None:
         """Its job has changed there. Most are ready or done before they would be looked at."""
         failed = job.outcome and not job.outcome.succeeded
-        self._controller.wake_in(uid, 0 if failed else _SOONEST.total_seconds())
+        self._controller.enqueue_after(uid, 0 if failed else _MIN_INTERVAL.total_seconds())
 
     @contextmanager
     def following_eviction(self, uid: str) -> Iterator[None]:
         """Goes around each step of one, so that a step that keeps failing is reported."""
-        self._controller.wake_in(uid, pods.STOP_SLACK.total_seconds())
+        self._controller.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
         try:
             yield
-        except (Refused, Unanswered) as error:
+        except (Refused, Unavailable) as error:
             self._obstacles[uid] = Why(
                 pod_problems.NOT_STOPPING, f"hubq cannot stop it there: {error}"
             )
@@ -65,7 +65,7 @@ class Inspector:
         workload, job = self._launched(uid) or (None, None)
         now = self._context.clock()
         if workload and workload.evicted and not workload.finished:
-            self._controller.wake_in(uid, pods.STOP_SLACK.total_seconds())
+            self._controller.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
             if now > workload.evicted.last_transition_time + pods.STOP_SLACK:
                 why = self._obstacles.get(uid)
                 why = why or pods.why_not_gone(workload, await self._pods(workload), now)
@@ -77,8 +77,10 @@ class Inspector:
         healthy = job.outcome.succeeded if job.outcome else job.pods_ready
         if not (healthy or job.outcome) and workload.admitted:
             age = now - workload.admitted.last_transition_time
-            self._controller.wake_in(uid, min(max(age / 4, _SOONEST), _LATEST).total_seconds())
-            if self._context.rush.is_on and age < _LATEST:
+            self._controller.enqueue_after(
+                uid, min(max(age / 4, _MIN_INTERVAL), _MAX_INTERVAL).total_seconds()
+            )
+            if self._context.load.is_overloaded and age < _MAX_INTERVAL:
                 return  # in a rush pods are slow to start, and lists would slow them further
         trouble = None if healthy else await self._trouble_with(workload, job)
         # What was said last may be all there is to know of a failure.

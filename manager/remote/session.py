@@ -21,38 +21,38 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
-from dispatcher.kube.errors import KubeError, NotFound, Refused, Stale, Unanswered
+from dispatcher.kube.errors import Conflict, KubeError, NotFound, Refused, Unavailable
 from dispatcher.lifecycle import status_text
-from dispatcher.placement.capacity.model import Survey
+from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle import copies as identity
 from dispatcher.placement.cycle import hub as cycle
 from dispatcher.placement.cycle import worker as errands
-from dispatcher.placement.cycle.copies import Mark
+from dispatcher.placement.cycle.copies import Ownership
 from dispatcher.placement.cycle.state import why_unreadable
 from dispatcher.placement.cycle.worker import (
     CheckPods,
-    Errand,
+    HubView,
     Keep,
     Launch,
     Offer,
-    OnHub,
-    Recall,
+    RemoteAction,
+    StopRemote,
     Withdraw,
 )
-from dispatcher.placement.views import Site
-from manager.remote.heartbeat import Echoer
+from dispatcher.placement.views import ClusterView
+from manager.remote.heartbeat import HeartbeatAcker
 from manager.remote.hub import Hub
-from manager.remote.owned import Belongings
-from manager.remote.pod_health import Inspector
-from manager.remote.quota_watch import Surveyor
-from manager.remote.setbacks import Setbacks
-from manager.remote.status import Reporter
+from manager.remote.owned import OwnedObjects
+from manager.remote.pod_health import PodHealthReporter
+from manager.remote.quota_watch import QuotaWatcher
+from manager.remote.setbacks import CreateFailures
+from manager.remote.status import StatusReporter
 
 _CONCURRENCY = 8
 _NAME_RECHECK_SECONDS = 0.5
 
 
-class Link:
+class RemoteSession:
     """Errands are queued here, by Workload, so that no other worker ever waits for this one."""
 
     def __init__(
@@ -76,17 +76,17 @@ class Link:
             self._errand,
             _CONCURRENCY,
             self._log_fields,
-            context.rush,
+            context.load,
             self._namespace_of,
         )
-        self._inspector = Inspector(
+        self._pod_health = PodHealthReporter(
             name, worker.client, context, self._launched, self._namespace_of
         )
-        self._setbacks = Setbacks()
+        self._create_failures = CreateFailures()
         self._cleared: dict[str, int] = {}
         self._met: set[str] = set()
         # By kind: the site of any Workload that has nothing here.
-        self._blank: dict[str, Site] = {}
+        self._blank: dict[str, ClusterView] = {}
         # The Workloads whose finished job stays, each with whether its pods were seen to be over.
         self._kept: dict[str, bool] = {}
         # The kinds whose pods this worker has been seen to resize, as GKE Autopilot does.
@@ -99,99 +99,103 @@ class Link:
             )
             for kind, store in context.caches.jobs.items()
         }
-        self._belongings = Belongings(name, hub, copies, self._job_stores.values())
+        self._owned = OwnedObjects(name, hub, copies, self._job_stores.values())
         copies.on_change(self._on_change)
         for store in self._job_stores.values():
             store.on_change(self._on_change)
-        self._echoer = Echoer(name, worker, context, hub.identity, on_heard, self._on_news)
+        self._heartbeat = HeartbeatAcker(
+            name, worker, context, hub.identity, on_heard, self._on_news
+        )
         for watcher in worker.watchers.values():
             watcher.on_change_of_state = self._on_news
-        self._surveyor = Surveyor(
+        self._quota_watcher = QuotaWatcher(
             worker, context.config, hub.identity, self._on_news, self._on_workload
         )
-        self._reporter = Reporter(name, worker, self._echoer, context)
+        self._reporter = StatusReporter(name, worker, self._heartbeat, context)
 
     @property
     def agent(self) -> AgentState | None:
-        return self._echoer.agent if self._echoer.is_informed else None
+        return self._heartbeat.agent if self._heartbeat.is_synced else None
 
     @property
     def is_clean(self) -> bool:
         """Whether it is known that nothing of this hub's is there."""
         watchers = (self._worker.watchers[store.kind] for store in self._job_stores.values())
-        known = all(each.filled.is_set() or isinstance(each.problem, Refused) for each in watchers)
+        known = all(each.synced.is_set() or isinstance(each.problem, Refused) for each in watchers)
         return known and not self.uids()
 
     @property
-    def survey(self) -> Survey | None:
+    def quota_model(self) -> QuotaModel | None:
         """Not before it is known whether the worker has an agent, which it is read along with."""
-        return self._surveyor.survey if self._echoer.is_informed else None
+        return self._quota_watcher.quota_model if self._heartbeat.is_synced else None
 
     async def run(self) -> None:
         """Call once the copies are listed."""
-        self._wake_all()
+        self._enqueue_all()
         async with anyio.create_task_group() as tasks:
-            for part in (self._controller, self._echoer, self._inspector, self._reporter):
+            for part in (self._controller, self._heartbeat, self._pod_health, self._reporter):
                 tasks.start_soon(part.run)
 
-    def wake(self, uid: str) -> None:
-        self._controller.wake(uid)
+    def enqueue(self, uid: str) -> None:
+        self._controller.enqueue(uid)
 
     def review_kept(self) -> None:
         for uid in self._kept:
-            self.wake(uid)
+            self.enqueue(uid)
 
-    def _wake_all(self) -> None:
+    def _enqueue_all(self) -> None:
         for uid in sorted({*self._hub.involving(self._name), *self.uids()}):
-            self.wake(uid)
-            self._hub.wake(uid)
+            self.enqueue(uid)
+            self._hub.enqueue(uid)
 
     def uids(self) -> set[str]:
-        return self._belongings.uids()
+        return self._owned.uids()
 
-    def site(self, uid: str, kind: str) -> Site:
+    def site(self, uid: str, kind: str) -> ClusterView:
         """`kind` is that of the Workload's job."""
         blank = self._blank.get(kind) or self._blank.setdefault(kind, self._blank_site(kind))
-        copies, jobs = self._belongings.of(uid)
-        setback, cleared = self._setbacks.of(uid), self._cleared.get(uid, 0)
-        if copies or jobs or setback or cleared:
-            return blank.but(copies=copies, jobs=jobs, setback=setback, cleared=cleared)
+        copies, jobs = self._owned.of(uid)
+        create_failure, cleared = self._create_failures.of(uid), self._cleared.get(uid, 0)
+        if copies or jobs or create_failure or cleared:
+            return blank.but(
+                copies=copies, jobs=jobs, create_failure=create_failure, cleared=cleared
+            )
         return blank
 
-    def _blank_site(self, kind: str) -> Site:
+    def _blank_site(self, kind: str) -> ClusterView:
         """A problem with one kind concerns no other."""
         store = self._job_stores.get(kind)
         watcher = self._worker.watchers[store.kind] if store is not None else None
         trouble = ""
-        informed = watcher is None or watcher.filled.is_set()
-        if watcher and watcher.problem and (isinstance(watcher.problem, Refused) or not informed):
+        synced = watcher is None or watcher.synced.is_set()
+        if watcher and watcher.problem and (isinstance(watcher.problem, Refused) or not synced):
             absent = isinstance(watcher.problem, NotFound)
             trouble = f"it has no CRD for {kind}" if absent else str(watcher.problem)
-        return Site(
+        return ClusterView(
             self._name,
             trouble=trouble,
-            informed=informed,
-            has_agent=self._echoer.has_agent,
-            survey=self.survey,
-            unsurveyed=self._surveyor.unsurveyed,
+            synced=synced,
+            has_agent=self._heartbeat.has_agent,
+            quota_model=self.quota_model,
+            quota_error=self._quota_watcher.quota_error,
         )
 
     def _on_news(self) -> None:
         self._blank.clear()
-        self._wake_all()
+        self._enqueue_all()
         self._on_state_change()
 
     def _on_workload(self, workload: Workload) -> None:
-        if survey := self.survey:
-            self._hub.note_change(self._name, survey, survey.hub_uid(workload))
+        if quota_model := self.quota_model:
+            self._hub.note_change(self._name, quota_model, quota_model.hub_uid(workload))
 
     def _on_change(self, remote: Object) -> None:
         self._on_heard()
-        for uid in self._belongings.whose(remote):
-            self.wake(uid)
-            self._hub.wake(uid)
+        for uid in self._owned.whose(remote):
+            self.enqueue(uid)
+            self._hub.enqueue(uid)
             if isinstance(remote, Job):
-                self._inspector.note(uid, remote)
+                self._pod_health.note(uid, remote)
 
     def _launched(self, uid: str) -> tuple[Workload, Job | None] | None:
         """The hub's Workload and its job here, if it is committed to this worker."""
@@ -217,49 +221,51 @@ class Link:
     async def _errand(self, uid: str) -> None:
         hub, now = self._hub.view(uid, self._name), self._context.clock()
         site = self.site(uid, hub.kind if hub else "")
-        if not site.informed or not self._may_touch(uid, hub, site):
+        if not site.synced or not self._may_touch(uid, hub, site):
             return
         status = hub.workload.status if hub and not hub.workload.finished else WorkloadStatus()
         if status.cluster_name != self._name:
             self._cleared.pop(uid, None)
             if self._name not in status.nominated_cluster_names:
-                self._setbacks.forget(uid)
-        errand = errands.next_errand(hub, site, self._origin, now)
-        if not isinstance(errand, Keep):
+                self._create_failures.forget(uid)
+        action = errands.next_action(hub, site, self._origin, now)
+        if not isinstance(action, Keep):
             self._kept.pop(uid, None)
-        await self._run(uid, errand, site, now)
+        await self._run(uid, action, site, now)
 
-    async def _run(self, uid: str, errand: Errand, site: Site, now: Instant) -> None:
-        match errand:
+    async def _run(self, uid: str, action: RemoteAction, site: ClusterView, now: Instant) -> None:
+        match action:
             case Wait(until):
                 if until:
-                    self._controller.wake_in(uid, (until - now).total_seconds())
+                    self._controller.enqueue_after(uid, (until - now).total_seconds())
             case Offer():
-                await self._offer(errand, now)
-            case Withdraw(copy, mark, why):
+                await self._offer(action, now)
+            case Withdraw(copy, ownership, why):
                 await self._worker.perform(Delete(copy))
-                self._setbacks.turned_down(mark, why, now)
-                self._hub.wake(uid)
+                self._create_failures.turned_down(ownership, why, now)
+                self._hub.enqueue(uid)
             case Launch():
-                await self._launch(errand)
-            case Recall():
-                with self._inspector.following_eviction(uid):
-                    await self._recall(errand, site)
+                await self._launch(action)
+            case StopRemote():
+                with self._pod_health.following_eviction(uid):
+                    await self._recall(action, site)
             case Keep():
-                await self._keep(errand, now)
+                await self._keep(action, now)
             case Update() | UpdateStatus() | Delete():
-                await self._worker.perform(errand)
+                await self._worker.perform(action)
 
     async def _offer(self, offer: Offer, now: Instant) -> None:
-        workload, job, mark = offer.workload, offer.job, offer.mark
+        workload, job, ownership = offer.workload, offer.job, offer.ownership
         suffix = identity.new_suffix(self._context.random.choice)
-        copy = identity.copy_of(workload, mark, self._name, suffix, now)
+        copy = identity.copy_of(workload, ownership, self._name, suffix, now)
         if job and type(job) in self._resized:
             with suppress(KubeError):  # the launch would meet the same, and report it
-                draft = identity.job_for(workloads.unstarted(job, workload), copy, mark, self._name)
+                draft = identity.job_for(
+                    workloads.unstarted(job, workload), copy, ownership, self._name
+                )
                 stored = await self._worker.client.create(draft, dry_run=True)
                 copy = workloads.sized_like(copy, stored)
-        await self._create(copy, mark)
+        await self._create(copy, ownership)
         if admission := workload.status.admission:
             self._context.metrics.offered.labels(admission.cluster_queue, self._name).inc()
 
@@ -272,9 +278,9 @@ class Link:
                 return await self._worker.perform(Delete(job))
             over = self._kept[uid] = True
         until = keep.until if over else min(keep.tidy_by, keep.until)
-        self._controller.wake_in(uid, (until - now).total_seconds())
+        self._controller.enqueue_after(uid, (until - now).total_seconds())
 
-    def _may_touch(self, uid: str, hub: OnHub | None, site: Site) -> bool:
+    def _may_touch(self, uid: str, hub: HubView | None, site: ClusterView) -> bool:
         """With `gcInterval: 0`, what belongs to a Workload that we never saw is left alone."""
         if hub and (site.copies or site.jobs):
             self._met.add(uid)
@@ -282,26 +288,26 @@ class Link:
             self._met.discard(uid)
         return bool(hub or uid in self._met or self._context.config.multi_kueue.gc_interval)
 
-    async def _create(self, new: Object, mark: Mark) -> None:
+    async def _create(self, new: Object, ownership: Ownership) -> None:
         try:
             await self._worker.perform(Create(identity.signed(new, self._hub.identity)))
-        except (Refused, Unanswered) as error:
+        except (Refused, Unavailable) as error:
             # Each copy has a new name, which would make each refusal look like news.
             why = str(error).replace(f' "{new.name}"', "").replace(new.name, "it")
             why = why if isinstance(new, Workload) else str(error)
-            self._set_back(mark, why, final=isinstance(error, Refused))
+            self._set_back(ownership, why, final=isinstance(error, Refused))
             raise
-        self._setbacks.overcome(mark.workload_uid)
+        self._create_failures.overcome(ownership.workload_uid)
 
     async def _launch(self, launch: Launch) -> None:
-        job, mark = launch.job, launch.mark
-        setback = self._setbacks.of(mark.workload_uid)
-        if setback and setback.cycle == mark.cycle and setback.final:
+        job, ownership = launch.job, launch.ownership
+        create_failure = self._create_failures.of(ownership.workload_uid)
+        if create_failure and create_failure.cycle == ownership.cycle and create_failure.final:
             return  # the hub is about to pass this worker over
         try:
-            await self._create(job, mark)
-        except Stale:
-            await self._name_is_taken(job, mark)
+            await self._create(job, ownership)
+        except Conflict:
+            await self._name_is_taken(job, ownership)
         except Refused as refusal:
             self._trace(launch, str(refusal))
         else:
@@ -312,25 +318,27 @@ class Link:
             latency = status_text.seconds_with_quota(launch.workload, self._context.clock())
             self._context.metrics.dispatch_latency.labels(self._name).observe(latency)
 
-    async def _name_is_taken(self, job: Job, mark: Mark) -> None:
+    async def _name_is_taken(self, job: Job, ownership: Ownership) -> None:
         holder = await self._worker.read(type(job), job.key)
-        found = identity.mark_on(self._belongings.marked(holder)) if holder else None
+        found = identity.ownership_of(self._owned.marked(holder)) if holder else None
         what = f"{job.resource.kind} {job.key}"
-        if holder and not self._belongings.is_ours(holder):
-            self._set_back(mark, f"someone else's {what} exists there", final=True)
-        elif found != mark:
+        if holder and not self._owned.is_ours(holder):
+            self._set_back(ownership, f"someone else's {what} exists there", final=True)
+        elif found != ownership:
             # A predecessor, which its own errand is removing.
-            self._set_back(mark, f"an earlier {what} is still being removed there", final=False)
-            self._controller.wake_in(mark.workload_uid, _NAME_RECHECK_SECONDS)
+            self._set_back(
+                ownership, f"an earlier {what} is still being removed there", final=False
+            )
+            self._controller.enqueue_after(ownership.workload_uid, _NAME_RECHECK_SECONDS)
 
-    async def _recall(self, recall: Recall, site: Site) -> None:
+    async def _recall(self, recall: StopRemote, site: ClusterView) -> None:
         workload, winner = recall.workload, recall.winner
-        mark = Mark(self._origin, workload.uid, winner.cycle)
+        ownership = Ownership(self._origin, workload.uid, winner.cycle)
         store, live = self._job_stores.get(winner.kind), None
         if store is not None:
             live = await self._worker.read(store.kind, Key(workload.namespace, winner.job))
-        live = live and self._belongings.marked(live)
-        match step := errands.next_recall(site.copy_named(winner.copy), live, mark):
+        live = live and self._owned.marked(live)
+        match step := errands.next_stop_step(site.copy_named(winner.copy), live, ownership):
             case Wait():
                 pass
             case Update() | Delete():
@@ -346,19 +354,19 @@ class Link:
         unfinished = await self._unfinished_pods(workload)
         for orphan in unfinished:
             if not orphan.deleting:
-                with suppress(Stale):
+                with suppress(Conflict):
                     await self._worker.client.delete(orphan)
         if unfinished:
             now = self._context.clock()
             pause = next_look_at_pods(workload, now) - now
-            self._controller.wake_in(workload.uid, pause.total_seconds())
+            self._controller.enqueue_after(workload.uid, pause.total_seconds())
         else:
             self._cleared[workload.uid] = workload.cycle
-            self._hub.wake(workload.uid)
+            self._hub.enqueue(workload.uid)
 
-    def _set_back(self, mark: Mark, why: str, *, final: bool) -> None:
-        self._setbacks.not_created(mark, why, self._context.clock(), final=final)
-        self._hub.wake(mark.workload_uid)
+    def _set_back(self, ownership: Ownership, why: str, *, final: bool) -> None:
+        self._create_failures.not_created(ownership, why, self._context.clock(), final=final)
+        self._hub.enqueue(ownership.workload_uid)
 
     def _trace(self, launch: Launch, error: str = "") -> None:
         admitted, now = launch.workload.admitted, self._context.clock()

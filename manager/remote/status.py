@@ -10,21 +10,23 @@ from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controller
 from dispatcher.queueing.totals import totals
-from manager.remote.heartbeat import Echoer
+from manager.remote.heartbeat import HeartbeatAcker
 
 _BATCH_SECONDS = 2
 # A larger fleet reports less often, so that all its reports come to no more than this.
 _WRITES_PER_SECOND = 5
 # An agent that falls silent makes no event.
 _RECHECK_SECONDS = 5
-_GIVE_WAY_SECONDS = 10
+_MAX_DEFER_SECONDS = 10
 
 
-class Reporter:
-    def __init__(self, name: str, worker: Cluster, echoer: Echoer, context: Context) -> None:
+class StatusReporter:
+    def __init__(
+        self, name: str, worker: Cluster, heartbeat: HeartbeatAcker, context: Context
+    ) -> None:
         self._name = name
         self._worker = worker
-        self._echoer = echoer
+        self._heartbeat = heartbeat
         self._context = context
         self._clusters = context.cluster.watch(MultiKueueCluster)
         self._controller: Controller[str] = Controller("report on worker", self._report)
@@ -33,27 +35,27 @@ class Reporter:
             worker.watch(kind).listen(self._on_quota)
 
     async def run(self) -> None:
-        self._controller.wake(self._name)
+        self._controller.enqueue(self._name)
         await self._controller.run()
 
     def _on_quota(self, old: object, new: object) -> None:
         self._quota = None
         batch = max(_BATCH_SECONDS, len(self._clusters) / _WRITES_PER_SECOND)
-        self._controller.wake_in(self._name, batch)
+        self._controller.enqueue_after(self._name, batch)
 
     async def _report(self, name: str) -> None:
-        await self._context.rush.give_way(_GIVE_WAY_SECONDS)
+        await self._context.load.wait_while_overloaded(_MAX_DEFER_SECONDS)
         watchers, cluster = self._worker.watchers, self._clusters.named(name)
-        if not (self._echoer.is_informed and watchers[ClusterQueue].has_outcome):
-            return self._controller.wake_in(name, _BATCH_SECONDS / 10)
-        self._controller.wake_in(
+        if not (self._heartbeat.is_synced and watchers[ClusterQueue].has_outcome):
+            return self._controller.enqueue_after(name, _BATCH_SECONDS / 10)
+        self._controller.enqueue_after(
             name, max(_RECHECK_SECONDS, len(self._clusters) / _WRITES_PER_SECOND)
         )
         if self._quota is None:
             self._quota = totals([*self._worker.watch(ClusterQueue), *self._worker.watch(Cohort)])
-        agent = self._echoer.agent
+        agent = self._heartbeat.agent
         kueue = agent == "Absent" and any(map(_is_kueues, self._worker.watch(ClusterQueue)))
-        report = Report(agent, self._echoer.version, self._quota, kueue)
+        report = Report(agent, self._heartbeat.version, self._quota, kueue)
         if cluster and report != reports.report_on(cluster):
             told = reports.telling(cluster, report, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))

@@ -9,7 +9,7 @@ from dispatcher.placement.capacity import auto_quota
 from manager.dispatch.switchboard import Switchboard
 
 
-class Quotas:
+class AutoQuotaController:
     def __init__(self, context: Context, switchboard: Switchboard) -> None:
         self._context = context
         self._switchboard = switchboard
@@ -21,15 +21,15 @@ class Quotas:
         self._automated: set[str] = set()
         local_queues = context.cluster.watch(LocalQueue)
         self._feeders = local_queues.index(lambda each: [each.spec.cluster_queue])
-        self._queues.on_change(lambda queue: self._controller.wake(queue.name))
-        local_queues.on_change(lambda each: self._controller.wake(each.spec.cluster_queue))
-        switchboard.on_fleet_change.append(lambda worker: self._wake_all())
-        self._wake_all()
+        self._queues.on_change(lambda queue: self._controller.enqueue(queue.name))
+        local_queues.on_change(lambda each: self._controller.enqueue(each.spec.cluster_queue))
+        switchboard.on_fleet_change.append(lambda worker: self._enqueue_all())
+        self._enqueue_all()
 
     async def run(self) -> None:
         await self._controller.run()
 
-    def _wake_all(self) -> None:
+    def _enqueue_all(self) -> None:
         """All that are automated, or have just ceased to be."""
         checks = self._switchboard.checks
         automated = {
@@ -37,10 +37,10 @@ class Quotas:
         }
         for name in sorted(automated | self._automated):
             for queue in self._by_check[name]:
-                self._controller.wake(queue.name)
+                self._controller.enqueue(queue.name)
         self._automated = automated
         for queue in self._asking["Automated"]:
-            self._controller.wake(queue.name)
+            self._controller.enqueue(queue.name)
 
     def _automating(self, check: AdmissionCheck | None, asked: str = "") -> MultiKueueConfig | None:
         """A queue's own wish comes before that of its MultiKueueConfig."""

@@ -14,18 +14,18 @@ from dispatcher.control.placer import LocalPlacer
 from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import Controller
 from dispatcher.placement import explain, reasons
-from dispatcher.placement.capacity.estimate import ask_of
+from dispatcher.placement.capacity.estimate import fit_key_of
 from dispatcher.placement.cycle import hub
-from dispatcher.placement.cycle.copies import Mark, mark_for
-from dispatcher.placement.cycle.state import job_kind, record_of
-from dispatcher.placement.fleet import Fleet
+from dispatcher.placement.cycle.copies import Ownership, ownership_for
+from dispatcher.placement.cycle.state import job_kind, state_of
 from dispatcher.placement.strategies import best_fit, charge_options
 from dispatcher.placement.strategies.base import BestFit
+from dispatcher.placement.views import Candidates
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import ChargeOption, Proposal
 from manager.dispatch.switchboard import Switchboard
-from manager.scheduling.reservations import Pledges
-from manager.scheduling.waitlist import Vetoes
+from manager.scheduling.reservations import Reservations
+from manager.scheduling.waitlist import CapacityWaitlist
 
 _HARMLESS = Why(
     WAITING_FOR_QUOTA, "waits for free quota, and preempts nobody: no worker could run it so far"
@@ -37,26 +37,26 @@ _CONNECTING_SECONDS = 5
 class FleetPlacer(LocalPlacer):
     def __init__(self, context: Context, switchboard: Switchboard) -> None:
         super().__init__(context)
-        self._vetoes = Vetoes(switchboard, context.rush)
-        self.pledges = Pledges(context, switchboard, self._vetoes.on_room)
+        self._vetoes = CapacityWaitlist(switchboard, context.load)
+        self.pledges = Reservations(context, switchboard, self._vetoes.on_room)
         self._context = context
         self._switchboard = switchboard
         self._alarms: Controller[Key] = Controller("alarm", self._ring)
 
     async def run(self, admitter: Admitter) -> None:
-        self._switchboard.reconsider = admitter.reconsider
+        self._switchboard.requeue_for_scheduling = admitter.requeue_for_scheduling
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.pledges.run)
             tasks.start_soon(self._vetoes.run, admitter)
             tasks.start_soon(self._alarms.run)
 
     def traits(self, workload: Workload) -> Hashable:
-        job, record = self._caches.job_of(workload), record_of(workload)
+        job, record = self._caches.job_of(workload), state_of(workload)
         wishes = job.annotations if job else {}
         return (
             super().traits(workload),
             self._may_preempt(workload),
-            ask_of(workload),
+            fit_key_of(workload),
             job_kind(workload),
             tuple(wishes.get(key) for key in (*names.PINS, names.ON_WORKER_LOST)),
             tuple(record.passed_over_at(self._context.clock())),
@@ -66,67 +66,73 @@ class FleetPlacer(LocalPlacer):
         workload, board = proposal.workload, self._switchboard
         check = board.checks.dispatching(proposal.checks)
         fleet = check and self._dispatchable(workload) and board.fleet(workload, check)
-        if not isinstance(fleet, Fleet):
+        if not isinstance(fleet, Candidates):
             return ()
         options = charge_options.options(workload, fleet, listed, self._context.clock())
         if options:
             self._vetoes.note(workload)
         return options
 
-    def veto(self, proposal: Proposal) -> Why | None:
+    def why_unplaceable(self, proposal: Proposal) -> Why | None:
         workload = proposal.workload
         if self._switchboard.checks.dispatching(proposal.checks) is None:
-            return super().veto(proposal)
+            return super().why_unplaceable(proposal)
         if not (proposal.quota_is_free or self._may_preempt(workload)):
             return _HARMLESS
         fleet = self._best_fit(workload, proposal.checks)
-        why = fleet and best_fit.veto(proposal, fleet, self._mark(workload), self._context.clock())
+        why = fleet and best_fit.why_unplaceable(
+            proposal, fleet, self._mark(workload), self._context.clock()
+        )
         if why:
             self._vetoes.note(workload)
         return why or None
 
-    def clearings(
+    def preemption_candidates(
         self, proposal: Proposal, expendable: Sequence[Workload]
     ) -> Iterable[Sequence[Workload]]:
         workload = proposal.workload
         fleet = self._may_preempt(workload) and self._best_fit(workload, proposal.checks)
         return (
-            best_fit.clearings(proposal, fleet, expendable, self._context.clock()) if fleet else ()
+            best_fit.preemption_candidates(proposal, fleet, expendable, self._context.clock())
+            if fleet
+            else ()
         )
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:
         job, fleet = self._dispatchable(reserved), self._switchboard.fleet_ahead_of(reserved)
-        if job is None or not isinstance(fleet, Fleet):
+        if job is None or not isinstance(fleet, Candidates):
             return reserved
         return hub.nominate(hub.Seeker(reserved, job, fleet, self._mark(reserved)), now)
 
     def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
         self.pledges.follow(uid, workload, preempting=preempting)
 
-    def elaborate(self, workload: Workload, veto: Why) -> Why:
+    def explain(self, workload: Workload, why_unplaceable: Why) -> Why:
         now, stored = self._context.clock(), workload.condition(QUOTA_RESERVED)
-        for entry in record_of(workload).passed_over_at(now).values():
-            self._alarms.wake_in(workload.key, (entry.until - now).total_seconds())
-        fleet = isinstance(veto, reasons.NoWorker) and self._switchboard.fleet_ahead_of(workload)
-        if not isinstance(fleet, Fleet):
-            return veto
-        if stored and stored.reason in _LASTING and any(site.connecting for site in fleet.sites):
+        for entry in state_of(workload).passed_over_at(now).values():
+            self._alarms.enqueue_after(workload.key, (entry.until - now).total_seconds())
+        fleet = isinstance(why_unplaceable, reasons.NoWorker) and self._switchboard.fleet_ahead_of(
+            workload
+        )
+        if not isinstance(fleet, Candidates):
+            return why_unplaceable
+        if stored and stored.reason in _LASTING and any(site.connecting for site in fleet.workers):
             # Or every restart would rewrite every reason twice.
-            self._alarms.wake_in(workload.key, _CONNECTING_SECONDS)
+            self._alarms.enqueue_after(workload.key, _CONNECTING_SECONDS)
             return Why(stored.reason, stored.message)
         fresh, hopeless = explain.summary(workload, fleet, self._mark(workload), now)
         shown, refresh = reasons.steadied(stored.message if stored else "", fresh, workload, now)
         if refresh:
-            self._alarms.wake_in(workload.key, (refresh - now).total_seconds())
+            self._alarms.enqueue_after(workload.key, (refresh - now).total_seconds())
         return best_fit.refusal(shown, hopeless, fleet)
 
-    def _best_fit(self, workload: Workload, checks: Iterable[str]) -> Fleet | None:
+    def _best_fit(self, workload: Workload, checks: Iterable[str]) -> Candidates | None:
         """One that cannot be dispatched is given quota, so that its check can reject it."""
         check = self._switchboard.checks.dispatching(checks)
         if not (check and self._switchboard.checks.uses(check, BestFit)):
             return None
         fleet = self._dispatchable(workload) and self._switchboard.fleet(workload, check)
-        return fleet if isinstance(fleet, Fleet) else None
+        return fleet if isinstance(fleet, Candidates) else None
 
     def _dispatchable(self, workload: Workload) -> Job | None:
         job = self._caches.job_of(workload)
@@ -134,12 +140,12 @@ class FleetPlacer(LocalPlacer):
 
     def _may_preempt(self, workload: Workload) -> bool:
         job = self._dispatchable(workload)
-        return job is not None and not job.held_by_others and not record_of(workload).stranded
+        return job is not None and not job.held_by_others and not state_of(workload).stranded
 
-    def _mark(self, workload: Workload) -> Mark:
-        return mark_for(workload, self._context.config.multi_kueue.origin)
+    def _mark(self, workload: Workload) -> Ownership:
+        return ownership_for(workload, self._context.config.multi_kueue.origin)
 
     async def _ring(self, key: Key) -> None:
         if workload := self._caches.workloads.get(key):
-            self._switchboard.reconsider(workload)
-            self._switchboard.review(workload)
+            self._switchboard.requeue_for_scheduling(workload)
+            self._switchboard.enqueue_low_priority(workload)

@@ -9,23 +9,27 @@ import anyio
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
-from dispatcher.placement.capacity.model import Survey
-from dispatcher.placement.capacity.reservations import Stake, is_seeking, may_count_on, stakes_of
-from dispatcher.placement.cycle.copies import mark_for
-from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.views import Site
+from dispatcher.placement.capacity.model import QuotaModel
+from dispatcher.placement.capacity.reservations import (
+    Reservation,
+    awaits_worker,
+    may_count_on,
+    reservations_of,
+)
+from dispatcher.placement.cycle.copies import ownership_for
+from dispatcher.placement.views import Candidates, ClusterView
 from manager.dispatch.switchboard import Switchboard
 
 
 class _Staked(NamedTuple):
-    survey: Survey
+    quota_model: QuotaModel
     # Of its outlook, as it was when the Workload was last roused.
-    upshot: object
+    summary: object
 
 
-class Pledges:
+class Reservations:
     def __init__(
-        self, context: Context, switchboard: Switchboard, on_room: Callable[[str, Survey], None]
+        self, context: Context, switchboard: Switchboard, on_room: Callable[[str, QuotaModel], None]
     ) -> None:
         self._context = context
         self._switchboard = switchboard
@@ -47,12 +51,12 @@ class Pledges:
 
     def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
         self._followed.pop(uid, None)
-        if workload and (preempting or is_seeking(workload)):
+        if workload and (preempting or awaits_worker(workload)):
             self._followed[uid] = workload
         cycle = workload.cycle if workload else 1
         if self._cycles.pop(uid, 1) != cycle:
-            for survey in self._switchboard.surveys().values():
-                survey.note_cycle(uid, cycle)
+            for quota_model in self._switchboard.surveys().values():
+                quota_model.note_cycle(uid, cycle)
         if cycle > 1:
             self._cycles[uid] = cycle
         self._restake(uid)
@@ -74,28 +78,28 @@ class Pledges:
             if site is None or uid in self._by_worker[site.name] or may_count_on(site, workload):
                 urgent.append(uid)
             else:
-                self._later.wake(uid)
+                self._later.enqueue(uid)
         for uid in sorted(urgent, key=self._precedence):
             self._restake(uid)
 
     async def _restake_later(self, uid: str) -> None:
         self._restake(uid)
 
-    def _on_survey_change(self, worker: str, survey: Survey, uid: str) -> None:
+    def _on_survey_change(self, worker: str, quota_model: QuotaModel, uid: str) -> None:
         """At once for the copy's own Workload, or its room would seem free for a moment."""
-        survey.note_cycle(uid, self._cycles.get(uid, 1))
+        quota_model.note_cycle(uid, self._cycles.get(uid, 1))
         if uid in self._by_worker[worker]:
             self._restake(uid)
-        self._controller.wake(worker)
+        self._controller.enqueue(worker)
 
     async def _after_change(self, worker: str) -> None:
         staked = self._by_worker[worker]
         for uid in sorted(staked, key=self._precedence):
-            survey, upshot = staked[uid]
-            if (current := survey.outlook(self._followed[uid]).upshot) != upshot:
-                staked[uid] = _Staked(survey, current)
+            quota_model, summary = staked[uid]
+            if (current := quota_model.estimate(self._followed[uid]).summary) != summary:
+                staked[uid] = _Staked(quota_model, current)
                 self._restake(uid)
-                self._switchboard.rouse(uid)
+                self._switchboard.enqueue_everywhere(uid)
         if latest := self._switchboard.survey_of(worker):
             self._on_room(worker, latest)
 
@@ -108,27 +112,29 @@ class Pledges:
         stakes = self._stakes(workload) if workload else {}
         for worker in self._workers_of.pop(uid, ()):
             if worker not in stakes:
-                self._by_worker[worker].pop(uid).survey.release(uid)
-                self._controller.wake(worker)
-        for worker, (site, survey, stake) in stakes.items():
+                self._by_worker[worker].pop(uid).quota_model.release(uid)
+                self._controller.enqueue(worker)
+        for worker, (site, quota_model, stake) in stakes.items():
             assert workload is not None
-            if stake is not Stake.INTEREST:
-                survey.pledge(site.as_offered(workload), earmark=stake is Stake.EARMARK)
-            elif survey.release(uid):
-                self._controller.wake(worker)
+            if stake is not Reservation.WATCHING:
+                quota_model.reserve(
+                    site.as_offered(workload), nominated=stake is Reservation.NOMINATED
+                )
+            elif quota_model.release(uid):
+                self._controller.enqueue(worker)
             earlier = self._by_worker[worker].get(uid)
-            upshot = earlier.upshot if earlier else survey.outlook(workload).upshot
-            self._by_worker[worker][uid] = _Staked(survey, upshot)
+            summary = earlier.summary if earlier else quota_model.estimate(workload).summary
+            self._by_worker[worker][uid] = _Staked(quota_model, summary)
             self._workers_of.setdefault(uid, []).append(worker)
 
-    def _stakes(self, workload: Workload) -> dict[str, tuple[Site, Survey, Stake]]:
+    def _stakes(self, workload: Workload) -> dict[str, tuple[ClusterView, QuotaModel, Reservation]]:
         fleet = self._switchboard.fleet_ahead_of(workload)
-        if not isinstance(fleet, Fleet):
+        if not isinstance(fleet, Candidates):
             return {}
-        mark = mark_for(workload, self._context.config.multi_kueue.origin)
-        stakes = stakes_of(workload, fleet, mark, self._context.clock())
+        ownership = ownership_for(workload, self._context.config.multi_kueue.origin)
+        stakes = reservations_of(workload, fleet, ownership, self._context.clock())
         return {
-            site.name: (site, site.survey, stakes[site.name])
-            for site in fleet.sites
-            if site.survey and site.name in stakes
+            site.name: (site, site.quota_model, stakes[site.name])
+            for site in fleet.workers
+            if site.quota_model and site.name in stakes
         }

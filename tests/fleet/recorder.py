@@ -11,7 +11,7 @@ from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.client import Change, Scope
-from dispatcher.kube.errors import Expired, Unanswered
+from dispatcher.kube.errors import Expired, Unavailable
 
 
 class Write(NamedTuple):
@@ -86,7 +86,7 @@ class Recorder:
         while True:
             try:
                 await plane.client.watch(kind, self._scope_of(kind), since, record)
-            except Unanswered:
+            except Unavailable:
                 await anyio.sleep(0.1)  # its API server restarts
             except Expired:
                 since = await self._catch_up(plane, kind, record)

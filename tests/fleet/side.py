@@ -16,7 +16,7 @@ from dispatcher.jobs import kinds
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import NotFound, Stale
+from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.sandbox import binaries
 from tests import release
 from tests.fleet.basics import SETTINGS, eventually, pod_template
@@ -59,7 +59,7 @@ class Side:
 
     async def edit(self, kind, name, change, status=False):
         while True:
-            with suppress(Stale):
+            with suppress(Conflict):
                 return await self.client.update(change(await self.get(kind, name)), status=status)
 
     async def edit_spec(self, kind, name, **changes):

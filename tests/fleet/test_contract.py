@@ -15,7 +15,7 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.errors import Refused, Stale
+from dispatcher.kube.errors import Conflict, Refused
 from tests.fleet.basics import eventually, pod_template
 from tests.pure.cluster import pod_set
 from tests.simulation.controllers import Controllers
@@ -100,7 +100,7 @@ async def test_a_write_is_conditional_and_one_that_changes_nothing_makes_no_vers
         api.delete(second.with_metadata(uid="another")),
         api.create(Workload, WANTS),
     ):
-        with pytest.raises(Stale):
+        with pytest.raises(Conflict):
             await outdated
     unchanged = await api.update(
         second.but(source=second.source.replace(b'"priority":1', b'"priority":7'))

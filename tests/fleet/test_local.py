@@ -6,7 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.queues import ClusterQueue, ResourceFlavor
 from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from tests.fleet.basics import eventually
 
 
@@ -78,7 +78,7 @@ async def test_a_job_without_a_queue_label_needs_no_webhook(world):
     await world.east.stop_program()
     try:
         plain = await world.east.submit("plain", queue=None, runs=0)
-        with pytest.raises(Unanswered, match="failed calling webhook"):
+        with pytest.raises(Unavailable, match="failed calling webhook"):
             await world.east.submit("queued")
     finally:
         await world.east.start_program()

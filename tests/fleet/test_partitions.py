@@ -8,7 +8,7 @@ from dispatcher.api.core import Lease
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.kube.errors import Refused
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.placement.cycle.state import state_of
 from tests.fleet.basics import SETTINGS, UNKEPT, eventually
 
 LOST_AFTER = 7
@@ -126,7 +126,7 @@ async def test_a_fence_job_goes_only_to_a_worker_with_an_agent(world):
     finally:
         await east.start_program()
     await job.running()
-    assert record_of(job.workload).terms.policy == "Fence"
+    assert state_of(job.workload).terms.policy == "Fence"
 
 
 @pytest.mark.slow

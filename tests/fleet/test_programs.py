@@ -13,7 +13,7 @@ from dispatcher.api.core import Lease, Secret, WebhookConfiguration
 from dispatcher.api.meta import Key
 from dispatcher.kube.certificates import LIFETIME, issue
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 from dispatcher.webhook import probe
@@ -104,7 +104,7 @@ async def test_a_lost_certificate_is_replaced_without_a_restart(world):
         return before.data["tls.crt"] not in hooks.webhooks[0].client_config.ca_bundle
 
     async def accepted():
-        with suppress(Unanswered):  # the API server reads the new bundle a moment later
+        with suppress(Unavailable):  # the API server reads the new bundle a moment later
             return await north.submit("train")
 
     await eventually(replaced)
@@ -128,7 +128,7 @@ async def test_a_certificate_that_expires_soon_is_replaced_and_stays_trusted_mea
     assert hooks.webhooks[0].client_config.ca_bundle == fresh + ageing.certificate
 
     async def accepted():
-        with suppress(Unanswered):
+        with suppress(Unavailable):
             return await north.submit("train")
 
     assert (await eventually(accepted)).created.suspended

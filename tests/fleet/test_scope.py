@@ -8,7 +8,7 @@ from dispatcher.api.queues import ClusterQueue
 from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
-from dispatcher.kube.errors import Refused, Unanswered
+from dispatcher.kube.errors import Refused, Unavailable
 from tests.fleet.basics import eventually, pod_template
 from tests.fleet.serving import deploy, rolled_out, submit_pod
 from tests.pure.cluster import resource_groups
@@ -43,7 +43,7 @@ async def test_a_default_queue_widens_the_webhook_to_its_namespace_alone(world):
     await hub.stop_program()
     try:
         await hub.client.delete(await hub.client.create(plain))
-        with pytest.raises(Unanswered, match="failed calling webhook"):
+        with pytest.raises(Unavailable, match="failed calling webhook"):
             await hub.submit("here", queue=None)
     finally:
         await hub.start_program()

@@ -6,7 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.install import queues
 from dispatcher.kube.errors import Refused
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.placement.cycle.state import state_of
 from tests.fleet.basics import eventually
 
 
@@ -16,7 +16,7 @@ async def test_incremental_widens_in_config_order_and_its_round_survives_a_resta
     await (await world.north.submit("occupant")).running()
     job = await world.hub.submit("train")
     await job.says("north: needs 1 cpu", "west: its round has not come")
-    first_round = record_of(job.workload).round_started
+    first_round = state_of(job.workload).round_started
 
     await world.hub.restart()
     assert await job.running() is world.west
@@ -26,7 +26,7 @@ async def test_incremental_widens_in_config_order_and_its_round_survives_a_resta
         ("north",),
         ("north", "west"),
     }
-    first, second = sorted({record_of(each).round_started for each in nominations})
+    first, second = sorted({state_of(each).round_started for each in nominations})
     assert first == first_round
     assert (second - first).total_seconds() >= 6
 

@@ -102,15 +102,18 @@ async def test_a_job_with_a_stale_owner_or_one_with_a_slash_is_queued_and_frees_
     await hub.kubectl("create", "configmap", "pipeline")
     uid = await hub.kubectl("get", "configmap/pipeline", "-o", "jsonpath={.metadata.uid}")
     # This second owner keeps the garbage collector away.
-    keeper = {"apiVersion": "v1", "kind": "ConfigMap", "name": "pipeline", "uid": uid}
+    certificates = {"apiVersion": "v1", "kind": "ConfigMap", "name": "pipeline", "uid": uid}
     stale = plain(first.created.as_owner().but(uid="stale"))
-    metadata = {"namespace": world.name, "ownerReferences": [stale, keeper]}
+    metadata = {"namespace": world.name, "ownerReferences": [stale, certificates]}
     own = {"name": "child", "labels": {names.QUEUE: "queue"}}
     child = BatchJob.of({"metadata": metadata | own, "spec": {"template": pod_template(runs=0)}})
     child = Submitted(hub, await hub.client.create(child))
     await child.says("Waiting")
 
-    slashed = metadata | {"name": "slashed", "ownerReferences": [stale | {"name": "a/b"}, keeper]}
+    slashed = metadata | {
+        "name": "slashed",
+        "ownerReferences": [stale | {"name": "a/b"}, certificates],
+    }
     spec = first.workload.with_spec(priority=1).document()["spec"]
     await hub.client.create(Workload.of({"metadata": slashed, "spec": spec}))
     await first.finish()

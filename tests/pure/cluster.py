@@ -73,11 +73,11 @@ class Cluster:
         if settle:
             self.settle()
 
-    def settle(self, most_writes=100, on_round=None):
+    def settle(self, max_writes=100, on_round=None):
         for _ in range(1000):
             if not self.scheduler.has_work:
                 return
-            writes = self.scheduler.decide(self._tick(), most_writes)
+            writes = self.scheduler.decide(self._tick(), max_writes)
             for _, error in self.scheduler.take_errors():
                 raise error
             for decided in writes:
@@ -85,7 +85,7 @@ class Cluster:
                 self.put(decided)
             if on_round:
                 on_round(writes)
-            self.scheduler.take_news()
+            self.scheduler.take_changed_reasons()
         raise AssertionError("the scheduler never came to rest")
 
     def finish(self, name, settle=True):

@@ -10,7 +10,7 @@ from dispatcher.api.core import Event
 from dispatcher.api.meta import Key, encode
 from dispatcher.api.workload import Workload
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import Refused, Stale, Unanswered
+from dispatcher.kube.errors import Conflict, Refused, Unavailable
 from dispatcher.kube.transport import Credentials, Response, connect
 from tests.simulation import loop
 
@@ -29,12 +29,12 @@ class Answers:
 @pytest.mark.parametrize(
     ("response", "error"),
     [
-        ((200, b"<html>"), Unanswered),
-        ((200, b"[]"), Unanswered),
+        ((200, b"<html>"), Unavailable),
+        ((200, b"[]"), Unavailable),
         ((403, b"<html>"), Refused),
-        ((409, b"{}"), Stale),
-        ((429, b"Too many requests"), Unanswered),
-        ((503, b""), Unanswered),
+        ((409, b"{}"), Conflict),
+        ((429, b"Too many requests"), Unavailable),
+        ((503, b""), Unavailable),
     ],
 )
 async def test_a_bad_reply_is_a_kube_error(response, error):
@@ -85,7 +85,7 @@ async def test_a_host_name_that_cannot_be_encoded_is_only_unreachable(monkeypatc
     monkeypatch.setattr("aiohttp.ThreadedResolver.resolve", encoding_like_the_system)
     credentials = Credentials("https://api..invalid", ssl.create_default_context(), anonymous)
     async with connect(credentials) as transport:
-        with pytest.raises(Unanswered, match="cannot reach"):
+        with pytest.raises(Unavailable, match="cannot reach"):
             await Client(transport).ping(Workload, 1)
 
 
@@ -94,7 +94,7 @@ def test_a_server_that_asks_for_a_pause_gets_it_for_that_kind_alone():
         client, began = Client(Answers(429, b"", 7)), anyio.current_time()
         waits = []
         for kind in (Workload, Event, Workload):
-            with pytest.raises(Unanswered):
+            with pytest.raises(Unavailable):
                 await client.get(kind, KEY)
             waits.append(round(anyio.current_time() - began))
         await client.ping(Workload, 5)
@@ -122,7 +122,7 @@ async def test_an_error_that_quotes_the_token_is_reported_without_it():
 
 
 async def test_a_list_without_a_version_is_not_from_kubernetes():
-    with pytest.raises(Unanswered, match="not that of a Kubernetes"):
+    with pytest.raises(Unavailable, match="not that of a Kubernetes"):
         await Client(Answers(200, b'{"metadata": {"resourceVersion": ""}}')).list(Workload)
 
 
@@ -135,7 +135,7 @@ async def test_a_proxy_login_that_cannot_be_sent_is_only_unreachable():
         "https://127.0.0.1:1", ssl.create_default_context(), anonymous, None, proxy
     )
     async with connect(credentials) as transport:
-        with pytest.raises(Unanswered, match="its host or proxy is malformed"):
+        with pytest.raises(Unavailable, match="its host or proxy is malformed"):
             await Client(transport).ping(Workload, 1)
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from dispatcher.api.config import LARGEST_FILE, ConfigError, Configuration, address, parse
+from dispatcher.api.config import MAX_FILE_BYTES, ConfigError, Configuration, address, parse
 
 CLEAN = """\
 apiVersion: config.kueue.x-k8s.io/v1beta2
@@ -74,7 +74,7 @@ def test_an_empty_file_means_the_defaults():
         pytest.param("[" * 5000, "line 1 is nested more than 100 deep", id="deep"),
         pytest.param("- " * 5000, "line 1 is nested more than 100 deep", id="deep blocks"),
         (f"{CLEAN}---\n{CLEAN}", "2 of its documents"),
-        ("#" * (LARGEST_FILE + 1), "it is larger than 256 KiB"),
+        ("#" * (MAX_FILE_BYTES + 1), "it is larger than 256 KiB"),
     ],
     ids=lambda text: text[:30],
 )

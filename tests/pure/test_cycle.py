@@ -6,7 +6,7 @@ import pytest
 
 from dispatcher.api import history, names
 from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
-from dispatcher.api.conditions import LONGEST_MESSAGE, Why
+from dispatcher.api.conditions import MAX_MESSAGE, Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import Admission
@@ -17,22 +17,21 @@ from dispatcher.placement import reasons
 from dispatcher.placement.cycle import copies as identity
 from dispatcher.placement.cycle import hub as cycle
 from dispatcher.placement.cycle import state
-from dispatcher.placement.cycle.copies import Mark
-from dispatcher.placement.cycle.state import Record, Terms
+from dispatcher.placement.cycle.copies import Ownership
+from dispatcher.placement.cycle.state import DispatchState, LossPolicy
 from dispatcher.placement.cycle.worker import (
     CheckPods,
+    HubView,
     Launch,
     Offer,
-    OnHub,
     Withdraw,
-    next_errand,
-    next_recall,
+    next_action,
+    next_stop_step,
 )
-from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
+from dispatcher.placement.reasons import Shortage, WorkerReason, WorkerReasons
 from dispatcher.placement.strategies import race
 from dispatcher.placement.strategies.base import AllAtOnce, Incremental
-from dispatcher.placement.views import Setback, Site, why_spent
+from dispatcher.placement.views import Candidates, ClusterView, CreateFailure, why_ended
 from dispatcher.queueing import transitions
 from dispatcher.queueing.setup import Setup
 from tests.pure.cluster import START as NOW
@@ -49,13 +48,13 @@ JOB = BatchJob.of(
     }
 )
 RUNNING = JOB.with_suspend(False)
-MARK = Mark("us", "hub", 1)
+MARK = Ownership("us", "hub", 1)
 QUOTA = Admission("q")
 RESERVED = transitions.reserve(
     workload_for(JOB, (), NOW).with_metadata(uid="hub"), QUOTA, ["mk"], NOW
 )
-TERMS = Terms(1, "Redispatch", 900)
-OFFERED = state.with_record(RESERVED, Record(terms=TERMS), NOW).with_status(
+TERMS = LossPolicy(1, "Redispatch", 900)
+OFFERED = state.with_state(RESERVED, DispatchState(loss_policy=TERMS), NOW).with_status(
     nominated_cluster_names=("east",)
 )
 STOPPED = {"conditions": [{"type": "Suspended", "status": "True"}]}
@@ -78,8 +77,10 @@ def remote(status=None, mark=MARK):
     )
 
 
-def seek(workload, *copies, terms=None):
-    fleet = Fleet("mk", AllAtOnce(), (Site("east", copies=copies),), terms or TERMS)
+def seek(workload, *copies, loss_policy=None):
+    fleet = Candidates(
+        "mk", AllAtOnce(), (ClusterView("east", copies=copies),), loss_policy or TERMS
+    )
     return cycle.seek(workload, JOB, fleet, "us", lambda: False, NOW)
 
 
@@ -88,18 +89,20 @@ EVICTED = cycle.retry(COMMITTED, "moved", NOW)
 
 
 def follow(**site):
-    return cycle.follow(COMMITTED, RUNNING, Site("east", **site), True, "us", NOW)
+    return cycle.follow(COMMITTED, RUNNING, ClusterView("east", **site), True, "us", NOW)
 
 
 def errand(workload, job=RUNNING, **site):
-    return next_errand(OnHub(workload, job, "mk"), Site("east", has_agent=True, **site), "us", NOW)
+    return next_action(
+        HubView(workload, job, "mk"), ClusterView("east", has_agent=True, **site), "us", NOW
+    )
 
 
 def test_one_write_commits():
     status = COMMITTED.status
     assert (status.cluster_name, status.nominated_cluster_names) == ("east", ())
     assert COMMITTED.admitted and COMMITTED.check("mk").state == "Ready"
-    assert state.record_of(COMMITTED).winner.copy == COPY.name
+    assert state.state_of(COMMITTED).winner.copy == COPY.name
 
 
 @pytest.mark.parametrize(
@@ -115,7 +118,7 @@ def test_one_write_commits():
 )
 def test_only_a_fresh_copy_of_this_very_cycle_wins(copy):
     assert not isinstance(seek(OFFERED, copy), UpdateStatus)
-    assert errand(OFFERED, copies=(copy,)) in (Delete(copy), Withdraw(copy, MARK, why_spent(copy)))
+    assert errand(OFFERED, copies=(copy,)) in (Delete(copy), Withdraw(copy, MARK, why_ended(copy)))
 
 
 def test_no_job_is_launched_before_the_commit_or_twice_after_it():
@@ -133,74 +136,76 @@ def test_a_create_that_lands_late_does_not_pass_for_the_winner():
 
 def test_an_eviction_keeps_the_cluster_until_its_pods_were_seen_gone():
     assert (EVICTED.status.cluster_name, EVICTED.holds_quota, EVICTED.cycle) == ("east", True, 2)
-    assert cycle.recall(EVICTED, JOB, Site("east", cleared=1), "us", NOW) == Wait()
-    assert cycle.recall(EVICTED, JOB, Site("east", cleared=2), "us", NOW) is None
+    assert cycle.recall(EVICTED, JOB, ClusterView("east", cleared=1), "us", NOW) == Wait()
+    assert cycle.recall(EVICTED, JOB, ClusterView("east", cleared=2), "us", NOW) is None
 
 
 def test_a_result_reached_during_an_eviction_stands():
-    step = cycle.recall(EVICTED, JOB, Site("east", jobs=(remote(COMPLETE),)), "us", NOW)
+    step = cycle.recall(EVICTED, JOB, ClusterView("east", jobs=(remote(COMPLETE),)), "us", NOW)
     assert step.object.finished.reason == "Succeeded"
 
 
 def test_a_recall_disarms_the_copy_then_stops_the_job_then_deletes_it_as_it_was_seen():
     inactive = COPY.with_spec(active=False)
-    assert next_recall(COPY, None, MARK) == Update(inactive)
-    assert next_recall(inactive, remote().with_suspend(False), MARK).object.suspended
-    assert next_recall(inactive, remote(STOPPED | {"terminating": 1}), MARK) == Wait()
-    assert next_recall(inactive, remote(COMPLETE), MARK) == Wait()
-    assert next_recall(inactive, remote(STOPPED), MARK) == Delete(remote(STOPPED), unchanged=True)
-    assert next_recall(inactive, None, MARK).object is inactive
-    assert next_recall(None, None, MARK) == CheckPods()
+    assert next_stop_step(COPY, None, MARK) == Update(inactive)
+    assert next_stop_step(inactive, remote().with_suspend(False), MARK).object.suspended
+    assert next_stop_step(inactive, remote(STOPPED | {"terminating": 1}), MARK) == Wait()
+    assert next_stop_step(inactive, remote(COMPLETE), MARK) == Wait()
+    assert next_stop_step(inactive, remote(STOPPED), MARK) == Delete(
+        remote(STOPPED), unchanged=True
+    )
+    assert next_stop_step(inactive, None, MARK).object is inactive
+    assert next_stop_step(None, None, MARK) == CheckPods()
 
 
 def test_a_recall_leaves_someone_elses_job_alone():
     for theirs in (JOB, remote(mark=MARK._replace(origin="them"))):
-        assert next_recall(None, theirs.with_suspend(False), MARK) == CheckPods()
+        assert next_stop_step(None, theirs.with_suspend(False), MARK) == CheckPods()
 
 
 def test_copies_stay_until_the_result_is_on_the_hubs_job():
     done = remote(COMPLETE)
     finished = follow(copies=(COPY,), jobs=(done,)).object
     assert errand(finished, copies=(COPY,), jobs=(done,)) == Wait()
-    shown = cycle.conclude(finished, RUNNING, Site("east", jobs=(done,)), "us", NOW).object
+    shown = cycle.conclude(finished, RUNNING, ClusterView("east", jobs=(done,)), "us", NOW).object
     assert errand(finished, shown, copies=(COPY,), jobs=(done,)) == Delete(COPY)
     assert errand(finished, shown, jobs=(done,)) == Delete(done)
 
 
 def test_a_silent_worker_keeps_its_job_until_it_counts_as_lost():
     soon = NOW + timedelta(seconds=1)
-    assert follow(informed=False, lost_at=soon) == Wait(soon)
-    assert "was lost" in follow(informed=False, lost_at=NOW).object.evicted.message
+    assert follow(synced=False, lost_at=soon) == Wait(soon)
+    assert "was lost" in follow(synced=False, lost_at=NOW).object.evicted.message
 
 
 def test_a_worker_that_will_not_take_the_job_is_passed_over_for_longer_each_time():
-    hesitant = Setback(1, "webhook down", NOW, final=False)
-    assert follow(copies=(COPY,), setback=hesitant) == Wait(NOW + cycle.LAUNCH_PATIENCE)
-    once = state.record_of(follow(copies=(COPY,), setback=hesitant.but(final=True)).object)
+    hesitant = CreateFailure(1, "webhook down", NOW, final=False)
+    assert follow(copies=(COPY,), create_failure=hesitant) == Wait(NOW + cycle.LAUNCH_TIMEOUT)
+    once = state.state_of(follow(copies=(COPY,), create_failure=hesitant.but(final=True)).object)
     twice = once.passing_over("east", "again", NOW)
     assert [(each.passed_over["east"].until - NOW).seconds for each in (once, twice)] == [5, 10]
 
 
 def test_the_record_fits_its_condition_however_many_were_passed_over():
-    many = state.Record()
+    many = state.DispatchState()
     for number in range(200):
         many = many.passing_over(f"worker-{number}", "x" * 999, NOW)
-    written = state.with_record(RESERVED, many, NOW)
-    assert len(written.condition(state.CONDITION).message) <= LONGEST_MESSAGE
-    assert "worker-199" in state.record_of(written).passed_over
+    written = state.with_state(RESERVED, many, NOW)
+    assert len(written.condition(state.CONDITION).message) <= MAX_MESSAGE
+    assert "worker-199" in state.state_of(written).passed_over
 
 
 def test_incremental_adds_a_step_of_usable_workers_each_round():
     sites = (
-        Site("a"),
-        Site("down", trouble="unreachable"),
-        Site("b"),
-        Site("c"),
-        Site("d"),
-        Site("e"),
+        ClusterView("a"),
+        ClusterView("down", trouble="unreachable"),
+        ClusterView("b"),
+        ClusterView("c"),
+        ClusterView("d"),
+        ClusterView("e"),
     )
     minute = timedelta(minutes=1)
-    fleet = Fleet("mk", Incremental(2, minute), sites, TERMS)
+    fleet = Candidates("mk", Incremental(2, minute), sites, TERMS)
     workload, seen = RESERVED, []
     for elapsed in (0, 0.9, 1, 2, 3):
         workload, _ = race.nominated(workload, fleet, fleet.strategy, NOW + elapsed * minute)
@@ -216,14 +221,19 @@ def test_a_copy_whose_job_was_deleted_with_its_pods_orphaned_gets_no_second_job(
 
 
 def test_a_worker_that_never_starts_the_job_is_passed_over():
-    site = Site("east", copies=(COPY,), jobs=(remote(),))
+    site = ClusterView("east", copies=(COPY,), jobs=(remote(),))
     deadline = cycle.follow(COMMITTED, RUNNING, site, True, "us", NOW).until
     evicted = cycle.follow(COMMITTED, RUNNING, site, True, "us", deadline).object
-    assert "nothing there starts the job" in state.record_of(evicted).passed_over["east"].why
+    assert "nothing there starts the job" in state.state_of(evicted).passed_over["east"].why
 
 
 def test_nominations_from_before_a_switch_to_incremental_start_a_round():
-    fleet = Fleet("mk", Incremental(1, timedelta(minutes=1)), (Site("east"), Site("west")), TERMS)
+    fleet = Candidates(
+        "mk",
+        Incremental(1, timedelta(minutes=1)),
+        (ClusterView("east"), ClusterView("west")),
+        TERMS,
+    )
     started, round_ends = race.nominated(OFFERED, fleet, fleet.strategy, NOW)
     widened, _ = race.nominated(started, fleet, fleet.strategy, round_ends)
     assert widened.status.nominated_cluster_names == ("east", "west")
@@ -253,8 +263,8 @@ def test_a_workload_remembers_its_last_ten_cycles():
 def test_each_workers_reason_can_be_read_back(wording):
     short = (Shortage("cpu", Quantity(2), Quantity(1)),)
     each = {
-        "east": Reason("NoRoom", shortages=short),
-        "eu-1.gpu": Reason("Declined", '"a": {b}; c'),
+        "east": WorkerReason("NoRoom", shortages=short),
+        "eu-1.gpu": WorkerReason("Declined", '"a": {b}; c'),
     }
     listed = WorkerReasons(each, more=3)
     stored = reasons.with_reasons(OFFERED, listed, NOW)
@@ -262,20 +272,20 @@ def test_each_workers_reason_can_be_read_back(wording):
     assert str(listed) == 'east: needs 2 cpu, 1 free; eu-1.gpu: "a": {b}; c; and 3 more'
     assert reasons.behind(wording.format(listed), stored) == listed
     assert reasons.behind("needs 2 cpu (or 1)", stored) is None
-    assert str(Reason("FromALaterRelease")) == "FromALaterRelease"
+    assert str(WorkerReason("FromALaterRelease")) == "FromALaterRelease"
 
 
 def test_the_launch_has_a_short_head_start_on_the_other_writes_that_follow_a_commit():
     committed, moment = seek(OFFERED, COPY).object, timedelta(seconds=0.15)
-    winner, loser = Site("east", copies=(COPY,)), Site("west", copies=(COPY,))
-    hub = OnHub(committed, JOB, "mk")
+    winner, loser = ClusterView("east", copies=(COPY,)), ClusterView("west", copies=(COPY,))
+    hub = HubView(committed, JOB, "mk")
 
     def steps(now):
-        return next_errand(hub, loser, "us", now), cycle.follow(
+        return next_action(hub, loser, "us", now), cycle.follow(
             committed, JOB, winner, True, "us", now
         )
 
-    assert isinstance(next_errand(hub, winner, "us", NOW), Launch)
+    assert isinstance(next_action(hub, winner, "us", NOW), Launch)
     assert steps(NOW) == (Wait(NOW + moment), Wait(NOW + moment))
     for now in (NOW + moment, NOW - timedelta(hours=1)):  # or on a node whose clock is behind
         assert steps(now) == (Delete(COPY), Update(JOB.dispatched()))

@@ -13,7 +13,7 @@ import pytest
 from dispatcher.api.config import AllowedPlugin, Configuration, OwnSettings
 from dispatcher.api.meta import Object, decode, encode
 from dispatcher.kube import exec_plugin
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.exec_plugin import Exec, NotAllowed, Plugin
 from manager.clusters import credentials as access
 from tests.pure.cluster import START
@@ -94,7 +94,7 @@ async def test_a_token_is_kept_until_it_nearly_expires_or_is_rejected():
 )
 async def test_a_failure_is_named_without_the_plugins_output(monkeypatch, program, complaint):
     monkeypatch.setattr(exec_plugin, "_RUN_SECONDS", 0.2 if "sleep" in program else 30)
-    with pytest.raises(Unanswered, match=complaint) as failure:
+    with pytest.raises(Unavailable, match=complaint) as failure:
         await plugin(program).authorization()
     assert SECRET not in str(failure.value)
 
@@ -104,7 +104,7 @@ async def test_requests_that_wait_for_one_run_share_its_failure(tmp_path):
     failing = plugin(f"open('{runs}', 'a').write('x'); exit(1)")
     asked = (failing.authorization() for _ in range(20))
     assert {type(each) for each in await asyncio.gather(*asked, return_exceptions=True)} == {
-        Unanswered
+        Unavailable
     }
     assert runs.read_text() == "x"
 
@@ -125,7 +125,7 @@ async def test_visits_to_a_worker_share_one_token_until_its_kubeconfig_changes(m
         yield None
 
     config = Configuration(hubq=OwnSettings(exec_plugins=(ALLOWED,)))
-    visits = access.Visits(SimpleNamespace(config=config, metrics=None), connect)
+    visits = access.ShortConnections(SimpleNamespace(config=config, metrics=None), connect)
     for context in ("east", "east", ""):
         kubeconfig["current-context"] = context
         async with visits.to(Object()):

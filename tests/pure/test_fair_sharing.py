@@ -109,7 +109,7 @@ def test_a_victim_with_less_past_usage_does_not_take_its_quota_back(by_usage):
 
 
 def test_past_usage_moves_halfway_to_the_present_in_a_half_life(by_usage):
-    local, meter = local_queue(by_usage, "heavy", 8), by_usage.scheduler.books.meter
+    local, meter = local_queue(by_usage, "heavy", 8), by_usage.scheduler.cache.usage_history
     later = START + timedelta(minutes=5)
     by_usage.submit("job", "heavy", 2)
     assert meter.next_sample(local, START) == later

@@ -9,7 +9,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.controller import Controller
 from dispatcher.kube.events import Events
 from dispatcher.kube.fairness import FairLimit
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import START
 from tests.simulation import loop
@@ -54,7 +54,7 @@ def test_keys_that_hang_or_fail_hold_up_no_other_namespace(caplog):
     async def story():
         for namespace in ("hanging", "buggy", "fine"):
             for n in range(20):
-                controller.wake((namespace, n))
+                controller.enqueue((namespace, n))
         await anyio.sleep(1)
 
     controller = Controller("test", reconcile, 4, namespace_of=lambda key: key[0])
@@ -77,6 +77,6 @@ def test_a_flood_of_events_in_one_namespace_drops_and_delays_none_of_another():
             events.post(ObjectReference("v1", "Pod", namespace, "a", "1"), Why("Waiting", ""))
         await anyio.sleep(3)
 
-    events = Events(Client(Slow()), lambda: START, "test", Rush())
+    events = Events(Client(Slow()), lambda: START, "test", LoadMonitor())
     run_beside(events, story)
     assert "quiet" in posted

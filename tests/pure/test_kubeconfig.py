@@ -8,7 +8,7 @@ from dispatcher.api.config import AllowedPlugin
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.credentials import from_kubeconfig
-from dispatcher.kube.kubeconfig import LARGEST, BadKubeconfig, read_untrusted
+from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, read_untrusted
 
 TOKEN = "s3cret-token"
 PAIR = issue("east", ["127.0.0.1"], wall_clock())
@@ -111,7 +111,7 @@ async def test_no_error_quotes_a_secret(read, broken):
         (kubeconfig(user={"client-certificate-data": CERTIFICATE}), "user.client-certificate-data"),
         (kubeconfig({"tls-server-name": ".example"}), "cluster is malformed"),
         (kubeconfig({"proxy-url": "http://a:密码@127.0.0.1:1"}), "cluster.proxy-url is not"),
-        (kubeconfig(padding="x" * LARGEST), "it is larger than 256 KiB"),
+        (kubeconfig(padding="x" * MAX_BYTES), "it is larger than 256 KiB"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

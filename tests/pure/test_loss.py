@@ -12,17 +12,17 @@ from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Metadata
 from dispatcher.api.multikueue import MultiKueueConfig, MultiKueueConfigSpec
 from dispatcher.placement.cycle import copies, fence, worker_loss
-from dispatcher.placement.cycle.state import Record, Terms, with_record
+from dispatcher.placement.cycle.state import DispatchState, LossPolicy, with_state
 from dispatcher.placement.cycle.worker_loss import Contact
 from tests.pure.test_cycle import COPY, EVICTED, JOB, MARK, NOW, OFFERED, seek
 
 MINUTE = timedelta(minutes=1)
-FENCE = Terms(1, "Fence", 60)
+FENCE = LossPolicy(1, "Fence", 60)
 FLEET = MultiKueueConfig(metadata=Metadata("fleet"), spec=MultiKueueConfigSpec(("east",)))
 
 
-def under(terms):
-    return with_record(OFFERED, Record(terms=terms), NOW)
+def under(loss_policy):
+    return with_state(OFFERED, DispatchState(loss_policy=loss_policy), NOW)
 
 
 @pytest.mark.parametrize(
@@ -39,21 +39,25 @@ def under(terms):
     ],
 )
 def test_when_a_job_is_evicted_and_when_its_pods_count_as_gone(policy, contact, seconds):
-    deadlines = worker_loss.deadlines(under(Terms(1, policy, 60)), contact, Configuration())
+    deadlines = worker_loss.deadlines(under(LossPolicy(1, policy, 60)), contact, Configuration())
     assert [each and (each - NOW).total_seconds() for each in deadlines] == seconds
 
 
 def test_the_terms_are_fixed_for_a_cycle_and_a_job_overrides_its_fleet():
     fleet = FLEET.with_annotation(names.ON_WORKER_LOST, "Wait")
     fenced = JOB.with_annotation(names.ON_WORKER_LOST, "Fence")
-    assert worker_loss.terms_for(OFFERED, fenced, fleet, Configuration()).policy == "Redispatch"
-    assert worker_loss.terms_for(EVICTED, fenced, fleet, Configuration()) == Terms(2, "Fence", 900)
-    assert worker_loss.terms_for(EVICTED, JOB, fleet, Configuration()).policy == "Wait"
+    assert (
+        worker_loss.loss_policy_for(OFFERED, fenced, fleet, Configuration()).action == "Redispatch"
+    )
+    assert worker_loss.loss_policy_for(EVICTED, fenced, fleet, Configuration()) == LossPolicy(
+        2, "Fence", 900
+    )
+    assert worker_loss.loss_policy_for(EVICTED, JOB, fleet, Configuration()).action == "Wait"
 
 
 def test_a_fence_copy_wins_only_on_the_agents_word():
     def wins(copy):
-        step = seek(under(FENCE), copy, terms=FENCE)
+        step = seek(under(FENCE), copy, loss_policy=FENCE)
         return isinstance(step, UpdateStatus) and bool(step.object.status.cluster_name)
 
     assert not wins(COPY)
@@ -62,13 +66,15 @@ def test_a_fence_copy_wins_only_on_the_agents_word():
 
 def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
     copy = copies.copy_of(under(FENCE), MARK, "east", "x", NOW)
-    beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
+    heartbeat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
     later = NOW + MINUTE / 3
 
     def left(origin, cluster):
-        echoed = fence.echoed(beat, copies.HubIdentity(origin, origin), cluster, 99 * MINUTE)
+        acknowledged = fence.acknowledged(
+            heartbeat, copies.HubIdentity(origin, origin), cluster, 99 * MINUTE
+        )
         return fence.time_left(
-            copy, echoed.but(spec=LeaseSpec(renew_time=micro_time(later))), later
+            copy, acknowledged.but(spec=LeaseSpec(renew_time=micro_time(later))), later
         )
 
     assert left(MARK.origin, "east") == MINUTE * 2 / 3
@@ -80,21 +86,25 @@ def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
 def test_a_namesakes_echo_keeps_no_job_running_and_that_of_the_first_release_does():
     us, them = (copies.HubIdentity(MARK.origin, uid) for uid in ("uid-1", "uid-2"))
     copy = copies.signed(copies.copy_of(under(FENCE), MARK, "east", "x", NOW), us)
-    beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
-    theirs = fence.echoed(beat, them, "east", MINUTE)
-    both = fence.echoed(fence.echoed(beat, us, "east", MINUTE), them, "east", MINUTE)
+    heartbeat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
+    theirs = fence.acknowledged(heartbeat, them, "east", MINUTE)
+    both = fence.acknowledged(
+        fence.acknowledged(heartbeat, us, "east", MINUTE), them, "east", MINUTE
+    )
     anonymous = f'{{"beat": "{micro_time(NOW)}", "leaseSeconds": 60}}'
-    rolled_back = beat.with_metadata(annotations=dict.fromkeys(theirs.annotations, anonymous))
+    rolled_back = heartbeat.with_metadata(annotations=dict.fromkeys(theirs.annotations, anonymous))
 
     assert fence.time_left(copy, theirs, NOW) == timedelta()
     assert fence.time_left(copy, both, NOW) == fence.time_left(copy, rolled_back, NOW) == MINUTE
-    assert fence.echoed(both, us, "east", MINUTE) == both
+    assert fence.acknowledged(both, us, "east", MINUTE) == both
 
 
 @pytest.mark.parametrize("length", ["soon", "nan"])
 def test_a_lease_whose_length_cannot_be_read_has_the_length_in_the_echo(length):
     copy = copies.copy_of(under(FENCE), MARK, "east", "x", NOW)
-    beat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
-    echoed = fence.echoed(beat, copies.HubIdentity(MARK.origin), "east", 2 * MINUTE)
+    heartbeat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
+    acknowledged = fence.acknowledged(
+        heartbeat, copies.HubIdentity(MARK.origin), "east", 2 * MINUTE
+    )
     garbled = copy.with_annotation(names.FENCE_SECONDS, length)
-    assert fence.time_left(garbled, echoed, NOW) == 2 * MINUTE
+    assert fence.time_left(garbled, acknowledged, NOW) == 2 * MINUTE

@@ -84,7 +84,7 @@ def test_a_job(kind):
             partial(steps.first_step, job, None, setup, START),
             partial(steps.next_step, steps.Case(admitted, job), cluster.scheduler, START),
             partial(
-                readiness.next_step, admitted, readiness.Sighting(job), WaitForPodsReady(), START
+                readiness.next_step, admitted, readiness.Observation(job), WaitForPodsReady(), START
             ),
             partial(job.recreated, Metadata("job"), {"a": "b"}),
             partial(workloads.as_submitted, job, admitted),

@@ -4,14 +4,14 @@ from datetime import timedelta
 
 import pytest
 
-from dispatcher.api.actions import Delete, Later, Wait
+from dispatcher.api.actions import Deferred, Delete, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import WaitForPodsReady, WorkloadRetention
 from dispatcher.api.duration import Duration
 from dispatcher.api.workload import RequeueState
 from dispatcher.lifecycle import readiness, retention
-from dispatcher.lifecycle.readiness import Sighting
-from dispatcher.placement.views import why_spent
+from dispatcher.lifecycle.readiness import Observation
+from dispatcher.placement.views import why_ended
 from dispatcher.queueing import transitions
 from tests.pure.test_cycle import COMMITTED, COMPLETE, COPY, NOW, RUNNING
 
@@ -21,7 +21,7 @@ HOUR = timedelta(hours=1)
 
 
 def step(workload, job, after, policy=USUAL, copy=None):
-    return readiness.next_step(workload, Sighting(job, copy), policy, NOW + after)
+    return readiness.next_step(workload, Observation(job, copy), policy, NOW + after)
 
 
 def test_pods_have_half_an_hour_to_get_ready():
@@ -32,7 +32,7 @@ def test_pods_have_half_an_hour_to_get_ready():
 
 def test_no_job_times_out_for_what_the_hub_has_not_seen_or_not_written():
     assert step(COMMITTED, None, HOUR) is None
-    assert isinstance(step(COMMITTED, READY, HOUR), Later)
+    assert isinstance(step(COMMITTED, READY, HOUR), Deferred)
     assert step(COMMITTED, RUNNING.but_at({"status": COMPLETE}), HOUR) is None
 
 
@@ -61,7 +61,7 @@ def test_pods_that_were_ready_may_recover_and_a_timeout_of_zero_waits_for_ever()
 def test_a_verdict_counts_from_the_write_that_deactivates_the_copy():
     verdict = Why(transitions.OUT_OF_TIME, "its time is up")
     copy = COPY.with_condition("DeactivationTarget", True, verdict, NOW).with_spec(active=False)
-    assert why_spent(copy) == "its time is up"
+    assert why_ended(copy) == "its time is up"
     told = step(COMMITTED, READY, timedelta(), copy=copy).object
     assert told.holding("DeactivationTarget").reason == transitions.OUT_OF_TIME
 

@@ -117,7 +117,7 @@ class Story:
         self.cluster.submit(name, local, priority=priority, pod_sets=[pod_set(wish)], settle=False)
 
     def settle(self):
-        self.cluster.settle(most_writes=self.random.choice([1, 100]), on_round=self.check_round)
+        self.cluster.settle(max_writes=self.random.choice([1, 100]), on_round=self.check_round)
 
     def come_to_rest(self):
         for _ in range(50):
@@ -132,7 +132,7 @@ class Story:
 
     def check_round(self, writes):
         assert self.root.within_limits(charges_of(self.holders())), "a limit is exceeded"
-        claims = self.cluster.scheduler.books.claims
+        claims = self.cluster.scheduler.cache.claims
         evicted = {each.uid for each in writes if each.evicted}
         for name, claim in claims.items():
             if victims := [self.cluster.workloads[each] for each in claim.victims & evicted]:

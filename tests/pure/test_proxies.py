@@ -11,7 +11,7 @@ from aiohttp import test_utils, web
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.connectors import proxy_from_environment
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.kubeconfig import load_identity
 from dispatcher.kube.transport import Credentials, Request, connect
 from dispatcher.sandbox.processes import LOOPBACK, free_port
@@ -113,12 +113,12 @@ async def test_a_request_goes_through_it_and_the_server_is_still_verified(
             proxy = None
         assert await ask(proxy) == b"ok"
         assert asked == [f"{HOST}:6443"]
-        with pytest.raises(Unanswered, match=r"(?i)certificate"):
+        with pytest.raises(Unavailable, match=r"(?i)certificate"):
             await ask(proxy, "api.west.invalid")
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
 async def test_a_proxy_that_is_down_is_reported_without_its_password(scheme):
-    with pytest.raises(Unanswered, match="cannot reach") as failure:
+    with pytest.raises(Unavailable, match="cannot reach") as failure:
         await ask(f"{scheme}://me:hunter2@{LOOPBACK}:{free_port()}")
     assert "hunter2" not in str(failure.value)

@@ -27,7 +27,7 @@ KINDS = {kind.resource.kind: kind for kind in (Workload, *kinds.KINDS, *SETUP)}
 STORED = golden.load("objects")
 OBJECTS = {name: KINDS[each["kind"]].of(each) for name, each in STORED.items()}
 READERS = {
-    state.CONDITION: state.record_of,
+    state.CONDITION: state.state_of,
     history.CONDITION: history.past_cycles,
     reports.REPORT: reports.report_on,
     reports.EXAMINATION: reports.examination_of,
@@ -65,9 +65,12 @@ def test_what_is_in_flight_is_known_as_this_hubs_and_as_unchanged(name):
 
 
 def test_the_releases_echo_keeps_a_fence_job_running():
-    beat = OBJECTS[f"east: {names.BEAT}"]
-    (echo, *_) = fence.recent_echoes(beat)
-    assert fence.time_left(OBJECTS["east: fenced copy"], beat, echo.beat).total_seconds() == 900
+    heartbeat = OBJECTS[f"east: {names.BEAT}"]
+    (ack, *_) = fence.recent_acks(heartbeat)
+    assert (
+        fence.time_left(OBJECTS["east: fenced copy"], heartbeat, ack.heartbeat).total_seconds()
+        == 900
+    )
 
 
 @pytest.mark.parametrize("name", ["done", "failed", "fenced", "paused"])

@@ -126,7 +126,7 @@ def test_freed_quota_costs_the_same_however_many_wait(cluster, monkeypatch):
 
 def test_a_placer_can_veto_victims_and_the_next_in_line_passes():
     class NoVictims(Placer):
-        def veto(self, proposal):
+        def why_unplaceable(self, proposal):
             return None if proposal.quota_is_free else Why("WaitingForQuota", "spares low")
 
     cluster = Cluster(NoVictims())
@@ -176,4 +176,4 @@ def test_a_local_queue_that_loses_its_cluster_queue_no_longer_feeds_it(cluster):
     cluster.queue("q", 0)
     cluster.submit("job", "q")
     cluster.apply(queues.local_queue("q", "default", ""))
-    assert cluster.scheduler.books.under("q") == []
+    assert cluster.scheduler.cache.under("q") == []

@@ -26,34 +26,34 @@ def store():
 
 
 def test_an_older_event_does_not_replace_a_reply(store):
-    store.absorb(at(3))
-    store.observe(event(at(2)))
+    store.apply_reply(at(3))
+    store.apply_event(event(at(2)))
     assert list(store) == [at(3)]
 
 
 def test_a_late_reply_does_not_bring_back_what_was_deleted(store):
-    store.observe(event(at(3), deleted=True))
-    store.absorb(at(2))
+    store.apply_event(event(at(3), deleted=True))
+    store.apply_reply(at(2))
     assert list(store) == []
 
 
 def test_older_events_and_lists_do_not_bring_back_what_we_deleted(store):
-    store.bury(at(1))
-    store.observe(event(at(2)))
+    store.remove(at(1))
+    store.apply_event(event(at(2)))
     store.replace(Listing([at(2)], 2))
     assert list(store) == []
 
 
 def test_the_deletion_of_a_predecessor_does_not_remove_its_successor(store):
-    store.absorb(at(5, uid="2"))
-    store.observe(event(at(4), deleted=True))
+    store.apply_reply(at(5, uid="2"))
+    store.apply_event(event(at(4), deleted=True))
     assert list(store) == [at(5, uid="2")]
 
 
 def test_a_list_replaces_all_but_what_was_written_since_it_was_asked_for(store):
-    store.absorb(at(900, "from-before-the-cluster-was-rebuilt"))
+    store.apply_reply(at(900, "from-before-the-cluster-was-rebuilt"))
     known = list(store)
-    store.absorb(at(8, "written-meanwhile"))
+    store.apply_reply(at(8, "written-meanwhile"))
     store.replace(Listing([at(6, "listed")], 7), known)
     assert sorted(each.name for each in store) == ["listed", "written-meanwhile"]
 
@@ -61,22 +61,22 @@ def test_a_list_replaces_all_but_what_was_written_since_it_was_asked_for(store):
 def test_listeners_see_each_change_once_and_a_new_uid_as_a_new_object(store):
     seen = []
     store.listen(lambda old, new: seen.append((old and old.uid, new and new.uid)))
-    store.absorb(at(2))
-    store.observe(event(at(2)))
-    store.observe(event(at(4, uid="2")))
+    store.apply_reply(at(2))
+    store.apply_event(event(at(2)))
+    store.apply_event(event(at(4, uid="2")))
     assert seen == [(None, "1"), ("1", "1"), ("1", None), (None, "2")]
 
 
 def test_a_reply_from_outside_the_scope_stays_out():
     store = Store(Namespace, Scope(labels={"origin": "us"}))
-    store.absorb(at(1, origin="them"))
+    store.apply_reply(at(1, origin="them"))
     assert list(store) == []
 
 
 def test_an_index_follows_its_objects(store):
     index = store.index(lambda each: each.labels.values())
-    store.absorb(at(2, team="x"))
-    store.absorb(at(3, team="y"))
+    store.apply_reply(at(2, team="x"))
+    store.apply_reply(at(3, team="y"))
     assert (list(index), index["y"]) == (["y"], [at(3, team="y")])
 
 
@@ -93,6 +93,6 @@ def test_a_listener_or_an_index_that_fails_is_counted_and_skips_no_other(store):
     store.listen(failing)
     seen, counted = [], failures.counts["listener", "bug"]
     store.on_change(seen.append)
-    store.observe(event(at(2, "b", "2")))
+    store.apply_event(event(at(2, "b", "2")))
     assert seen == [at(1), at(2, "b", "2")]
     assert failures.counts["listener", "bug"] == counted + 2

@@ -16,26 +16,30 @@ from dispatcher.install import queues
 from dispatcher.placement import reasons
 from dispatcher.placement.capacity import auto_quota
 from dispatcher.placement.capacity.estimate import Room
-from dispatcher.placement.capacity.model import Survey
+from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
-from dispatcher.placement.reasons import Reason, Shortage, WorkerReasons
-from dispatcher.placement.views import Site
+from dispatcher.placement.reasons import Shortage, WorkerReason, WorkerReasons
+from dispatcher.placement.views import ClusterView
 from dispatcher.queueing.quota import Node
 from tests.pure.cluster import START, Cluster, pod_set, resource_groups
 
 PREEMPTS = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
 
 
-class Surveyed(Cluster):
+class Modelled(Cluster):
     def __init__(self):
-        self.survey = Survey(Configuration(), HubIdentity("multikueue"))
+        self.quota_model = QuotaModel(Configuration(), HubIdentity("multikueue"))
         super().__init__()
 
     def put(self, new):
         if isinstance(new, ClusterQueue):
             active = conditions.updated((), "Active", True, Why("Ready", ""), START)
             new = new.but(status=new.status.but(conditions=active))
-        apply = self.survey.apply_workload if isinstance(new, Workload) else self.survey.apply_setup
+        apply = (
+            self.quota_model.apply_workload
+            if isinstance(new, Workload)
+            else self.quota_model.apply_setup
+        )
         apply(self._objects.get((type(new), new.key)), new)
         super().put(new)
 
@@ -47,7 +51,7 @@ def asking(cpu, queue="q", priority=0, uid="hub"):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_it_foretells_what_the_worker_does(seed):
-    random, worker = Random(seed), Surveyed()
+    random, worker = Random(seed), Modelled()
     worker.flavor("spot")
     for name in "ab":
         quotas = {flavor: random.randint(0, 4) for flavor in (queues.FLAVOR, "spot")}
@@ -55,46 +59,46 @@ def test_it_foretells_what_the_worker_does(seed):
     for n in range(15):
         name, cpu = f"job-{n}", random.randint(1, 5)
         queue, priority = random.choice("ab"), random.randint(0, 2)
-        outlook = worker.survey.outlook(asking(cpu, queue, priority))
+        estimate = worker.quota_model.estimate(asking(cpu, queue, priority))
         worker.submit(name, queue, cpu, priority)
-        assert (outlook.room is Room.FREE) == (name in worker.running)
-        assert sorted(each.workload.name for each in outlook.victims) == worker.stopping
+        assert (estimate.room is Room.FREE) == (name in worker.running)
+        assert sorted(each.workload.name for each in estimate.victims) == worker.stopping
         for loser in worker.stopping or {name} - worker.running:
             worker.finish(loser)
 
 
 def test_a_pledge_takes_room_from_all_but_its_own_workload():
-    worker = Surveyed()
+    worker = Modelled()
     worker.queue("q", 3)
-    worker.survey.pledge(asking(2, uid="first"))
-    assert worker.survey.outlook(asking(2, uid="first")).room is Room.FREE
-    assert str(worker.survey.outlook(asking(2)).reason) == "needs 2 cpu, 1 free"
-    assert not list(worker.survey.take_roomier())
+    worker.quota_model.reserve(asking(2, uid="first"))
+    assert worker.quota_model.estimate(asking(2, uid="first")).room is Room.FREE
+    assert str(worker.quota_model.estimate(asking(2)).reason) == "needs 2 cpu, 1 free"
+    assert not list(worker.quota_model.take_freed())
 
-    worker.survey.release("first")
-    assert worker.survey.outlook(asking(2)).room is Room.FREE
-    assert list(worker.survey.take_roomier()) == [Key("default", "q")]
+    worker.quota_model.release("first")
+    assert worker.quota_model.estimate(asking(2)).room is Room.FREE
+    assert list(worker.quota_model.take_freed()) == [Key("default", "q")]
 
 
 def test_an_earmark_yields_to_a_higher_priority_alone():
-    worker = Surveyed()
+    worker = Modelled()
     worker.queue("q", 2)
-    worker.survey.pledge(asking(2, priority=1, uid="preemptor"), earmark=True)
-    rooms = [worker.survey.outlook(asking(2, priority=each)).room for each in range(3)]
+    worker.quota_model.reserve(asking(2, priority=1, uid="preemptor"), nominated=True)
+    rooms = [worker.quota_model.estimate(asking(2, priority=each)).room for each in range(3)]
     assert rooms == [Room.FULL, Room.FULL, Room.FREE]
 
 
 def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
-    east, west, hub = Surveyed(), Surveyed(), Cluster()
+    east, west, hub = Modelled(), Modelled(), Cluster()
     east.queue("q", **resource_groups({"h100": "1500m", "a100": 2}))
     east.apply(queues.local_queue("twin", "default", "q"))
     west.queue("q", cohortName="pool", **resource_groups({"h100": 3, "t4": 100}))
     west.cohort("pool", cpu={"h100": 1})
     west.queue("unrelated", **resource_groups({"h100": 100}))
     sites = [
-        Site("east", survey=east.survey),
-        Site("west", survey=west.survey),
-        Site("north", survey=west.survey, cordon="it is cordoned (Drain)"),
+        ClusterView("east", quota_model=east.quota_model),
+        ClusterView("west", quota_model=west.quota_model),
+        ClusterView("north", quota_model=west.quota_model, cordon="it is cordoned (Drain)"),
     ]
     found = auto_quota.capacity_of(sites, [Key("default", "q"), Key("default", "twin")])
     hub.queue("q", **resource_groups({"h100": 0, "a100": 0, "b200": 7}))
@@ -110,10 +114,10 @@ def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
 
 
 def short(free):
-    return Reason("NoRoom", shortages=(Shortage("cpu", Quantity(8), Quantity(free)),))
+    return WorkerReason("NoRoom", shortages=(Shortage("cpu", Quantity(8), Quantity(free)),))
 
 
-CORDONED = Reason("Unusable", "it is cordoned")
+CORDONED = WorkerReason("Unusable", "it is cordoned")
 
 
 @pytest.mark.parametrize(
@@ -137,22 +141,25 @@ def test_figures_wait_for_their_time_and_causes_do_not(age, fresh, shown, next_a
 
 
 def test_an_earmark_does_not_yield_to_a_victim_of_the_hub():
-    worker = Surveyed()
+    worker = Modelled()
     worker.queue("q", 2)
-    worker.survey.pledge(asking(2, uid="preemptor"), earmark=True)
+    worker.quota_model.reserve(asking(2, uid="preemptor"), nominated=True)
     victim = asking(2, priority=2).with_condition(REQUEUED, True, Why(PREEMPTED, ""), START)
-    assert worker.survey.outlook(victim).room is Room.FULL
+    assert worker.quota_model.estimate(victim).room is Room.FULL
 
 
 @pytest.mark.parametrize("size", [1, 500, 1000])
 def test_the_search_for_victims_among_1000_jobs_takes_linear_work(monkeypatch, size):
-    worker, charges = Surveyed(), []
+    worker, charges = Modelled(), []
     worker.queue("q", 1000)
     on_hub = [asking(1, uid=f"hub-{n}") for n in range(1000)]
     for each in on_hub:
-        worker.survey.pledge(each)
+        worker.quota_model.reserve(each)
     charge = Node.charge
     monkeypatch.setattr(Node, "charge", lambda *given: charges.append(1) or charge(*given))
 
-    assert worker.survey.clearing(asking(size, priority=1), on_hub).victims == on_hub[:size]
+    assert (
+        worker.quota_model.preemption_candidate(asking(size, priority=1), on_hub).victims
+        == on_hub[:size]
+    )
     assert len(charges) < 30 * 1000

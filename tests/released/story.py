@@ -11,7 +11,7 @@ from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, Reso
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE
 from dispatcher.install import queues
 from dispatcher.jobs.pod import PodJob
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.placement.cycle.state import state_of
 from tests.fleet.basics import eventually
 from tests.fleet.serving import submit_pod
 
@@ -78,9 +78,9 @@ def _passing_states(jobs):
 
     return {
         "hub: Workload that passed a worker over": first(
-            "clash", lambda w: record_of(w).passed_over
+            "clash", lambda w: state_of(w).passed_over
         ),
-        "hub: Workload that preempts on a worker": first("paused", lambda w: record_of(w).turn),
+        "hub: Workload that preempts on a worker": first("paused", lambda w: state_of(w).turn),
         "hub: Workload that is being evicted": first("paused", lambda w: w.evicted),
     }
 

@@ -4,14 +4,17 @@ import importlib
 import inspect
 import json
 import pkgutil
+import re
 
 
 def surface():
     found = {}
     for package in map(importlib.import_module, ("dispatcher.api", "dispatcher.jobs")):
         for entry in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            for name, value in vars(importlib.import_module(entry.name)).items():
-                is_own = getattr(value, "__module__", "") == entry.name or name.isupper()
+            module = importlib.import_module(entry.name)
+            constants = re.findall(r"^([A-Z_]+)\b", inspect.getsource(module), re.MULTILINE)
+            for name, value in vars(module).items():
+                is_own = getattr(value, "__module__", "") == entry.name or name in constants
                 if is_own and not name.startswith("_"):
                     found |= _entries(f"{entry.name}:{name}", value)
     return found

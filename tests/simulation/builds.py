@@ -8,13 +8,13 @@ from dispatcher.api.config import parse
 from dispatcher.control.context import Caches, Context
 from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.election import Deposed
+from dispatcher.kube.election import LeadershipLost
 from dispatcher.kube.events import Events
-from dispatcher.kube.load import Rush
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.runtime.replica import Replica
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing
-from dispatcher.webhook.handler import Webhook
+from dispatcher.webhook.handler import WebhookHandler
 from tests import release
 
 
@@ -22,14 +22,14 @@ class Today:
     name = "today"
 
     def __init__(self):
-        self.replica, self.webhook, self.lost_leadership = Replica, Webhook, Deposed
+        self.replica, self.webhook, self.lost_leadership = Replica, WebhookHandler, LeadershipLost
         self.manager, self.agent = manager.main.ROLE, worker_agent.main.ROLE
         self._telemetry = Tracing("simulation", []), Metrics()
 
     def context(self, transport, settings, clock, random):
-        cluster, rush, (config, _) = Cluster(Client(transport)), Rush(), parse(settings)
-        events, caches = Events(cluster.client, clock, "", rush), Caches(cluster, config)
-        return Context(config, cluster, caches, clock, random, events, *self._telemetry, rush)
+        cluster, load, (config, _) = Cluster(Client(transport)), LoadMonitor(), parse(settings)
+        events, caches = Events(cluster.client, clock, "", load), Caches(cluster, config)
+        return Context(config, cluster, caches, clock, random, events, *self._telemetry, load)
 
 
 class Released:

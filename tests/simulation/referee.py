@@ -10,7 +10,7 @@ from dispatcher.api.documents import dig
 from dispatcher.api.meta import encode
 from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.workload import Workload
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.placement.cycle.state import state_of
 from tests import quota
 from tests.simulation.containment import Containment
 from tests.simulation.controllers import (
@@ -325,7 +325,7 @@ class Referee:
             fresh = not (new.evicted or new.status.cluster_name)
             self._require(fresh, "fresh cycle", f"{new.name} was nominated during its eviction")
         if new.status.cluster_name and not old.status.cluster_name:
-            winner = record_of(new).winner.copy
+            winner = state_of(new).winner.copy
             runs = [run for uid, run in self._run_of.items() if self._workloads[uid].name == winner]
             self._require(
                 runs == [(new.uid, new.cycle)], "fresh cycle", f"the old copy {winner} won"
@@ -334,8 +334,8 @@ class Referee:
     def _check_release(self, workload):
         cluster, author = workload.status.cluster_name, self._world.author
         if cluster and author and author.silence[cluster] >= LOST_AFTER:
-            record = record_of(workload)
-            policy, run = record.terms.policy, (workload.uid, record.winner.cycle)
+            record = state_of(workload)
+            policy, run = record.loss_policy.action, (workload.uid, record.winner.cycle)
             # The fence is a promise only if the agent can act when the lease ends.
             unguarded = self._world.disabled_until[cluster] > author.sent - GRACE_SECONDS - MARGIN
             if policy == "Redispatch" or (policy == "Fence" and unguarded):
@@ -381,7 +381,7 @@ class Referee:
             owed = world.layout.strategy == "AllAtOnce" and there <= here
         else:
             owed = any(copy.admitted for copy in copies.values())
-        return owed and name not in record_of(workload).passed_over
+        return owed and name not in state_of(workload).passed_over
 
     def unfinished_business(self):
         world = self._world

@@ -5,7 +5,7 @@ import pytest
 
 from dispatcher.api.meta import Metadata
 from dispatcher.api.workload import Workload, WorkloadSpec
-from dispatcher.control.leader_barrier import Sealer
+from dispatcher.control.leader_barrier import LeaderBarrier
 from dispatcher.kube.client import Client
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import pod_set
@@ -89,7 +89,7 @@ def test_a_dead_leaders_reservation_cannot_land_on_quota_that_the_next_has_given
     for seed in range(3):
         simulate(seed, mischief=reserve_late, layout=PLAIN)
 
-    monkeypatch.setattr(Sealer, "rivals_of", lambda *_: [])
+    monkeypatch.setattr(LeaderBarrier, "rivals_of", lambda *_: [])
     with pytest.raises(Violation, match="quota is true"):
         for seed in range(3):
             simulate(seed, mischief=reserve_late, layout=PLAIN)

@@ -9,7 +9,7 @@ from dispatcher.api.meta import Key
 from dispatcher.control import admission, owners, workload
 from dispatcher.control.admission_writes import write_decision
 from dispatcher.placement.cycle import worker
-from dispatcher.placement.cycle.copies import mark_on
+from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.placement.strategies import charge_options
 from dispatcher.queueing import pod_admission, recharge
 from dispatcher.queueing.quota import Node
@@ -101,7 +101,7 @@ class Case(NamedTuple):
     layout: Layout = ONE
 
 
-BY_LABELS = [(owned, "is_ours", lambda remote, *_: mark_on(remote) is not None)]
+BY_LABELS = [(owned, "is_ours", lambda remote, *_: ownership_of(remote) is not None)]
 CASES = [
     Case(
         and_another_team_waits,
@@ -111,7 +111,7 @@ CASES = [
     Case(
         writes_fail_in_the_lab,
         "a fault stays local: .* is not told",
-        [(workload.Reconciler, "_report", say_nothing)],
+        [(workload.WorkloadController, "_report", say_nothing)],
     ),
     Case(
         a_record_gets_an_unknown_policy,

@@ -25,8 +25,8 @@ async def waiting_in_many_queues(scene, count):
 @pytest.fixture
 def rounds(monkeypatch):
     """Gains an entry for each round that a scheduler plays."""
-    played, play_round = [], Round.play
-    monkeypatch.setattr(Round, "play", lambda *given: played.append(1) or play_round(*given))
+    played, play_round = [], Round.run
+    monkeypatch.setattr(Round, "run", lambda *given: played.append(1) or play_round(*given))
     return played
 
 

@@ -11,8 +11,8 @@ from msgspec import json
 
 from dispatcher.api import pods
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.placement.cycle.copies import mark_on
-from dispatcher.placement.views import Site
+from dispatcher.placement.cycle.copies import ownership_of
+from dispatcher.placement.views import ClusterView
 from tests.simulation import faults
 from tests.simulation.simulate import at_random, simulate
 from tests.simulation.wire import Wire
@@ -53,9 +53,9 @@ def unconditional_writes(monkeypatch):
 
 def no_cycle_check(monkeypatch):
     def of_any_cycle(self, mark):
-        return [copy for copy in self.copies if mark_on(copy)[:2] == mark[:2]]
+        return [copy for copy in self.copies if ownership_of(copy)[:2] == mark[:2]]
 
-    monkeypatch.setattr(Site, "copies_of", of_any_cycle)
+    monkeypatch.setattr(ClusterView, "copies_of", of_any_cycle)
 
 
 def no_wait_for_pods(monkeypatch):

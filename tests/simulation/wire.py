@@ -5,7 +5,7 @@ from collections import deque
 from contextvars import Context
 from dataclasses import dataclass
 
-from dispatcher.kube.errors import Unanswered
+from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.transport import Response
 from tests.simulation.server import Selection
 
@@ -56,7 +56,7 @@ class _Watch:
         if not self._lines:
             self._more.clear()
         if line is None:
-            raise Unanswered("the connection was lost")
+            raise Unavailable("the connection was lost")
         return line
 
 
@@ -127,7 +127,7 @@ class Wire:
                 return response
         finally:
             timer.cancel()
-        raise Unanswered(f"{self._server.name} did not answer")
+        raise Unavailable(f"{self._server.name} did not answer")
 
     def _arrival(self, stopped_until):
         now = self._loop.time()

@@ -9,15 +9,15 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue, FlavorQuotas, ResourceQuota
-from dispatcher.placement.views import Site
-from dispatcher.queueing.quota import Slot
+from dispatcher.placement.views import ClusterView
+from dispatcher.queueing.quota import FlavorResource
 
 CONDITION = "MultiKueueManagerQuotaAutomation"
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 class Capacity(NamedTuple):
-    quota: Counter[Slot]
+    quota: Counter[FlavorResource]
     counted: list[str]
     # Why each of the other workers is not counted.
     left_out: dict[str, str]
@@ -28,18 +28,24 @@ def asked_by(queue: ClusterQueue) -> str:
     return queue.annotations.get(names.QUOTA_MANAGEMENT, "")
 
 
-def capacity_of(sites: Sequence[Site], local_queues: Iterable[Key]) -> Capacity:
+def capacity_of(workers: Sequence[ClusterView], local_queues: Iterable[Key]) -> Capacity:
     """A job keeps its LocalQueue's name on a worker, so those names lead to the workers' queues."""
     capacity = Capacity(Counter(), [], {})
-    for site in sites:
-        unusable = site.cordon or site.trouble or site.unsurveyed
-        queues = site.survey.open_queues(local_queues) if site.survey and not unusable else []
+    for worker in workers:
+        unusable = worker.cordon or worker.trouble or worker.quota_error
+        queues = (
+            worker.quota_model.open_queues(local_queues)
+            if worker.quota_model and not unusable
+            else []
+        )
         for node in {node for queue in queues for node in queue.path()}:
             capacity.quota.update({slot: each.nominal for slot, each in node.quotas.items()})
         if queues:
-            capacity.counted.append(site.name)
+            capacity.counted.append(worker.name)
         else:
-            capacity.left_out[site.name] = unusable or "it has no open queue for these LocalQueues"
+            capacity.left_out[worker.name] = (
+                unusable or "it has no open queue for these LocalQueues"
+            )
     return capacity
 
 
@@ -49,7 +55,7 @@ def following(queue: ClusterQueue, capacity: Capacity | None) -> ClusterQueue:
         return queue.without_annotation(names.QUOTA_FROM)
 
     def summed(flavor: FlavorQuotas, quota: ResourceQuota) -> ResourceQuota:
-        amount = capacity.quota[Slot(flavor.name, quota.name)]
+        amount = capacity.quota[FlavorResource(flavor.name, quota.name)]
         unchanged = quota.nominal_quota.amount(quota.name) == amount
         return quota if unchanged else quota.but(nominal_quota=Quantity.of(quota.name, amount))
 
@@ -80,4 +86,4 @@ def _in_words(queue: ClusterQueue, capacity: Capacity) -> str:
     ]
     total = len(capacity.counted) + len(capacity.left_out)
     headline = f"The quota is that of {len(capacity.counted)} of {total} workers"
-    return "; ".join([headline, *remarks[:_MOST_NAMED]])
+    return "; ".join([headline, *remarks[:_MAX_NAMED]])

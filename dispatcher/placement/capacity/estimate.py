@@ -10,7 +10,7 @@ import msgspec
 from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.pods import Container, PodTemplate
 from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload
-from dispatcher.placement.reasons import Reason
+from dispatcher.placement.reasons import WorkerReason
 from dispatcher.queueing.cache import local_queue_of
 from dispatcher.queueing.demand import excluded_flavors
 from dispatcher.queueing.queue import Holder
@@ -29,9 +29,9 @@ class Room(IntEnum):
     UNKNOWN = auto()
 
 
-class Outlook(NamedTuple):
+class FitEstimate(NamedTuple):
     room: Room
-    reason: Reason
+    reason: WorkerReason
     # What it would be charged, unless there is no room in sight.
     usage: Usage = {}
     victims: tuple[Holder, ...] = ()
@@ -59,7 +59,7 @@ class Outlook(NamedTuple):
         return self.room, self.partial, harm_to(each.workload for each in self.victims)
 
     @property
-    def upshot(self) -> tuple[Room, bool]:
+    def summary(self) -> tuple[Room, bool]:
         """All that decides whether an offer is made."""
         return self.room, self.threatens
 
@@ -73,7 +73,7 @@ def harm_to(victims: Iterable[Workload]) -> Harm:
     return len(priorities), priorities
 
 
-class Ask(NamedTuple):
+class FitKey(NamedTuple):
     """Workloads that ask alike have the same outlook on any worker."""
 
     local_queue: Key
@@ -84,22 +84,22 @@ class Ask(NamedTuple):
 
 
 # Every worker is asked about one Workload in a row.
-_latest: list[tuple[Workload, Ask]] = []
+_latest: list[tuple[Workload, FitKey]] = []
 
 
-def ask_of(workload: Workload) -> Ask:
+def fit_key_of(workload: Workload) -> FitKey:
     if not _latest or _latest[0][0] is not workload:
-        _latest[:] = [(workload, _ask_of(workload))]
+        _latest[:] = [(workload, _fit_key_of(workload))]
     return _latest[0][1]
 
 
-def _ask_of(workload: Workload) -> Ask:
+def _fit_key_of(workload: Workload) -> FitKey:
     pod_sets = tuple(
         (each.count, each.min_count, _essence(bytes(each.template)))
         for each in workload.spec.pod_sets
     )
     key, excluded = local_queue_of(workload), excluded_flavors(workload)
-    return Ask(key, workload.priority, pod_sets, is_displaced(workload), excluded)
+    return FitKey(key, workload.priority, pod_sets, is_displaced(workload), excluded)
 
 
 def is_displaced(workload: Workload) -> bool:

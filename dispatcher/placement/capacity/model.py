@@ -17,29 +17,29 @@ from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort, ResourceFlavor
 from dispatcher.api.selector import LabelSelector
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.capacity.estimate import (
-    Ask,
+    FitEstimate,
+    FitKey,
     Harm,
-    Outlook,
     Room,
-    ask_of,
+    fit_key_of,
     harm_to,
     is_displaced,
 )
-from dispatcher.placement.capacity.usage import Tenancy, is_in_line, leaving, without
+from dispatcher.placement.capacity.usage import QuotaUsage, is_in_line, leaving, without
 from dispatcher.placement.cycle.copies import HubIdentity
-from dispatcher.placement.reasons import Reason, shortages
+from dispatcher.placement.reasons import WorkerReason, shortages
 from dispatcher.queueing import flavors, preemption
 from dispatcher.queueing.cache import local_queue_of, matters
 from dispatcher.queueing.demand import Demand
-from dispatcher.queueing.flavors import Fit, Misfit
+from dispatcher.queueing.flavors import Fit, NoFit
 from dispatcher.queueing.preemption import Preemptor
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import Node, Usage
-from dispatcher.queueing.quota_trees import Forest
+from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup
 
 # What is read on a worker, besides its Workloads. Only the first two are indispensable.
-SURVEYED: tuple[type[Object], ...] = (
+QUOTA_KINDS: tuple[type[Object], ...] = (
     ClusterQueue,
     LocalQueueOutline,
     Cohort,
@@ -51,12 +51,12 @@ SURVEYED: tuple[type[Object], ...] = (
 # An offer is the newest in its queue.
 _NEWEST = datetime.max.replace(tzinfo=UTC)
 # How many of a worker's own waiting Workloads are reckoned with.
-_LONGEST_BACKLOG = 20
+_MAX_BACKLOG = 20
 
 _Waiting = tuple[Workload, Sequence[Demand]]
 
 
-class Clearing(NamedTuple):
+class PreemptionCandidate(NamedTuple):
     """The hub's Workloads that must leave a worker. Of several, the least is the mildest."""
 
     # Whether the worker has to preempt some of its own as well.
@@ -65,18 +65,18 @@ class Clearing(NamedTuple):
     victims: list[Workload]
 
 
-class Survey:
+class QuotaModel:
     """It decides with the code that an agent admits with. The hub's Workloads go by their UID."""
 
     def __init__(self, config: Configuration, hub: HubIdentity) -> None:
         self._setup = Setup(config.but(fair_sharing=None))
-        self._forest = Forest()
-        self._tenancy = Tenancy(self._forest, hub)
-        self._outlooks: dict[Hashable, Outlook] = {}
+        self._trees = QuotaTrees()
+        self._usage = QuotaUsage(self._trees, hub)
+        self._estimates: dict[Hashable, FitEstimate] = {}
         # By ClusterQueue and namespace: whether the namespace makes no difference.
         self._plain: dict[tuple[str, str], bool] = {}
-        # Trees with more room than when `take_roomier` was last called.
-        self._roomier: dict[Node, None] = {}
+        # Trees with more room than when `take_freed` was last called.
+        self._freed: dict[Node, None] = {}
 
     def apply_setup(self, old: Object | None, new: Object | None) -> bool:
         """Returns whether that can change an outlook."""
@@ -87,13 +87,13 @@ class Survey:
             return False
         changed = new or old
         if isinstance(changed, ClusterQueue):
-            self._forest.set_queue(changed.name, changed if new else None)
+            self._trees.set_queue(changed.name, changed if new else None)
             # Its configuration cannot be read, but only fair sharing publishes shares.
             fair = FairSharing() if changed.status.fair_sharing else None
             self._setup.config = self._setup.config.but(fair_sharing=fair)
         elif isinstance(changed, Cohort):
-            self._forest.set_cohort(changed.name, changed if new else None)
-        self._outlooks.clear()
+            self._trees.set_cohort(changed.name, changed if new else None)
+        self._estimates.clear()
         self._plain.clear()
         return True
 
@@ -117,62 +117,62 @@ class Survey:
         )
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
-        self._roomier |= dict.fromkeys(self._tenancy.apply(old, new))
+        self._freed |= dict.fromkeys(self._usage.apply(old, new))
         left_the_line = old and is_in_line(old) and not is_in_line(new)
         if old and left_the_line and (queue := self._queue_behind(local_queue_of(old))):
-            self._roomier[queue] = None
-        self._outlooks.clear()
+            self._freed[queue] = None
+        self._estimates.clear()
 
     def note_cycle(self, uid: str, cycle: int) -> None:
-        if copy := self._tenancy.misjudged(uid, cycle):
+        if copy := self._usage.misjudged(uid, cycle):
             self.apply_workload(copy, copy)
 
     def hub_uid(self, workload: Workload) -> str:
-        return self._tenancy.hub_uid(workload)
+        return self._usage.hub_uid(workload)
 
-    def pledge(self, workload: Workload, *, earmark: bool = False) -> None:
+    def reserve(self, workload: Workload, *, nominated: bool = False) -> None:
         """Charge it until `release`, if it fits. An earmark yields to any higher priority."""
-        uid, tenancy = workload.uid, self._tenancy
-        if uid in (tenancy.earmarks if earmark else tenancy.pledges) or uid in tenancy.residents:
+        uid, usage = workload.uid, self._usage
+        if uid in (usage.nominated if nominated else usage.assumed) or uid in usage.copies:
             return
-        outlook, queue = self.outlook(workload), self._queue_behind(local_queue_of(workload))
+        estimate, queue = self.estimate(workload), self._queue_behind(local_queue_of(workload))
         self.release(uid)
-        if queue and outlook.usage:
-            tenancy.pledge(Holder(workload, queue, outlook.usage, _NEWEST), earmark=earmark)
-            self._outlooks.clear()
+        if queue and estimate.usage:
+            usage.reserve(Holder(workload, queue, estimate.usage, _NEWEST), nominated=nominated)
+            self._estimates.clear()
 
     def release(self, uid: str) -> bool:
         """Returns whether it had a pledge."""
-        if pledge := self._tenancy.unpledge(uid):
-            self._roomier[pledge.queue] = None
-            self._outlooks.clear()
-        return pledge is not None
+        if reserve := self._usage.unreserve(uid):
+            self._freed[reserve.queue] = None
+            self._estimates.clear()
+        return reserve is not None
 
     @property
-    def pledged(self) -> int:
+    def assumed_count(self) -> int:
         """How many offers the hub counts on that the worker has not granted yet."""
-        return len(self._tenancy.pledges)
+        return len(self._usage.assumed)
 
-    def has_earmarked(self, uid: str) -> bool:
-        return uid in self._tenancy.earmarks
+    def is_nominated(self, uid: str) -> bool:
+        return uid in self._usage.nominated
 
-    def guests(self) -> list[str]:
+    def hub_workloads(self) -> list[str]:
         """The hub's Workloads that have room here, or have been promised it."""
-        return [*self._tenancy.residents, *self._tenancy.pledges, *self._tenancy.earmarks]
+        return [*self._usage.copies, *self._usage.assumed, *self._usage.nominated]
 
-    def take_roomier(self) -> list[Key]:
+    def take_freed(self) -> list[Key]:
         """The LocalQueues that have gained room since the last call."""
-        roots, self._roomier = dict.fromkeys(node.root for node in self._roomier), {}
+        roots, self._freed = dict.fromkeys(node.root for node in self._freed), {}
         queues = (node for root in roots for node in root.subtree() if isinstance(node, Queue))
-        return [key for queue in queues for key in self._setup.feeders.get(queue.name, ())]
+        return [key for queue in queues for key in self._setup.local_queues_of.get(queue.name, ())]
 
     def _queue_behind(self, local_queue: Key) -> Queue | None:
         local = self._setup.local_queues.get(local_queue)
-        return self._forest.queue(local.spec.cluster_queue) if local else None
+        return self._trees.queue(local.spec.cluster_queue) if local else None
 
     def open_queues(self, local_queues: Iterable[Key]) -> list[Queue]:
         """Those behind these LocalQueues that take work, each once."""
-        self._forest.settle()
+        self._trees.recount()
         behind = ((key, self._queue_behind(key)) for key in local_queues)
         return list(
             {queue: None for key, queue in behind if queue and not self._closed(key, queue)}
@@ -184,23 +184,23 @@ class Survey:
         demands = self._setup.demands_of(workload) if may_differ else ()
         return () if isinstance(demands, Why) else demands
 
-    def outlook(self, workload: Workload) -> Outlook:
+    def estimate(self, workload: Workload) -> FitEstimate:
         """What the worker would do with a copy, leaving aside what it has of this Workload."""
-        own = self._tenancy.share_of(workload.uid)
+        own = self._usage.share_of(workload.uid)
         if own:
             with without([own]):
                 return self._look(workload)
-        return self.outlook_of(ask_of(workload), workload)
+        return self.estimate_for(fit_key_of(workload), workload)
 
-    def outlook_of(self, ask: Ask, workload: Workload) -> Outlook:
+    def estimate_for(self, ask: FitKey, workload: Workload) -> FitEstimate:
         """For one that asks this, and has nothing here."""
         alike = self._route(ask.local_queue), *ask[1:]
-        if known := self._outlooks.get(alike):
+        if known := self._estimates.get(alike):
             return known
-        outlook = self._look(workload)
+        estimate = self._look(workload)
         if not self._is_strict(ask.local_queue):  # or it depends on who asks
-            self._outlooks[alike] = outlook
-        return outlook
+            self._estimates[alike] = estimate
+        return estimate
 
     def _route(self, local_queue: Key) -> Hashable:
         """Equal for LocalQueues through which the same request has the same outlook."""
@@ -209,35 +209,37 @@ class Survey:
             return local_queue
         way = local.spec.cluster_queue, local_queue.namespace
         if way not in self._plain:
-            closed = self._closed(local_queue, self._forest.queue(way[0]))
+            closed = self._closed(local_queue, self._trees.queue(way[0]))
             self._plain[way] = not (closed or self._setup.has_limit_ranges(way[1]))
         return way[0] if self._plain[way] else local_queue
 
-    def clearing(self, workload: Workload, expendable: Sequence[Workload]) -> Clearing | None:
+    def preemption_candidate(
+        self, workload: Workload, expendable: Sequence[Workload]
+    ) -> PreemptionCandidate | None:
         """Takes of the `expendable` the first that make room for it, and none needlessly."""
-        outlook, queue = self.outlook(workload), self._queue_behind(local_queue_of(workload))
-        if queue is None or outlook.room > Room.FULL or self._waits_behind(workload, queue):
+        estimate, queue = self.estimate(workload), self._queue_behind(local_queue_of(workload))
+        if queue is None or estimate.room > Room.FULL or self._waits_behind(workload, queue):
             return None
         here = [
             (each, share)
             for each in expendable
-            if (share := self._tenancy.share_of(each.uid)) and not share.leaving
+            if (share := self._usage.share_of(each.uid)) and not share.leaving
         ]
-        if not here and outlook.room is Room.FULL:
+        if not here and estimate.room is Room.FULL:
             return None
         aside = [
-            *self._tenancy.yielding_to(workload),
-            *filter(None, [self._tenancy.share_of(workload.uid)]),
+            *self._usage.yielding_to(workload),
+            *filter(None, [self._usage.share_of(workload.uid)]),
         ]
         with without([*aside, *leaving(queue)]):
             taken = self._fewest(workload, queue, [share for _, share in here])
         if taken is not None:
             victims = [each for each, share in here if share in taken]
-            return Clearing(False, harm_to(victims), victims)
-        if outlook.room is Room.BY_PREEMPTION:
-            preempted = set(outlook.victims)
+            return PreemptionCandidate(False, harm_to(victims), victims)
+        if estimate.room is Room.BY_PREEMPTION:
+            preempted = set(estimate.victims)
             ours = [each for each, share in here if share in preempted]
-            return Clearing(True, outlook.cost[-1], ours)
+            return PreemptionCandidate(True, estimate.cost[-1], ours)
         return None
 
     def _fewest(
@@ -268,8 +270,8 @@ class Survey:
                         spared.push(trial.pop_all())
         return taken
 
-    def _look(self, workload: Workload) -> Outlook:
-        self._forest.settle()
+    def _look(self, workload: Workload) -> FitEstimate:
+        self._trees.recount()
         key = local_queue_of(workload)
         queue = self._queue_behind(key)
         if queue is None:
@@ -279,28 +281,28 @@ class Survey:
         demands = self._setup.demands_of(workload)
         if isinstance(demands, Why):
             return _never(demands.message)
-        with without(self._tenancy.yielding_to(workload)):
-            outlook, wish = self._in_quota(workload, queue, demands)
-        if outlook.room < Room.FULL and self._waits_behind(workload, queue):
-            outlook = Outlook(Room.FULL, Reason("BehindOthers", queue.name))
+        with without(self._usage.yielding_to(workload)):
+            estimate, wish = self._in_quota(workload, queue, demands)
+        if estimate.room < Room.FULL and self._waits_behind(workload, queue):
+            estimate = FitEstimate(Room.FULL, WorkerReason("BehindOthers", queue.name))
         asker, fair = Preemptor(queue, workload.priority, _NEWEST), self._setup.config.fair_sharing
-        return outlook._replace(
+        return estimate._replace(
             flavors=frozenset(slot.flavor for slot in wish),
             may_preempt=queue.spec.preemption.ever,
-            threatens=outlook.room is Room.BY_PREEMPTION
-            or (outlook.room is not Room.FREE and bool(preemption.expendable(asker, wish, fair))),
+            threatens=estimate.room is Room.BY_PREEMPTION
+            or (estimate.room is not Room.FREE and bool(preemption.expendable(asker, wish, fair))),
             checked=bool(queue.spec.admission_checks_strategy.admission_checks),
         )
 
     def _in_quota(
         self, workload: Workload, queue: Queue, demands: Sequence[Demand]
-    ) -> tuple[Outlook, Usage]:
+    ) -> tuple[FitEstimate, Usage]:
         """Also what it would take, with room or without."""
         backlog = self._backlog_of(queue)
         with self._served(backlog, queue):
             fit = self._fit(workload, queue, demands)
             wish = fit.usage if isinstance(fit, Fit) else fit.wish
-            short = Reason("NoRoom", shortages=shortages(queue, wish))
+            short = WorkerReason("NoRoom", shortages=shortages(queue, wish))
         if isinstance(fit, Fit):
             return self._admitting(workload, fit, short), wish
         if fit.why.reason != flavors.WAITING_FOR_QUOTA:
@@ -308,18 +310,18 @@ class Survey:
         if departing := leaving(queue):
             with without(departing), self._served(backlog, queue):
                 if isinstance(later := self._fit(workload, queue, demands, harmless=True), Fit):
-                    return Outlook(Room.FREEING, short, later.usage), later.usage
-        return Outlook(Room.FULL, short), wish
+                    return FitEstimate(Room.FREEING, short, later.usage), later.usage
+        return FitEstimate(Room.FULL, short), wish
 
-    def _admitting(self, workload: Workload, fit: Fit, short: Reason) -> Outlook:
+    def _admitting(self, workload: Workload, fit: Fit, short: WorkerReason) -> FitEstimate:
         pods = sum(each.count or 0 for each in fit.admission.pod_set_assignments)
         partial = pods < sum(each.count for each in workload.spec.pod_sets)
         if fit.eviction is None:
-            return Outlook(Room.FREE, Reason("HasRoom"), fit.usage, partial=partial)
+            return FitEstimate(Room.FREE, WorkerReason("HasRoom"), fit.usage, partial=partial)
         victims = tuple(each.holder for each in fit.eviction.victims)
-        if is_displaced(workload) and any(map(self._tenancy.is_the_hubs, victims)):
-            return Outlook(Room.FULL, short)
-        return Outlook(Room.BY_PREEMPTION, short, fit.usage, victims, partial=partial)
+        if is_displaced(workload) and any(map(self._usage.is_the_hubs, victims)):
+            return FitEstimate(Room.FULL, short)
+        return FitEstimate(Room.BY_PREEMPTION, short, fit.usage, victims, partial=partial)
 
     def _backlog_of(self, queue: Queue) -> list[_Waiting]:
         """The first of the worker's own Workloads that wait in a queue."""
@@ -330,7 +332,7 @@ class Survey:
             and (waiting := other.condition(QUOTA_RESERVED))
             and waiting.reason != "Pending"
         )
-        first = heapq.nsmallest(_LONGEST_BACKLOG, backlog, lambda w: (-w.priority, w.created))
+        first = heapq.nsmallest(_MAX_BACKLOG, backlog, lambda w: (-w.priority, w.created))
         demanding = ((other, self._setup.demands_of(other)) for other in first)
         return [(other, demands) for other, demands in demanding if not isinstance(demands, Why)]
 
@@ -345,7 +347,7 @@ class Survey:
 
     def _fit(
         self, workload: Workload, queue: Queue, demands: Sequence[Demand], harmless: bool = False
-    ) -> Fit | Misfit:
+    ) -> Fit | NoFit:
         # The queue is active, so a flavor that is not known is one that the hub may not read.
         for name in queue.object.flavor_names if queue.object else ():
             if name not in self._setup.flavors:
@@ -375,18 +377,18 @@ class Survey:
         )
 
     def _waiting_in(self, queue: Queue) -> Iterator[Workload]:
-        for key, waiting in self._tenancy.in_line.items():
+        for key, waiting in self._usage.in_line.items():
             if self._queue_behind(key) is queue:
                 yield from waiting.values()
 
 
-def _shut_out(why: str) -> Outlook:
+def _shut_out(why: str) -> FitEstimate:
     """The queue may open at any moment, and its worker would know that before the hub."""
     return _never(why)._replace(may_preempt=True, threatens=True)
 
 
-def _never(why: str) -> Outlook:
-    return Outlook(Room.NEVER, Reason("NeverFits", why))
+def _never(why: str) -> FitEstimate:
+    return FitEstimate(Room.NEVER, WorkerReason("NeverFits", why))
 
 
 def _fault(found: Object) -> str:

@@ -10,12 +10,12 @@ from dispatcher.api import names
 from dispatcher.api.meta import Instant, Metadata, Object
 from dispatcher.api.workload import PreemptionGate, Workload
 from dispatcher.jobs.base import Job
-from dispatcher.placement.cycle.state import record_of
+from dispatcher.placement.cycle.state import state_of
 
 T = TypeVar("T", bound=Object)
 
 # A copy's name goes into a label, with a dash and a suffix.
-_LONGEST_STEM = 57
+_MAX_STEM = 57
 _SUFFIX_LENGTH = 5
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz0123456789"
 
@@ -46,7 +46,7 @@ class HubIdentity(NamedTuple):
     uid: str = ""
 
 
-class Mark(NamedTuple):
+class Ownership(NamedTuple):
     """The Workload and cycle that an object's labels claim. Only `is_ours` proves the claim."""
 
     origin: str
@@ -61,16 +61,16 @@ class Mark(NamedTuple):
         return {names.ORIGIN: self.origin, names.HUB_WORKLOAD: self.workload_uid}
 
 
-def mark_for(workload: Workload, origin: str) -> Mark:
+def ownership_for(workload: Workload, origin: str) -> Ownership:
     """That of its copies in the current cycle."""
-    return Mark(origin, workload.uid, workload.cycle)
+    return Ownership(origin, workload.uid, workload.cycle)
 
 
-def mark_on(remote: Object) -> Mark | None:
+def ownership_of(remote: Object) -> Ownership | None:
     labels = remote.labels
     cycle = labels.get(names.CYCLE, "")
     if names.ORIGIN in labels and names.HUB_WORKLOAD in labels and cycle.isdecimal():
-        return Mark(labels[names.ORIGIN], labels[names.HUB_WORKLOAD], int(cycle))
+        return Ownership(labels[names.ORIGIN], labels[names.HUB_WORKLOAD], int(cycle))
     return None
 
 
@@ -80,8 +80,8 @@ def is_ours(remote: Object, hub: HubIdentity, workload: Workload | None = None) 
     Anyone can copy labels, but a clone has another name. While the Workload exists, it says what
     the name must be. After that, the object's own record of its hub and its name does.
     """
-    mark = mark_on(remote)
-    if mark is None or mark.origin != hub.origin:
+    ownership = ownership_of(remote)
+    if ownership is None or ownership.origin != hub.origin:
         return False
     if workload and isinstance(remote, Job) and (named := job_named_by(workload)):
         return (remote.namespace, _title(remote)) == (workload.namespace, named)
@@ -106,7 +106,7 @@ def signed(new: T, hub: HubIdentity) -> T:
 
 def job_named_by(workload: Workload) -> str:
     """Its job as `Kind/name`, or nothing if that is no longer known."""
-    owner, winner = workload.owner, record_of(workload).winner
+    owner, winner = workload.owner, state_of(workload).winner
     if owner:
         return f"{owner.kind}/{owner.name}"
     return f"{winner.kind}/{winner.job}" if winner else workload.annotations.get(names.FOR_JOB, "")
@@ -131,24 +131,26 @@ def _is_named_after(copy: Workload, workload: Workload) -> bool:
 
 
 def _stem(workload: Workload) -> str:
-    return f"{workload.name[:_LONGEST_STEM].rstrip('.')}-"
+    return f"{workload.name[:_MAX_STEM].rstrip('.')}-"
 
 
 def new_suffix(choose: Callable[[str], str]) -> str:
     return "".join(choose(_SUFFIX_LETTERS) for _ in range(_SUFFIX_LENGTH))
 
 
-def copy_of(workload: Workload, mark: Mark, cluster: str, suffix: str, now: Instant) -> Workload:
+def copy_of(
+    workload: Workload, ownership: Ownership, cluster: str, suffix: str, now: Instant
+) -> Workload:
     """The random suffix keeps a create that lands late from passing for the copy that won."""
-    metadata = _metadata(workload, _stem(workload) + suffix, mark, cluster)
+    metadata = _metadata(workload, _stem(workload) + suffix, ownership, cluster)
     gated = (PreemptionGate(names.MULTIKUEUE),)
     spec = workload.with_spec(priority_class_ref=None, preemption_gates=gated).document()["spec"]
     copy = Workload.of({"metadata": metadata, "spec": spec})
     if job := job_named_by(workload):
         copy = copy.with_annotation(names.FOR_JOB, job)
-    terms = record_of(workload).terms
-    if terms and terms.policy == "Fence":
-        copy = copy.with_annotation(names.FENCE_SECONDS, str(terms.lease_seconds))
+    loss_policy = state_of(workload).loss_policy
+    if loss_policy and loss_policy.action == "Fence":
+        copy = copy.with_annotation(names.FENCE_SECONDS, str(loss_policy.lease_seconds))
     return copy.with_annotation(names.CREATED, now.isoformat())
 
 
@@ -161,13 +163,13 @@ def offered_at(copy: Workload) -> Instant | None:
     return offered
 
 
-def job_for(job: Job, copy: Workload, mark: Mark, cluster: str) -> Job:
-    metadata = _metadata(job, job.name, mark, cluster)
+def job_for(job: Job, copy: Workload, ownership: Ownership, cluster: str) -> Job:
+    metadata = _metadata(job, job.name, ownership, cluster)
     naming = {names.PREBUILT_WORKLOAD: copy.name, names.QUEUE: copy.spec.queue_name}
-    return job.recreated(metadata.but(labels=metadata.labels | naming), mark.pod_labels())
+    return job.recreated(metadata.but(labels=metadata.labels | naming), ownership.pod_labels())
 
 
-def _metadata(original: Object, name: str, mark: Mark, cluster: str) -> Metadata:
+def _metadata(original: Object, name: str, ownership: Ownership, cluster: str) -> Metadata:
     def shared(entries: dict[str, str]) -> dict[str, str]:
         return {
             key: value
@@ -178,6 +180,6 @@ def _metadata(original: Object, name: str, mark: Mark, cluster: str) -> Metadata
     return Metadata(
         name=name,
         namespace=original.namespace,
-        labels=shared(original.labels) | mark.labels(),
+        labels=shared(original.labels) | ownership.labels(),
         annotations=shared(original.annotations) | {names.CLUSTER: cluster},
     )

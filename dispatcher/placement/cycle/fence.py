@@ -19,16 +19,16 @@ from dispatcher.placement.cycle.copies import HubIdentity
 
 # The agent's word, on a copy that it gives quota to, that it will stop the job in time.
 FENCED = "hubq.dev/Fenced"
-SLOWEST_BEAT = timedelta(seconds=10)
+MAX_HEARTBEAT_PERIOD = timedelta(seconds=10)
 
 _ECHO = "echo.hubq.dev/"
 # A hub that has not echoed for this long is taken to have gone away.
 _DEPARTED = timedelta(hours=1)
-_LONGEST = 100 * 365 * 24 * 3600
+_MAX = 100 * 365 * 24 * 3600
 
 
-class Echo(Model, frozen=True):
-    beat: Instant
+class HeartbeatAck(Model, frozen=True):
+    heartbeat: Instant = msgspec.field(name="beat")
     # The hub's `workerLostTimeout`, so that the agent knows how often to beat.
     lease_seconds: float
     # Empty in the echoes of the first release.
@@ -36,38 +36,38 @@ class Echo(Model, frozen=True):
     origin: str = ""
 
 
-def echoed(beat: Lease, hub: HubIdentity, cluster: str, length: timedelta) -> Lease:
+def acknowledged(heartbeat: Lease, hub: HubIdentity, cluster: str, length: timedelta) -> Lease:
     """With the echo under the hub's own key, and under the one that older agents read."""
-    echo = encode(
-        {"beat": beat.spec.renew_time, "leaseSeconds": length.total_seconds()}
+    ack = encode(
+        {"beat": heartbeat.spec.renew_time, "leaseSeconds": length.total_seconds()}
         | {"hub": hub.uid, "origin": hub.origin}
     ).decode()
-    if beat.annotations.get(own := _key(hub.uid, cluster)) == echo:
-        return beat  # or two hubs with one origin would overwrite each other for ever
-    return beat.with_annotation(own, echo).with_annotation(_key(hub.origin, cluster), echo)
+    if heartbeat.annotations.get(own := _key(hub.uid, cluster)) == ack:
+        return heartbeat  # or two hubs with one origin would overwrite each other for ever
+    return heartbeat.with_annotation(own, ack).with_annotation(_key(hub.origin, cluster), ack)
 
 
-def beaten_at(beat: Lease, now: Instant) -> Instant:
+def heartbeat_time(heartbeat: Lease, now: Instant) -> Instant:
     """For a beat that was not seen as it came. The agent's clock is all there is to go by."""
     try:
-        beaten: Instant = msgspec.convert(beat.spec.renew_time, Instant)
+        beaten: Instant = msgspec.convert(heartbeat.spec.renew_time, Instant)
     except msgspec.ValidationError:
         return now
     return min(now, beaten)
 
 
-def echoes(beat: Lease) -> Iterator[tuple[str, Echo]]:
-    for key, text in beat.annotations.items():
+def acks(heartbeat: Lease) -> Iterator[tuple[str, HeartbeatAck]]:
+    for key, text in heartbeat.annotations.items():
         if key.startswith(_ECHO):
             with suppress(msgspec.DecodeError):
-                yield key, decode(text, Echo)
+                yield key, decode(text, HeartbeatAck)
 
 
-def recent_echoes(beat: Lease) -> list[Echo]:
+def recent_acks(heartbeat: Lease) -> list[HeartbeatAck]:
     """Those of the hubs that have not gone away."""
-    found = [echo for _, echo in echoes(beat)]
-    latest = beaten_at(beat, datetime.max.replace(tzinfo=UTC))
-    return [echo for echo in found if latest - echo.beat < _DEPARTED]
+    found = [ack for _, ack in acks(heartbeat)]
+    latest = heartbeat_time(heartbeat, datetime.max.replace(tzinfo=UTC))
+    return [ack for ack in found if latest - ack.heartbeat < _DEPARTED]
 
 
 def is_fenced(workload: Workload) -> bool:
@@ -81,29 +81,33 @@ def length_of(copy: Workload) -> timedelta | None:
     return None
 
 
-def time_left(copy: Workload, beat: Lease | None, now: Instant) -> timedelta | None:
+def time_left(copy: Workload, heartbeat: Lease | None, now: Instant) -> timedelta | None:
     """None for a Workload that needs no lease."""
     if not is_fenced(copy):
         return None
-    echo = max(_echoes_for(copy, beat), key=lambda each: each.beat, default=None) if beat else None
-    if echo is None:
+    ack = (
+        max(_acks_for(copy, heartbeat), key=lambda each: each.heartbeat, default=None)
+        if heartbeat
+        else None
+    )
+    if ack is None:
         return timedelta()
     length = length_of(copy)
-    length = _bounded(echo.lease_seconds) if length is None else length
-    return max(timedelta(), length - max(timedelta(), now - echo.beat))
+    length = _bounded(ack.lease_seconds) if length is None else length
+    return max(timedelta(), length - max(timedelta(), now - ack.heartbeat))
 
 
-def _echoes_for(copy: Workload, beat: Lease) -> Iterator[Echo]:
+def _acks_for(copy: Workload, heartbeat: Lease) -> Iterator[HeartbeatAck]:
     """A hub that has gone back to the first release echoes without saying who it is."""
     hub, cluster = copy.labels.get(names.HUB), copy.annotations.get(names.CLUSTER, "")
     keys = (_key(copy.labels[names.ORIGIN], cluster), _key(hub or "", cluster))
-    for key, echo in echoes(beat):
-        if key in keys and (hub is None or echo.hub in ("", hub)):
-            yield echo
+    for key, ack in acks(heartbeat):
+        if key in keys and (hub is None or ack.hub in ("", hub)):
+            yield ack
 
 
 def _bounded(seconds: float) -> timedelta:
-    return timedelta(seconds=min(max(seconds, 0), _LONGEST))  # NaN raises ValueError
+    return timedelta(seconds=min(max(seconds, 0), _MAX))  # NaN raises ValueError
 
 
 def _key(hub: str, cluster: str) -> str:

@@ -8,27 +8,26 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Later, Update, UpdateStatus, Wait
+from dispatcher.api.actions import Action, Deferred, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
 from dispatcher.jobs import pod_problems, workloads
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import explain, reasons
-from dispatcher.placement.cycle.copies import Mark, mark_for
-from dispatcher.placement.cycle.state import Winner, backoff, record_of, winner_of, with_record
-from dispatcher.placement.fleet import Fleet
-from dispatcher.placement.reasons import Reason, WorkerReasons
+from dispatcher.placement.cycle.copies import Ownership, ownership_for
+from dispatcher.placement.cycle.state import Winner, backoff, state_of, winner_of, with_state
+from dispatcher.placement.reasons import WorkerReason, WorkerReasons
 from dispatcher.placement.strategies import best_fit, charge_options, preemption_turn
 from dispatcher.placement.strategies import race as offers
 from dispatcher.placement.strategies.base import BestFit, Race
 from dispatcher.placement.strategies.best_fit import NO_WORKER, Placed, Stuck, Unplaced
-from dispatcher.placement.views import Site, is_spent, why_spent
+from dispatcher.placement.views import Candidates, ClusterView, has_ended, why_ended
 from dispatcher.queueing import transitions
 
 # How long a winner may fail to take the job without saying no.
-LAUNCH_PATIENCE = timedelta(seconds=15)
-ADOPTION_PATIENCE = timedelta(seconds=60)
+LAUNCH_TIMEOUT = timedelta(seconds=15)
+ADOPTION_TIMEOUT = timedelta(seconds=60)
 _STRANDED_RECHECK = timedelta(seconds=1)
 _QUOTA_RECHECK = timedelta(seconds=5)
 _QUICK_RETRIES = 5
@@ -39,33 +38,35 @@ class Seeker(NamedTuple):
 
     workload: Workload
     job: Job
-    fleet: Fleet
-    mark: Mark
+    candidates: Candidates
+    ownership: Ownership
 
     @property
     def is_ready(self) -> bool:
-        checked = offers.other_checks_ready(self.workload, self.fleet.check)
+        checked = offers.other_checks_ready(self.workload, self.candidates.check)
         return checked and not self.job.held_by_others
 
 
 def nominate(seeker: Seeker, now: Instant) -> Workload:
     """What can go into the write that reserves its quota."""
-    workload, _, fleet, mark = seeker
+    workload, _, candidates, ownership = seeker
     workload = reasons.with_reasons(workload, None, now)
     if seeker.is_ready:
-        workload = offers.on_terms(workload, fleet, now)
-    if isinstance(fleet.strategy, BestFit):
-        choice = best_fit.next_choice(workload, fleet, mark, seeker.is_ready, now)
+        workload = offers.with_loss_policy(workload, candidates, now)
+    if isinstance(candidates.strategy, BestFit):
+        choice = best_fit.next_choice(workload, candidates, ownership, seeker.is_ready, now)
         return choice.workload if isinstance(choice, Placed) else workload
     return (
-        offers.nominated(workload, fleet, fleet.strategy, now)[0] if seeker.is_ready else workload
+        offers.nominated(workload, candidates, candidates.strategy, now)[0]
+        if seeker.is_ready
+        else workload
     )
 
 
 def seek(
     workload: Workload,
     job: Job | None,
-    fleet: Fleet,
+    candidates: Candidates,
     origin: str,
     others_wait: Callable[[], bool],
     now: Instant,
@@ -73,51 +74,55 @@ def seek(
     if job and not job.suspended:
         return workloads.halt(job, workload, now)
     if job is None or not job.dispatchable:
-        return UpdateStatus(workload.with_check(fleet.check, "Rejected", _unfit(job), now))
-    seeker = Seeker(workload, job, fleet, mark_for(workload, origin))
-    if seeker.is_ready and record_of(workload).terms != fleet.terms:
+        return UpdateStatus(workload.with_check(candidates.check, "Rejected", _unfit(job), now))
+    seeker = Seeker(workload, job, candidates, ownership_for(workload, origin))
+    if seeker.is_ready and state_of(workload).loss_policy != candidates.loss_policy:
         return UpdateStatus(nominate(seeker, now))
-    if seeker.is_ready and (first := offers.first_admitted(workload, fleet, seeker.mark)):
-        return UpdateStatus(_commit(workload, job, fleet, *first, now))
-    if isinstance(fleet.strategy, BestFit):
+    if seeker.is_ready and (first := offers.first_admitted(workload, candidates, seeker.ownership)):
+        return UpdateStatus(_commit(workload, job, candidates, *first, now))
+    if isinstance(candidates.strategy, BestFit):
         return _seek_one(seeker, others_wait, now)
     if not seeker.is_ready:
         return _waiting(seeker, None, now)
-    return _seek_any(seeker, fleet.strategy, others_wait, now)
+    return _seek_any(seeker, candidates.strategy, others_wait, now)
 
 
 def _seek_any(seeker: Seeker, race: Race, others_wait: Callable[[], bool], now: Instant) -> Action:
-    workload, _, fleet, mark = seeker
-    widened, round_ends = offers.nominated(workload, fleet, race, now)
+    workload, _, candidates, ownership = seeker
+    widened, round_ends = offers.nominated(workload, candidates, race, now)
     if widened is not workload:
         return UpdateStatus(widened)
-    turned, turn_ends = preemption_turn.next_turn(workload, fleet, mark, now)
+    turned, turn_ends = preemption_turn.next_turn(workload, candidates, ownership, now)
     if turned is not workload:
         return UpdateStatus(turned)
-    each, hopeless = explain.summary(workload, fleet, mark, now)
-    if not fleet.sites or (each.workers and hopeless):
-        other_charge = charge_options.is_charged_in_vain(workload, fleet, now)
+    each, hopeless = explain.summary(workload, candidates, ownership, now)
+    if not candidates.workers or (each.workers and hopeless):
+        other_charge = charge_options.is_charged_in_vain(workload, candidates, now)
         if other_charge or others_wait():
-            return UpdateStatus(_stand_aside(workload, each, fleet, now, stranded=not other_charge))
+            return UpdateStatus(
+                _stand_aside(workload, each, candidates, now, stranded=not other_charge)
+            )
         return _waiting(seeker, now + _STRANDED_RECHECK, now)
     # Kueue gets no offer meanwhile, so nothing there shows that the hub's quota has come free.
-    limited = any(not s.has_agent and (s.too_large or s.excluded_flavors) for s in fleet.sites)
+    limited = any(
+        not s.has_agent and (s.too_large or s.excluded_flavors) for s in candidates.workers
+    )
     times = (round_ends, turn_ends, now + _QUOTA_RECHECK if limited else None)
     return _waiting(seeker, min(filter(None, times), default=None), now)
 
 
 def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> Action:
-    workload, _, fleet, mark = seeker
-    match best_fit.next_choice(workload, fleet, mark, seeker.is_ready, now):
+    workload, _, candidates, ownership = seeker
+    match best_fit.next_choice(workload, candidates, ownership, seeker.is_ready, now):
         case Placed(placed, look_again):
             return _waiting(seeker, look_again, now) if placed is workload else UpdateStatus(placed)
         case Stuck(cluster, why, refused) if others_wait():
-            noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
-            only = WorkerReasons.of([(cluster, Reason("Declined", why))], 1)
-            return UpdateStatus(_stand_aside(noted, only, fleet, now, stranded=refused))
+            noted = with_state(workload, state_of(workload).passing_over(cluster, why, now), now)
+            only = WorkerReasons.of([(cluster, WorkerReason("Declined", why))], 1)
+            return UpdateStatus(_stand_aside(noted, only, candidates, now, stranded=refused))
         case Stuck():
             return _waiting(seeker, now + _STRANDED_RECHECK, now)
-        case Unplaced() if any(site.connecting for site in fleet.usable(workload, now)):
+        case Unplaced() if any(worker.connecting for worker in candidates.usable(workload, now)):
             return _waiting(seeker, None, now)
         case Unplaced():
             return UpdateStatus(_without_room(workload, now))
@@ -141,53 +146,58 @@ def _unfit(job: Job | None) -> str:
 
 
 def _waiting(seeker: Seeker, until: Instant | None, now: Instant) -> Action:
-    workload, job, fleet, mark = seeker
-    report, shown, check = job.held_by_others, None, workload.check(fleet.check)
+    workload, job, candidates, ownership = seeker
+    report, shown, check = job.held_by_others, None, workload.check(candidates.check)
     if seeker.is_ready:
-        fresh, _ = explain.summary(workload, fleet, mark, now)
+        fresh, _ = explain.summary(workload, candidates, ownership, now)
         shown, refresh = reasons.steadied(check.message if check else "", fresh, workload, now)
-        report = explain.in_words(shown, fleet)
+        report = explain.in_words(shown, candidates)
         until = min(filter(None, (until, refresh)), default=None)
     explained = reasons.with_reasons(workload, shown, now).with_check(
-        fleet.check, "Pending", report, now
+        candidates.check, "Pending", report, now
     )
     if explained != workload:
-        return Later(UpdateStatus(explained))
+        return Deferred(UpdateStatus(explained))
     return _show(job, job.at_rest(now)) or Wait(until)
 
 
 def _commit(
-    workload: Workload, job: Job, fleet: Fleet, site: Site, copy: Workload, now: Instant
+    workload: Workload,
+    job: Job,
+    candidates: Candidates,
+    worker: ClusterView,
+    copy: Workload,
+    now: Instant,
 ) -> Workload:
     """Also changes the charge to what the copy was given, once that has been announced."""
-    admission = fleet.admission_for(workload, copy)
-    if admission != workload.status.admission and record_of(workload).recharges != workload.cycle:
-        return with_record(workload, record_of(workload).but(recharges=workload.cycle), now)
+    admission = candidates.admission_for(workload, copy)
+    if admission != workload.status.admission and state_of(workload).recharges != workload.cycle:
+        return with_state(workload, state_of(workload).but(recharges=workload.cycle), now)
     winner = Winner(workload.cycle, copy.name, job.resource.kind, job.name)
-    record = record_of(workload).but(winner=winner, round_started=None, turn=None, stranded=False)
+    state = state_of(workload).but(winner=winner, round_started=None, turn=None, stranded=False)
     committed = (
-        with_record(reasons.with_reasons(workload, None, now), record, now)
-        .with_status(admission=admission, cluster_name=site.name, nominated_cluster_names=())
-        .with_check(fleet.check, "Ready", f"Admitted on worker {site.name}", now)
+        with_state(reasons.with_reasons(workload, None, now), state, now)
+        .with_status(admission=admission, cluster_name=worker.name, nominated_cluster_names=())
+        .with_check(candidates.check, "Ready", f"Admitted on worker {worker.name}", now)
     )
     return transitions.admit(committed, now)
 
 
 def _stand_aside(
-    workload: Workload, each: WorkerReasons, fleet: Fleet, now: Instant, *, stranded: bool
+    workload: Workload, each: WorkerReasons, candidates: Candidates, now: Instant, *, stranded: bool
 ) -> Workload:
     """Give the hub's quota to one that can use it, and try again later."""
-    why = Why("AdmissionCheck", f"No worker can run it ({explain.in_words(each, fleet)})")
+    why = Why("AdmissionCheck", f"No worker can run it ({explain.in_words(each, candidates)})")
     evicted = transitions.evict(
         reasons.with_reasons(workload, each, now), why, now, cause=NO_WORKER
     )
     until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
-    noted = with_record(evicted, record_of(workload).but(stranded=stranded), now)
+    noted = with_state(evicted, state_of(workload).but(stranded=stranded), now)
     return transitions.held_back(noted, until)
 
 
 def follow(
-    workload: Workload, job: Job, site: Site, in_fleet: bool, origin: str, now: Instant
+    workload: Workload, job: Job, worker: ClusterView, in_fleet: bool, origin: str, now: Instant
 ) -> Action:
     """It is committed to a worker."""
     if not job.dispatchable:  # someone has lifted a Pod's gate, so that it runs on the hub too
@@ -195,26 +205,26 @@ def follow(
     if job.dispatched() is not job:
         until = offers.head_start(workload, now)
         return Wait(until) if until else Update(job.dispatched())
-    copy, remote = on_worker(workload, site, origin)
+    copy, remote = on_worker(workload, worker, origin)
     until = (remote or job).pods_stay_until
-    if until and now < until and not (site.draining or site.retired):
+    if until and now < until and not (worker.draining or worker.retired):
         # Its result is shown at once, and its quota is held for as long as its pods stay.
         shown = job.mirroring(remote, now) if remote and not job.outcome else job
         return Wait(until) if shown is job else UpdateStatus(shown)
     if outcome := _outcome(copy, remote) or job.outcome:
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
-    if site.is_lost(now) or site.retired or not in_fleet:
-        left = "was lost" if in_fleet and not site.retired else "was taken out of the fleet"
-        return UpdateStatus(retry(workload, f"Worker {site.name} {left}", now))
-    if site.draining:
-        return UpdateStatus(retry(workload, f"Worker {site.name} is being drained", now))
-    if not site.informed:
-        return _reachability(workload, site, now) or Wait(site.lost_at)
-    if copy is None or (is_spent(copy) and not transitions.outcome_of(copy)):
-        return UpdateStatus(_after_losing(workload, site.name, copy, now))
+    if worker.is_lost(now) or worker.retired or not in_fleet:
+        left = "was lost" if in_fleet and not worker.retired else "was taken out of the fleet"
+        return UpdateStatus(retry(workload, f"Worker {worker.name} {left}", now))
+    if worker.draining:
+        return UpdateStatus(retry(workload, f"Worker {worker.name} is being drained", now))
+    if not worker.synced:
+        return _reachability(workload, worker, now) or Wait(worker.lost_at)
+    if copy is None or (has_ended(copy) and not transitions.outcome_of(copy)):
+        return UpdateStatus(_after_losing(workload, worker.name, copy, now))
     if remote is None or not _has_started(remote, copy):
-        return _await_start(workload, site, remote, now)
-    return _follow_pods(workload, job, site, remote, now)
+        return _await_start(workload, worker, remote, now)
+    return _follow_pods(workload, job, worker, remote, now)
 
 
 def _has_started(remote: Job, copy: Workload) -> bool:
@@ -223,31 +233,35 @@ def _has_started(remote: Job, copy: Workload) -> bool:
     return copy.adopted and bool(ran)
 
 
-def _follow_pods(workload: Workload, job: Job, site: Site, remote: Job, now: Instant) -> Action:
+def _follow_pods(
+    workload: Workload, job: Job, worker: ClusterView, remote: Job, now: Instant
+) -> Action:
     trouble, deadline = workload.holding(POD_TROUBLE), None
     if trouble and trouble.reason == pod_problems.NO_PODS and not remote.has_had_pods:
-        deadline = trouble.last_transition_time + ADOPTION_PATIENCE
+        deadline = trouble.last_transition_time + ADOPTION_TIMEOUT
         if now >= deadline:
-            return UpdateStatus(_pass_over(workload, site.name, trouble.message, now))
+            return UpdateStatus(_pass_over(workload, worker.name, trouble.message, now))
     mirror = _show(job, job.mirroring(remote, now))
-    return _reachability(workload, site, now) or mirror or Wait(deadline)
+    return _reachability(workload, worker, now) or mirror or Wait(deadline)
 
 
-def _reachability(workload: Workload, site: Site, now: Instant) -> Later | None:
+def _reachability(workload: Workload, worker: ClusterView, now: Instant) -> Deferred | None:
     """Says on the Workload that its worker is silent, and what is to come of that."""
-    noted = workload.without_condition(UNREACHABLE) if site.informed else workload
-    if site.trouble and not site.informed:
-        terms = record_of(workload).terms
-        policy = terms.policy if terms else "Redispatch"
-        why = Why(policy, f"{site.trouble}; {names.ON_WORKER_LOST} is {policy}")
+    noted = workload.without_condition(UNREACHABLE) if worker.synced else workload
+    if worker.trouble and not worker.synced:
+        loss_policy = state_of(workload).loss_policy
+        policy = loss_policy.action if loss_policy else "Redispatch"
+        why = Why(policy, f"{worker.trouble}; {names.ON_WORKER_LOST} is {policy}")
         noted = workload.with_condition(UNREACHABLE, True, why, now)
-    return None if noted == workload else Later(UpdateStatus(noted))
+    return None if noted == workload else Deferred(UpdateStatus(noted))
 
 
-def _await_start(workload: Workload, site: Site, remote: Job | None, now: Instant) -> Action:
+def _await_start(
+    workload: Workload, worker: ClusterView, remote: Job | None, now: Instant
+) -> Action:
     if remote and workload.admitted:
         times = (remote.metadata.creation_timestamp, workload.admitted.last_transition_time)
-        deadline = max(filter(None, times)) + ADOPTION_PATIENCE
+        deadline = max(filter(None, times)) + ADOPTION_TIMEOUT
         why = (
             "nothing there starts the job: is its agent down, its namespace not managed, or does "
             "a policy refuse the start?"
@@ -255,14 +269,14 @@ def _await_start(workload: Workload, site: Site, remote: Job | None, now: Instan
         return (
             Wait(deadline)
             if now < deadline
-            else UpdateStatus(_pass_over(workload, site.name, why, now))
+            else UpdateStatus(_pass_over(workload, worker.name, why, now))
         )
-    setback = site.setback_in(workload.cycle)
-    if setback is None:
+    create_failure = worker.create_failure_in(workload.cycle)
+    if create_failure is None:
         return Wait()
-    if setback.final or now >= setback.since + LAUNCH_PATIENCE:
-        return UpdateStatus(_pass_over(workload, site.name, setback.why, now))
-    return Wait(setback.since + LAUNCH_PATIENCE)
+    if create_failure.final or now >= create_failure.since + LAUNCH_TIMEOUT:
+        return UpdateStatus(_pass_over(workload, worker.name, create_failure.why, now))
+    return Wait(create_failure.since + LAUNCH_TIMEOUT)
 
 
 def _after_losing(
@@ -270,22 +284,20 @@ def _after_losing(
 ) -> Workload:
     if copy and copy.finished and copy.finished.reason != "OwnerNotFound":
         return _pass_over(workload, cluster, copy.finished.message, now)
-    cause = why_spent(copy) if copy else "its job or its copy was deleted"
+    cause = why_ended(copy) if copy else "its job or its copy was deleted"
     if copy and not copy.adopted:
         workload = _never_ran(workload, now)
     return retry(workload, f"Evicted on worker {cluster}: {cause}", now)
 
 
 def _pass_over(workload: Workload, cluster: str, why: str, now: Instant) -> Workload:
-    noted = with_record(workload, record_of(workload).passing_over(cluster, why, now), now)
+    noted = with_state(workload, state_of(workload).passing_over(cluster, why, now), now)
     return retry(_never_ran(noted, now), f"Worker {cluster} cannot run it: {why}", now)
 
 
 def _never_ran(workload: Workload, now: Instant) -> Workload:
-    record = record_of(workload)
-    return with_record(
-        workload, record.but(winner=record.winner and record.winner.but(ran=False)), now
-    )
+    state = state_of(workload)
+    return with_state(workload, state.but(winner=state.winner and state.winner.but(ran=False)), now)
 
 
 def retry(workload: Workload, message: str, now: Instant) -> Workload:
@@ -294,20 +306,20 @@ def retry(workload: Workload, message: str, now: Instant) -> Workload:
 
 
 def recall(
-    workload: Workload, job: Job | None, site: Site, origin: str, now: Instant
+    workload: Workload, job: Job | None, worker: ClusterView, origin: str, now: Instant
 ) -> Action | None:
     """It was evicted, and its worker may have pods. None once that has none, or is given up on."""
-    copy, remote = on_worker(workload, site, origin)
+    copy, remote = on_worker(workload, worker, origin)
     if outcome := _outcome(copy, remote):
         return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
     winner = winner_of(workload)
     used_up = job and not job.resumable and winner and winner.ran
     if job and not job.outcome and (used_up or not job.suspended):
         return workloads.halt(job, workload, now)
-    if site.cleared == workload.cycle or site.is_given_up(now):
+    if worker.cleared == workload.cycle or worker.is_given_up(now):
         return None
     mirror = _show(job, job.mirroring(remote, now)) if job and remote else None
-    return _reachability(workload, site, now) or mirror or Wait(site.given_up_at)
+    return _reachability(workload, worker, now) or mirror or Wait(worker.given_up_at)
 
 
 def rest(job: Job, now: Instant) -> Action:
@@ -315,24 +327,30 @@ def rest(job: Job, now: Instant) -> Action:
     return _show(job, job.at_rest(now)) or Wait()
 
 
-def conclude(workload: Workload, job: Job, site: Site, origin: str, now: Instant) -> Action | None:
+def conclude(
+    workload: Workload, job: Job, worker: ClusterView, origin: str, now: Instant
+) -> Action | None:
     """It finished. None once the hub's job shows that, and only then may the copies go."""
     outcome = transitions.outcome_of(workload)
     if job.outcome or outcome is None:
         return None
-    _, remote = on_worker(workload, site, origin)
+    _, remote = on_worker(workload, worker, origin)
     if remote and remote.outcome:
         return UpdateStatus(job.mirroring(remote, now))
-    if site.informed or site.is_lost(now):
+    if worker.synced or worker.is_lost(now):
         return UpdateStatus(job.ended(outcome, now))
-    return Wait(site.lost_at)
+    return Wait(worker.lost_at)
 
 
-def on_worker(workload: Workload, site: Site, origin: str) -> tuple[Workload | None, Job | None]:
+def on_worker(
+    workload: Workload, worker: ClusterView, origin: str
+) -> tuple[Workload | None, Job | None]:
     winner = winner_of(workload)
     if winner is None:
         return None, None
-    return site.copy_named(winner.copy), site.job_of(Mark(origin, workload.uid, winner.cycle))
+    return worker.copy_named(winner.copy), worker.job_of(
+        Ownership(origin, workload.uid, winner.cycle)
+    )
 
 
 def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
@@ -342,5 +360,5 @@ def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
     return transitions.outcome_of(copy) if copy else None
 
 
-def _show(job: Job, shown: Job) -> Later | None:
-    return None if shown is job or job.outcome else Later(UpdateStatus(shown))
+def _show(job: Job, shown: Job) -> Deferred | None:
+    return None if shown is job or job.outcome else Deferred(UpdateStatus(shown))

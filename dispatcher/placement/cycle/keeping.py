@@ -7,14 +7,14 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.duration import Duration
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 
-_USUAL = "1h"
+_DEFAULT = "1h"
 # How long an operator may take to stop the pods of a job that has finished.
 TIDYING = timedelta(seconds=10)
 
 
 def setting_on(fleet: MultiKueueConfig) -> timedelta | Why:
     try:
-        return Duration.parse(fleet.annotations.get(names.KEEP_FINISHED, _USUAL))
+        return Duration.parse(fleet.annotations.get(names.KEEP_FINISHED, _DEFAULT))
     except ValueError as error:
         return Why("BadConfig", f"{names.KEEP_FINISHED} on MultiKueueConfig {fleet.name}: {error}")
 
@@ -24,4 +24,4 @@ def length_for(fleet: MultiKueueConfig, worker: MultiKueueCluster) -> timedelta:
     if worker.name not in fleet.spec.clusters or names.LEAVE in worker.annotations:
         return timedelta()
     setting = setting_on(fleet)
-    return Duration.parse(_USUAL) if isinstance(setting, Why) else setting
+    return Duration.parse(_DEFAULT) if isinstance(setting, Why) else setting

@@ -13,9 +13,9 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
-from dispatcher.placement.cycle.copies import Mark
-from dispatcher.placement.cycle.state import INHERITED, Terms, record_of, winner_of, with_record
-from dispatcher.placement.views import Site
+from dispatcher.placement.cycle.copies import Ownership
+from dispatcher.placement.cycle.state import INHERITED, LossPolicy, state_of, winner_of, with_state
+from dispatcher.placement.views import ClusterView
 from dispatcher.queueing import transitions
 
 
@@ -33,20 +33,27 @@ def is_unsettled(workload: Workload) -> bool:
     status = workload.status
     if not workload.holds_quota or names.CREATED in workload.annotations:
         return False
-    record = record_of(workload)
+    state = state_of(workload)
     under_way = status.cluster_name or status.nominated_cluster_names or workload.admitted
-    return bool(under_way) and record.terms is None and record.winner is None
+    return bool(under_way) and state.loss_policy is None and state.winner is None
 
 
 def settle(
-    workload: Workload, sites: Sequence[Site], check: str, terms: Terms, origin: str, now: Instant
+    workload: Workload,
+    workers: Sequence[ClusterView],
+    check: str,
+    loss_policy: LossPolicy,
+    origin: str,
+    now: Instant,
 ) -> UpdateStatus | Wait | None:
-    """`sites` are all that may have its job. None if it is on none, and can go on as any other."""
-    mark = Mark(origin, workload.uid, INHERITED)
-    found = (site.name for site in sites if site.job_of(mark))
+    """`workers` are all that may have its job. None if it is on none, and can go on as any other."""
+    ownership = Ownership(origin, workload.uid, INHERITED)
+    found = (worker.name for worker in workers if worker.job_of(ownership))
     if cluster := workload.status.cluster_name or next(found, ""):
-        return UpdateStatus(_inherited(workload, cluster, check, terms, now))
-    if unheard := [site.lost_at for site in sites if not (site.informed or site.is_lost(now))]:
+        return UpdateStatus(_inherited(workload, cluster, check, loss_policy, now))
+    if unheard := [
+        worker.lost_at for worker in workers if not (worker.synced or worker.is_lost(now))
+    ]:
         return Wait(min(filter(None, unheard), default=None))
     if workload.admitted and not workload.evicted:
         gone = Why("AdmissionCheck", "Kueue had dispatched it, and no worker has its job")
@@ -55,12 +62,14 @@ def settle(
 
 
 def _inherited(
-    workload: Workload, cluster: str, check: str, terms: Terms, now: Instant
+    workload: Workload, cluster: str, check: str, loss_policy: LossPolicy, now: Instant
 ) -> Workload:
     # No agent would stop this job, so the only way not to run it twice is to wait.
-    terms = terms.but(policy="Wait") if terms.policy == "Fence" else terms
+    loss_policy = loss_policy.but(action="Wait") if loss_policy.action == "Fence" else loss_policy
     placed = workload.with_status(cluster_name=cluster, nominated_cluster_names=())
-    placed = with_record(placed, record_of(placed).but(terms=terms, winner=winner_of(placed)), now)
+    placed = with_state(
+        placed, state_of(placed).but(loss_policy=loss_policy, winner=winner_of(placed)), now
+    )
     if workload.evicted or workload.admitted:
         return placed
     ready = placed.with_check(check, "Ready", f"Admitted on worker {cluster}", now)

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from dispatcher.api.conditions import LONGEST_MESSAGE, Condition, Why
+from dispatcher.api.conditions import MAX_MESSAGE, Condition, Why
 from dispatcher.api.meta import Instant, Model, decode, encode, plain
 from dispatcher.api.workload import Workload
 
@@ -22,17 +22,17 @@ INHERITED = 0
 VERSION = 1
 
 _FIRST_BACKOFF = timedelta(seconds=5)
-_LONGEST_BACKOFF = timedelta(minutes=5)
-_LONGEST_REASON = 400
+_MAX_BACKOFF = timedelta(minutes=5)
+_MAX_REASON = 400
 
-Policy = Literal["Redispatch", "Wait", "Fence"]
+LossAction = Literal["Redispatch", "Wait", "Fence"]
 
 
-class Terms(Model, frozen=True):
+class LossPolicy(Model, frozen=True):
     """What happens if its worker is lost. They are fixed before a cycle's first offer."""
 
     cycle: int
-    policy: Policy
+    action: LossAction = msgspec.field(name="policy")
     lease_seconds: float
 
 
@@ -47,7 +47,7 @@ class Winner(Model, frozen=True):
     ran: bool = True
 
 
-class Turn(Model, frozen=True):
+class PreemptionTurn(Model, frozen=True):
     """The one worker that the hub counts on in a cycle. No other may preempt for the job."""
 
     cycle: int
@@ -64,11 +64,11 @@ class PassedOver(Model, frozen=True):
     why: str
 
 
-class Record(Model, frozen=True):
+class DispatchState(Model, frozen=True):
     # When the nominations last grew. Stands for as long as there are any.
     round_started: Instant | None = None
-    terms: Terms | None = None
-    turn: Turn | None = None
+    loss_policy: LossPolicy | None = msgspec.field(default=None, name="terms")
+    turn: PreemptionTurn | None = None
     # Stands for as long as `clusterName` is set.
     winner: Winner | None = None
     passed_over: dict[str, PassedOver] = {}
@@ -81,7 +81,7 @@ class Record(Model, frozen=True):
         others = dict(self.passed_over)
         earlier = others.pop(cluster, None)
         times = earlier.times + 1 if earlier else 1
-        entry = PassedOver(now + backoff(times), times, why[:_LONGEST_REASON])
+        entry = PassedOver(now + backoff(times), times, why[:_MAX_REASON])
         return self.but(passed_over=others | {cluster: entry})
 
     def passed_over_at(self, now: Instant) -> dict[str, PassedOver]:
@@ -92,24 +92,24 @@ class _Versioned(Model, frozen=True):
     version: int = 1
 
 
-_BLANK = Record()
+_BLANK = DispatchState()
 
 
 def backoff(times: int) -> timedelta:
-    return min(_FIRST_BACKOFF * (1 << min(times - 1, 16)), _LONGEST_BACKOFF)
+    return min(_FIRST_BACKOFF * (1 << min(times - 1, 16)), _MAX_BACKOFF)
 
 
-def record_of(workload: Workload) -> Record:
+def state_of(workload: Workload) -> DispatchState:
     """Blank if there is none. Whoever acts on it must ask `why_unreadable` first."""
     condition = workload.condition(CONDITION)
-    record = _record_in(condition) if condition else _BLANK
-    return record if isinstance(record, Record) else _BLANK
+    state = _state_in(condition) if condition else _BLANK
+    return state if isinstance(state, DispatchState) else _BLANK
 
 
 def why_unreadable(workload: Workload) -> Why | None:
     """Set if this release cannot tell where the Workload stands, and so must leave it alone."""
     condition = workload.condition(CONDITION)
-    cause = workload.unreadable or (_record_in(condition) if condition else None)
+    cause = workload.unreadable or (_state_in(condition) if condition else None)
     if not isinstance(cause, str):
         return None
     return Why(
@@ -120,25 +120,25 @@ def why_unreadable(workload: Workload) -> Why | None:
 
 
 @lru_cache(maxsize=256)
-def _record_in(condition: Condition) -> Record | str:
+def _state_in(condition: Condition) -> DispatchState | str:
     try:
         if (version := decode(condition.message, _Versioned).version) > VERSION:
             return f"{CONDITION} has version {version}, and this release knows {VERSION}"
-        return decode(condition.message, Record)
+        return decode(condition.message, DispatchState)
     except (msgspec.DecodeError, RecursionError) as error:
         return f"{CONDITION}: {error}"
 
 
 def winner_of(workload: Workload) -> Winner | None:
     """With a `clusterName` that hubq did not write, that is what Kueue would have created."""
-    winner, owner = record_of(workload).winner, workload.owner
+    winner, owner = state_of(workload).winner, workload.owner
     if winner or not workload.status.cluster_name:
         return winner
     return Winner(INHERITED, workload.name, *((owner.kind, owner.name) if owner else ("", "")))
 
 
-def turn_of(workload: Workload) -> Turn | None:
-    turn = record_of(workload).turn
+def turn_of(workload: Workload) -> PreemptionTurn | None:
+    turn = state_of(workload).turn
     return turn if turn and turn.cycle == workload.cycle else None
 
 
@@ -147,9 +147,9 @@ def may_preempt_on(cluster: str, workload: Workload) -> bool:
     return turn is not None and turn.preempts and turn.cluster == cluster
 
 
-def with_record(workload: Workload, record: Record, now: Instant) -> Workload:
-    while len(text := encode({"version": VERSION} | plain(record)).decode()) > LONGEST_MESSAGE:
-        record = record.but(passed_over=dict(list(record.passed_over.items())[1:]))
+def with_state(workload: Workload, state: DispatchState, now: Instant) -> Workload:
+    while len(text := encode({"version": VERSION} | plain(state)).decode()) > MAX_MESSAGE:
+        state = state.but(passed_over=dict(list(state.passed_over.items())[1:]))
     return workload.with_condition(CONDITION, True, Why("Recorded", text), now)
 
 
@@ -157,5 +157,5 @@ def job_kind(workload: Workload) -> str:
     """Known also after a job's deletion has orphaned its Workload."""
     if workload.owner:
         return workload.owner.kind
-    winner = record_of(workload).winner
+    winner = state_of(workload).winner
     return winner.kind if winner else ""

@@ -8,11 +8,11 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Instant, Object
 from dispatcher.api.workload import Workload
-from dispatcher.placement.cycle.state import Policy, Terms, record_of
+from dispatcher.placement.cycle.state import LossAction, LossPolicy, state_of
 
-POLICIES: tuple[Policy, ...] = get_args(Policy)
+ACTIONS: tuple[LossAction, ...] = get_args(LossAction)
 # How long a worker whose MultiKueueCluster was deleted may be silent.
-RETIREMENT_PATIENCE = timedelta(seconds=15)
+REMOVAL_TIMEOUT = timedelta(seconds=15)
 
 
 class Contact(NamedTuple):
@@ -29,45 +29,49 @@ class Deadlines(NamedTuple):
     given_up_at: Instant | None
 
 
-def policy_on(annotated: Object) -> Policy | Why | None:
+def action_on(annotated: Object) -> LossAction | Why | None:
     chosen = annotated.annotations.get(names.ON_WORKER_LOST)
     if chosen is None:
         return None
     where = f"{names.ON_WORKER_LOST} on {annotated.resource.kind} {annotated.name}".strip()
-    unknown = Why("BadConfig", f"{where}: {chosen[:64]!r} is not one of {', '.join(POLICIES)}")
-    return next((policy for policy in POLICIES if policy == chosen), unknown)
+    unknown = Why("BadConfig", f"{where}: {chosen[:64]!r} is not one of {', '.join(ACTIONS)}")
+    return next((policy for policy in ACTIONS if policy == chosen), unknown)
 
 
-def policy_for(job: Object | None, fleet: Object) -> Policy | Why:
-    return (policy_on(job) if job else None) or policy_on(fleet) or "Redispatch"
+def action_for(job: Object | None, fleet: Object) -> LossAction | Why:
+    return (action_on(job) if job else None) or action_on(fleet) or "Redispatch"
 
 
-def terms_for(
+def loss_policy_for(
     workload: Workload, job: Object | None, fleet: Object, config: Configuration
-) -> Terms | Why:
+) -> LossPolicy | Why:
     """Those of its current cycle: as recorded, or else as they would be now."""
-    recorded = record_of(workload).terms
+    recorded = state_of(workload).loss_policy
     if recorded and recorded.cycle == workload.cycle:
         return recorded
-    policy = policy_for(job, fleet)
+    policy = action_for(job, fleet)
     if isinstance(policy, Why):
         return policy
-    return Terms(workload.cycle, policy, config.multi_kueue.worker_lost_timeout.total_seconds())
+    return LossPolicy(
+        workload.cycle, policy, config.multi_kueue.worker_lost_timeout.total_seconds()
+    )
 
 
 def deadlines(workload: Workload, contact: Contact, config: Configuration) -> Deadlines:
-    terms = record_of(workload).terms
+    loss_policy = state_of(workload).loss_policy
     lease = (
-        timedelta(seconds=terms.lease_seconds) if terms else config.multi_kueue.worker_lost_timeout
+        timedelta(seconds=loss_policy.lease_seconds)
+        if loss_policy
+        else config.multi_kueue.worker_lost_timeout
     )
-    policy = terms.policy if terms else "Redispatch"
+    policy = loss_policy.action if loss_policy else "Redispatch"
     if policy == "Fence":
         # The agent's lease runs from a beat that we have heard, so it ends no later than this.
         expired = contact.heard + lease
         return Deadlines(expired, expired + grace_period(workload) + config.hubq.fence_margin)
     since = contact.blind_since or contact.heard
     if contact.retired:
-        return Deadlines(since, since + min(lease, RETIREMENT_PATIENCE))
+        return Deadlines(since, since + min(lease, REMOVAL_TIMEOUT))
     return Deadlines(None, None) if policy == "Wait" else Deadlines(since + lease, since + lease)
 
 

@@ -8,13 +8,12 @@ from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import Workload
 from dispatcher.placement import explain
 from dispatcher.placement.capacity.estimate import Room, harm_to
-from dispatcher.placement.cycle.copies import Mark
-from dispatcher.placement.cycle.state import Turn, record_of, turn_of, with_record
-from dispatcher.placement.fleet import NO_AGENT, Fleet
+from dispatcher.placement.cycle.copies import Ownership
+from dispatcher.placement.cycle.state import PreemptionTurn, state_of, turn_of, with_state
 from dispatcher.placement.reasons import NoWorker, WorkerReasons
 from dispatcher.placement.strategies import charge_options
 from dispatcher.placement.strategies.preemption_turn import TURN_LENGTH
-from dispatcher.placement.views import Answer, Site
+from dispatcher.placement.views import NO_AGENT, Answer, Candidates, ClusterView
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Proposal
 
@@ -23,7 +22,7 @@ NO_ROOM = "no worker can take it now"
 # A worker that says no may just not have seen room come free yet.
 _SECOND_THOUGHTS = timedelta(seconds=1.5)
 # How long a worker's admission checks may take while one without any has room.
-_CHECK_PATIENCE = timedelta(seconds=30)
+_CHECK_TIMEOUT = timedelta(seconds=30)
 # With this many offers unanswered, a worker is behind.
 _PILE = 8
 _RECHECK = timedelta(seconds=1)
@@ -32,95 +31,108 @@ _RECHECK = timedelta(seconds=1)
 # Before it holds quota on the hub.
 
 
-def veto(proposal: Proposal, fleet: Fleet, mark: Mark, now: Instant) -> Why | None:
+def why_unplaceable(
+    proposal: Proposal, candidates: Candidates, ownership: Ownership, now: Instant
+) -> Why | None:
     workload = proposal.workload
-    sites = charge_options.sites_for(proposal.option, fleet.usable(workload, now))
-    best = _best(workload, sites)
-    if best and best.outlook(workload).room is Room.FREE:
+    workers = charge_options.sites_for(proposal.option, candidates.usable(workload, now))
+    best = _best(workload, workers)
+    if best and best.estimate(workload).room is Room.FREE:
         return None
-    if best and proposal.quota_is_free and not _awaits_its_victims(workload, sites):
+    if best and proposal.quota_is_free and not _awaits_its_victims(workload, workers):
         return None
-    reasons, hopeless = explain.summary(workload, fleet, mark, now)
-    return refusal(reasons.without_figures(), hopeless, fleet)
+    reasons, hopeless = explain.summary(workload, candidates, ownership, now)
+    return refusal(reasons.without_figures(), hopeless, candidates)
 
 
-def refusal(reasons: WorkerReasons, hopeless: bool, fleet: Fleet) -> NoWorker:
-    message = f"{NO_ROOM} ({explain.in_words(reasons, fleet)})"
+def refusal(reasons: WorkerReasons, hopeless: bool, candidates: Candidates) -> NoWorker:
+    message = f"{NO_ROOM} ({explain.in_words(reasons, candidates)})"
     why = NoWorker(NO_WORKER if hopeless else WAITING_FOR_QUOTA, message)
     why.reasons = reasons
     return why
 
 
-def clearings(
-    proposal: Proposal, fleet: Fleet, expendable: Sequence[Workload], now: Instant
+def preemption_candidates(
+    proposal: Proposal, candidates: Candidates, expendable: Sequence[Workload], now: Instant
 ) -> list[list[Workload]]:
     """For each worker, the hub's victims that make room there."""
     workload = proposal.workload
-    sites = charge_options.sites_for(proposal.option, fleet.usable(workload, now))
+    workers = charge_options.sites_for(proposal.option, candidates.usable(workload, now))
     found = [
-        clearing
-        for site in ([] if _some_are_connecting(sites) else sites)
-        if site.survey and (clearing := site.survey.clearing(site.as_offered(workload), expendable))
+        preemption_candidate
+        for worker in ([] if _some_are_connecting(workers) else workers)
+        if worker.quota_model
+        and (
+            preemption_candidate := worker.quota_model.preemption_candidate(
+                worker.as_offered(workload), expendable
+            )
+        )
     ]
     return [each.victims for each in sorted(found, key=lambda each: (each.incomplete, each.harm))]
 
 
-def destination(workload: Workload, fleet: Fleet, now: Instant) -> Site | None:
+def destination(workload: Workload, candidates: Candidates, now: Instant) -> ClusterView | None:
     """Where it will go once its victims have stopped."""
 
-    def promise(site: Site) -> tuple[object, ...]:
-        outlook = site.outlook(workload)
-        harm = harm_to(each.workload for each in outlook.victims)
-        return harm, outlook.room is not Room.FREE, not _has_earmarked(site, workload)
+    def promise(worker: ClusterView) -> tuple[object, ...]:
+        estimate = worker.estimate(workload)
+        harm = harm_to(each.workload for each in estimate.victims)
+        return harm, estimate.room is not Room.FREE, not _is_nominated(worker, workload)
 
-    sites = (site for site in fleet.usable(workload, now) if site.outlook(workload).usage)
-    return min(sites, key=promise, default=None)
+    workers = (
+        worker for worker in candidates.usable(workload, now) if worker.estimate(workload).usage
+    )
+    return min(workers, key=promise, default=None)
 
 
-def _best(workload: Workload, sites: Sequence[Site]) -> Site | None:
+def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | None:
     admission = workload.status.admission
     assignments = admission.pod_set_assignments if admission else ()
     charged = {flavor for each in assignments for flavor in each.flavors.values()}
 
-    def rank(site: Site) -> tuple[object, ...]:
-        outlook = site.outlook(workload)
-        room, partial, harm = outlook.cost
-        return room, partial, bool(charged) and charged.isdisjoint(outlook.flavors), harm
+    def rank(worker: ClusterView) -> tuple[object, ...]:
+        estimate = worker.estimate(workload)
+        room, partial, harm = estimate.cost
+        return room, partial, bool(charged) and charged.isdisjoint(estimate.flavors), harm
 
     admitting = []
-    for site in sorted(sites, key=_backlog):
-        if site.outlook(workload).admits:
-            if rank(site) == (Room.FREE, False, False, harm_to(())):
-                return site  # none can be better
-            admitting.append(site)
+    for worker in sorted(workers, key=_backlog):
+        if worker.estimate(workload).admits:
+            if rank(worker) == (Room.FREE, False, False, harm_to(())):
+                return worker  # none can be better
+            admitting.append(worker)
     best = min(admitting, key=rank, default=None)
-    harmless = best and best.outlook(workload).room is Room.FREE
-    return best if harmless or not _some_are_connecting(sites) else None
+    harmless = best and best.estimate(workload).room is Room.FREE
+    return best if harmless or not _some_are_connecting(workers) else None
 
 
-def _backlog(site: Site) -> int:
+def _backlog(worker: ClusterView) -> int:
     """Of workers that are equally good, the first is used only until its offers pile up."""
-    return site.survey.pledged // _PILE if site.survey else 0
+    return worker.quota_model.assumed_count // _PILE if worker.quota_model else 0
 
 
-def _best_besides(site: Site, workload: Workload, fleet: Fleet, now: Instant) -> Site | None:
-    return _best(workload, [each for each in fleet.usable(workload, now) if each is not site])
-
-
-def _some_are_connecting(sites: Sequence[Site]) -> bool:
-    """Nobody is preempted before it is known whether they have room."""
-    return any(site.connecting for site in sites)
-
-
-def _awaits_its_victims(workload: Workload, sites: Sequence[Site]) -> bool:
-    return any(
-        _has_earmarked(site, workload) and site.outlook(workload).room is Room.FREEING
-        for site in sites
+def _best_besides(
+    worker: ClusterView, workload: Workload, candidates: Candidates, now: Instant
+) -> ClusterView | None:
+    return _best(
+        workload, [each for each in candidates.usable(workload, now) if each is not worker]
     )
 
 
-def _has_earmarked(site: Site, workload: Workload) -> bool:
-    return site.survey is not None and site.survey.has_earmarked(workload.uid)
+def _some_are_connecting(workers: Sequence[ClusterView]) -> bool:
+    """Nobody is preempted before it is known whether they have room."""
+    return any(worker.connecting for worker in workers)
+
+
+def _awaits_its_victims(workload: Workload, workers: Sequence[ClusterView]) -> bool:
+    return any(
+        _is_nominated(worker, workload) and worker.estimate(workload).room is Room.FREEING
+        for worker in workers
+    )
+
+
+def _is_nominated(worker: ClusterView, workload: Workload) -> bool:
+    return worker.quota_model is not None and worker.quota_model.is_nominated(workload.uid)
 
 
 # Once it holds quota.
@@ -145,94 +157,114 @@ class Unplaced(Model, frozen=True):
 
 
 def next_choice(
-    workload: Workload, fleet: Fleet, mark: Mark, ready: bool, now: Instant
+    workload: Workload, candidates: Candidates, ownership: Ownership, ready: bool, now: Instant
 ) -> Placed | Stuck | Unplaced:
     """Until the Workload is `ready` to be offered, room is only set aside for it."""
-    turn, sites = turn_of(workload), fleet.usable(workload, now)
-    site = next((each for each in sites if turn and each.name == turn.cluster), None)
-    if turn is None or site is None:
-        return _to(_best(workload, sites), workload, ready, now)
-    if (site.name,) * ready != workload.status.nominated_cluster_names or not ready:
-        stays = site.outlook(workload).room is Room.FREE or site.connecting
-        return _to(site if stays else _best(workload, sites), workload, ready, now)
-    if placed := _stands(workload, site, turn, fleet, mark, now):
+    turn, workers = turn_of(workload), candidates.usable(workload, now)
+    worker = next((each for each in workers if turn and each.name == turn.cluster), None)
+    if turn is None or worker is None:
+        return _to(_best(workload, workers), workload, ready, now)
+    if (worker.name,) * ready != workload.status.nominated_cluster_names or not ready:
+        stays = worker.estimate(workload).room is Room.FREE or worker.connecting
+        return _to(worker if stays else _best(workload, workers), workload, ready, now)
+    if placed := _stands(workload, worker, turn, candidates, ownership, now):
         return placed
-    outlook = site.outlook(workload)
-    if not outlook.admits or (outlook.room is Room.BY_PREEMPTION and not turn.preempts):
-        return _to(_best(workload, sites), workload, ready, now)
-    return _after_disagreement(workload, site, fleet, mark, now)
+    estimate = worker.estimate(workload)
+    if not estimate.admits or (estimate.room is Room.BY_PREEMPTION and not turn.preempts):
+        return _to(_best(workload, workers), workload, ready, now)
+    return _after_disagreement(workload, worker, candidates, ownership, now)
 
 
 def _stands(
-    workload: Workload, site: Site, turn: Turn, fleet: Fleet, mark: Mark, now: Instant
+    workload: Workload,
+    worker: ClusterView,
+    turn: PreemptionTurn,
+    candidates: Candidates,
+    ownership: Ownership,
+    now: Instant,
 ) -> Placed | None:
-    answer, outlook = site.answer(mark), site.outlook(workload)
-    if explain.admitted_in_vain(site, fleet, mark) or site.holds_back(workload):
+    answer, estimate = worker.answer(ownership), worker.estimate(workload)
+    if explain.admitted_in_vain(worker, candidates, ownership) or worker.withholds_offer(workload):
         return None
-    if answer in (Answer.QUOTA, Answer.MAKING_ROOM) or (turn.preempts and outlook.has_preempted):
-        return _unless_overtaken(workload, site, turn, fleet, mark, now)
-    until = fleet.patience_ends(turn.since)
+    if answer in (Answer.QUOTA, Answer.MAKING_ROOM) or (turn.preempts and estimate.has_preempted):
+        return _unless_overtaken(workload, worker, turn, candidates, ownership, now)
+    until = candidates.answer_deadline(turn.since)
     if answer is Answer.NO or (answer is Answer.GATED and not turn.preempts):
-        agreed = outlook.room is not (Room.BY_PREEMPTION if turn.preempts else Room.FREE)
+        agreed = estimate.room is not (Room.BY_PREEMPTION if turn.preempts else Room.FREE)
         until = now if agreed or answer is Answer.GATED else turn.since + _SECOND_THOUGHTS
     return Placed(workload, until) if now < until else None
 
 
-def may_take_long(workload: Workload, fleet: Fleet) -> bool:
+def may_take_long(workload: Workload, candidates: Candidates) -> bool:
     """Whether its worker has victims to wait for, or admission checks."""
     turn = turn_of(workload)
-    site = fleet.site(turn.cluster) if turn else None
-    return bool(turn and site and (turn.preempts or site.outlook(workload).checked))
+    worker = candidates.worker(turn.cluster) if turn else None
+    return bool(turn and worker and (turn.preempts or worker.estimate(workload).checked))
 
 
 def _unless_overtaken(
-    workload: Workload, site: Site, turn: Turn, fleet: Fleet, mark: Mark, now: Instant
+    workload: Workload,
+    worker: ClusterView,
+    turn: PreemptionTurn,
+    candidates: Candidates,
+    ownership: Ownership,
+    now: Instant,
 ) -> Placed:
     """The worker has said yes, and takes its time."""
-    other = _best_besides(site, workload, fleet, now) if may_take_long(workload, fleet) else None
+    other = (
+        _best_besides(worker, workload, candidates, now)
+        if may_take_long(workload, candidates)
+        else None
+    )
     if other is None:
         return Placed(workload)
-    record, there = record_of(workload), other.outlook(workload)
+    state, there = state_of(workload), other.estimate(workload)
     if there.room is Room.FREE and not there.checked:
-        has_quota = site.answer(mark) is Answer.QUOTA
-        until = turn.since + _CHECK_PATIENCE if has_quota else fleet.patience_ends(turn.since)
+        has_quota = worker.answer(ownership) is Answer.QUOTA
+        until = turn.since + _CHECK_TIMEOUT if has_quota else candidates.answer_deadline(turn.since)
     else:  # longer each time, or two slow workers could each be cut short for ever
-        earlier = record.passed_over.get(site.name)
+        earlier = state.passed_over.get(worker.name)
         until = turn.since + TURN_LENGTH * (1 + (earlier.times if earlier else 0))
     if now < until:
         return Placed(workload, until)
-    passed_over = record.passing_over(site.name, "it took too long to admit the job", now)
-    moved = _to(other, with_record(workload, passed_over, now), True, now)
+    passed_over = state.passing_over(worker.name, "it took too long to admit the job", now)
+    moved = _to(other, with_state(workload, passed_over, now), True, now)
     return moved if isinstance(moved, Placed) else Placed(workload)
 
 
 def _after_disagreement(
-    workload: Workload, site: Site, fleet: Fleet, mark: Mark, now: Instant
+    workload: Workload,
+    worker: ClusterView,
+    candidates: Candidates,
+    ownership: Ownership,
+    now: Instant,
 ) -> Placed | Stuck | Unplaced:
-    record, turn = record_of(workload), turn_of(workload)
-    why = str(explain.of_nominee(workload, site, mark).reason)
-    why = NO_AGENT if explain.admitted_in_vain(site, fleet, mark) else why
-    other = _best_besides(site, workload, fleet, now)
-    room_elsewhere = other is not None and other.outlook(workload).room is Room.FREE
-    if turn and not (turn.preempts or room_elsewhere) and site.answer(mark) is Answer.GATED:
+    state, turn = state_of(workload), turn_of(workload)
+    why = str(explain.of_nominee(workload, worker, ownership).reason)
+    why = NO_AGENT if explain.admitted_in_vain(worker, candidates, ownership) else why
+    other = _best_besides(worker, workload, candidates, now)
+    room_elsewhere = other is not None and other.estimate(workload).room is Room.FREE
+    if turn and not (turn.preempts or room_elsewhere) and worker.answer(ownership) is Answer.GATED:
         opened = turn.but(preempts=True, since=now)
-        return Placed(with_record(workload, record.but(turn=opened), now))
+        return Placed(with_state(workload, state.but(turn=opened), now))
     if other is None:
-        return Stuck(site.name, why, site.answer(mark) is not Answer.NONE)
-    if site.answer(mark) is Answer.NONE and _backlog(other):
+        return Stuck(worker.name, why, worker.answer(ownership) is not Answer.NONE)
+    if worker.answer(ownership) is Answer.NONE and _backlog(other):
         return Placed(workload, now + _RECHECK)  # it would only go to the end of another pile
-    passed_over = with_record(workload, record.passing_over(site.name, why, now), now)
+    passed_over = with_state(workload, state.passing_over(worker.name, why, now), now)
     return _to(other, passed_over, True, now)
 
 
-def _to(site: Site | None, workload: Workload, ready: bool, now: Instant) -> Placed | Unplaced:
-    if site is None:
+def _to(
+    worker: ClusterView | None, workload: Workload, ready: bool, now: Instant
+) -> Placed | Unplaced:
+    if worker is None:
         return Unplaced()
-    preempts, earlier = site.outlook(workload).room is Room.BY_PREEMPTION, turn_of(workload)
-    nominees = (site.name,) if ready else ()
-    same = earlier and (earlier.cluster, earlier.preempts) == (site.name, preempts)
+    preempts, earlier = worker.estimate(workload).room is Room.BY_PREEMPTION, turn_of(workload)
+    nominees = (worker.name,) if ready else ()
+    same = earlier and (earlier.cluster, earlier.preempts) == (worker.name, preempts)
     if same and nominees == workload.status.nominated_cluster_names:
         return Placed(workload)
-    turn = Turn(workload.cycle, site.name, now, preempts)
-    record = record_of(workload).but(turn=turn, round_started=now if ready else None)
-    return Placed(with_record(workload, record, now).with_status(nominated_cluster_names=nominees))
+    turn = PreemptionTurn(workload.cycle, worker.name, now, preempts)
+    state = state_of(workload).but(turn=turn, round_started=now if ready else None)
+    return Placed(with_state(workload, state, now).with_status(nominated_cluster_names=nominees))
