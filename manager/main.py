@@ -39,7 +39,6 @@ async def lead(context: Context, connect: Connector = transport.connect) -> None
             context,
             switchboard,
             placer.pledges,
-            scheduler.others_wait_for,
             core.admitter.try_recharge,
         )
         switchboard.wake_workload = core.reconciler.enqueue

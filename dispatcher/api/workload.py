@@ -14,6 +14,7 @@ from dispatcher.api.meta import (
     DNS_LABEL,
     Count,
     Instant,
+    Key,
     Model,
     Name,
     Object,
@@ -232,6 +233,10 @@ class Workload(Object, frozen=True):
     @property
     def priority(self) -> int:
         return self.spec.priority or 0
+
+    @property
+    def local_queue(self) -> Key:
+        return Key(self.namespace, self.spec.queue_name)
 
     @property
     def is_copy(self) -> bool:

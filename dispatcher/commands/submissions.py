@@ -16,7 +16,7 @@ from dispatcher.jobs.pod_problems import NOT_READY, NOT_STOPPING
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Forbidden
 from dispatcher.queueing import transitions
-from dispatcher.queueing.cache import local_queue_of, queued_since
+from dispatcher.queueing.cache import queued_since
 
 NO_PODS_WANTED = "NoPodsWanted"
 
@@ -142,7 +142,7 @@ def _in_order(
     behind, usual = {each.key: each.spec.cluster_queue for each in local_queues}, Configuration()
     lines: dict[str, list[str]] = {}
     for each in sorted(workloads, key=lambda w: (-w.priority, queued_since(w, usual), w.uid)):
-        if Submitted(None, each).state == "Waiting" and (queue := behind.get(local_queue_of(each))):
+        if Submitted(None, each).state == "Waiting" and (queue := behind.get(each.local_queue)):
             lines.setdefault(queue, []).append(each.uid)
     return {
         uid: QueuePosition(number, len(line))

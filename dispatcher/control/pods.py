@@ -32,6 +32,12 @@ async def on_worker(worker: Client, workload: Workload, origin: str) -> list[Pod
     return await _listed(worker, scope, workload)
 
 
+def next_look(workload: Workload, now: Instant) -> Instant:
+    """Pods are not watched. Look often at first, and less so for one that takes its time."""
+    since = workload.evicted.last_transition_time if workload.evicted else now
+    return now + min(max((now - since) / 4, timedelta(seconds=0.2)), timedelta(seconds=10))
+
+
 def why_not_gone(workload: Workload, pods: list[Pod], now: Instant) -> Why | None:
     """For an evicted Workload. Both clusters' clocks must agree that a pod is overdue."""
     since = workload.evicted.last_transition_time if workload.evicted else now

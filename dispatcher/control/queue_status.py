@@ -30,7 +30,7 @@ from dispatcher.api.queues import (
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
-from dispatcher.queueing.cache import Cache, local_queue_of, matters
+from dispatcher.queueing.cache import Cache, matters
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import FlavorResource, Node
 
@@ -106,7 +106,7 @@ class QueueStatuses:
             self._batch(target)
 
     def _counting(self, workload: Workload) -> Iterator[StatusKey]:
-        key, admission = local_queue_of(workload), workload.status.admission
+        key, admission = workload.local_queue, workload.status.admission
         local = self._cache.setup.local_queues.get(key)
         yield StatusKey(LocalQueue, key)
         queue = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""

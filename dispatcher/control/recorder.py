@@ -8,7 +8,7 @@ from dispatcher.api.spans import Position
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.kube.events import reference_to
-from dispatcher.lifecycle import status_text
+from dispatcher.lifecycle import spans, status_text
 from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.queueing import transitions
 
@@ -25,7 +25,7 @@ class Recorder:
         if old is None:
             return
         if context.tracing.enabled:
-            for span in status_text.spans(old, new, context.clock()):
+            for span in spans.ended_by(old, new, context.clock()):
                 context.tracing.emit(span)
         if new is None:
             return
@@ -44,7 +44,7 @@ class Recorder:
             return
         ref, cluster = new.spec.priority_class_ref, new.status.cluster_name
         labels, now = (admission.cluster_queue, ref.name if ref else ""), self._context.clock()
-        waited = max(0, (now - status_text.cycle_start(new)).total_seconds())
+        waited = max(0, (now - spans.cycle_start(new)).total_seconds())
         if old.status.admission is None:
             metrics.reserved.labels(*labels).inc()
             metrics.wait_for_quota.labels(*labels).observe(waited)
@@ -52,9 +52,7 @@ class Recorder:
             metrics.admitted.labels(*labels).inc()
             metrics.wait_for_admission.labels(*labels).observe(waited)
             if new.status.admission_checks:
-                metrics.wait_for_checks.labels(*labels).observe(
-                    status_text.seconds_with_quota(new, now)
-                )
+                metrics.wait_for_checks.labels(*labels).observe(spans.seconds_with_quota(new, now))
             if cluster:
                 metrics.won.labels(admission.cluster_queue, cluster).inc()
         if new.evicted and not old.evicted:

@@ -1,6 +1,5 @@
 """A runner starts a Workload's job, stops it, and says when its pods are gone."""
 
-from datetime import timedelta
 from typing import Protocol
 
 from dispatcher.api import names
@@ -32,12 +31,6 @@ class Runner(Protocol):
 
     def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
         """It finished. None once its job shows that."""
-
-
-def next_look_at_pods(workload: Workload, now: Instant) -> Instant:
-    """Pods are not watched. Look often at first, and less so for one that takes its time."""
-    since = workload.evicted.last_transition_time if workload.evicted else now
-    return now + min(max((now - since) / 4, timedelta(seconds=0.2)), timedelta(seconds=10))
 
 
 class LocalRunner:
@@ -92,7 +85,7 @@ class LocalRunner:
         trouble = pods.why_not_gone(workload, listed, now)
         if trouble and (noted := pods.with_trouble(workload, trouble, now)) != workload:
             return UpdateStatus(noted)
-        return Wait(next_look_at_pods(workload, now))
+        return Wait(pods.next_look(workload, now))
 
     def rest(self, job: Job, now: Instant) -> Action:
         return Wait()

@@ -16,7 +16,7 @@ from dispatcher.api.workload import (
     Workload,
 )
 from dispatcher.jobs.base import Job
-from dispatcher.placement.views import ending_of, has_ended
+from dispatcher.placement.cycle.copies import ending_of, has_ended
 from dispatcher.queueing import transitions
 
 _TIMED_OUT = "PodsReadyTimeout"

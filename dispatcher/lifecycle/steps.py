@@ -22,7 +22,6 @@ from dispatcher.jobs.base import Job
 from dispatcher.placement import reasons
 from dispatcher.placement.cycle.copies import may_adopt
 from dispatcher.queueing import gates, transitions
-from dispatcher.queueing.cache import local_queue_of
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.queueing.setup import Priority, Setup, checks_for
 
@@ -243,7 +242,7 @@ def _queue_stopped(workload: Workload, scheduler: Scheduler) -> Why | None:
 def _queues_of(
     workload: Workload, scheduler: Scheduler
 ) -> tuple[LocalQueue | None, ClusterQueue | None]:
-    local = scheduler.setup.local_queues.get(local_queue_of(workload))
+    local = scheduler.setup.local_queues.get(workload.local_queue)
     admission = workload.status.admission
     name = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""
     return local, scheduler.queue(name).object

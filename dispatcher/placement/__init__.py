@@ -1,1 +1,1 @@
-"""Which worker runs a Workload, and how it moves to another. Pure."""
+"""Decides which worker runs a Workload, and how it moves to another. This package does no I/O."""

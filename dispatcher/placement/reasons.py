@@ -117,7 +117,7 @@ def behind(message: str, workload: Workload) -> WorkerReasons | None:
     return stored if stored and stored.workers and str(stored) in message else None
 
 
-def steadied(
+def debounced(
     message: str, fresh: WorkerReasons, workload: Workload, now: Instant
 ) -> tuple[WorkerReasons, Instant | None]:
     """The reasons to show in place of a message, and when their figures are next refreshed."""

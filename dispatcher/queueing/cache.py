@@ -12,10 +12,20 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
 from dispatcher.queueing import gates, transitions, unsupported
+from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.past_usage import UsageHistory
 from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
 from dispatcher.queueing.preemption_history import PreemptionHistory, is_external_change
-from dispatcher.queueing.queue import Bucket, Holder, Queue, Shape, Waiter, usage_of
+from dispatcher.queueing.queue import (
+    Bucket,
+    Holder,
+    Queue,
+    Shape,
+    Waiter,
+    buckets_under,
+    queues_under,
+    usage_of,
+)
 from dispatcher.queueing.quota import FlavorResource, Node, Usage
 from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup, checks_for
@@ -70,10 +80,7 @@ class Cache:
             self.recharges.pop(changed.uid, None)
             self.put(changed.uid, changed if new else None)
             return
-        if old:
-            self.setup.apply(old, present=False)
-        if new:
-            self.setup.apply(new, present=True)
+        self.setup.apply(old, new)
         if isinstance(new, LocalQueue) and self.usage_history:
             self.dirty[self.trees.queue(new.spec.cluster_queue)] = None  # it may have a new head
         if not (old and new) or matters(old, new):
@@ -116,7 +123,7 @@ class Cache:
         new = self._add(workload, bar) if workload and not workload.finished else None
         if new:
             self.states[uid] = new
-            self._members.setdefault(local_queue_of(new.workload), Members()).add(new)
+            self._members.setdefault(new.workload.local_queue, Members()).add(new)
         if isinstance(old, Holder) and not holds_the_same(old, new):
             self.freed[old.queue] = None
         if isinstance(old, Pending):
@@ -161,7 +168,7 @@ class Cache:
         return [*self.trees.queue(queue).holders.values(), *waiting]
 
     def claims_in(self, root: Node) -> dict[str, Claim]:
-        queues = (node for node in root.subtree() if isinstance(node, Queue)) if self.claims else ()
+        queues = queues_under(root) if self.claims else ()
         return {uid: self.claims[uid] for each in queues for uid in self._claimants.get(each, ())}
 
     def victims_of_waiters(self, root: Node) -> Iterator[str]:
@@ -176,6 +183,12 @@ class Cache:
         state = self.states[uid]
         assert isinstance(state, Pending)
         return state
+
+    def others_wait_for(self, holder: Workload) -> bool:
+        """Whether a Workload in the holder's tree waits for quota."""
+        admission = holder.status.admission
+        buckets = buckets_under(self.trees.queue(admission.cluster_queue).root) if admission else ()
+        return any(bucket.why and bucket.why.reason == WAITING_FOR_QUOTA for bucket in buckets)
 
     def fault(self, queue: Queue) -> Why | None:
         """Why a queue admits nothing, in the terms of its Active condition."""
@@ -214,7 +227,7 @@ class Cache:
 
     def _add(self, workload: Workload, bar: Why | None) -> WorkloadState:
         since = queued_since(workload, self.setup.config)
-        key = local_queue_of(workload)
+        key = workload.local_queue
         if admission := workload.status.admission:
             queue = self.trees.queue(admission.cluster_queue)
             usage = usage_of(workload) if queue.is_charged_for(workload) else {}
@@ -249,7 +262,7 @@ class Cache:
         queue.holders[workload.uid] = holder
         queue.charge(holder.usage)
         if self.usage_history:
-            self.usage_history.charge(local_queue_of(workload), holder.usage)
+            self.usage_history.charge(workload.local_queue, holder.usage)
         starting = not (holder.leaving or workload.holding(PODS_READY))
         if starting and self.setup.config.wait_for_pods_ready.block_admission:
             self.unready.add(workload.uid)
@@ -265,7 +278,7 @@ class Cache:
         return place
 
     def _remove(self, uid: str, state: WorkloadState) -> None:
-        key = local_queue_of(state.workload)
+        key = state.workload.local_queue
         members_of = self._members[key]
         members_of.remove(state)
         if not (members_of.holders or members_of.others):
@@ -298,7 +311,7 @@ class Cache:
         if not isinstance(new, Holder):
             if claimed:
                 self.freed[queue] = None
-            elif queue.spec.queueing_strategy == "StrictFIFO":
+            elif queue.is_strict:
                 self.dirty[queue] = None
 
     def _refresh(self, local_queues: Iterable[Key]) -> None:
@@ -335,10 +348,6 @@ def matters(old: Object, new: Object) -> bool:
     if isinstance(old, ClusterQueue | LocalQueue | Cohort):
         return (old.spec, old.deleting) != (getattr(new, "spec", None), new.deleting)
     return True
-
-
-def local_queue_of(workload: Workload) -> Key:
-    return Key(workload.namespace, workload.spec.queue_name)
 
 
 def queued_since(workload: Workload, config: Configuration) -> Instant:

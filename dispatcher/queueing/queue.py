@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -95,6 +95,10 @@ class Queue(Node):
         return self.object.spec if self.object else ClusterQueueSpec()
 
     @property
+    def is_strict(self) -> bool:
+        return self.spec.queueing_strategy == "StrictFIFO"
+
+    @property
     def groups_with_choice(self) -> list[ResourceGroup]:
         """Its resource groups that have more than one flavor."""
         return [group for group in self.spec.resource_groups if len(group.flavors) > 1]
@@ -108,6 +112,14 @@ class Queue(Node):
         """A worker that drops out of the sum takes its jobs along, or they would crowd the rest."""
         worker, sources = workload.status.cluster_name, self.quota_sources
         return not worker or sources is None or worker in sources.split(",")
+
+
+def queues_under(root: Node) -> Iterator[Queue]:
+    return (node for node in root.subtree() if isinstance(node, Queue))
+
+
+def buckets_under(root: Node) -> Iterator[Bucket]:
+    return (bucket for queue in queues_under(root) for bucket in queue.buckets.values())
 
 
 def usage_of(workload: Workload) -> Counter[FlavorResource]:

@@ -108,7 +108,7 @@ class Round:
         cache.freed[self._root] = None
 
     def _open(self, queue: Queue) -> Entry | None:
-        strict = queue.spec.queueing_strategy == "StrictFIFO"
+        strict = queue.is_strict
         self._heads[queue] = []
         for bucket in queue.buckets.values() if strict else queue.active:
             self._push_head(bucket)
@@ -154,9 +154,7 @@ class Round:
             if isinstance(fit, Fit):
                 return Entry(bucket, waiter, fit, fit.usage, fit.borrowing_height)
             self._explain(bucket, fit.why)
-            if queue.spec.queueing_strategy == "StrictFIFO" and (
-                fit.why.reason in flavors.BLOCKING_REASONS
-            ):
+            if queue.is_strict and (fit.why.reason in flavors.BLOCKING_REASONS):
                 return Entry(
                     bucket, waiter, fit, _withheld(queue, fit), queue.borrowing_height(fit.wish)
                 )
@@ -268,7 +266,7 @@ class Round:
                 self._heads[queue] = sorted(self._head(*each[1:]) for each in self._heads[queue])
             self._push_head(bucket)
             return True
-        if queue.spec.queueing_strategy != "StrictFIFO":
+        if not queue.is_strict:
             return True
         for _, behind, _ in self._heads[queue]:
             if behind is not bucket or isinstance(fit, Fit):

@@ -1,7 +1,7 @@
 """Decides who gets quota. It is told of each change, and assumes its decisions until they land."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 from dispatcher.api.conditions import Why
@@ -10,12 +10,11 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
 from dispatcher.queueing import flavors
-from dispatcher.queueing.cache import Cache, local_queue_of
+from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.demand import at_least
-from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
-from dispatcher.queueing.queue import Bucket, Holder, Queue, usage_of
+from dispatcher.queueing.queue import Bucket, Holder, Queue, buckets_under, usage_of
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round
 from dispatcher.queueing.workload_state import Inadmissible, Pending
@@ -99,7 +98,7 @@ class Scheduler:
         return {each.bucket.shape.local_queue for each in states if isinstance(each, Pending)} | {
             bucket.shape.local_queue
             for root, priority in lowest.items()
-            for bucket in _buckets_under(root)
+            for bucket in buckets_under(root)
             if bucket.queue.spec.preemption.may_evict(bucket.shape.priority > priority)
         }
 
@@ -150,7 +149,7 @@ class Scheduler:
         with ExitStack() as afterwards:
             for rival in rivals:
                 local, demands = (
-                    self.setup.local_queues.get(local_queue_of(rival)),
+                    self.setup.local_queues.get(rival.local_queue),
                     self.setup.demands_of(rival),
                 )
                 if local is None or isinstance(demands, Why) or rival.holds_quota:
@@ -209,12 +208,6 @@ class Scheduler:
             for demand in (state.bucket.shape.demands if isinstance(state, Pending) else ())
         )
 
-    def others_wait_for(self, holder: Workload) -> bool:
-        """Whether a Workload in the holder's tree waits for quota."""
-        admission = holder.status.admission
-        buckets = _buckets_under(self.queue(admission.cluster_queue).root) if admission else ()
-        return any(bucket.why and bucket.why.reason == WAITING_FOR_QUOTA for bucket in buckets)
-
     def queue(self, name: str) -> Queue:
         return self.cache.trees.queue(name)
 
@@ -224,13 +217,8 @@ class Scheduler:
         roots |= dict.fromkeys(node.root for node in cache.freed)
         cache.freed.clear()
         for root in roots:
-            for bucket in _buckets_under(root):
+            for bucket in buckets_under(root):
                 cache.activate(bucket)
-
-
-def _buckets_under(root: Node) -> Iterator[Bucket]:
-    for node in root.subtree():
-        yield from node.buckets.values() if isinstance(node, Queue) else ()
 
 
 def _set_or_remove(reasons: dict[str, Why], key: str, why: Why | None) -> None:

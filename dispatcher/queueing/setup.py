@@ -47,7 +47,12 @@ class Setup:
         self._workload_classes: dict[str, WorkloadPriorityClass] = {}
         self._pod_classes: dict[str, PriorityClass] = {}
 
-    def apply(self, changed: Object, present: bool) -> None:
+    def apply(self, old: Object | None, new: Object | None) -> None:
+        for state, present in ((old, False), (new, True)):
+            if state:
+                self._apply(state, present)
+
+    def _apply(self, changed: Object, present: bool) -> None:
         def keep(table: dict[K, V], key: K, value: V) -> None:
             if present:
                 table[key] = value

@@ -20,7 +20,7 @@ from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.kubeconfig import read_untrusted
 from dispatcher.kube.transport import connect
-from dispatcher.lifecycle import status_text
+from dispatcher.lifecycle import spans, status_text
 from dispatcher.sandbox import background, kubelet
 from dispatcher.sandbox.errors import SandboxError
 
@@ -54,7 +54,7 @@ def row_of(workload: Workload) -> Row:
         state = "running" if workload.cycle == 1 else "re-admitted"
     else:
         state, detail = "offered", "; ".join(check.message for check in status.admission_checks)
-    (cycle,) = status_text.position_of(workload).path
+    (cycle,) = spans.position_of(workload).path
     name = workload.owner.name if workload.owner else workload.name
     return Row(name, state, worker, int(cycle), detail)
 

@@ -44,7 +44,7 @@ class ClusterConnection:
         # None until the first attempt to connect has an outcome.
         self.state: Why | None = None
         self.session: RemoteSession | None = None
-        self.retired = False
+        self.removed = False
         self._hub = hub
         self._context = context
         self._connect = connect
@@ -62,20 +62,22 @@ class ClusterConnection:
 
     def retire(self) -> None:
         """Its Secret may have gone a moment before it, and its jobs still have to be stopped."""
-        self.retired = True
+        self.removed = True
         if self._last_usable:
             self.use(self._last_usable)
 
     def site(self, uid: str, kind: str) -> ClusterView:
         if self.session:
-            return self.session.site(uid, kind)
+            return self.session.view(uid, kind)
         connecting = self.state is None or self.state == CONNECTED
         trouble = "" if connecting or not self.state else self.state.message
-        return ClusterView(self.name, trouble, synced=False, has_agent=connecting)
+        return ClusterView(
+            self.name, self._hub.identity.origin, trouble, synced=False, has_agent=connecting
+        )
 
     def contact(self, site: ClusterView) -> Contact:
         blind = self.session is not None and not site.synced
-        return Contact(self.heard, self.retired, self._connected if blind else None)
+        return Contact(self.heard, self.removed, self._connected if blind else None)
 
     async def run(self) -> NoReturn:
         while True:

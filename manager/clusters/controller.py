@@ -75,8 +75,8 @@ class ClusterController:
         cluster, worker = self._clusters.named(name), self.by_name.get(name)
         if worker is None:
             return None
-        if worker.retired != (cluster is None):
-            worker.retired = cluster is None
+        if worker.removed != (cluster is None):
+            worker.removed = cluster is None
             self._on_change(name)
         if cluster is None:
             return self._retire(worker)
@@ -92,7 +92,7 @@ class ClusterController:
         worker.retire()
         answers = self._context.clock() < worker.heard + REMOVAL_TIMEOUT
         if self._hub.involving(worker.name) or (
-            answers and worker.session and worker.session.uids()
+            answers and worker.session and worker.session.owned.uids()
         ):
             return self._controller.enqueue_after(worker.name, _RETIREMENT_RECHECK_SECONDS)
         del self.by_name[worker.name]

@@ -8,9 +8,9 @@ from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue
 from dispatcher.control.context import Context
 from dispatcher.kube.controller import Controller
-from dispatcher.placement.cycle import keeping
+from dispatcher.placement.cycle import keep_finished
 from dispatcher.placement.cycle.worker_loss import action_on
-from dispatcher.placement.strategies.base import Strategy, strategy_of
+from dispatcher.placement.strategies import strategy_of
 from manager.clusters.connection import CONNECTED, ClusterConnection
 from manager.clusters.controller import set_active
 
@@ -53,10 +53,6 @@ class AdmissionChecks:
             return Why("BadConfig", unreadable)
         return config or missing
 
-    def uses(self, check: AdmissionCheck, strategy: type[Strategy]) -> bool:
-        config, settings = self.config_of(check), self._context.config.multi_kueue
-        return not isinstance(config, Why) and isinstance(strategy_of(config, settings), strategy)
-
     async def _reconcile(self, name: str) -> None:
         check = self.dispatching([name])
         if check and (verdict := self._verdict(check)):
@@ -71,7 +67,7 @@ class AdmissionChecks:
             return False, strategy
         if isinstance(policy := action_on(config), Why):
             return False, policy
-        if isinstance(keep := keeping.setting_on(config), Why):
+        if isinstance(keep := keep_finished.setting_on(config), Why):
             return False, keep
         states = {name: self._state(name) for name in config.spec.clusters}
         troubles = [
@@ -89,4 +85,4 @@ class AdmissionChecks:
 
     def _state(self, name: str) -> Why | None:
         worker = self._workers.get(name)
-        return UNKNOWN_WORKER if worker is None or worker.retired else worker.state
+        return UNKNOWN_WORKER if worker is None or worker.removed else worker.state

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
 
-from dispatcher.api import names
-from dispatcher.api.actions import Action, Deferred, UpdateStatus, Wait
+from dispatcher.api.actions import Action, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.lifecycle.readiness import Observation
-from dispatcher.placement.capacity.reservations import awaits_worker
-from dispatcher.placement.cycle import hub, migration, worker_loss
-from dispatcher.queueing import transitions
+from dispatcher.placement.cycle import hub, migration
+from dispatcher.placement.cycle.state import awaits_worker
+from dispatcher.placement.views import BadConfig, Candidates
 from manager.dispatch.switchboard import Switchboard
 from manager.scheduling.reservations import Reservations
 
@@ -27,14 +25,12 @@ class RemoteRunner:
         context: Context,
         switchboard: Switchboard,
         pledges: Reservations,
-        others_wait_for: Callable[[Workload], bool],
         try_recharge: Callable[[Workload], bool],
     ) -> None:
         self._try_recharge = try_recharge
         self._origin = context.config.multi_kueue.origin
         self._switchboard = switchboard
         self._pledges = pledges
-        self._others_wait_for = others_wait_for
 
     def claims(self, workload: Workload, job: Job | None) -> bool:
         """A job that was admitted on the hub stays there, even if its queue begins to dispatch."""
@@ -49,25 +45,13 @@ class RemoteRunner:
         if step := self._take_over(workload, now):
             return step
         if cluster:
-            site, member = board.site(workload, cluster), not board.excludes(workload, cluster)
-            return hub.follow(workload, job, site, member, self._origin, now) if job else Wait()
+            return hub.mirror(workload, job, board.site(workload, cluster), now) if job else Wait()
         check = board.check_of(workload)
-        if check is None:
-            return UpdateStatus(hub.retry(workload, "Its ClusterQueue no longer dispatches", now))
-        fleet = board.fleet(workload, check)
-        if isinstance(fleet, Why):
-            explained = workload.with_check(check.name, "Pending", fleet.message, now)
-            return Wait() if explained == workload else Deferred(UpdateStatus(explained))
-        config = board.checks.config_of(check)
-        if (
-            not isinstance(config, Why)
-            and worker_loss.action_for(job, config) != fleet.loss_policy.action
-        ):
-            # The policy is fixed for a cycle, since copies carry it.
-            changed = Why("PolicyChanged", f"{names.ON_WORKER_LOST} changed before it started")
-            return UpdateStatus(transitions.evict(workload, changed, now))
-        others_wait = partial(self._others_wait_for, workload)
-        action = hub.seek(workload, job, fleet, self._origin, others_wait, now)
+        candidates: Candidates | BadConfig | None = None
+        if check:
+            fleet = board.fleet(workload, check)
+            candidates = BadConfig(check.name, fleet) if isinstance(fleet, Why) else fleet
+        action = hub.place(workload, job, candidates, now)
         match action:
             case UpdateStatus(Workload() as decided) if (
                 decided.status.admission != workload.status.admission
@@ -82,7 +66,7 @@ class RemoteRunner:
 
     def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
         site = self._switchboard.site(workload, workload.status.cluster_name)
-        copy, remote = hub.on_worker(workload, site, self._origin)
+        copy, remote = site.winner(workload)
         return Observation(remote, copy)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
@@ -91,14 +75,14 @@ class RemoteRunner:
         if not workload.status.cluster_name:
             return None  # an offer that never won has no pods
         site = self._switchboard.site(workload, workload.status.cluster_name)
-        return hub.recall(workload, job, site, self._origin, now)
+        return hub.await_stop(workload, job, site, now)
 
     def rest(self, job: Job, now: Instant) -> Action:
-        return hub.rest(job, now) if job.dispatchable else Wait()
+        return hub.show_idle(job, now) if job.dispatchable else Wait()
 
     def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
         site = self._switchboard.site(workload, workload.status.cluster_name)
-        return hub.conclude(workload, job, site, self._origin, now)
+        return hub.conclude(workload, job, site, now)
 
     def _take_over(self, workload: Workload, now: Instant) -> Action | None:
         board = self._switchboard
@@ -111,4 +95,4 @@ class RemoteRunner:
         # Kueue knew nothing of pins.
         places = workload.status.nominated_cluster_names or config.spec.clusters
         sites = [board.site(workload, name) for name in places]
-        return migration.settle(workload, sites, check.name, fleet.loss_policy, self._origin, now)
+        return migration.settle(workload, sites, fleet, now)

@@ -2,9 +2,8 @@
 
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control.context import Context
-from dispatcher.lifecycle import status_text
+from dispatcher.lifecycle import spans
 from dispatcher.placement import explain
-from dispatcher.placement.cycle.copies import ownership_for
 from dispatcher.placement.cycle.state import state_of
 from manager.dispatch.switchboard import Switchboard
 
@@ -36,23 +35,22 @@ class RaceTracer:
         if old.status.nominated_cluster_names:
             since = state_of(old).round_started or since
         whom = ", ".join(joined) if len(joined) <= _MAX_NAMED else f"{len(joined)} workers"
-        position = status_text.position_of(new).under(f"nominate {new.metadata.resource_version}")
+        position = spans.position_of(new).under(f"nominate {new.metadata.resource_version}")
         span = position.span(f"nominate {whom}", since, now, {"clusters": ",".join(joined)})
         self._context.tracing.emit(span)
 
     def _offer(self, workload: Workload, cluster: str, won: bool) -> None:
         now = self._context.clock()
         site = self._switchboard.site(workload, cluster)
-        ownership = ownership_for(workload, self._context.config.multi_kueue.origin)
-        copies = site.copies_of(ownership)
+        copies = site.copies_of(workload)
         since = copies[0].created if copies else state_of(workload).round_started or now
         about = {
             "cluster": cluster,
             "outcome": "won" if won else "withdrawn",
-            "message": "" if won else str(explain.of_nominee(workload, site, ownership).reason),
+            "message": "" if won else str(explain.of_nominee(workload, site).reason),
         }
-        name = status_text.offer_step(cluster)
-        position = status_text.position_of(workload).under(name)
+        name = spans.offer_step(cluster)
+        position = spans.position_of(workload).under(name)
         self._context.tracing.emit(
             position.span(f"{name} (won)" if won else name, since, now, about)
         )

@@ -16,18 +16,18 @@ from dispatcher.api.workload import Workload, max_nominees
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.placement import eligibility
+from dispatcher.placement.capacity.estimate import FitKeys
+from dispatcher.placement.capacity.estimator import FitEstimator
 from dispatcher.placement.capacity.model import QuotaModel
-from dispatcher.placement.capacity.reservations import awaits_worker
-from dispatcher.placement.cycle import keeping, worker_loss
+from dispatcher.placement.cycle import keep_finished, worker_loss
 from dispatcher.placement.cycle.copies import HubIdentity
-from dispatcher.placement.cycle.state import job_kind
-from dispatcher.placement.cycle.worker import HubView
+from dispatcher.placement.cycle.state import awaits_worker, job_kind
 from dispatcher.placement.cycle.worker_loss import Contact
 from dispatcher.placement.eligibility import Pin
-from dispatcher.placement.strategies.base import strategy_of
-from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.placement.strategies import strategy_of
+from dispatcher.placement.views import Candidates, ClusterView, HubView
 from dispatcher.queueing import recharge
-from dispatcher.queueing.cache import Cache, local_queue_of
+from dispatcher.queueing.cache import Cache
 from manager.clusters.controller import ClusterController
 from manager.clusters.credentials import Connector
 from manager.dispatch.admission_check import UNKNOWN_WORKER, AdmissionChecks
@@ -50,6 +50,7 @@ class Switchboard:
         self._context = context
         system = context.cluster.watch(Namespace).named("kube-system")
         self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
+        self.fit_keys = FitKeys()
         self._leading_since = context.clock()
         self._max_nominees = max_nominees(None)
         # By config and kind of job.
@@ -87,7 +88,7 @@ class Switchboard:
         """By its ClusterQueue's checks, if it has not been given its own yet."""
         check, watch = self.check_of(workload), self._context.cluster.watch
         if not workload.holds_quota:
-            local = watch(LocalQueue).get(local_queue_of(workload))
+            local = watch(LocalQueue).get(workload.local_queue)
             queue = watch(ClusterQueue).named(local.spec.cluster_queue) if local else None
             check = self.checks.dispatching_for(queue) if queue else None
         return self.fleet(workload, check) if check else None
@@ -112,21 +113,23 @@ class Switchboard:
         if awaits_worker(workload):
             usual = recharge.limits_on(self.cache, workload)
             sites = tuple(
-                site.within(self._limits_on(site.quota_model, workload) or usual) for site in sites
+                site.within(self._limits_on(site.quota, workload) or usual) for site in sites
             )
         return Candidates(
             check.name,
             strategy,
             sites,
             loss_policy,
+            worker_loss.action_for(job, config) != loss_policy.action,
             pin.as_written,
             self._leading_since,
             self._max_nominees,
             partial(recharge.admission_for, self.cache),
+            self.cache.others_wait_for,
         )
 
     def _limits_on(
-        self, quota_model: QuotaModel | None, workload: Workload
+        self, quota_model: FitEstimator | None, workload: Workload
     ) -> recharge.Limits | None:
         """None for a worker that would give its pods the size that the hub counts."""
         resized = quota_model.resized(workload) if quota_model else ()
@@ -151,11 +154,15 @@ class Switchboard:
             self._view_of(cluster, workload.uid, job_kind(workload)),
             self._workers.by_name.get(cluster),
         )
-        contact = worker.contact(site) if worker else Contact(self._leading_since, retired=True)
+        contact = worker.contact(site) if worker else Contact(self._leading_since, removed=True)
         if (registered := self._clusters.named(cluster)) and registered.unreadable:
-            return site  # its silence may be only our failure to read how to reach it
+            return site.but(
+                in_config=not self.excludes(workload, cluster)
+            )  # its silence may be only our failure to read how to reach it
         lost_at, given_up_at = worker_loss.deadlines(workload, contact, self._context.config)
-        return site.but(lost_at=lost_at, given_up_at=given_up_at)
+        return site.but(
+            in_config=not self.excludes(workload, cluster), lost_at=lost_at, given_up_at=given_up_at
+        )
 
     def worker_at_large(self, cluster: str) -> ClusterView:
         """Apart from any Workload."""
@@ -189,9 +196,13 @@ class Switchboard:
 
     def _view_of(self, cluster: str, uid: str, kind: str) -> ClusterView:
         worker = self._workers.by_name.get(cluster)
-        site = worker.site(uid, kind) if worker else ClusterView(cluster, synced=False)
-        if worker is None or worker.retired:
-            site = site.but(trouble=UNKNOWN_WORKER.message, retired=True)
+        site = (
+            worker.site(uid, kind)
+            if worker
+            else ClusterView(cluster, self.identity.origin, synced=False)
+        )
+        if worker is None or worker.removed:
+            site = site.but(trouble=UNKNOWN_WORKER.message, removed=True)
         for each in self._cordoned[cluster]:
             site = site.but(
                 cordon=eligibility.cordon_on(each), draining=eligibility.is_draining(each)
@@ -215,10 +226,10 @@ class Switchboard:
             fleet = self.checks.config_of(check) if check and workload.finished else None
             keep = timedelta()
             if registered and isinstance(fleet, MultiKueueConfig):
-                keep = keeping.length_for(fleet, registered)
+                keep = keep_finished.length_for(fleet, registered)
             limits = None
             if awaits_worker(workload):
-                limits = self._limits_on(self.survey_of(cluster), workload)
+                limits = self._limits_on(self.worker_at_large(cluster).quota, workload)
                 limits = limits or recharge.limits_on(self.cache, workload)
             return HubView(
                 workload,
@@ -273,7 +284,7 @@ class Switchboard:
             and _settings_of(old) != (new and _settings_of(new))
             and (session := self.session_of(old.name))
         ):
-            session.review_kept()
+            session.enqueue_kept()
 
     def _on_fleet_setting(self, old: Object | None, new: Object | None) -> None:
         if (
@@ -285,7 +296,7 @@ class Switchboard:
         self._on_fleet_change(None)
         if not (old and new) or isinstance(new, MultiKueueConfig):
             for session in filter(None, map(self.session_of, self._workers.by_name)):
-                session.review_kept()
+                session.enqueue_kept()
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
         self._max_nominees = max_nominees(new)

@@ -4,13 +4,15 @@ from typing import Protocol
 
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
+from dispatcher.placement.capacity.estimate import FitKeys
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
-from dispatcher.placement.cycle.worker import HubView
+from dispatcher.placement.views import HubView
 
 
 class Hub(Protocol):
     identity: HubIdentity
+    fit_keys: FitKeys
 
     def workload(self, uid: str) -> Workload | None: ...
 

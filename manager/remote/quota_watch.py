@@ -10,7 +10,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused
 from dispatcher.placement.capacity.model import QUOTA_KINDS, QuotaModel
-from dispatcher.placement.cycle.copies import HubIdentity
+from manager.remote.hub import Hub
 
 
 class QuotaWatcher:
@@ -18,14 +18,14 @@ class QuotaWatcher:
         self,
         worker: Cluster,
         config: Configuration,
-        hub: HubIdentity,
+        hub: Hub,
         on_setup_change: Callable[[], None],
         on_workload_change: Callable[[Workload], None],
     ) -> None:
         # Neither is set while the first lists are under way.
-        self.quota_model: QuotaModel | None = None
-        self.quota_error = ""
-        self._draft = QuotaModel(config, hub)
+        self.model: QuotaModel | None = None
+        self.error = ""
+        self._draft = QuotaModel(config, hub.identity, hub.fit_keys)
         self._watchers = worker.watchers
         self._on_setup_change = on_setup_change
         self._on_workload_change = on_workload_change
@@ -37,10 +37,11 @@ class QuotaWatcher:
     def _on_watcher(self) -> None:
         if not all(self._watchers[kind].has_outcome for kind in QUOTA_KINDS):
             return
-        quota_error = self._unreadable(ClusterQueue) or self._unreadable(LocalQueueOutline)
-        quota_model = None if quota_error else self._draft
-        if (quota_model, quota_error) != (self.quota_model, self.quota_error):
-            self.quota_model, self.quota_error = quota_model, quota_error
+        error = self._unreadable(ClusterQueue) or self._unreadable(LocalQueueOutline)
+        model = None if error else self._draft
+        if (model, error) != (self.model, self.error):
+            self.model, self.error = model, error
+            self._draft.recount()
             self._on_setup_change()
 
     def _unreadable(self, kind: type[Object]) -> str:
@@ -50,14 +51,13 @@ class QuotaWatcher:
         return ""
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
-        if (
-            self._draft.apply_setup(old, new)
-            and self.quota_model
-            and self.quota_model.is_concerned_by(old, new)
-        ):
-            self._on_setup_change()
+        concerns_jobs = self._draft.apply_setup(old, new)
+        if self.model:  # the first lists are counted once, when they are complete
+            self.model.recount()
+            if concerns_jobs:
+                self._on_setup_change()
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._draft.apply_workload(old, new)
-        if self.quota_model and (changed := new or old):
+        if self.model and (changed := new or old):
             self._on_workload_change(changed)

@@ -18,8 +18,7 @@ from dispatcher.placement.capacity.estimate import fit_key_of
 from dispatcher.placement.cycle import hub
 from dispatcher.placement.cycle.copies import Ownership, ownership_for
 from dispatcher.placement.cycle.state import job_kind, state_of
-from dispatcher.placement.strategies import best_fit, charge_options
-from dispatcher.placement.strategies.base import BestFit
+from dispatcher.placement.strategies import charge_options
 from dispatcher.placement.views import Candidates
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import ChargeOption, Proposal
@@ -30,7 +29,7 @@ from manager.scheduling.waitlist import CapacityWaitlist
 _HARMLESS = Why(
     WAITING_FOR_QUOTA, "waits for free quota, and preempts nobody: no worker could run it so far"
 )
-_LASTING = (WAITING_FOR_QUOTA, best_fit.NO_WORKER)
+_LASTING = (WAITING_FOR_QUOTA, explain.NO_WORKER)
 _CONNECTING_SECONDS = 5
 
 
@@ -80,9 +79,7 @@ class FleetPlacer(LocalPlacer):
         if not (proposal.quota_is_free or self._may_preempt(workload)):
             return _HARMLESS
         fleet = self._best_fit(workload, proposal.checks)
-        why = fleet and best_fit.why_unplaceable(
-            proposal, fleet, self._mark(workload), self._context.clock()
-        )
+        why = fleet and fleet.strategy.why_unplaceable(proposal, fleet, self._context.clock())
         if why:
             self._vetoes.note(workload)
         return why or None
@@ -93,7 +90,7 @@ class FleetPlacer(LocalPlacer):
         workload = proposal.workload
         fleet = self._may_preempt(workload) and self._best_fit(workload, proposal.checks)
         return (
-            best_fit.preemption_candidates(proposal, fleet, expendable, self._context.clock())
+            fleet.strategy.preemption_candidates(proposal, fleet, expendable, self._context.clock())
             if fleet
             else ()
         )
@@ -102,7 +99,7 @@ class FleetPlacer(LocalPlacer):
         job, fleet = self._dispatchable(reserved), self._switchboard.fleet_ahead_of(reserved)
         if job is None or not isinstance(fleet, Candidates):
             return reserved
-        return hub.nominate(hub.Seeker(reserved, job, fleet, self._mark(reserved)), now)
+        return hub.nominate(reserved, job, fleet, now)
 
     def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
         self.pledges.follow(uid, workload, preempting=preempting)
@@ -120,16 +117,16 @@ class FleetPlacer(LocalPlacer):
             # Or every restart would rewrite every reason twice.
             self._alarms.enqueue_after(workload.key, _CONNECTING_SECONDS)
             return Why(stored.reason, stored.message)
-        fresh, hopeless = explain.summary(workload, fleet, self._mark(workload), now)
-        shown, refresh = reasons.steadied(stored.message if stored else "", fresh, workload, now)
+        fresh, hopeless = explain.summary(workload, fleet, now)
+        shown, refresh = reasons.debounced(stored.message if stored else "", fresh, workload, now)
         if refresh:
             self._alarms.enqueue_after(workload.key, (refresh - now).total_seconds())
-        return best_fit.refusal(shown, hopeless, fleet)
+        return explain.no_worker(shown, hopeless, fleet)
 
     def _best_fit(self, workload: Workload, checks: Iterable[str]) -> Candidates | None:
         """One that cannot be dispatched is given quota, so that its check can reject it."""
         check = self._switchboard.checks.dispatching(checks)
-        if not (check and self._switchboard.checks.uses(check, BestFit)):
+        if not check:
             return None
         fleet = self._dispatchable(workload) and self._switchboard.fleet(workload, check)
         return fleet if isinstance(fleet, Candidates) else None

@@ -12,11 +12,9 @@ from dispatcher.kube.controller import Controller
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.capacity.reservations import (
     Reservation,
-    awaits_worker,
-    may_count_on,
-    reservations_of,
+    may_hold_room,
 )
-from dispatcher.placement.cycle.copies import ownership_for
+from dispatcher.placement.cycle.state import awaits_worker
 from dispatcher.placement.views import Candidates, ClusterView
 from manager.dispatch.switchboard import Switchboard
 
@@ -75,7 +73,7 @@ class Reservations:
                 surveys[name].note_cycle(uid, cycle)
         site = self._switchboard.worker_at_large(worker) if worker else None
         for uid, workload in self._followed.items():
-            if site is None or uid in self._by_worker[site.name] or may_count_on(site, workload):
+            if site is None or uid in self._by_worker[site.name] or may_hold_room(site, workload):
                 urgent.append(uid)
             else:
                 self._later.enqueue(uid)
@@ -96,7 +94,7 @@ class Reservations:
         staked = self._by_worker[worker]
         for uid in sorted(staked, key=self._precedence):
             quota_model, summary = staked[uid]
-            if (current := quota_model.estimate(self._followed[uid]).summary) != summary:
+            if (current := quota_model.estimator.estimate(self._followed[uid]).summary) != summary:
                 staked[uid] = _Staked(quota_model, current)
                 self._restake(uid)
                 self._switchboard.enqueue_everywhere(uid)
@@ -123,7 +121,9 @@ class Reservations:
             elif quota_model.release(uid):
                 self._controller.enqueue(worker)
             earlier = self._by_worker[worker].get(uid)
-            summary = earlier.summary if earlier else quota_model.estimate(workload).summary
+            summary = (
+                earlier.summary if earlier else quota_model.estimator.estimate(workload).summary
+            )
             self._by_worker[worker][uid] = _Staked(quota_model, summary)
             self._workers_of.setdefault(uid, []).append(worker)
 
@@ -131,10 +131,11 @@ class Reservations:
         fleet = self._switchboard.fleet_ahead_of(workload)
         if not isinstance(fleet, Candidates):
             return {}
-        ownership = ownership_for(workload, self._context.config.multi_kueue.origin)
-        stakes = reservations_of(workload, fleet, ownership, self._context.clock())
+        stakes = fleet.strategy.reservations(workload, fleet, self._context.clock())
         return {
-            site.name: (site, site.quota_model, stakes[site.name])
+            site.name: (site, model, stakes[site.name])
             for site in fleet.workers
-            if site.quota_model and site.name in stakes
+            if site.quota
+            and site.name in stakes
+            and (model := self._switchboard.survey_of(site.name))
         }

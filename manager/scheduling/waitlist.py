@@ -64,7 +64,7 @@ class CapacityWaitlist:
         freed, quota_model = self._freed.pop(worker, set()), self._switchboard.survey_of(worker)
         if quota_model is None or self._admitter is None:
             return
-        preemptors = self._admitter.may_preempt(quota_model.hub_workloads())
+        preemptors = self._admitter.may_preempt(quota_model.usage.hub_workloads())
         for ask in self._hopeful(freed, quota_model, preemptors):
             del self._waiting[ask]
             await self._admitter.schedule_tree(ask.local_queue)
@@ -77,6 +77,7 @@ class CapacityWaitlist:
         asks.sort(key=lambda ask: (-ask.priority, self._waiting[ask].metadata.creation_timestamp))
         for ask in asks:
             if (sample := self._waiting.get(ask)) and (
-                ask.local_queue in preemptors or quota_model.estimate_for(ask, sample).admits
+                ask.local_queue in preemptors
+                or quota_model.estimator.estimate_alike(ask, sample).admits
             ):
                 yield ask

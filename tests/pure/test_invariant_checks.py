@@ -12,19 +12,19 @@ from dispatcher.queueing import transitions
 from tests.fleet import invariants
 from tests.fleet.recorder import Write
 from tests.pure.cluster import Cluster
-from tests.pure.test_cycle import COMMITTED, EVICTED, MARK, NOW, QUOTA, admitted_copy
+from tests.pure.test_cycle import COMMITTED, EVICTED, OURS, NOW, QUOTA, admitted_copy
 
 RELEASED = transitions.release(EVICTED, True, NOW)
 RUNNING = [
     ("hub", None, COMMITTED),
-    ("east", None, Pod(metadata=Metadata(uid="1", labels=MARK.labels()))),
+    ("east", None, Pod(metadata=Metadata(uid="1", labels=OURS.labels()))),
 ]
 
 
 @pytest.mark.parametrize(
     ("write", "complaint"),
     [
-        (("west", None, Pod(metadata=Metadata(uid="2", labels=MARK.labels()))), "two places"),
+        (("west", None, Pod(metadata=Metadata(uid="2", labels=OURS.labels()))), "two places"),
         (("hub", EVICTED, RELEASED), "lost its quota"),
         (("hub", COMMITTED, COMMITTED.with_status(cluster_name="west")), "without being released"),
         (
@@ -48,7 +48,7 @@ def test_a_breach_is_caught(write, complaint):
 
 
 def test_an_offer_during_an_eviction_is_caught():
-    history = [("hub", None, EVICTED), ("west", None, admitted_copy(MARK._replace(cycle=2)))]
+    history = [("hub", None, EVICTED), ("west", None, admitted_copy(OURS._replace(cycle=2)))]
     with pytest.raises(AssertionError, match="before its cycle began"):
         invariants.check(Write(0, *each) for each in history)
 

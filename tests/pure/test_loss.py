@@ -12,9 +12,9 @@ from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Metadata
 from dispatcher.api.multikueue import MultiKueueConfig, MultiKueueConfigSpec
 from dispatcher.placement.cycle import copies, fence, worker_loss
-from dispatcher.placement.cycle.state import DispatchState, LossPolicy, with_state
+from dispatcher.placement.cycle.state import LossPolicy, with_state
 from dispatcher.placement.cycle.worker_loss import Contact
-from tests.pure.test_cycle import COPY, EVICTED, JOB, MARK, NOW, OFFERED, seek
+from tests.pure.test_cycle import COPY, EVICTED, JOB, OURS, NOW, OFFERED, seek
 
 MINUTE = timedelta(minutes=1)
 FENCE = LossPolicy(1, "Fence", 60)
@@ -22,7 +22,7 @@ FLEET = MultiKueueConfig(metadata=Metadata("fleet"), spec=MultiKueueConfigSpec((
 
 
 def under(loss_policy):
-    return with_state(OFFERED, DispatchState(loss_policy=loss_policy), NOW)
+    return with_state(OFFERED, NOW, loss_policy=loss_policy)
 
 
 @pytest.mark.parametrize(
@@ -30,11 +30,11 @@ def under(loss_policy):
     [
         ("Redispatch", Contact(NOW), [60, 60]),
         ("Redispatch", Contact(NOW + MINUTE, blind_since=NOW), [60, 60]),
-        ("Redispatch", Contact(NOW, retired=True), [0, 15]),
+        ("Redispatch", Contact(NOW, removed=True), [0, 15]),
         ("Wait", Contact(NOW), [None, None]),
-        ("Wait", Contact(NOW, retired=True), [0, 15]),
+        ("Wait", Contact(NOW, removed=True), [0, 15]),
         ("Fence", Contact(NOW), [60, 100]),
-        ("Fence", Contact(NOW, retired=True), [60, 100]),
+        ("Fence", Contact(NOW, removed=True), [60, 100]),
         ("Fence", Contact(NOW + MINUTE, blind_since=NOW), [120, 160]),
     ],
 )
@@ -65,7 +65,7 @@ def test_a_fence_copy_wins_only_on_the_agents_word():
 
 
 def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
-    copy = copies.copy_of(under(FENCE), MARK, "east", "x", NOW)
+    copy = copies.copy_of(under(FENCE), OURS, "east", "x", NOW)
     heartbeat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
     later = NOW + MINUTE / 3
 
@@ -77,15 +77,15 @@ def test_a_lease_runs_from_the_echoed_beat_of_this_very_link():
             copy, acknowledged.but(spec=LeaseSpec(renew_time=micro_time(later))), later
         )
 
-    assert left(MARK.origin, "east") == MINUTE * 2 / 3
-    assert left(MARK.origin, "east-again") == left("other-hub", "east") == timedelta()
+    assert left(OURS.origin, "east") == MINUTE * 2 / 3
+    assert left(OURS.origin, "east-again") == left("other-hub", "east") == timedelta()
     assert fence.time_left(copy, None, NOW) == timedelta()
     assert fence.time_left(COPY, None, NOW) is None
 
 
 def test_a_namesakes_echo_keeps_no_job_running_and_that_of_the_first_release_does():
-    us, them = (copies.HubIdentity(MARK.origin, uid) for uid in ("uid-1", "uid-2"))
-    copy = copies.signed(copies.copy_of(under(FENCE), MARK, "east", "x", NOW), us)
+    us, them = (copies.HubIdentity(OURS.origin, uid) for uid in ("uid-1", "uid-2"))
+    copy = copies.signed(copies.copy_of(under(FENCE), OURS, "east", "x", NOW), us)
     heartbeat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
     theirs = fence.acknowledged(heartbeat, them, "east", MINUTE)
     both = fence.acknowledged(
@@ -101,10 +101,10 @@ def test_a_namesakes_echo_keeps_no_job_running_and_that_of_the_first_release_doe
 
 @pytest.mark.parametrize("length", ["soon", "nan"])
 def test_a_lease_whose_length_cannot_be_read_has_the_length_in_the_echo(length):
-    copy = copies.copy_of(under(FENCE), MARK, "east", "x", NOW)
+    copy = copies.copy_of(under(FENCE), OURS, "east", "x", NOW)
     heartbeat = Lease(spec=LeaseSpec(renew_time=micro_time(NOW)))
     acknowledged = fence.acknowledged(
-        heartbeat, copies.HubIdentity(MARK.origin), "east", 2 * MINUTE
+        heartbeat, copies.HubIdentity(OURS.origin), "east", 2 * MINUTE
     )
     garbled = copy.with_annotation(names.FENCE_SECONDS, length)
     assert fence.time_left(garbled, acknowledged, NOW) == 2 * MINUTE

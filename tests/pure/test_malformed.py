@@ -13,7 +13,7 @@ from dispatcher.api.meta import Metadata, decode, encode, plain
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Outcome
-from dispatcher.lifecycle import readiness, status_text, steps
+from dispatcher.lifecycle import readiness, spans, steps
 from dispatcher.queueing import injection
 from tests.fleet.operators import ML_KINDS, SCRIPTS
 from tests.pure.cluster import START, Cluster
@@ -115,7 +115,7 @@ def test_a_workload():
         if spoilt := attempt(partial(decode, encode(document), Workload)):
             cluster.put(spoilt)
             cluster.settle()
-            list(status_text.spans(spoilt, None, START))
+            list(spans.ended_by(spoilt, None, START))
             cluster.scheduler.requests_of(spoilt)
             attempt(partial(steps.next_step, steps.Case(spoilt, None), cluster.scheduler, START))
             cluster.scheduler.apply(spoilt, None)

@@ -11,7 +11,7 @@ from dispatcher.api.duration import Duration
 from dispatcher.api.workload import RequeueState
 from dispatcher.lifecycle import readiness, retention
 from dispatcher.lifecycle.readiness import Observation
-from dispatcher.placement.views import why_ended
+from dispatcher.placement.cycle.copies import why_ended
 from dispatcher.queueing import transitions
 from tests.pure.test_cycle import COMMITTED, COMPLETE, COPY, NOW, RUNNING
 

@@ -15,7 +15,7 @@ from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload, WorkloadSpec
 from dispatcher.install import queues
 from dispatcher.placement import reasons
 from dispatcher.placement.capacity import auto_quota
-from dispatcher.placement.capacity.estimate import Room
+from dispatcher.placement.capacity.estimate import FitKeys, Room
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.placement.reasons import Shortage, WorkerReason, WorkerReasons
@@ -28,7 +28,8 @@ PREEMPTS = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
 
 class Modelled(Cluster):
     def __init__(self):
-        self.quota_model = QuotaModel(Configuration(), HubIdentity("multikueue"))
+        self.quota_model = QuotaModel(Configuration(), HubIdentity("multikueue"), FitKeys())
+        self.estimator = self.quota_model.estimator
         super().__init__()
 
     def put(self, new):
@@ -41,6 +42,7 @@ class Modelled(Cluster):
             else self.quota_model.apply_setup
         )
         apply(self._objects.get((type(new), new.key)), new)
+        self.quota_model.recount()
         super().put(new)
 
 
@@ -59,7 +61,7 @@ def test_it_foretells_what_the_worker_does(seed):
     for n in range(15):
         name, cpu = f"job-{n}", random.randint(1, 5)
         queue, priority = random.choice("ab"), random.randint(0, 2)
-        estimate = worker.quota_model.estimate(asking(cpu, queue, priority))
+        estimate = worker.estimator.estimate(asking(cpu, queue, priority))
         worker.submit(name, queue, cpu, priority)
         assert (estimate.room is Room.FREE) == (name in worker.running)
         assert sorted(each.workload.name for each in estimate.victims) == worker.stopping
@@ -71,12 +73,12 @@ def test_a_pledge_takes_room_from_all_but_its_own_workload():
     worker = Modelled()
     worker.queue("q", 3)
     worker.quota_model.reserve(asking(2, uid="first"))
-    assert worker.quota_model.estimate(asking(2, uid="first")).room is Room.FREE
-    assert str(worker.quota_model.estimate(asking(2)).reason) == "needs 2 cpu, 1 free"
+    assert worker.estimator.estimate(asking(2, uid="first")).room is Room.FREE
+    assert str(worker.estimator.estimate(asking(2)).reason) == "needs 2 cpu, 1 free"
     assert not list(worker.quota_model.take_freed())
 
     worker.quota_model.release("first")
-    assert worker.quota_model.estimate(asking(2)).room is Room.FREE
+    assert worker.estimator.estimate(asking(2)).room is Room.FREE
     assert list(worker.quota_model.take_freed()) == [Key("default", "q")]
 
 
@@ -84,7 +86,7 @@ def test_an_earmark_yields_to_a_higher_priority_alone():
     worker = Modelled()
     worker.queue("q", 2)
     worker.quota_model.reserve(asking(2, priority=1, uid="preemptor"), nominated=True)
-    rooms = [worker.quota_model.estimate(asking(2, priority=each)).room for each in range(3)]
+    rooms = [worker.estimator.estimate(asking(2, priority=each)).room for each in range(3)]
     assert rooms == [Room.FULL, Room.FULL, Room.FREE]
 
 
@@ -96,9 +98,9 @@ def test_automated_quota_is_summed_by_flavor_name_and_counts_each_queue_once():
     west.cohort("pool", cpu={"h100": 1})
     west.queue("unrelated", **resource_groups({"h100": 100}))
     sites = [
-        ClusterView("east", quota_model=east.quota_model),
-        ClusterView("west", quota_model=west.quota_model),
-        ClusterView("north", quota_model=west.quota_model, cordon="it is cordoned (Drain)"),
+        ClusterView("east", "us", quota=east.estimator),
+        ClusterView("west", "us", quota=west.estimator),
+        ClusterView("north", "us", quota=west.estimator, cordon="it is cordoned (Drain)"),
     ]
     found = auto_quota.capacity_of(sites, [Key("default", "q"), Key("default", "twin")])
     hub.queue("q", **resource_groups({"h100": 0, "a100": 0, "b200": 7}))
@@ -134,7 +136,7 @@ CORDONED = WorkerReason("Unusable", "it is cordoned")
 def test_figures_wait_for_their_time_and_causes_do_not(age, fresh, shown, next_at):
     stored, now = WorkerReasons({"east": short(2)}), START + timedelta(seconds=age)
     workload = reasons.with_reasons(asking(8), stored, START)
-    assert reasons.steadied(str(stored), WorkerReasons(fresh), workload, now) == (
+    assert reasons.debounced(str(stored), WorkerReasons(fresh), workload, now) == (
         WorkerReasons(fresh) if shown else stored,
         next_at and START + timedelta(seconds=next_at),
     )
@@ -145,7 +147,7 @@ def test_an_earmark_does_not_yield_to_a_victim_of_the_hub():
     worker.queue("q", 2)
     worker.quota_model.reserve(asking(2, uid="preemptor"), nominated=True)
     victim = asking(2, priority=2).with_condition(REQUEUED, True, Why(PREEMPTED, ""), START)
-    assert worker.quota_model.estimate(victim).room is Room.FULL
+    assert worker.estimator.estimate(victim).room is Room.FULL
 
 
 @pytest.mark.parametrize("size", [1, 500, 1000])
@@ -159,7 +161,28 @@ def test_the_search_for_victims_among_1000_jobs_takes_linear_work(monkeypatch, s
     monkeypatch.setattr(Node, "charge", lambda *given: charges.append(1) or charge(*given))
 
     assert (
-        worker.quota_model.preemption_candidate(asking(size, priority=1), on_hub).victims
+        worker.estimator.preemption_candidate(asking(size, priority=1), on_hub).victims
         == on_hub[:size]
     )
     assert len(charges) < 30 * 1000
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_query_leaves_the_model_as_it_was(seed):
+    random, worker = Random(seed), Modelled()
+    for name in "ab":
+        worker.queue(name, 4, cohortName="all", preemption=PREEMPTS)
+    on_hub = [asking(1, random.choice("ab"), random.randint(0, 2), f"hub-{n}") for n in range(7)]
+    for each in on_hub:
+        worker.quota_model.reserve(each, nominated=random.random() < 0.3)
+
+    def contents():
+        nodes = worker.quota_model.usage.trees.queue("a").root.subtree()
+        return [(+node.used, dict(getattr(node, "holders", {}))) for node in nodes]
+
+    before, found = contents(), []
+    for asker in (*on_hub, *(asking(size, "a", 3) for size in range(1, 9))):
+        worker.estimator.estimate(asker)
+        found.append(worker.estimator.preemption_candidate(asker, on_hub))
+        assert contents() == before
+    assert any(each and each.victims for each in found)

@@ -52,8 +52,8 @@ def unconditional_writes(monkeypatch):
 
 
 def no_cycle_check(monkeypatch):
-    def of_any_cycle(self, mark):
-        return [copy for copy in self.copies if ownership_of(copy)[:2] == mark[:2]]
+    def of_any_cycle(self, workload):
+        return [copy for copy in self.copies if ownership_of(copy).workload_uid == workload.uid]
 
     monkeypatch.setattr(ClusterView, "copies_of", of_any_cycle)
 

@@ -33,11 +33,7 @@ def capacity_of(workers: Sequence[ClusterView], local_queues: Iterable[Key]) -> 
     capacity = Capacity(Counter(), [], {})
     for worker in workers:
         unusable = worker.cordon or worker.trouble or worker.quota_error
-        queues = (
-            worker.quota_model.open_queues(local_queues)
-            if worker.quota_model and not unusable
-            else []
-        )
+        queues = worker.quota.open_queues(local_queues) if worker.quota and not unusable else set()
         for node in {node for queue in queues for node in queue.path()}:
             capacity.quota.update({slot: each.nominal for slot, each in node.quotas.items()})
         if queues:

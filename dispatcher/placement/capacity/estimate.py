@@ -11,7 +11,6 @@ from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.pods import Container, PodTemplate
 from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload
 from dispatcher.placement.reasons import WorkerReason
-from dispatcher.queueing.cache import local_queue_of
 from dispatcher.queueing.demand import excluded_flavors
 from dispatcher.queueing.queue import Holder
 from dispatcher.queueing.quota import Usage
@@ -41,9 +40,9 @@ class FitEstimate(NamedTuple):
     partial: bool = False
     # Whether the queue's policy ever preempts, and whether anyone is there to be preempted.
     may_preempt: bool = False
-    threatens: bool = False
+    has_victims: bool = False
     # Whether the queue has admission checks.
-    checked: bool = False
+    has_checks: bool = False
 
     @property
     def admits(self) -> bool:
@@ -61,10 +60,19 @@ class FitEstimate(NamedTuple):
     @property
     def summary(self) -> tuple[Room, bool]:
         """All that decides whether an offer is made."""
-        return self.room, self.threatens
+        return self.room, self.has_victims
 
 
 Harm = tuple[int, list[int]]
+
+
+class PreemptionCandidate(NamedTuple):
+    """The hub's Workloads that must leave one worker to make room there."""
+
+    # Whether the worker has to preempt some of its own Workloads as well.
+    incomplete: bool
+    harm: Harm
+    victims: list[Workload]
 
 
 def harm_to(victims: Iterable[Workload]) -> Harm:
@@ -83,22 +91,24 @@ class FitKey(NamedTuple):
     excluded_flavors: frozenset[str]
 
 
-# Every worker is asked about one Workload in a row.
-_latest: list[tuple[Workload, FitKey]] = []
+class FitKeys:
+    """Remembers the last key that it computed, since every worker is asked about it in a row."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Workload, FitKey] | None = None
+
+    def of(self, workload: Workload) -> FitKey:
+        if self._last is None or self._last[0] is not workload:
+            self._last = workload, fit_key_of(workload)
+        return self._last[1]
 
 
 def fit_key_of(workload: Workload) -> FitKey:
-    if not _latest or _latest[0][0] is not workload:
-        _latest[:] = [(workload, _fit_key_of(workload))]
-    return _latest[0][1]
-
-
-def _fit_key_of(workload: Workload) -> FitKey:
     pod_sets = tuple(
         (each.count, each.min_count, _essence(bytes(each.template)))
         for each in workload.spec.pod_sets
     )
-    key, excluded = local_queue_of(workload), excluded_flavors(workload)
+    key, excluded = workload.local_queue, excluded_flavors(workload)
     return FitKey(key, workload.priority, pod_sets, is_displaced(workload), excluded)
 
 

@@ -1,70 +1,35 @@
-"""The room on its workers that the hub counts as a Workload's before any of them has granted it."""
+"""Room on a worker that the hub counts as a Workload's before the worker has granted it."""
 
 from enum import Enum, auto
 
-from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
-from dispatcher.placement.capacity.estimate import Room
-from dispatcher.placement.cycle.copies import Ownership
 from dispatcher.placement.cycle.state import turn_of
-from dispatcher.placement.strategies import best_fit
-from dispatcher.placement.strategies.base import BestFit
-from dispatcher.placement.views import Answer, Candidates, ClusterView
+from dispatcher.placement.views import Answer, ClusterView
 
 
 class Reservation(Enum):
-    # An offer is on its way there, or soon will be.
+    # An offer is on its way there, or soon will be, so its usage is assumed.
     ASSUMED = auto()
-    # It has preempted on the hub for this room.
+    # The Workload has preempted on the hub for this room.
     NOMINATED = auto()
-    # It has no room there, and its offer depends on that.
+    # The Workload holds no room there, but must be told when its estimate changes.
     WATCHING = auto()
 
 
-def awaits_worker(workload: Workload) -> bool:
-    return workload.holds_quota and not (workload.evicted or workload.status.cluster_name)
+def counting_on(worker: ClusterView, workload: Workload) -> Reservation:
+    """Assume the Workload's usage on a worker, unless that worker has said no."""
+    return Reservation.WATCHING if worker.answer(workload) is Answer.NO else Reservation.ASSUMED
 
 
-def may_count_on(worker: ClusterView, workload: Workload) -> bool:
-    """False, cheaply, for most that can have no more than an interest there."""
-    if worker.quota_model is None:
+def ignores_gate(worker: ClusterView, workload: Workload) -> bool:
+    """True for a nominee that runs Kueue, which may preempt for a copy whose gate is closed."""
+    return not worker.has_agent and worker.name in workload.status.nominated_cluster_names
+
+
+def may_hold_room(worker: ClusterView, workload: Workload) -> bool:
+    """A fast filter: False if the Workload can at most be watching this worker."""
+    if worker.quota is None:
         return False
     turn = turn_of(workload)
-    ignores_gates = not worker.has_agent and worker.name in workload.status.nominated_cluster_names
-    return ignores_gates or not workload.holds_quota or bool(turn and turn.cluster == worker.name)
-
-
-def reservations_of(
-    workload: Workload, candidates: Candidates, ownership: Ownership, now: Instant
-) -> dict[str, Reservation]:
-    """For one that is seeking, or that preempts on the hub."""
-    if not workload.holds_quota:
-        best = isinstance(candidates.strategy, BestFit) and best_fit.destination(
-            workload, candidates, now
-        )
-        return {best.name: Reservation.NOMINATED} if best else {}
-    workers, turn = candidates.usable(workload, now), turn_of(workload)
-    if isinstance(candidates.strategy, BestFit) and not best_fit.may_take_long(
-        workload, candidates
-    ):
-        workers = [worker for worker in workers if turn and worker.name == turn.cluster]
-    found = {worker.name: _stake(workload, worker, candidates, ownership) for worker in workers}
-    return {name: stake for name, stake in found.items() if stake}
-
-
-def _stake(
-    workload: Workload, worker: ClusterView, candidates: Candidates, ownership: Ownership
-) -> Reservation | None:
-    turn = turn_of(workload)
     its_turn = turn is not None and turn.cluster == worker.name
-    if isinstance(candidates.strategy, BestFit) and not its_turn:
-        return Reservation.WATCHING
-    ignores_gates = not worker.has_agent and worker.name in workload.status.nominated_cluster_names
-    if not (its_turn or (ignores_gates and worker.estimate(workload).may_preempt)):
-        return None
-    counts_on_it = its_turn or worker.estimate(workload).room is Room.FREE
-    return (
-        Reservation.ASSUMED
-        if counts_on_it and worker.answer(ownership) is not Answer.NO
-        else Reservation.WATCHING
-    )
+    return its_turn or not workload.holds_quota or ignores_gate(worker, workload)

@@ -1,22 +1,22 @@
 """Who has room on one worker, who waits for it there, and to whom the hub has promised it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
-from dispatcher.placement.capacity.estimate import is_displaced
+from dispatcher.placement.capacity.estimate import FitEstimate, is_displaced
 from dispatcher.placement.cycle.copies import HubIdentity, is_ours, ownership_of
 from dispatcher.placement.cycle.state import INHERITED
 from dispatcher.queueing import flavors
-from dispatcher.queueing.cache import holds_the_same, local_queue_of
-from dispatcher.queueing.queue import Holder, Queue, usage_of
+from dispatcher.queueing.cache import holds_the_same
+from dispatcher.queueing.queue import Holder, Queue, queues_under, usage_of
 from dispatcher.queueing.quota_trees import QuotaTrees
 
 # The last is older Kueue's word, for any cause.
-_IN_LINE = (*flavors.BLOCKING_REASONS, flavors.WAITING_FOR_VICTIMS, "Pending")
+_WAITING = (*flavors.BLOCKING_REASONS, flavors.WAITING_FOR_VICTIMS, "Pending")
 
 
 @dataclass(eq=False, frozen=True, slots=True)
@@ -31,31 +31,40 @@ class _Departing(Holder):
 class QuotaUsage:
     """The hub's Workloads go by their UID on the hub."""
 
-    def __init__(self, trees: QuotaTrees, hub: HubIdentity) -> None:
-        self._trees = trees
+    def __init__(self, hub: HubIdentity) -> None:
+        self.trees = QuotaTrees()
         self._hub = hub
         # By the worker's UIDs.
-        self.in_line: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
+        self.waiting: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
         self._holders: dict[str, Holder] = {}
         self._departing: set[str] = set()
         # By the hub's UIDs: copies that hold quota, and room set aside.
         self.copies: dict[str, Holder] = {}
         self.assumed: dict[str, Holder] = {}
         self.nominated: dict[str, Holder] = {}
+        # The estimator's memos, which a change empties: its answers, and by ClusterQueue and
+        # namespace whether the namespace makes no difference to them.
+        self.estimates: dict[Hashable, FitEstimate] = {}
+        self.plain_routes: dict[tuple[str, str], bool] = {}
+
+    def hub_workloads(self) -> list[str]:
+        """Return the UIDs of the hub's Workloads that have room here or have reserved it."""
+        return [*self.copies, *self.assumed, *self.nominated]
 
     def apply(self, old: Workload | None, new: Workload | None) -> list[Queue]:
         """Returns the queues that have gained room."""
+        self.estimates.clear()
         was = self._remove(old) if old else None
         now = self._add(new) if new and not new.finished else None
         if old and not now:
             self._departing.discard(old.uid)
-        reserve = self.unreserve(self.hub_uid(now.workload)) if now else None
+        reserved = self.release(self.hub_uid(now.workload)) if now else None
         gained = [was.queue] if was and not holds_the_same(was, now) else []
-        if reserve and now and (reserve.queue, reserve.usage) != (now.queue, now.usage):
-            gained.append(reserve.queue)
+        if reserved and now and (reserved.queue, reserved.usage) != (now.queue, now.usage):
+            gained.append(reserved.queue)
         return gained
 
-    def misjudged(self, uid: str, cycle: int) -> Workload | None:
+    def mark_outdated(self, uid: str, cycle: int) -> Workload | None:
         """A copy from an earlier cycle is on its way out. Returns one that must be applied anew."""
         copy = self.copies.get(uid)
         ownership = ownership_of(copy.workload) if copy else None
@@ -70,14 +79,16 @@ class QuotaUsage:
         uid = share.workload.uid
         (self.nominated if nominated else self.assumed)[uid] = share
         share.queue.charge(share.usage)
+        self.estimates.clear()
         if not nominated:
             share.queue.holders[uid] = share
 
-    def unreserve(self, uid: str) -> Holder | None:
+    def release(self, uid: str) -> Holder | None:
         share = self.assumed.pop(uid, None) or self.nominated.pop(uid, None)
         if share:
             share.queue.holders.pop(uid, None)
             share.queue.charge(share.usage, -1)
+            self.estimates.clear()
         return share
 
     def share_of(self, uid: str) -> Holder | None:
@@ -103,10 +114,10 @@ class QuotaUsage:
     def _add(self, workload: Workload) -> Holder | None:
         admission = workload.status.admission
         if admission is None:
-            if is_in_line(workload):
-                self.in_line[local_queue_of(workload)][workload.uid] = workload
+            if is_waiting(workload):
+                self.waiting[workload.local_queue][workload.uid] = workload
             return None
-        queue = self._trees.queue(admission.cluster_queue)
+        queue = self.trees.queue(admission.cluster_queue)
         kind = _Departing if workload.uid in self._departing or not workload.spec.active else Holder
         holder = kind(workload, queue, usage_of(workload), workload.created)
         self._holders[workload.uid] = queue.holders[workload.uid] = holder
@@ -116,9 +127,9 @@ class QuotaUsage:
         return holder
 
     def _remove(self, workload: Workload) -> Holder | None:
-        key = local_queue_of(workload)
-        if self.in_line.get(key, {}).pop(workload.uid, None) and not self.in_line[key]:
-            del self.in_line[key]
+        key = workload.local_queue
+        if self.waiting.get(key, {}).pop(workload.uid, None) and not self.waiting[key]:
+            del self.waiting[key]
         holder = self._holders.pop(workload.uid, None)
         if holder:
             del holder.queue.holders[workload.uid]
@@ -140,10 +151,9 @@ def without(holders: Iterable[Holder]) -> Iterator[None]:
 
 
 def leaving(queue: Queue) -> list[Holder]:
-    queues = (node for node in queue.root.subtree() if isinstance(node, Queue))
-    return [holder for each in queues for holder in each.holders.values() if holder.leaving]
+    return [each for q in queues_under(queue.root) for each in q.holders.values() if each.leaving]
 
 
-def is_in_line(workload: Workload | None) -> bool:
+def is_waiting(workload: Workload | None) -> bool:
     waiting = workload.condition(QUOTA_RESERVED) if workload and not workload.finished else None
-    return waiting is not None and waiting.reason in _IN_LINE
+    return waiting is not None and waiting.reason in _WAITING

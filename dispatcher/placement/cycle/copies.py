@@ -7,13 +7,16 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from dispatcher.api import names
+from dispatcher.api.conditions import Condition
 from dispatcher.api.meta import Instant, Metadata, Object
-from dispatcher.api.workload import PreemptionGate, Workload
+from dispatcher.api.workload import DEACTIVATION_TARGET, EVICTED, PreemptionGate, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.cycle.state import state_of
 
 T = TypeVar("T", bound=Object)
 
+# The reasons for which a copy waits in vain. The last is older Kueue's word.
+HOPELESS = ("Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor", "Suspended", "Inadmissible")
 # A copy's name goes into a label, with a dash and a suffix.
 _MAX_STEM = 57
 _SUFFIX_LENGTH = 5
@@ -183,3 +186,24 @@ def _metadata(original: Object, name: str, ownership: Ownership, cluster: str) -
         labels=shared(original.labels) | ownership.labels(),
         annotations=shared(original.annotations) | {names.CLUSTER: cluster},
     )
+
+
+def has_ended(copy: Workload) -> bool:
+    """True if a copy has had its one chance. Its cycle shows an eviction even after readmission."""
+    return bool(copy.cycle > 1 or not copy.spec.active or copy.finished or _was_deleted(copy))
+
+
+def why_ended(copy: Workload) -> str:
+    if _was_deleted(copy):
+        return "its job or its copy was deleted"
+    ending = ending_of(copy)
+    return ending.message if ending else "its copy was deactivated"
+
+
+def ending_of(copy: Workload) -> Condition | None:
+    """Return the condition that says why a copy ended. A deactivation precedes its eviction."""
+    return copy.finished or copy.holding(DEACTIVATION_TARGET) or copy.condition(EVICTED)
+
+
+def _was_deleted(copy: Workload) -> bool:
+    return copy.deleting or (copy.adopted and copy.owner is None)

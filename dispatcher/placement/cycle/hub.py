@@ -1,11 +1,6 @@
-"""The dispatch cycle on the hub, top to bottom: nominate, commit, mirror, finish, evict.
+"""The hub's side of the dispatch cycle, in order: nominate, commit, mirror, finish, evict."""
 
-These functions write only to the hub. `errands` says what follows from that on each worker.
-"""
-
-from collections.abc import Callable
 from datetime import timedelta
-from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.actions import Action, Deferred, Update, UpdateStatus, Wait
@@ -15,128 +10,73 @@ from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Worklo
 from dispatcher.jobs import pod_problems, workloads
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import explain, reasons
-from dispatcher.placement.cycle.copies import Ownership, ownership_for
-from dispatcher.placement.cycle.state import Winner, backoff, state_of, winner_of, with_state
-from dispatcher.placement.reasons import WorkerReason, WorkerReasons
-from dispatcher.placement.strategies import best_fit, charge_options, preemption_turn
-from dispatcher.placement.strategies import race as offers
-from dispatcher.placement.strategies.base import BestFit, Race
-from dispatcher.placement.strategies.best_fit import NO_WORKER, Placed, Stuck, Unplaced
-from dispatcher.placement.views import Candidates, ClusterView, has_ended, why_ended
+from dispatcher.placement.cycle.copies import has_ended, why_ended
+from dispatcher.placement.cycle.state import (
+    Winner,
+    backoff,
+    head_start,
+    other_checks_ready,
+    passing_over,
+    state_of,
+    winner_of,
+    with_state,
+)
+from dispatcher.placement.explain import NO_WORKER
+from dispatcher.placement.strategies.base import Nominated, RoomGone, Stalled
+from dispatcher.placement.views import BadConfig, Candidates, ClusterView
 from dispatcher.queueing import transitions
 
-# How long a winner may fail to take the job without saying no.
+# How long a winner may fail to create the job without refusing it, and how long to start it.
 LAUNCH_TIMEOUT = timedelta(seconds=15)
 ADOPTION_TIMEOUT = timedelta(seconds=60)
-_STRANDED_RECHECK = timedelta(seconds=1)
-_QUOTA_RECHECK = timedelta(seconds=5)
+_STALLED_RECHECK = timedelta(seconds=1)
 _QUICK_RETRIES = 5
 
 
-class Seeker(NamedTuple):
-    """A Workload that holds quota on the hub, and has no worker yet."""
-
-    workload: Workload
-    job: Job
-    candidates: Candidates
-    ownership: Ownership
-
-    @property
-    def is_ready(self) -> bool:
-        checked = offers.other_checks_ready(self.workload, self.candidates.check)
-        return checked and not self.job.held_by_others
+# Nominate.
 
 
-def nominate(seeker: Seeker, now: Instant) -> Workload:
-    """What can go into the write that reserves its quota."""
-    workload, _, candidates, ownership = seeker
-    workload = reasons.with_reasons(workload, None, now)
-    if seeker.is_ready:
-        workload = offers.with_loss_policy(workload, candidates, now)
-    if isinstance(candidates.strategy, BestFit):
-        choice = best_fit.next_choice(workload, candidates, ownership, seeker.is_ready, now)
-        return choice.workload if isinstance(choice, Placed) else workload
-    return (
-        offers.nominated(workload, candidates, candidates.strategy, now)[0]
-        if seeker.is_ready
-        else workload
+def nominate(workload: Workload, job: Job, candidates: Candidates, now: Instant) -> Workload:
+    """Add the first nominees and the cycle's loss policy to a Workload that has been given quota."""
+    workload, ready = (
+        reasons.with_reasons(workload, None, now),
+        _is_ready(workload, job, candidates),
     )
+    if ready and state_of(workload).loss_policy != candidates.loss_policy:
+        workload = with_state(workload, now, loss_policy=candidates.loss_policy)
+    choice = candidates.strategy.choose(workload, candidates, ready, now)
+    return choice.workload if isinstance(choice, Nominated) else workload
 
 
-def seek(
-    workload: Workload,
-    job: Job | None,
-    candidates: Candidates,
-    origin: str,
-    others_wait: Callable[[], bool],
-    now: Instant,
+def place(
+    workload: Workload, job: Job | None, candidates: Candidates | BadConfig | None, now: Instant
 ) -> Action:
+    """Return the next step for a Workload that holds quota on the hub and has no worker yet."""
+    if candidates is None:
+        return evict(workload, "Its ClusterQueue no longer dispatches", now)
+    if isinstance(candidates, BadConfig):
+        explained = workload.with_check(candidates.check, "Pending", candidates.why.message, now)
+        return Wait() if explained == workload else Deferred(UpdateStatus(explained))
+    if candidates.loss_policy_changed:  # copies carry the policy, so it is fixed for a cycle
+        changed = Why("PolicyChanged", f"{names.ON_WORKER_LOST} changed before it started")
+        return UpdateStatus(transitions.evict(workload, changed, now))
     if job and not job.suspended:
         return workloads.halt(job, workload, now)
     if job is None or not job.dispatchable:
-        return UpdateStatus(workload.with_check(candidates.check, "Rejected", _unfit(job), now))
-    seeker = Seeker(workload, job, candidates, ownership_for(workload, origin))
-    if seeker.is_ready and state_of(workload).loss_policy != candidates.loss_policy:
-        return UpdateStatus(nominate(seeker, now))
-    if seeker.is_ready and (first := offers.first_admitted(workload, candidates, seeker.ownership)):
-        return UpdateStatus(_commit(workload, job, candidates, *first, now))
-    if isinstance(candidates.strategy, BestFit):
-        return _seek_one(seeker, others_wait, now)
-    if not seeker.is_ready:
-        return _waiting(seeker, None, now)
-    return _seek_any(seeker, candidates.strategy, others_wait, now)
+        return UpdateStatus(workload.with_check(candidates.check, "Rejected", _why_unfit(job), now))
+    if _is_ready(workload, job, candidates):
+        if state_of(workload).loss_policy != candidates.loss_policy:
+            return UpdateStatus(nominate(workload, job, candidates, now))
+        if committed := commit(workload, job, candidates, now):
+            return UpdateStatus(committed)
+    return _ask_strategy(workload, job, candidates, now)
 
 
-def _seek_any(seeker: Seeker, race: Race, others_wait: Callable[[], bool], now: Instant) -> Action:
-    workload, _, candidates, ownership = seeker
-    widened, round_ends = offers.nominated(workload, candidates, race, now)
-    if widened is not workload:
-        return UpdateStatus(widened)
-    turned, turn_ends = preemption_turn.next_turn(workload, candidates, ownership, now)
-    if turned is not workload:
-        return UpdateStatus(turned)
-    each, hopeless = explain.summary(workload, candidates, ownership, now)
-    if not candidates.workers or (each.workers and hopeless):
-        other_charge = charge_options.is_charged_in_vain(workload, candidates, now)
-        if other_charge or others_wait():
-            return UpdateStatus(
-                _stand_aside(workload, each, candidates, now, stranded=not other_charge)
-            )
-        return _waiting(seeker, now + _STRANDED_RECHECK, now)
-    # Kueue gets no offer meanwhile, so nothing there shows that the hub's quota has come free.
-    limited = any(
-        not s.has_agent and (s.too_large or s.excluded_flavors) for s in candidates.workers
-    )
-    times = (round_ends, turn_ends, now + _QUOTA_RECHECK if limited else None)
-    return _waiting(seeker, min(filter(None, times), default=None), now)
+def _is_ready(workload: Workload, job: Job, candidates: Candidates) -> bool:
+    return other_checks_ready(workload, candidates.check) and not job.held_by_others
 
 
-def _seek_one(seeker: Seeker, others_wait: Callable[[], bool], now: Instant) -> Action:
-    workload, _, candidates, ownership = seeker
-    match best_fit.next_choice(workload, candidates, ownership, seeker.is_ready, now):
-        case Placed(placed, look_again):
-            return _waiting(seeker, look_again, now) if placed is workload else UpdateStatus(placed)
-        case Stuck(cluster, why, refused) if others_wait():
-            noted = with_state(workload, state_of(workload).passing_over(cluster, why, now), now)
-            only = WorkerReasons.of([(cluster, WorkerReason("Declined", why))], 1)
-            return UpdateStatus(_stand_aside(noted, only, candidates, now, stranded=refused))
-        case Stuck():
-            return _waiting(seeker, now + _STRANDED_RECHECK, now)
-        case Unplaced() if any(worker.connecting for worker in candidates.usable(workload, now)):
-            return _waiting(seeker, None, now)
-        case Unplaced():
-            return UpdateStatus(_without_room(workload, now))
-
-
-def _without_room(workload: Workload, now: Instant) -> Workload:
-    """It keeps its place in the queue. If this keeps happening, it pauses, or it could spin."""
-    gone = Why("NoRoom", "The room that a worker had for it is gone")
-    evicted = transitions.evict(workload, gone, now)
-    recurs = transitions.evictions(evicted)[gone.reason, ""] > _QUICK_RETRIES
-    return transitions.held_back(evicted, now + backoff(1)) if recurs else evicted
-
-
-def _unfit(job: Job | None) -> str:
+def _why_unfit(job: Job | None) -> str:
     if job is None:
         return "only a Workload whose job is of an enabled kind can be dispatched"
     return job.why_not_dispatchable or (
@@ -145,115 +85,112 @@ def _unfit(job: Job | None) -> str:
     )
 
 
-def _waiting(seeker: Seeker, until: Instant | None, now: Instant) -> Action:
-    workload, job, candidates, ownership = seeker
-    report, shown, check = job.held_by_others, None, workload.check(candidates.check)
-    if seeker.is_ready:
-        fresh, _ = explain.summary(workload, candidates, ownership, now)
-        shown, refresh = reasons.steadied(check.message if check else "", fresh, workload, now)
-        report = explain.in_words(shown, candidates)
+def _ask_strategy(workload: Workload, job: Job, candidates: Candidates, now: Instant) -> Action:
+    ready = _is_ready(workload, job, candidates)
+    match candidates.strategy.choose(workload, candidates, ready, now):
+        case Nominated(chosen) if chosen is not workload:
+            return UpdateStatus(chosen)
+        case Nominated(_, look_again):
+            return _show_reasons(workload, job, candidates, look_again, now)
+        case Stalled() as stalled if stalled.must_requeue or candidates.others_wait_for(workload):
+            return _give_quota_back(stalled, candidates, now)
+        case Stalled():
+            return _show_reasons(workload, job, candidates, now + _STALLED_RECHECK, now)
+        case RoomGone():
+            return _requeue_in_place(workload, now)
+
+
+def _show_reasons(
+    workload: Workload, job: Job, candidates: Candidates, until: Instant | None, now: Instant
+) -> Action:
+    """Write on the Workload why no worker has taken it, and then wait."""
+    message, shown, check = job.held_by_others, None, workload.check(candidates.check)
+    if _is_ready(workload, job, candidates):
+        fresh, _ = explain.summary(workload, candidates, now)
+        shown, refresh = reasons.debounced(check.message if check else "", fresh, workload, now)
+        message = explain.in_words(shown, candidates)
         until = min(filter(None, (until, refresh)), default=None)
-    explained = reasons.with_reasons(workload, shown, now).with_check(
-        candidates.check, "Pending", report, now
-    )
+    explained = reasons.with_reasons(workload, shown, now)
+    explained = explained.with_check(candidates.check, "Pending", message, now)
     if explained != workload:
         return Deferred(UpdateStatus(explained))
-    return _show(job, job.at_rest(now)) or Wait(until)
+    return _show_job(job, job.at_rest(now)) or Wait(until)
 
 
-def _commit(
-    workload: Workload,
-    job: Job,
-    candidates: Candidates,
-    worker: ClusterView,
-    copy: Workload,
-    now: Instant,
-) -> Workload:
-    """Also changes the charge to what the copy was given, once that has been announced."""
-    admission = candidates.admission_for(workload, copy)
+# Commit.
+
+
+def commit(workload: Workload, job: Job, candidates: Candidates, now: Instant) -> Workload | None:
+    """Admit the Workload on the worker that admitted its copy first. None if no worker has."""
+    admitted = [
+        (copy.admitted.last_transition_time, worker.name, copy, admission)
+        for worker in candidates.nominees(workload)
+        if not (worker.trouble or worker.cordon)
+        for copy in worker.copies_of(workload)
+        if copy.admitted and candidates.may_win(copy)
+        if (admission := candidates.admission_for(workload, copy))
+    ]
+    if not admitted:
+        return None
+    _, cluster, copy, admission = min(admitted, key=lambda each: each[0])
     if admission != workload.status.admission and state_of(workload).recharges != workload.cycle:
-        return with_state(workload, state_of(workload).but(recharges=workload.cycle), now)
+        # The charge will change. A write says so first, so that a new leader can allow for it.
+        return with_state(workload, now, recharges=workload.cycle)
     winner = Winner(workload.cycle, copy.name, job.resource.kind, job.name)
-    state = state_of(workload).but(winner=winner, round_started=None, turn=None, stranded=False)
+    workload = reasons.with_reasons(workload, None, now)
     committed = (
-        with_state(reasons.with_reasons(workload, None, now), state, now)
-        .with_status(admission=admission, cluster_name=worker.name, nominated_cluster_names=())
-        .with_check(candidates.check, "Ready", f"Admitted on worker {worker.name}", now)
+        with_state(workload, now, winner=winner, round_started=None, turn=None, stranded=False)
+        .with_status(admission=admission, cluster_name=cluster, nominated_cluster_names=())
+        .with_check(candidates.check, "Ready", f"Admitted on worker {cluster}", now)
     )
     return transitions.admit(committed, now)
 
 
-def _stand_aside(
-    workload: Workload, each: WorkerReasons, candidates: Candidates, now: Instant, *, stranded: bool
-) -> Workload:
-    """Give the hub's quota to one that can use it, and try again later."""
-    why = Why("AdmissionCheck", f"No worker can run it ({explain.in_words(each, candidates)})")
-    evicted = transitions.evict(
-        reasons.with_reasons(workload, each, now), why, now, cause=NO_WORKER
-    )
-    until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
-    noted = with_state(evicted, state_of(workload).but(stranded=stranded), now)
-    return transitions.held_back(noted, until)
+# Mirror.
 
 
-def follow(
-    workload: Workload, job: Job, worker: ClusterView, in_fleet: bool, origin: str, now: Instant
-) -> Action:
-    """It is committed to a worker."""
+def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> Action:
+    """Return the next step for a committed Workload: show its job's status, finish or evict it."""
     if not job.dispatchable:  # someone has lifted a Pod's gate, so that it runs on the hub too
         return workloads.halt(job, workload, now)
     if job.dispatched() is not job:
-        until = offers.head_start(workload, now)
+        until = head_start(workload, now)
         return Wait(until) if until else Update(job.dispatched())
-    copy, remote = on_worker(workload, worker, origin)
+    copy, remote = worker.winner(workload)
     until = (remote or job).pods_stay_until
-    if until and now < until and not (worker.draining or worker.retired):
-        # Its result is shown at once, and its quota is held for as long as its pods stay.
+    if until and now < until and not (worker.draining or worker.removed):
+        # The result is shown at once, and the quota is held for as long as the pods stay.
         shown = job.mirroring(remote, now) if remote and not job.outcome else job
         return Wait(until) if shown is job else UpdateStatus(shown)
-    if outcome := _outcome(copy, remote) or job.outcome:
-        return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
-    if worker.is_lost(now) or worker.retired or not in_fleet:
-        left = "was lost" if in_fleet and not worker.retired else "was taken out of the fleet"
-        return UpdateStatus(retry(workload, f"Worker {worker.name} {left}", now))
-    if worker.draining:
-        return UpdateStatus(retry(workload, f"Worker {worker.name} is being drained", now))
+    if step := finish(workload, _outcome(copy, remote) or job.outcome, now):
+        return step
+    if departure := _why_worker_is_out(worker, now):
+        return evict(workload, f"Worker {worker.name} {departure}", now)
     if not worker.synced:
-        return _reachability(workload, worker, now) or Wait(worker.lost_at)
+        return _show_reachability(workload, worker, now) or Wait(worker.lost_at)
     if copy is None or (has_ended(copy) and not transitions.outcome_of(copy)):
-        return UpdateStatus(_after_losing(workload, worker.name, copy, now))
+        return _evict_for_ended_copy(workload, worker.name, copy, now)
     if remote is None or not _has_started(remote, copy):
         return _await_start(workload, worker, remote, now)
-    return _follow_pods(workload, job, worker, remote, now)
-
-
-def _has_started(remote: Job, copy: Workload) -> bool:
-    """One that is suspended again is on its way out, which its copy will show."""
-    ran = not remote.suspended or remote.was_started_for(copy.name) or copy.holding(PODS_READY)
-    return copy.adopted and bool(ran)
-
-
-def _follow_pods(
-    workload: Workload, job: Job, worker: ClusterView, remote: Job, now: Instant
-) -> Action:
     trouble, deadline = workload.holding(POD_TROUBLE), None
     if trouble and trouble.reason == pod_problems.NO_PODS and not remote.has_had_pods:
         deadline = trouble.last_transition_time + ADOPTION_TIMEOUT
         if now >= deadline:
-            return UpdateStatus(_pass_over(workload, worker.name, trouble.message, now))
-    mirror = _show(job, job.mirroring(remote, now))
-    return _reachability(workload, worker, now) or mirror or Wait(deadline)
+            return _pass_over(workload, worker.name, trouble.message, now)
+    status = _show_job(job, job.mirroring(remote, now))
+    return _show_reachability(workload, worker, now) or status or Wait(deadline)
 
 
-def _reachability(workload: Workload, worker: ClusterView, now: Instant) -> Deferred | None:
-    """Says on the Workload that its worker is silent, and what is to come of that."""
-    noted = workload.without_condition(UNREACHABLE) if worker.synced else workload
-    if worker.trouble and not worker.synced:
-        loss_policy = state_of(workload).loss_policy
-        policy = loss_policy.action if loss_policy else "Redispatch"
-        why = Why(policy, f"{worker.trouble}; {names.ON_WORKER_LOST} is {policy}")
-        noted = workload.with_condition(UNREACHABLE, True, why, now)
-    return None if noted == workload else Deferred(UpdateStatus(noted))
+def _why_worker_is_out(worker: ClusterView, now: Instant) -> str:
+    if worker.removed or not worker.in_config:
+        return "was taken out of the fleet"
+    return "was lost" if worker.is_lost(now) else "is being drained" if worker.draining else ""
+
+
+def _has_started(remote: Job, copy: Workload) -> bool:
+    """True also for a job that ran and is suspended again. Its copy will show the eviction."""
+    ran = not remote.suspended or remote.was_started_for(copy.name) or copy.holding(PODS_READY)
+    return copy.adopted and bool(ran)
 
 
 def _await_start(
@@ -266,75 +203,54 @@ def _await_start(
             "nothing there starts the job: is its agent down, its namespace not managed, or does "
             "a policy refuse the start?"
         )
-        return (
-            Wait(deadline)
-            if now < deadline
-            else UpdateStatus(_pass_over(workload, worker.name, why, now))
-        )
-    create_failure = worker.create_failure_in(workload.cycle)
-    if create_failure is None:
+    elif failure := worker.failure_in(workload.cycle):
+        deadline, why = now if failure.final else failure.since + LAUNCH_TIMEOUT, failure.why
+    else:
         return Wait()
-    if create_failure.final or now >= create_failure.since + LAUNCH_TIMEOUT:
-        return UpdateStatus(_pass_over(workload, worker.name, create_failure.why, now))
-    return Wait(create_failure.since + LAUNCH_TIMEOUT)
+    return Wait(deadline) if now < deadline else _pass_over(workload, worker.name, why, now)
 
 
-def _after_losing(
-    workload: Workload, cluster: str, copy: Workload | None, now: Instant
-) -> Workload:
-    if copy and copy.finished and copy.finished.reason != "OwnerNotFound":
-        return _pass_over(workload, cluster, copy.finished.message, now)
-    cause = why_ended(copy) if copy else "its job or its copy was deleted"
-    if copy and not copy.adopted:
-        workload = _never_ran(workload, now)
-    return retry(workload, f"Evicted on worker {cluster}: {cause}", now)
+def _show_reachability(workload: Workload, worker: ClusterView, now: Instant) -> Deferred | None:
+    """Set or clear the condition that says the worker is silent, and what will come of that."""
+    noted = workload.without_condition(UNREACHABLE) if worker.synced else workload
+    if worker.trouble and not worker.synced:
+        policy = state_of(workload).loss_policy
+        action = policy.action if policy else "Redispatch"
+        why = Why(action, f"{worker.trouble}; {names.ON_WORKER_LOST} is {action}")
+        noted = workload.with_condition(UNREACHABLE, True, why, now)
+    return None if noted == workload else Deferred(UpdateStatus(noted))
 
 
-def _pass_over(workload: Workload, cluster: str, why: str, now: Instant) -> Workload:
-    noted = with_state(workload, state_of(workload).passing_over(cluster, why, now), now)
-    return retry(_never_ran(noted, now), f"Worker {cluster} cannot run it: {why}", now)
+def _show_job(job: Job, shown: Job) -> Deferred | None:
+    return None if shown is job or job.outcome else Deferred(UpdateStatus(shown))
 
 
-def _never_ran(workload: Workload, now: Instant) -> Workload:
-    state = state_of(workload)
-    return with_state(workload, state.but(winner=state.winner and state.winner.but(ran=False)), now)
+def show_idle(job: Job, now: Instant) -> Action:
+    """Give the job of a Workload without quota the status of one that runs nowhere."""
+    return _show_job(job, job.at_rest(now)) or Wait()
 
 
-def retry(workload: Workload, message: str, now: Instant) -> Workload:
-    """The eviction that the MultiKueue check asks for, without a write to ask."""
-    return transitions.evict(workload, Why("AdmissionCheck", message), now)
+# Finish.
 
 
-def recall(
-    workload: Workload, job: Job | None, worker: ClusterView, origin: str, now: Instant
-) -> Action | None:
-    """It was evicted, and its worker may have pods. None once that has none, or is given up on."""
-    copy, remote = on_worker(workload, worker, origin)
-    if outcome := _outcome(copy, remote):
-        return UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
-    winner = winner_of(workload)
-    used_up = job and not job.resumable and winner and winner.ran
-    if job and not job.outcome and (used_up or not job.suspended):
-        return workloads.halt(job, workload, now)
-    if worker.cleared == workload.cycle or worker.is_given_up(now):
-        return None
-    mirror = _show(job, job.mirroring(remote, now)) if job and remote else None
-    return _reachability(workload, worker, now) or mirror or Wait(worker.given_up_at)
+def finish(workload: Workload, outcome: Outcome | None, now: Instant) -> UpdateStatus | None:
+    """Write a result to the Workload, which gets it before the job does."""
+    return outcome and UpdateStatus(transitions.finish(workload, transitions.result(outcome), now))
 
 
-def rest(job: Job, now: Instant) -> Action:
-    """It holds no quota."""
-    return _show(job, job.at_rest(now)) or Wait()
+def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
+    """Return the result of the job on its worker, or of its copy if the job is gone."""
+    if remote and (remote.outcome or not remote.deleting):
+        return remote.outcome
+    return transitions.outcome_of(copy) if copy else None
 
 
-def conclude(
-    workload: Workload, job: Job, worker: ClusterView, origin: str, now: Instant
-) -> Action | None:
-    """It finished. None once the hub's job shows that, and only then may the copies go."""
+def conclude(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> Action | None:
+    """Write a finished Workload's result to its job. None once that is done: the copies may go."""
     outcome = transitions.outcome_of(workload)
     if job.outcome or outcome is None:
         return None
-    _, remote = on_worker(workload, worker, origin)
+    _, remote = worker.winner(workload)
     if remote and remote.outcome:
         return UpdateStatus(job.mirroring(remote, now))
     if worker.synced or worker.is_lost(now):
@@ -342,23 +258,67 @@ def conclude(
     return Wait(worker.lost_at)
 
 
-def on_worker(
-    workload: Workload, worker: ClusterView, origin: str
-) -> tuple[Workload | None, Job | None]:
+# Evict.
+
+
+def evict(workload: Workload, message: str, now: Instant) -> UpdateStatus:
+    """End the cycle, as a Retry of the MultiKueue check would, but in a single write."""
+    return UpdateStatus(transitions.evict(workload, Why("AdmissionCheck", message), now))
+
+
+def _evict_for_ended_copy(
+    workload: Workload, cluster: str, copy: Workload | None, now: Instant
+) -> UpdateStatus:
+    if copy and copy.finished and copy.finished.reason != "OwnerNotFound":
+        return _pass_over(workload, cluster, copy.finished.message, now)
+    cause = why_ended(copy) if copy else "its job or its copy was deleted"
+    if copy and not copy.adopted:
+        workload = _never_ran(workload, now)
+    return evict(workload, f"Evicted on worker {cluster}: {cause}", now)
+
+
+def _pass_over(workload: Workload, cluster: str, why: str, now: Instant) -> UpdateStatus:
+    """Evict the Workload from a winner that cannot run it, and avoid that worker for a while."""
+    noted = _never_ran(passing_over(workload, cluster, why, now), now)
+    return evict(noted, f"Worker {cluster} cannot run it: {why}", now)
+
+
+def _never_ran(workload: Workload, now: Instant) -> Workload:
+    winner = state_of(workload).winner
+    return with_state(workload, now, winner=winner and winner.but(ran=False))
+
+
+def _give_quota_back(stalled: Stalled, candidates: Candidates, now: Instant) -> UpdateStatus:
+    """Evict a Workload that no worker takes, with backoff, so that another can have its quota."""
+    words = explain.in_words(stalled.reasons, candidates)
+    why = Why("AdmissionCheck", f"No worker can run it ({words})")
+    explained = reasons.with_reasons(stalled.workload, stalled.reasons, now)
+    evicted = transitions.evict(explained, why, now, cause=NO_WORKER)
+    until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
+    noted = with_state(evicted, now, stranded=stalled.stranded)
+    return UpdateStatus(transitions.held_back(noted, until))
+
+
+def _requeue_in_place(workload: Workload, now: Instant) -> UpdateStatus:
+    """Evict a Workload whose room has gone. It backs off only if that keeps happening."""
+    gone = Why("NoRoom", "The room that a worker had for it is gone")
+    evicted = transitions.evict(workload, gone, now)
+    recurs = transitions.evictions(evicted)[gone.reason, ""] > _QUICK_RETRIES
+    return UpdateStatus(transitions.held_back(evicted, now + backoff(1)) if recurs else evicted)
+
+
+def await_stop(
+    workload: Workload, job: Job | None, worker: ClusterView, now: Instant
+) -> Action | None:
+    """Wait for an evicted Workload's pods to go. None once they have, or its worker is given up."""
+    copy, remote = worker.winner(workload)
+    if step := finish(workload, _outcome(copy, remote), now):
+        return step
     winner = winner_of(workload)
-    if winner is None:
-        return None, None
-    return worker.copy_named(winner.copy), worker.job_of(
-        Ownership(origin, workload.uid, winner.cycle)
-    )
-
-
-def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
-    """The job's word, or its copy's if the job is gone."""
-    if remote and (remote.outcome or not remote.deleting):
-        return remote.outcome
-    return transitions.outcome_of(copy) if copy else None
-
-
-def _show(job: Job, shown: Job) -> Deferred | None:
-    return None if shown is job or job.outcome else Deferred(UpdateStatus(shown))
+    used_up = job and not job.resumable and winner and winner.ran
+    if job and not job.outcome and (used_up or not job.suspended):
+        return workloads.halt(job, workload, now)
+    if worker.stopped_cycle == workload.cycle or worker.is_given_up(now):
+        return None
+    status = _show_job(job, job.mirroring(remote, now)) if job and remote else None
+    return _show_reachability(workload, worker, now) or status or Wait(worker.given_up_at)

@@ -14,8 +14,8 @@ from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.cycle.copies import Ownership
-from dispatcher.placement.cycle.state import INHERITED, LossPolicy, state_of, winner_of, with_state
-from dispatcher.placement.views import ClusterView
+from dispatcher.placement.cycle.state import INHERITED, state_of, winner_of, with_state
+from dispatcher.placement.views import Candidates, ClusterView
 from dispatcher.queueing import transitions
 
 
@@ -39,21 +39,13 @@ def is_unsettled(workload: Workload) -> bool:
 
 
 def settle(
-    workload: Workload,
-    workers: Sequence[ClusterView],
-    check: str,
-    loss_policy: LossPolicy,
-    origin: str,
-    now: Instant,
+    workload: Workload, workers: Sequence[ClusterView], candidates: Candidates, now: Instant
 ) -> UpdateStatus | Wait | None:
-    """`workers` are all that may have its job. None if it is on none, and can go on as any other."""
-    ownership = Ownership(origin, workload.uid, INHERITED)
-    found = (worker.name for worker in workers if worker.job_of(ownership))
+    """Record which of `workers` has the job. None if none has, so that it is placed as usual."""
+    found = (w.name for w in workers if w.job_of(Ownership(w.origin, workload.uid, INHERITED)))
     if cluster := workload.status.cluster_name or next(found, ""):
-        return UpdateStatus(_inherited(workload, cluster, check, loss_policy, now))
-    if unheard := [
-        worker.lost_at for worker in workers if not (worker.synced or worker.is_lost(now))
-    ]:
+        return UpdateStatus(_inherited(workload, cluster, candidates, now))
+    if unheard := [each.lost_at for each in workers if not (each.synced or each.is_lost(now))]:
         return Wait(min(filter(None, unheard), default=None))
     if workload.admitted and not workload.evicted:
         gone = Why("AdmissionCheck", "Kueue had dispatched it, and no worker has its job")
@@ -61,16 +53,13 @@ def settle(
     return None
 
 
-def _inherited(
-    workload: Workload, cluster: str, check: str, loss_policy: LossPolicy, now: Instant
-) -> Workload:
+def _inherited(workload: Workload, cluster: str, candidates: Candidates, now: Instant) -> Workload:
     # No agent would stop this job, so the only way not to run it twice is to wait.
-    loss_policy = loss_policy.but(action="Wait") if loss_policy.action == "Fence" else loss_policy
+    policy = candidates.loss_policy
+    policy = policy.but(action="Wait") if policy.action == "Fence" else policy
     placed = workload.with_status(cluster_name=cluster, nominated_cluster_names=())
-    placed = with_state(
-        placed, state_of(placed).but(loss_policy=loss_policy, winner=winner_of(placed)), now
-    )
+    placed = with_state(placed, now, loss_policy=policy, winner=winner_of(placed))
     if workload.evicted or workload.admitted:
         return placed
-    ready = placed.with_check(check, "Ready", f"Admitted on worker {cluster}", now)
+    ready = placed.with_check(candidates.check, "Ready", f"Admitted on worker {cluster}", now)
     return transitions.admit(ready, now)

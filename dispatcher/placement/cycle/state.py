@@ -6,7 +6,7 @@ new field.
 
 from datetime import timedelta
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Literal
 
 import msgspec
 
@@ -24,6 +24,7 @@ VERSION = 1
 _FIRST_BACKOFF = timedelta(seconds=5)
 _MAX_BACKOFF = timedelta(minutes=5)
 _MAX_REASON = 400
+_HEAD_START = timedelta(seconds=0.15)
 
 LossAction = Literal["Redispatch", "Wait", "Fence"]
 
@@ -76,13 +77,6 @@ class DispatchState(Model, frozen=True):
     stranded: bool = False
     # The cycle whose commit may change the admission. A new leader must reckon with that write.
     recharges: int = 0
-
-    def passing_over(self, cluster: str, why: str, now: Instant) -> Self:
-        others = dict(self.passed_over)
-        earlier = others.pop(cluster, None)
-        times = earlier.times + 1 if earlier else 1
-        entry = PassedOver(now + backoff(times), times, why[:_MAX_REASON])
-        return self.but(passed_over=others | {cluster: entry})
 
     def passed_over_at(self, now: Instant) -> dict[str, PassedOver]:
         return {name: entry for name, entry in self.passed_over.items() if entry.until > now}
@@ -147,10 +141,35 @@ def may_preempt_on(cluster: str, workload: Workload) -> bool:
     return turn is not None and turn.preempts and turn.cluster == cluster
 
 
-def with_state(workload: Workload, state: DispatchState, now: Instant) -> Workload:
+def with_state(workload: Workload, now: Instant, **changes: object) -> Workload:
+    """Change fields of the stored state. The oldest passed-over workers go if it is too long."""
+    state = state_of(workload).but(**changes)
     while len(text := encode({"version": VERSION} | plain(state)).decode()) > MAX_MESSAGE:
         state = state.but(passed_over=dict(list(state.passed_over.items())[1:]))
     return workload.with_condition(CONDITION, True, Why("Recorded", text), now)
+
+
+def passing_over(workload: Workload, cluster: str, why: str, now: Instant) -> Workload:
+    """Keep the Workload off a worker for a while, and for longer each time."""
+    others = dict(state_of(workload).passed_over)
+    times = earlier.times + 1 if (earlier := others.pop(cluster, None)) else 1
+    entry = PassedOver(now + backoff(times), times, why[:_MAX_REASON])
+    return with_state(workload, now, passed_over=others | {cluster: entry})
+
+
+def awaits_worker(workload: Workload) -> bool:
+    return workload.holds_quota and not (workload.evicted or workload.status.cluster_name)
+
+
+def other_checks_ready(workload: Workload, check: str) -> bool:
+    return all(c.state == "Ready" or c.name == check for c in workload.status.admission_checks)
+
+
+def head_start(workload: Workload, now: Instant) -> Instant | None:
+    """Return until when the other writes that follow a commit wait, so that the launch is first."""
+    admitted = workload.admitted if not (workload.evicted or workload.finished) else None
+    ends = admitted.last_transition_time + _HEAD_START if admitted else now
+    return ends if now < ends <= now + _HEAD_START else None
 
 
 def job_kind(workload: Workload) -> str:

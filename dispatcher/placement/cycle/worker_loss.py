@@ -18,7 +18,7 @@ REMOVAL_TIMEOUT = timedelta(seconds=15)
 class Contact(NamedTuple):
     # When its API server last said anything, or else when this manager began to lead.
     heard: Instant
-    retired: bool = False
+    removed: bool = False
     # Since when it has answered, and yet not shown us its jobs of this kind.
     blind_since: Instant | None = None
 
@@ -35,7 +35,7 @@ def action_on(annotated: Object) -> LossAction | Why | None:
         return None
     where = f"{names.ON_WORKER_LOST} on {annotated.resource.kind} {annotated.name}".strip()
     unknown = Why("BadConfig", f"{where}: {chosen[:64]!r} is not one of {', '.join(ACTIONS)}")
-    return next((policy for policy in ACTIONS if policy == chosen), unknown)
+    return next((action for action in ACTIONS if action == chosen), unknown)
 
 
 def action_for(job: Object | None, fleet: Object) -> LossAction | Why:
@@ -49,30 +49,30 @@ def loss_policy_for(
     recorded = state_of(workload).loss_policy
     if recorded and recorded.cycle == workload.cycle:
         return recorded
-    policy = action_for(job, fleet)
-    if isinstance(policy, Why):
-        return policy
+    action = action_for(job, fleet)
+    if isinstance(action, Why):
+        return action
     return LossPolicy(
-        workload.cycle, policy, config.multi_kueue.worker_lost_timeout.total_seconds()
+        workload.cycle, action, config.multi_kueue.worker_lost_timeout.total_seconds()
     )
 
 
 def deadlines(workload: Workload, contact: Contact, config: Configuration) -> Deadlines:
-    loss_policy = state_of(workload).loss_policy
+    policy = state_of(workload).loss_policy
     lease = (
-        timedelta(seconds=loss_policy.lease_seconds)
-        if loss_policy
+        timedelta(seconds=policy.lease_seconds)
+        if policy
         else config.multi_kueue.worker_lost_timeout
     )
-    policy = loss_policy.action if loss_policy else "Redispatch"
-    if policy == "Fence":
+    action = policy.action if policy else "Redispatch"
+    if action == "Fence":
         # The agent's lease runs from a beat that we have heard, so it ends no later than this.
         expired = contact.heard + lease
         return Deadlines(expired, expired + grace_period(workload) + config.hubq.fence_margin)
     since = contact.blind_since or contact.heard
-    if contact.retired:
+    if contact.removed:
         return Deadlines(since, since + min(lease, REMOVAL_TIMEOUT))
-    return Deadlines(None, None) if policy == "Wait" else Deadlines(since + lease, since + lease)
+    return Deadlines(None, None) if action == "Wait" else Deadlines(since + lease, since + lease)
 
 
 def grace_period(workload: Workload) -> timedelta:

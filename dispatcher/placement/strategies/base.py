@@ -1,91 +1,77 @@
-"""Which workers are offered a Workload, and when."""
+"""What the dispatch cycle and the hub's scheduler ask of a strategy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import NamedTuple
 
-from dispatcher.api import config, names
 from dispatcher.api.conditions import Why
-from dispatcher.api.duration import Duration
 from dispatcher.api.meta import Instant, Model
-from dispatcher.api.multikueue import MultiKueueConfig
+from dispatcher.api.workload import Workload
+from dispatcher.placement.capacity.reservations import Reservation
+from dispatcher.placement.reasons import WorkerReason, WorkerReasons
+from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.queueing.placer import Proposal
 
 
-class Field(NamedTuple):
-    """The state of the race for one Workload."""
+class Nominated(Model, frozen=True):
+    """The Workload with its nominees. It is the very same object if there is nothing to write."""
 
-    nominated: Sequence[str]
-    round_started: Instant | None
-    # The workers that could be nominated now, in the config's order.
-    candidates: Sequence[str]
-    # Whether a worker's queues seem never to fit it. Only an offer can tell for sure.
-    is_long_shot: Callable[[str], bool] = lambda name: False
-
-
-class Choice(NamedTuple):
-    nominated: Sequence[str]
+    workload: Workload
     look_again: Instant | None = None
 
 
-class AllAtOnce(Model, frozen=True):
-    def choose(self, field: Field, now: Instant) -> Choice:
-        return Choice([*field.nominated, *_untried(field)])
+class Stalled(Model, frozen=True):
+    """No worker will take the Workload. It gives its quota back if others wait for that."""
+
+    workload: Workload
+    reasons: WorkerReasons
+    # Whether it preempts nobody on the hub from now on, until it has run somewhere.
+    stranded: bool
+    # Whether it gives its quota back even if nobody waits, in order to be charged differently.
+    must_requeue: bool = False
 
 
-class Incremental(Model, frozen=True):
-    step: int
-    round_length: timedelta
-
-    def choose(self, field: Field, now: Instant) -> Choice:
-        untried = _untried(field)
-        if not untried:
-            return Choice(field.nominated)
-        reachable = set(field.nominated).intersection(field.candidates)
-        in_the_race = not all(map(field.is_long_shot, reachable))
-        round_ends = (field.round_started or now) + self.round_length
-        if in_the_race and now < round_ends:
-            return Choice(field.nominated, round_ends)
-        return Choice([*field.nominated, *sorted(untried, key=field.is_long_shot)[: self.step]])
+class RoomGone(Model, frozen=True):
+    """The room that the Workload was given quota for is gone. It returns to its place in line."""
 
 
-class External(Model, frozen=True):
-    """Someone else writes the nominations."""
-
-    def choose(self, field: Field, now: Instant) -> Choice:
-        return Choice(field.nominated)
+Choice = Nominated | Stalled | RoomGone
 
 
-class BestFit(Model, frozen=True):
-    """No race, but one offer: see `best_fit`."""
+class Strategy(Model, frozen=True):
+    """A strategy must implement `choose`. The other methods have defaults."""
 
+    # The settings `stepSize` and `hubq.dev/round-timeout`, for a strategy that works in rounds.
+    step: int = 1
+    round_length: timedelta = timedelta()
 
-Race = AllAtOnce | Incremental | External
-Strategy = Race | BestFit
+    def choose(
+        self, workload: Workload, candidates: Candidates, ready: bool, now: Instant
+    ) -> Choice:
+        """Nominate workers for a Workload that holds quota, but none until it is `ready`."""
+        raise NotImplementedError
 
+    def why_unplaceable(
+        self, proposal: Proposal, candidates: Candidates, now: Instant
+    ) -> Why | None:
+        """Return why a Workload that fits in the hub's quota should not be given it yet."""
+        return None
 
-def strategy_of(fleet: MultiKueueConfig, settings: config.MultiKueue) -> Strategy | Why:
-    by_dispatcher = {config.ALL_AT_ONCE: "AllAtOnce", config.INCREMENTAL: "Incremental"}
-    default = by_dispatcher.get(settings.dispatcher_name, "External")
-    try:
-        round_length = Duration.parse(fleet.annotations.get(names.ROUND_TIMEOUT, "5m"))
-    except ValueError as error:
-        return Why("BadConfig", f"{names.ROUND_TIMEOUT} on MultiKueueConfig {fleet.name}: {error}")
-    strategies: dict[str, Strategy] = {
-        "AllAtOnce": AllAtOnce(),
-        "Incremental": Incremental(settings.incremental_dispatcher_config.step_size, round_length),
-        "BestFit": BestFit(),
-        "External": External(),
-    }
-    chosen = fleet.annotations.get(names.STRATEGY, default)
-    if chosen not in strategies:
-        return Why(
-            "BadConfig",
-            f"{names.STRATEGY} on MultiKueueConfig {fleet.name}: "
-            f"{chosen[:64]!r} is not one of {', '.join(strategies)}",
-        )
-    return strategies[chosen]
+    def preemption_candidates(
+        self, proposal: Proposal, candidates: Candidates, allowed: Sequence[Workload], now: Instant
+    ) -> list[list[Workload]]:
+        """Return sets of `allowed` victims that would each make it placeable, the mildest first."""
+        return []
 
+    def reservations(
+        self, workload: Workload, candidates: Candidates, now: Instant
+    ) -> dict[str, Reservation]:
+        """Return by worker the room that a Workload counts on before any worker has granted it."""
+        return {}
 
-def _untried(field: Field) -> list[str]:
-    nominated = set(field.nominated)
-    return [name for name in field.candidates if name not in nominated]
+    def considered(self, workload: Workload, candidates: Candidates) -> Sequence[ClusterView]:
+        """Return the workers whose reasons are shown while the Workload waits."""
+        return candidates.workers
+
+    def why_not_nominated(self, workload: Workload, worker: ClusterView) -> WorkerReason | None:
+        """Return why a usable worker is no nominee. None shows the estimate of its room."""
+        return None

@@ -1,91 +1,177 @@
-"""BestFit: one offer, to the worker that can admit it now at the least harm."""
+"""BestFit: offers a Workload to the one worker that can admit it now with the least harm."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Instant, Model
+from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.placement import explain
 from dispatcher.placement.capacity.estimate import Room, harm_to
-from dispatcher.placement.cycle.copies import Ownership
-from dispatcher.placement.cycle.state import PreemptionTurn, state_of, turn_of, with_state
-from dispatcher.placement.reasons import NoWorker, WorkerReasons
+from dispatcher.placement.capacity.reservations import Reservation, counting_on
+from dispatcher.placement.cycle.state import (
+    PreemptionTurn,
+    passing_over,
+    state_of,
+    turn_of,
+    with_state,
+)
+from dispatcher.placement.reasons import WorkerReason, WorkerReasons
 from dispatcher.placement.strategies import charge_options
+from dispatcher.placement.strategies.base import Choice, Nominated, RoomGone, Stalled, Strategy
 from dispatcher.placement.strategies.preemption_turn import TURN_LENGTH
 from dispatcher.placement.views import NO_AGENT, Answer, Candidates, ClusterView
-from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import Proposal
 
-NO_WORKER = "NoWorkerCanRun"
-NO_ROOM = "no worker can take it now"
-# A worker that says no may just not have seen room come free yet.
-_SECOND_THOUGHTS = timedelta(seconds=1.5)
-# How long a worker's admission checks may take while one without any has room.
+# How long an offer stays after a no, since the worker may not have seen room come free yet.
+_REFUSAL_GRACE = timedelta(seconds=1.5)
+# How long a worker's admission checks may take while a worker without any has room.
 _CHECK_TIMEOUT = timedelta(seconds=30)
-# With this many offers unanswered, a worker is behind.
-_PILE = 8
+# A worker with this many unanswered offers is behind.
+_BACKLOG = 8
 _RECHECK = timedelta(seconds=1)
 
 
-# Before it holds quota on the hub.
+class BestFit(Strategy, frozen=True):
+    def why_unplaceable(
+        self, proposal: Proposal, candidates: Candidates, now: Instant
+    ) -> Why | None:
+        """Keep the hub's quota from a Workload until some worker can admit it."""
+        workload = proposal.workload
+        workers = charge_options.workers_for(proposal, candidates, now)
+        best = _best(workload, workers)
+        if best and best.estimate(workload).room is Room.FREE:
+            return None
+        cleared = (each for each in workers if _is_cleared_for(each, workload))
+        awaits_victims = any(each.estimate(workload).room is Room.FREEING for each in cleared)
+        if best and proposal.quota_is_free and not awaits_victims:
+            return None
+        reasons, hopeless = explain.summary(workload, candidates, now)
+        return explain.no_worker(reasons.without_figures(), hopeless, candidates)
 
-
-def why_unplaceable(
-    proposal: Proposal, candidates: Candidates, ownership: Ownership, now: Instant
-) -> Why | None:
-    workload = proposal.workload
-    workers = charge_options.sites_for(proposal.option, candidates.usable(workload, now))
-    best = _best(workload, workers)
-    if best and best.estimate(workload).room is Room.FREE:
-        return None
-    if best and proposal.quota_is_free and not _awaits_its_victims(workload, workers):
-        return None
-    reasons, hopeless = explain.summary(workload, candidates, ownership, now)
-    return refusal(reasons.without_figures(), hopeless, candidates)
-
-
-def refusal(reasons: WorkerReasons, hopeless: bool, candidates: Candidates) -> NoWorker:
-    message = f"{NO_ROOM} ({explain.in_words(reasons, candidates)})"
-    why = NoWorker(NO_WORKER if hopeless else WAITING_FOR_QUOTA, message)
-    why.reasons = reasons
-    return why
-
-
-def preemption_candidates(
-    proposal: Proposal, candidates: Candidates, expendable: Sequence[Workload], now: Instant
-) -> list[list[Workload]]:
-    """For each worker, the hub's victims that make room there."""
-    workload = proposal.workload
-    workers = charge_options.sites_for(proposal.option, candidates.usable(workload, now))
-    found = [
-        preemption_candidate
-        for worker in ([] if _some_are_connecting(workers) else workers)
-        if worker.quota_model
-        and (
-            preemption_candidate := worker.quota_model.preemption_candidate(
-                worker.as_offered(workload), expendable
-            )
+    def preemption_candidates(
+        self, proposal: Proposal, candidates: Candidates, allowed: Sequence[Workload], now: Instant
+    ) -> list[list[Workload]]:
+        workers = charge_options.workers_for(proposal, candidates, now)
+        if any(each.connecting for each in workers):
+            return []  # one of those may have room without any victim
+        found = (
+            each.quota.preemption_candidate(each.as_offered(proposal.workload), allowed)
+            for each in workers
+            if each.quota
         )
-    ]
-    return [each.victims for each in sorted(found, key=lambda each: (each.incomplete, each.harm))]
+        return [each.victims for each in sorted(filter(None, found), key=lambda each: each[:2])]
+
+    def reservations(
+        self, workload: Workload, candidates: Candidates, now: Instant
+    ) -> dict[str, Reservation]:
+        """Count on the chosen worker. While that one is slow, watch the others for room."""
+        workers, turn = candidates.usable(workload, now), turn_of(workload)
+        if not workload.holds_quota:  # it preempts on the hub
+            destination = _destination(workload, workers)
+            return {destination.name: Reservation.NOMINATED} if destination else {}
+        chosen, slow = turn.cluster if turn else "", _may_take_long(workload, candidates)
+        return {
+            each.name: counting_on(each, workload) if each.name == chosen else Reservation.WATCHING
+            for each in workers
+            if slow or each.name == chosen
+        }
+
+    def choose(
+        self, workload: Workload, candidates: Candidates, ready: bool, now: Instant
+    ) -> Choice:
+        """Until the Workload is `ready` to be offered, room is only set aside for it."""
+        turn, workers = turn_of(workload), candidates.usable(workload, now)
+        worker = next((each for each in workers if turn and each.name == turn.cluster), None)
+        if turn and worker and ready and workload.status.nominated_cluster_names == (worker.name,):
+            if choice := _Offer(workload, worker, turn, candidates, now).review():
+                return choice
+        elif worker and (worker.estimate(workload).room is Room.FREE or worker.connecting):
+            return _nominate(worker, workload, ready, now)
+        if best := _best(workload, workers):
+            return _nominate(best, workload, ready, now)
+        return Nominated(workload) if any(each.connecting for each in workers) else RoomGone()
 
 
-def destination(workload: Workload, candidates: Candidates, now: Instant) -> ClusterView | None:
-    """Where it will go once its victims have stopped."""
+@dataclass(frozen=True)
+class _Offer:
+    """The one offer that a Workload has out."""
 
-    def promise(worker: ClusterView) -> tuple[object, ...]:
-        estimate = worker.estimate(workload)
-        harm = harm_to(each.workload for each in estimate.victims)
-        return harm, estimate.room is not Room.FREE, not _is_nominated(worker, workload)
+    workload: Workload
+    worker: ClusterView
+    turn: PreemptionTurn
+    candidates: Candidates
+    now: Instant
 
-    workers = (
-        worker for worker in candidates.usable(workload, now) if worker.estimate(workload).usage
-    )
-    return min(workers, key=promise, default=None)
+    def review(self) -> Choice | None:
+        """Keep or move the offer. None if the worker has no room after all: choose afresh."""
+        workload, worker, turn = self.workload, self.worker, self.turn
+        answer, estimate = worker.answer(workload), worker.estimate(workload)
+        unfenced = explain.admitted_without_fence(workload, worker, self.candidates)
+        if not (unfenced or worker.withholds_offer(workload)):
+            said_yes = answer in (Answer.QUOTA, Answer.MAKING_ROOM)
+            if said_yes or (turn.preempts and estimate.has_preempted):
+                return self._keep_unless_slow()
+            if self.now < (until := self._answer_deadline(answer, estimate.room)):
+                return Nominated(workload, until)
+        if not estimate.admits or (estimate.room is Room.BY_PREEMPTION and not turn.preempts):
+            return None
+        why = NO_AGENT if unfenced else str(explain.of_nominee(workload, worker).reason)
+        return self._after_disagreement(answer, why)
+
+    def _answer_deadline(self, answer: Answer, room: Room) -> Instant:
+        turn = self.turn
+        if answer is Answer.NO:
+            unexpected = room is (Room.BY_PREEMPTION if turn.preempts else Room.FREE)
+            return turn.since + _REFUSAL_GRACE if unexpected else self.now
+        gated = answer is Answer.GATED and not turn.preempts
+        return self.now if gated else self.candidates.answer_deadline(turn.since)
+
+    def _keep_unless_slow(self) -> Nominated:
+        """Move on from a worker that has said yes only if it is slow and another could admit."""
+        workload, turn = self.workload, self.turn
+        other = self._best_other() if _may_take_long(workload, self.candidates) else None
+        if other is None:
+            return Nominated(workload)
+        there = other.estimate(workload)
+        if there.room is not Room.FREE or there.has_checks:
+            # The wait grows each time, or two slow workers could each be cut short for ever.
+            earlier = state_of(workload).passed_over.get(self.worker.name)
+            until = turn.since + TURN_LENGTH * (1 + (earlier.times if earlier else 0))
+        elif self.worker.answer(workload) is Answer.QUOTA:
+            until = turn.since + _CHECK_TIMEOUT
+        else:
+            until = self.candidates.answer_deadline(turn.since)
+        if self.now < until:
+            return Nominated(workload, until)
+        return self._move_to(other, "it took too long to admit the job")
+
+    def _after_disagreement(self, answer: Answer, why: str) -> Choice:
+        """Decide what follows when the hub sees room on the worker, which does not take the job."""
+        workload, turn, now, other = self.workload, self.turn, self.now, self._best_other()
+        room_elsewhere = other and other.estimate(workload).room is Room.FREE
+        if answer is Answer.GATED and not (turn.preempts or room_elsewhere):
+            return Nominated(with_state(workload, now, turn=turn.but(preempts=True, since=now)))
+        if other is None:
+            only = WorkerReasons.of([(self.worker.name, WorkerReason("Declined", why))], 1)
+            noted = passing_over(workload, self.worker.name, why, now)
+            return Stalled(noted, only, stranded=answer is not Answer.NONE)
+        if answer is Answer.NONE and _backlog(other):
+            return Nominated(workload, now + _RECHECK)  # it would only wait behind others there
+        return self._move_to(other, why)
+
+    def _best_other(self) -> ClusterView | None:
+        workers = self.candidates.usable(self.workload, self.now)
+        return _best(self.workload, [each for each in workers if each is not self.worker])
+
+    def _move_to(self, other: ClusterView, why: str) -> Nominated:
+        noted = passing_over(self.workload, self.worker.name, why, self.now)
+        return _nominate(other, noted, True, self.now)
 
 
 def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | None:
+    """Return the worker that admits it with the least harm, and of equals the first."""
     admission = workload.status.admission
     assignments = admission.pod_set_assignments if admission else ()
     charged = {flavor for each in assignments for flavor in each.flavors.values()}
@@ -103,168 +189,46 @@ def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | N
             admitting.append(worker)
     best = min(admitting, key=rank, default=None)
     harmless = best and best.estimate(workload).room is Room.FREE
-    return best if harmless or not _some_are_connecting(workers) else None
+    # Nobody is preempted while a worker that may have room is still being connected to.
+    return best if harmless or not any(each.connecting for each in workers) else None
+
+
+def _destination(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | None:
+    """Return the worker that a preemptor will go to once its victims on the hub have stopped."""
+
+    def rank(worker: ClusterView) -> tuple[object, ...]:
+        estimate = worker.estimate(workload)
+        return (
+            estimate.cost[-1],
+            estimate.room is not Room.FREE,
+            not _is_cleared_for(worker, workload),
+        )
+
+    return min((each for each in workers if each.estimate(workload).usage), key=rank, default=None)
 
 
 def _backlog(worker: ClusterView) -> int:
-    """Of workers that are equally good, the first is used only until its offers pile up."""
-    return worker.quota_model.assumed_count // _PILE if worker.quota_model else 0
+    return worker.quota.assumed_count // _BACKLOG if worker.quota else 0
 
 
-def _best_besides(
-    worker: ClusterView, workload: Workload, candidates: Candidates, now: Instant
-) -> ClusterView | None:
-    return _best(
-        workload, [each for each in candidates.usable(workload, now) if each is not worker]
-    )
+def _is_cleared_for(worker: ClusterView, workload: Workload) -> bool:
+    """True if the Workload has preempted on the hub for room on this worker."""
+    return worker.quota is not None and worker.quota.is_nominated(workload.uid)
 
 
-def _some_are_connecting(workers: Sequence[ClusterView]) -> bool:
-    """Nobody is preempted before it is known whether they have room."""
-    return any(worker.connecting for worker in workers)
-
-
-def _awaits_its_victims(workload: Workload, workers: Sequence[ClusterView]) -> bool:
-    return any(
-        _is_nominated(worker, workload) and worker.estimate(workload).room is Room.FREEING
-        for worker in workers
-    )
-
-
-def _is_nominated(worker: ClusterView, workload: Workload) -> bool:
-    return worker.quota_model is not None and worker.quota_model.is_nominated(workload.uid)
-
-
-# Once it holds quota.
-
-
-class Placed(Model, frozen=True):
-    workload: Workload
-    look_again: Instant | None = None
-
-
-class Stuck(Model, frozen=True):
-    """The only worker with room does not take it. The offer may stand, in case that mends."""
-
-    cluster: str
-    why: str
-    # As opposed to saying nothing.
-    refused: bool
-
-
-class Unplaced(Model, frozen=True):
-    """No worker has room for it any more."""
-
-
-def next_choice(
-    workload: Workload, candidates: Candidates, ownership: Ownership, ready: bool, now: Instant
-) -> Placed | Stuck | Unplaced:
-    """Until the Workload is `ready` to be offered, room is only set aside for it."""
-    turn, workers = turn_of(workload), candidates.usable(workload, now)
-    worker = next((each for each in workers if turn and each.name == turn.cluster), None)
-    if turn is None or worker is None:
-        return _to(_best(workload, workers), workload, ready, now)
-    if (worker.name,) * ready != workload.status.nominated_cluster_names or not ready:
-        stays = worker.estimate(workload).room is Room.FREE or worker.connecting
-        return _to(worker if stays else _best(workload, workers), workload, ready, now)
-    if placed := _stands(workload, worker, turn, candidates, ownership, now):
-        return placed
-    estimate = worker.estimate(workload)
-    if not estimate.admits or (estimate.room is Room.BY_PREEMPTION and not turn.preempts):
-        return _to(_best(workload, workers), workload, ready, now)
-    return _after_disagreement(workload, worker, candidates, ownership, now)
-
-
-def _stands(
-    workload: Workload,
-    worker: ClusterView,
-    turn: PreemptionTurn,
-    candidates: Candidates,
-    ownership: Ownership,
-    now: Instant,
-) -> Placed | None:
-    answer, estimate = worker.answer(ownership), worker.estimate(workload)
-    if explain.admitted_in_vain(worker, candidates, ownership) or worker.withholds_offer(workload):
-        return None
-    if answer in (Answer.QUOTA, Answer.MAKING_ROOM) or (turn.preempts and estimate.has_preempted):
-        return _unless_overtaken(workload, worker, turn, candidates, ownership, now)
-    until = candidates.answer_deadline(turn.since)
-    if answer is Answer.NO or (answer is Answer.GATED and not turn.preempts):
-        agreed = estimate.room is not (Room.BY_PREEMPTION if turn.preempts else Room.FREE)
-        until = now if agreed or answer is Answer.GATED else turn.since + _SECOND_THOUGHTS
-    return Placed(workload, until) if now < until else None
-
-
-def may_take_long(workload: Workload, candidates: Candidates) -> bool:
-    """Whether its worker has victims to wait for, or admission checks."""
+def _may_take_long(workload: Workload, candidates: Candidates) -> bool:
+    """True if the chosen worker has victims or admission checks to wait for."""
     turn = turn_of(workload)
     worker = candidates.worker(turn.cluster) if turn else None
-    return bool(turn and worker and (turn.preempts or worker.estimate(workload).checked))
+    return bool(turn and worker and (turn.preempts or worker.estimate(workload).has_checks))
 
 
-def _unless_overtaken(
-    workload: Workload,
-    worker: ClusterView,
-    turn: PreemptionTurn,
-    candidates: Candidates,
-    ownership: Ownership,
-    now: Instant,
-) -> Placed:
-    """The worker has said yes, and takes its time."""
-    other = (
-        _best_besides(worker, workload, candidates, now)
-        if may_take_long(workload, candidates)
-        else None
-    )
-    if other is None:
-        return Placed(workload)
-    state, there = state_of(workload), other.estimate(workload)
-    if there.room is Room.FREE and not there.checked:
-        has_quota = worker.answer(ownership) is Answer.QUOTA
-        until = turn.since + _CHECK_TIMEOUT if has_quota else candidates.answer_deadline(turn.since)
-    else:  # longer each time, or two slow workers could each be cut short for ever
-        earlier = state.passed_over.get(worker.name)
-        until = turn.since + TURN_LENGTH * (1 + (earlier.times if earlier else 0))
-    if now < until:
-        return Placed(workload, until)
-    passed_over = state.passing_over(worker.name, "it took too long to admit the job", now)
-    moved = _to(other, with_state(workload, passed_over, now), True, now)
-    return moved if isinstance(moved, Placed) else Placed(workload)
-
-
-def _after_disagreement(
-    workload: Workload,
-    worker: ClusterView,
-    candidates: Candidates,
-    ownership: Ownership,
-    now: Instant,
-) -> Placed | Stuck | Unplaced:
-    state, turn = state_of(workload), turn_of(workload)
-    why = str(explain.of_nominee(workload, worker, ownership).reason)
-    why = NO_AGENT if explain.admitted_in_vain(worker, candidates, ownership) else why
-    other = _best_besides(worker, workload, candidates, now)
-    room_elsewhere = other is not None and other.estimate(workload).room is Room.FREE
-    if turn and not (turn.preempts or room_elsewhere) and worker.answer(ownership) is Answer.GATED:
-        opened = turn.but(preempts=True, since=now)
-        return Placed(with_state(workload, state.but(turn=opened), now))
-    if other is None:
-        return Stuck(worker.name, why, worker.answer(ownership) is not Answer.NONE)
-    if worker.answer(ownership) is Answer.NONE and _backlog(other):
-        return Placed(workload, now + _RECHECK)  # it would only go to the end of another pile
-    passed_over = with_state(workload, state.passing_over(worker.name, why, now), now)
-    return _to(other, passed_over, True, now)
-
-
-def _to(
-    worker: ClusterView | None, workload: Workload, ready: bool, now: Instant
-) -> Placed | Unplaced:
-    if worker is None:
-        return Unplaced()
+def _nominate(worker: ClusterView, workload: Workload, ready: bool, now: Instant) -> Nominated:
     preempts, earlier = worker.estimate(workload).room is Room.BY_PREEMPTION, turn_of(workload)
     nominees = (worker.name,) if ready else ()
     same = earlier and (earlier.cluster, earlier.preempts) == (worker.name, preempts)
     if same and nominees == workload.status.nominated_cluster_names:
-        return Placed(workload)
+        return Nominated(workload)
     turn = PreemptionTurn(workload.cycle, worker.name, now, preempts)
-    state = state_of(workload).but(turn=turn, round_started=now if ready else None)
-    return Placed(with_state(workload, state, now).with_status(nominated_cluster_names=nominees))
+    chosen = with_state(workload, now, turn=turn, round_started=now if ready else None)
+    return Nominated(chosen.with_status(nominated_cluster_names=nominees))

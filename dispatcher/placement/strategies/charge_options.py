@@ -1,4 +1,4 @@
-"""Which flavors and sizes the hub could charge a Workload, going by what its workers would give."""
+"""Lists the flavors and sizes that the hub could charge a Workload, from what workers would give."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,14 @@ from dispatcher.api.workload import Workload
 from dispatcher.placement.capacity.estimate import FitEstimate, Room
 from dispatcher.placement.views import Candidates, ClusterView
 from dispatcher.queueing.demand import Demand
-from dispatcher.queueing.placer import ChargeOption
+from dispatcher.queueing.placer import ChargeOption, Proposal
+from dispatcher.queueing.recharge import Limits
 
 
 def options(
     workload: Workload, candidates: Candidates, listed: frozenset[str], now: Instant
 ) -> list[ChargeOption]:
-    """The best first. There are none if every worker would give it what the hub counts anyway."""
+    """Return the options, the best first, or none if every worker would give what the hub counts."""
     if not listed and not any(worker.resized(workload) for worker in candidates.workers):
         return []
     found = [
@@ -25,31 +26,30 @@ def options(
     found.sort(key=lambda each: (each[0].cost, bool(each[1])))
     alike: dict[tuple[frozenset[str], tuple[Demand, ...]], ChargeOption] = {}
     for estimate, demands, cluster, excluded in found:
-        flavors = estimate.flavors & listed
-        has_room = estimate.room <= Room.FREEING
+        flavors, has_room = estimate.flavors & listed, estimate.room <= Room.FREEING
         first = alike.get((flavors, demands), ChargeOption(flavors, demands, has_room))
-        alike[flavors, demands] = first._replace(
-            workers={cluster: excluded, **(first.workers or {})}
-        )
+        workers = {cluster: excluded, **(first.workers or {})}
+        alike[flavors, demands] = first._replace(workers=workers)
     return list(alike.values())
 
 
-def sites_for(option: ChargeOption, workers: list[ClusterView]) -> list[ClusterView]:
-    """Those that would run it in this way, and those of which that is not known yet."""
-    if option.workers is None:
-        return workers
+def workers_for(proposal: Proposal, candidates: Candidates, now: Instant) -> list[ClusterView]:
+    """Return the workers that would run the Workload as proposed, or are still connecting."""
+    usable, excluded = candidates.usable(proposal.workload, now), proposal.option.workers
+    if excluded is None:
+        return usable
     return [
-        worker.but(excluded_flavors=option.workers.get(worker.name, frozenset()))
-        for worker in workers
-        if worker.name in option.workers or worker.connecting
+        worker.but(excluded_flavors=excluded.get(worker.name, frozenset()))
+        for worker in usable
+        if worker.name in excluded or worker.connecting
     ]
 
 
-def is_charged_in_vain(workload: Workload, candidates: Candidates, now: Instant) -> bool:
-    """Whether a worker could run it, but only on a flavor that it would have to queue for."""
+def needs_other_charge(workload: Workload, candidates: Candidates, now: Instant) -> bool:
+    """True if a worker could run the Workload, but only for hub quota that it must queue for."""
     return any(
         worker.estimate(workload).room is Room.NEVER
-        and worker.unrestricted().estimate(workload).room is not Room.NEVER
+        and worker.within(Limits()).estimate(workload).room is not Room.NEVER
         for worker in candidates.usable(workload, now)
         if worker.excluded_flavors or worker.too_large
     )
@@ -58,7 +58,7 @@ def is_charged_in_vain(workload: Workload, candidates: Candidates, now: Instant)
 def _estimates(
     workload: Workload, worker: ClusterView, listed: frozenset[str]
 ) -> Iterator[tuple[FitEstimate, frozenset[str]]]:
-    """The worker's own choice, and then what its agent would choose without each listed flavor."""
+    """Yield the worker's own choice, and then what its agent would choose without each flavor."""
     seen: set[frozenset[str]] = set()
     pending = [frozenset[str]()]
     for excluded in pending:

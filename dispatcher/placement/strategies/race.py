@@ -1,109 +1,150 @@
-"""The race between workers for a Workload: who is in it, and who has won."""
+"""The strategies that offer a Workload to several workers, of which the first to admit it wins."""
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.placement import explain
 from dispatcher.placement.capacity.estimate import Room
-from dispatcher.placement.cycle.copies import Ownership, ownership_of
-from dispatcher.placement.cycle.state import state_of, with_state
-from dispatcher.placement.strategies.base import Choice, External, Field, Race
-from dispatcher.placement.views import HOPELESS, Candidates, ClusterView
+from dispatcher.placement.capacity.reservations import Reservation, counting_on, ignores_gate
+from dispatcher.placement.cycle.copies import HOPELESS
+from dispatcher.placement.cycle.state import state_of, turn_of, with_state
+from dispatcher.placement.reasons import WorkerReason
+from dispatcher.placement.strategies import charge_options, preemption_turn
+from dispatcher.placement.strategies.base import Choice, Nominated, Stalled, Strategy
+from dispatcher.placement.views import Candidates, ClusterView
 
-# No event tells of room on a worker that has no offer.
-_SHORTLIST_LIFE = timedelta(seconds=5)
-_HEAD_START = timedelta(seconds=0.15)
-
-
-def other_checks_ready(workload: Workload, check: str) -> bool:
-    return all(
-        each.state == "Ready" or each.name == check for each in workload.status.admission_checks
-    )
+# No event tells of room on a worker that has no offer, or of the hub's quota coming free.
+_RECHECK = timedelta(seconds=5)
 
 
-def with_loss_policy(workload: Workload, candidates: Candidates, now: Instant) -> Workload:
-    state = state_of(workload)
-    if state.loss_policy == candidates.loss_policy:
-        return workload
-    return with_state(workload, state.but(loss_policy=candidates.loss_policy), now)
+class Round(NamedTuple):
+    """How the race for one Workload stands."""
+
+    workload: Workload
+    nominees: list[str]
+    # When the nominees last grew.
+    started: Instant
+    # The workers that could take an offer now, in the config's order: nominees, and the others.
+    running: list[ClusterView]
+    untried: list[ClusterView]
 
 
-def nominated(
-    workload: Workload, candidates: Candidates, race: Race, now: Instant
-) -> tuple[Workload, Instant | None]:
-    """With the strategy's nominees, and when to ask it again. Itself, if they have not changed."""
-    state = state_of(workload)
-    passed_over = state.passed_over_at(now)
-    current = workload.status.nominated_cluster_names
-    # A nominee that stops answering stays one: it may only be that the manager just restarted.
-    members = {
-        worker.name for worker in candidates.workers if not worker.cordon
-    } - passed_over.keys()
-    kept = [name for name in current if isinstance(race, External) or name in members]
-    usable = [
-        worker
-        for worker in candidates.usable(workload, now)
-        if not worker.create_failure_in(workload.cycle) and not _says_never(worker, workload.cycle)
-    ]
+class Race(Strategy, frozen=True):
+    """A race must implement `widen`. It gets preemption turns and worker reasons from here."""
 
-    def is_long_shot(name: str) -> bool:
-        worker = candidates.worker(name)
-        return worker is not None and worker.estimate(workload).room is Room.NEVER
+    def widen(self, race: Round, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+        """Return the untried workers to nominate as well, and when to be asked again."""
+        raise NotImplementedError
 
-    field = Field(kept, state.round_started, [worker.name for worker in usable], is_long_shot)
-    choice = race.choose(field, now)
-    if len(choice.nominated) > candidates.max_nominees and not isinstance(race, External):
-        choice = Choice(_shortlist(choice.nominated, workload, candidates), now + _SHORTLIST_LIFE)
-    if tuple(choice.nominated) != current:
-        workload = workload.with_status(nominated_cluster_names=tuple(choice.nominated))
-    if not {*kept}.issuperset(choice.nominated) or (choice.look_again and not state.round_started):
-        workload = with_state(workload, state.but(round_started=now), now)
-    times = (choice.look_again, *(entry.until for entry in passed_over.values()))
-    return workload, min(filter(None, times), default=None)
+    def choose(
+        self, workload: Workload, candidates: Candidates, ready: bool, now: Instant
+    ) -> Choice:
+        if not ready:
+            return Nominated(workload)
+        widened = self._nominate(workload, candidates, now)
+        if widened.workload is not workload:
+            return widened
+        turned = preemption_turn.next_turn(workload, candidates, now)
+        if turned.workload is not workload:
+            return turned
+        reasons, hopeless = explain.summary(workload, candidates, now)
+        if not candidates.workers or (reasons.workers and hopeless):
+            recharge = charge_options.needs_other_charge(workload, candidates, now)
+            return Stalled(workload, reasons, stranded=not recharge, must_requeue=recharge)
+        # A worker with Kueue gets no offer while the hub's quota limits it.
+        kueues = (each for each in candidates.workers if not each.has_agent)
+        limited = any(each.too_large or each.excluded_flavors for each in kueues)
+        passed_over = (each.until for each in state_of(workload).passed_over_at(now).values())
+        times = (widened.look_again, turned.look_again, now + _RECHECK if limited else None)
+        return Nominated(workload, min(filter(None, (*times, *passed_over)), default=None))
+
+    def _nominate(self, workload: Workload, candidates: Candidates, now: Instant) -> Nominated:
+        state, current = state_of(workload), workload.status.nominated_cluster_names
+        # A nominee that stops answering stays one, since the manager may just have restarted.
+        members = {each.name for each in candidates.workers if not each.cordon}
+        nominated = (members - state.passed_over_at(now).keys()).intersection(current)
+        kept = [name for name in current if name in nominated]
+        usable = [each for each in candidates.usable(workload, now) if _may_admit(each, workload)]
+        running = [each for each in usable if each.name in nominated]
+        untried = [each for each in usable if each.name not in nominated]
+        race = Round(workload, kept, state.round_started or now, running, untried)
+        added, look_again = self.widen(race, now)
+        nominees = [*kept, *(each.name for each in added)]
+        if len(nominees) > candidates.max_nominees:
+            nominees, look_again = _shortlist(nominees, workload, candidates), now + _RECHECK
+        if tuple(nominees) != current:
+            workload = workload.with_status(nominated_cluster_names=tuple(nominees))
+        if not nominated.issuperset(nominees) or (look_again and not state.round_started):
+            workload = with_state(workload, now, round_started=now)
+        return Nominated(workload, look_again)
+
+    def reservations(
+        self, workload: Workload, candidates: Candidates, now: Instant
+    ) -> dict[str, Reservation]:
+        """Count on the worker whose turn it is, and on those that could preempt out of turn."""
+        turn, found = turn_of(workload), {}
+        for worker in candidates.usable(workload, now) if workload.holds_quota else ():
+            if turn and turn.cluster == worker.name:
+                found[worker.name] = counting_on(worker, workload)
+            elif ignores_gate(worker, workload) and (fit := worker.estimate(workload)).may_preempt:
+                free = fit.room is Room.FREE
+                found[worker.name] = counting_on(worker, workload) if free else Reservation.WATCHING
+        return found
+
+    def why_not_nominated(self, workload: Workload, worker: ClusterView) -> WorkerReason | None:
+        return None if _never_fits(worker, workload) else WorkerReason("NotNominated")
+
+
+class AllAtOnce(Race, frozen=True):
+    def widen(self, race: Round, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+        return race.untried, None
+
+
+class Incremental(Race, frozen=True):
+    """Adds `step` workers each round. A round ends early if no nominee could ever fit the job."""
+
+    def widen(self, race: Round, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+        ends = race.started + self.round_length
+        hopeful = (each for each in race.running if not _never_fits(each, race.workload))
+        if race.untried and now < ends and any(hopeful):
+            return (), ends
+        return sorted(race.untried, key=lambda w: _never_fits(w, race.workload))[: self.step], None
+
+
+class External(Race, frozen=True):
+    """Leaves the nominations to another controller."""
+
+    def _nominate(self, workload: Workload, candidates: Candidates, now: Instant) -> Nominated:
+        return Nominated(workload)
+
+    def considered(self, workload: Workload, candidates: Candidates) -> Sequence[ClusterView]:
+        return candidates.nominees(workload)
+
+
+def _never_fits(worker: ClusterView, workload: Workload) -> bool:
+    return worker.estimate(workload).room is Room.NEVER
+
+
+def _may_admit(worker: ClusterView, workload: Workload) -> bool:
+    """False if the worker has failed to take this cycle's offer, or has said that it never fits."""
+    answers = (copy.condition(QUOTA_RESERVED) for copy in worker.copies_of(workload))
+    refused = any(each and each.reason in HOPELESS for each in answers)
+    return not (refused or worker.failure_in(workload.cycle))
 
 
 def _shortlist(wanted: Sequence[str], workload: Workload, candidates: Candidates) -> list[str]:
-    """Those with the most room. A nominee gives way only to a better one."""
+    """Keep as many as the CRD allows, by their room. A nominee gives way only to a better one."""
     workers = {worker.name: worker for worker in candidates.workers}
     nominees = set(workload.status.nominated_cluster_names)
 
-    def promise(name: str) -> tuple[Room, bool]:
+    def rank(name: str) -> tuple[Room, bool]:
         worker, nominated = workers[name], name in nominees
         undecided = worker.connecting or any(copy.holds_quota for copy in worker.copies)
-        return Room.FREE if nominated and undecided else worker.estimate(
-            workload
-        ).room, not nominated
+        room = Room.FREE if nominated and undecided else worker.estimate(workload).room
+        return room, not nominated
 
-    chosen = set(sorted(wanted, key=promise)[: candidates.max_nominees])
+    chosen = set(sorted(wanted, key=rank)[: candidates.max_nominees])
     return [name for name in wanted if name in chosen]
-
-
-def _says_never(worker: ClusterView, cycle: int) -> bool:
-    current = (
-        copy
-        for copy in worker.copies
-        if (ownership := ownership_of(copy)) and ownership.cycle == cycle
-    )
-    reasons = (copy.condition(QUOTA_RESERVED) for copy in current)
-    return any(each and each.reason in HOPELESS for each in reasons)
-
-
-def first_admitted(
-    workload: Workload, candidates: Candidates, ownership: Ownership
-) -> tuple[ClusterView, Workload] | None:
-    admitted = [
-        (copy.admitted.last_transition_time, position, worker, copy)
-        for position, worker in enumerate(candidates.nominees(workload))
-        if not (worker.trouble or worker.cordon)
-        for copy in worker.copies_of(ownership)
-        if copy.admitted and candidates.may_win(copy) and candidates.admission_for(workload, copy)
-    ]
-    return min(admitted, key=lambda each: each[:2])[2:] if admitted else None
-
-
-def head_start(workload: Workload, now: Instant) -> Instant | None:
-    """Until when the other writes that follow a commit let those of the launch go first."""
-    admitted = workload.admitted if not (workload.evicted or workload.finished) else None
-    ends = admitted.last_transition_time + _HEAD_START if admitted else now
-    return ends if now < ends <= now + _HEAD_START else None

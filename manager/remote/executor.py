@@ -1,0 +1,202 @@
+"""Performs on one worker the actions that `placement.cycle.worker` returns."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Wait
+from dispatcher.api.meta import Instant, Key, Object
+from dispatcher.api.pods import Pod
+from dispatcher.api.workload import Workload
+from dispatcher.control import pods
+from dispatcher.control.context import Context
+from dispatcher.jobs import workloads
+from dispatcher.jobs.base import Job
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import Conflict, KubeError, Refused, Unavailable
+from dispatcher.lifecycle import spans
+from dispatcher.placement.cycle import copies, state
+from dispatcher.placement.cycle.worker import (
+    CheckPods,
+    Keep,
+    Launch,
+    Offer,
+    RemoteAction,
+    StopRemote,
+    Withdraw,
+    stop,
+)
+from dispatcher.placement.views import ClusterView, CreateFailure
+from manager.remote.hub import Hub
+from manager.remote.owned import OwnedObjects
+
+_NAME_RECHECK = timedelta(seconds=0.5)
+# A create that is refused writes nothing, so it may be tried often.
+_FIRST_PAUSE = timedelta(seconds=0.25)
+_MAX_PAUSE = timedelta(seconds=8)
+
+
+@dataclass
+class Progress:
+    """What a session remembers about one Workload. A new session finds all of it out again."""
+
+    failure: CreateFailure | None = None
+    failures: int = 0
+    stopped_cycle: int = 0
+    # Whether the Workload existed while it had objects on this worker.
+    seen: bool = False
+    # None unless its finished job is kept, and then whether its pods are known to have ended.
+    pods_ended: bool | None = None
+
+
+class Executor:
+    def __init__(
+        self, name: str, worker: Cluster, owned: OwnedObjects, hub: Hub, context: Context
+    ) -> None:
+        self._name = name
+        self._worker = worker
+        self._owned = owned
+        self._hub = hub
+        self._context = context
+        # The kinds whose pods this worker has been seen to resize, as GKE Autopilot does.
+        self._resized: set[type[Job]] = set()
+
+    async def perform(
+        self, action: RemoteAction, view: ClusterView, progress: Progress
+    ) -> Instant | None:
+        """Perform one action, and return when to look again if no event would say so."""
+        match action:
+            case Offer():
+                await self._offer(action, progress)
+            case Withdraw(workload, copy, why):
+                now = self._context.clock()
+                await self._worker.perform(Delete(copy))
+                self._note_failure(
+                    workload, progress, why, now, state.backoff(progress.failures + 1)
+                )
+            case Launch():
+                return await self._launch(action, progress)
+            case Keep():
+                return await self._keep(action, progress)
+            case StopRemote(workload):
+                return await self._stop(workload, view, progress)
+            case Update() | UpdateStatus() | Delete():
+                await self._worker.perform(action)
+            case Wait(until):
+                return until
+        return None
+
+    async def _offer(self, offer: Offer, progress: Progress) -> None:
+        workload, job, context = offer.workload, offer.job, self._context
+        ownership = copies.ownership_for(workload, self._hub.identity.origin)
+        suffix = copies.new_suffix(context.random.choice)
+        copy = copies.copy_of(workload, ownership, self._name, suffix, context.clock())
+        if job and type(job) in self._resized:
+            with suppress(KubeError):  # the launch would meet the same error, and report it
+                draft = copies.job_for(
+                    workloads.unstarted(job, workload), copy, ownership, self._name
+                )
+                stored = await self._worker.client.create(draft, dry_run=True)
+                copy = workloads.sized_like(copy, stored)
+        await self._create(copy, workload, progress)
+        if admission := workload.status.admission:
+            context.metrics.offered.labels(admission.cluster_queue, self._name).inc()
+
+    async def _launch(self, launch: Launch, progress: Progress) -> Instant | None:
+        workload, job, context = launch.workload, launch.job, self._context
+        if progress.failure and progress.failure.cycle == workload.cycle and progress.failure.final:
+            return None  # the hub is about to pass this worker over
+        try:
+            await self._create(job, workload, progress)
+        except Conflict:
+            return await self._find_namesake(launch, progress)
+        except Refused as refusal:
+            context.tracing.emit(spans.launch(workload, self._name, context.clock(), str(refusal)))
+            return None
+        context.tracing.emit(spans.launch(workload, self._name, context.clock()))
+        stored = self._worker.watch(type(job)).get(job.key)
+        if stored and workloads.drift(workload, stored) == workloads.OTHER_RESOURCES:
+            self._resized.add(type(job))
+        latency = spans.seconds_with_quota(workload, context.clock())
+        context.metrics.dispatch_latency.labels(self._name).observe(latency)
+        return None
+
+    async def _find_namesake(self, launch: Launch, progress: Progress) -> Instant | None:
+        """Find out whose job has the name, after a launch has met a conflict."""
+        workload, job = launch.workload, launch.job
+        holder, what = await self._worker.read(type(job), job.key), f"{job.resource.kind} {job.key}"
+        if holder and not self._owned.is_ours(holder):
+            self._note_not_created(workload, progress, f"someone else's {what} exists there", True)
+        elif (holder and copies.ownership_of(self._owned.marked(holder))) != copies.ownership_of(
+            job
+        ):
+            why = f"an earlier {what} is still being removed there"
+            self._note_not_created(workload, progress, why, False)
+            return self._context.clock() + _NAME_RECHECK
+        return None
+
+    async def _keep(self, keep: Keep, progress: Progress) -> Instant | None:
+        """Delete a finished job after all if its pods still run, since it holds no quota."""
+        if progress.pods_ended is None:
+            progress.pods_ended = not keep.job.may_leave_pods
+        if not progress.pods_ended and self._context.clock() >= keep.pods_deadline:
+            if await self._unfinished_pods(keep.workload):
+                await self._worker.perform(Delete(keep.job))
+                return None
+            progress.pods_ended = True
+        return keep.until if progress.pods_ended else min(keep.pods_deadline, keep.until)
+
+    async def _stop(
+        self, workload: Workload, view: ClusterView, progress: Progress
+    ) -> Instant | None:
+        winner, live = state.winner_of(workload), None
+        if winner and (store := self._context.caches.jobs.get(winner.kind)) is not None:
+            live = await self._worker.read(store.kind, Key(workload.namespace, winner.job))
+        step = stop(workload, view, live and self._owned.marked(live))
+        if not isinstance(step, CheckPods):
+            return await self.perform(step, view, progress)
+        unfinished = await self._unfinished_pods(workload)
+        for orphan in (pod for pod in unfinished if not pod.deleting):
+            with suppress(Conflict):
+                await self._worker.client.delete(orphan)
+        if unfinished:
+            return pods.next_look(workload, self._context.clock())
+        progress.stopped_cycle = workload.cycle
+        self._hub.enqueue(workload.uid)
+        return None
+
+    async def _unfinished_pods(self, workload: Workload) -> list[Pod]:
+        listed = await pods.on_worker(self._worker.client, workload, self._hub.identity.origin)
+        return [pod for pod in listed if not pod.finished]
+
+    async def _create(self, new: Object, workload: Workload, progress: Progress) -> None:
+        try:
+            await self._worker.perform(Create(copies.signed(new, self._hub.identity)))
+        except (Refused, Unavailable) as error:
+            why = str(error)
+            if isinstance(new, Workload):  # its random name would make each refusal look new
+                why = why.replace(f' "{new.name}"', "").replace(new.name, "it")
+            self._note_not_created(workload, progress, why, isinstance(error, Refused))
+            raise
+        progress.failure = None  # the count stays, since the worker may still turn the copy down
+
+    def _note_not_created(
+        self, workload: Workload, progress: Progress, why: str, final: bool
+    ) -> None:
+        pause = min(_FIRST_PAUSE * (1 << min(progress.failures, 16)), _MAX_PAUSE)
+        self._note_failure(workload, progress, why, self._context.clock(), pause, final)
+
+    def _note_failure(
+        self,
+        workload: Workload,
+        progress: Progress,
+        why: str,
+        now: Instant,
+        pause: timedelta,
+        final: bool = True,
+    ) -> None:
+        earlier = progress.failure
+        since = earlier.since if earlier and earlier.cycle == workload.cycle else now
+        progress.failure = CreateFailure(workload.cycle, why, since, final, now + pause)
+        progress.failures += 1
+        self._hub.enqueue(workload.uid)
