@@ -1,60 +1,84 @@
-"""Puts the manager together."""
+"""Puts the manager together. Each part is made after all the parts that it needs."""
 
-import anyio
+from functools import partial
 
 from dispatcher.api import names
-from dispatcher.api.workload import Workload
+from dispatcher.api.config import Configuration
+from dispatcher.api.core import CustomResourceDefinition, Secret
+from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.workload import CRD_NAME
+from dispatcher.control import core
+from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
-from dispatcher.control.core import Core
-from dispatcher.control.runner import LocalRunner, Runner
-from dispatcher.jobs.base import Job
+from dispatcher.control.runner import LocalRunner
+from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.kube import transport
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.controller import WorkQueue
+from dispatcher.kube.errors import Refused
+from dispatcher.placement.capacity.estimate import FitKeys
+from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.runtime.cli import command
-from dispatcher.runtime.replica import Role
-from manager.clusters import controller, metrics
+from dispatcher.runtime.process import Role
+from manager.clusters import metrics
+from manager.clusters.connection import Connections
+from manager.clusters.controller import ClusterController
 from manager.clusters.credentials import Connector
 from manager.clusters.diagnostics import DiagnosticsController
 from manager.clusters.removal import RemovalController
+from manager.dispatch.events import FleetEvents
 from manager.dispatch.runner import RemoteRunner
 from manager.dispatch.spans import RaceTracer
-from manager.dispatch.switchboard import Switchboard
+from manager.dispatch.views import Views
 from manager.logs import api
-from manager.scheduling.auto_quota import AutoQuotaController
-from manager.scheduling.placer import FleetPlacer
+from manager.remote.hub import Hub, HubWorkloads
+from manager.scheduling.placer import FleetPlacer, traits_of
+from manager.scheduling.reservations import Reservations
+from manager.scheduling.waitlist import CapacityWaitlist, Waiting
+
+
+def watch(cluster: Cluster, config: Configuration) -> None:
+    cluster.watch(Secret, Scope(config.namespace))
+    cluster.watch(MultiKueueCluster)
+    cluster.watch(MultiKueueConfig)
+    cluster.watch(CustomResourceDefinition, Scope(name=CRD_NAME), tolerating=Refused)
 
 
 async def lead(context: Context, connect: Connector = transport.connect) -> None:
-    def runner_for(workload: Workload, job: Job | None) -> Runner:
-        return remote if remote.claims(workload, job) else local
+    async with core.running(context):
+        # The work queues and tables that several parts share.
+        queue, timers = WorkloadQueue(context), WorkQueue[Key]("requeue")
+        workloads, connections, waiting = HubWorkloads(context, queue), Connections(), Waiting()
+        cache = Cache(context.config, partial(traits_of, context))
+        views = Views(context, cache, workloads, connections)
 
-    async with context.caches.replaying():
-        switchboard = Switchboard(context, connect)
-        placer = FleetPlacer(context, switchboard)
-        scheduler = Scheduler(context.config, placer)
-        switchboard.cache = scheduler.cache
-        local = LocalRunner(context, scheduler.setup)
-        core = Core(context, scheduler, runner_for)
-        remote = RemoteRunner(
-            context,
-            switchboard,
-            placer.pledges,
-            core.admitter.try_recharge,
+        # Scheduling gives out the hub's quota.
+        scheduler = Scheduler(cache, FleetPlacer(context, views, waiting, timers))
+        admitter = Admitter(context, scheduler, queue)
+        waitlist = CapacityWaitlist(context, waiting, connections, admitter, queue, timers)
+        reservations = Reservations(context, cache, views, waitlist)
+
+        # The dispatch cycle, on the hub and then on each worker.
+        remote, local = (
+            RemoteRunner(views, reservations, admitter),
+            LocalRunner(context, cache.setup),
         )
-        switchboard.wake_workload = core.reconciler.enqueue
-        switchboard.enqueue_low_priority = core.reconciler.enqueue_low_priority
-        RaceTracer(context, switchboard)
-    metrics.register(context, switchboard)
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(switchboard.run)
-        tasks.start_soon(placer.run, core.admitter)
-        tasks.start_soon(AutoQuotaController(context, switchboard).run)
-        tasks.start_soon(DiagnosticsController(context, switchboard, connect).run)
-        tasks.start_soon(RemovalController(context, switchboard, connect).run)
-        tasks.start_soon(core.run)
+        core.add_controllers(context, scheduler, queue, partial(remote.or_else, local))
+        events = FleetEvents(context, views, admitter, reservations, waitlist)
+        hub = Hub(views.identity, FitKeys(), workloads, connections, views.hub_view, events)
+        ClusterController(context, hub, connections, connect)
+
+        # What only informs people.
+        DiagnosticsController(context, views, connect)
+        RemovalController(context, views, connect)
+        RaceTracer(context, views)
+        metrics.register(context, views)
 
 
-ROLE = Role(names.MANAGER, controller.watch, lead, api.routes)
+ROLE = Role(names.MANAGER, watch, lead, api.routes)
 app = command(ROLE, "Queue jobs on the hub and dispatch each to one worker.")
 
 if __name__ == "__main__":

@@ -4,12 +4,9 @@ from contextlib import suppress
 from datetime import timedelta
 from importlib.metadata import version
 
-import anyio
-
 from dispatcher.api import names
 from dispatcher.api.actions import Action, Create, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
-from dispatcher.api.config import Configuration
 from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Instant, Key, Metadata
 from dispatcher.api.workload import DEACTIVATION_TARGET, Workload
@@ -17,50 +14,37 @@ from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.control.runner import LocalRunner
 from dispatcher.jobs.base import Job
-from dispatcher.kube.client import Scope
-from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Conflict
-from dispatcher.placement.cycle import fence as lease
-from dispatcher.placement.cycle import worker_loss
+from dispatcher.placement.cycle import fence, worker_loss
 from dispatcher.queueing.setup import Setup
 
 _VERSION = version("hubq")
-_BEATS_PER_LEASE = 5
+_HEARTBEATS_PER_LEASE = 5
 _MIN_PERIOD = 0.5
 _EXPIRED = Why("LeaseExpired", "Its hub was not heard from for workerLostTimeout")
-
-
-def watch(cluster: Cluster, config: Configuration) -> None:
-    cluster.watch(Lease, Scope(config.namespace, names.BEAT))
 
 
 class Fence:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._beats = context.cluster.watch(Lease)
-        self._heart: Controller[str] = Controller("Lease", self._beat)
-        self._guard: Controller[Key] = Controller(
+        self._heartbeats = context.cluster.cache(Lease)
+        self._heartbeat_queue = context.controllers.add("Lease", self._beat)
+        self._copy_queue = context.controllers.add(
             "fence", self._check, concurrency=8, namespace_of=lambda key: key.namespace
         )
         self._last_beat: Instant | None = None
         workloads = context.caches.workloads
-        self._by_length = workloads.index(lambda each: filter(None, [lease.length_of(each)]))
+        self._by_length = workloads.index(lambda each: filter(None, [fence.length_of(each)]))
         workloads.on_change(self._on_workload)
-        self._beats.on_change(lambda _: self._heart.enqueue(names.BEAT))
-
-    async def run(self) -> None:
-        self._heart.enqueue(names.BEAT)
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._heart.run)
-            tasks.start_soon(self._guard.run)
+        self._heartbeats.on_change(lambda _: self._heartbeat_queue.enqueue(names.BEAT))
+        self._heartbeat_queue.enqueue(names.BEAT)
 
     def time_left(self, workload: Workload) -> timedelta | None:
-        return lease.time_left(workload, self._beats.named(names.BEAT), self._context.clock())
+        return fence.time_left(workload, self._heartbeats.named(names.BEAT), self._context.clock())
 
     def _on_workload(self, workload: Workload) -> None:
-        if lease.is_fenced(workload):
-            self._guard.enqueue(workload.key)
+        if fence.is_fenced(workload):
+            self._copy_queue.enqueue(workload.key)
 
     async def _check(self, key: Key) -> None:
         copy = self._context.caches.workloads.get(key)
@@ -68,18 +52,18 @@ class Fence:
             return
         left = self.time_left(copy)
         if left:
-            self._guard.enqueue_after(key, left.total_seconds())
+            self._copy_queue.enqueue_after(key, left.total_seconds())
         elif left is not None:
             # For good, and with or without a job: one may yet arrive that was sent long ago.
             doomed = copy.with_condition(DEACTIVATION_TARGET, True, _EXPIRED, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(doomed))
 
     async def _beat(self, name: str) -> None:
-        stored, now = self._beats.named(name), self._context.clock()
+        stored, now = self._heartbeats.named(name), self._context.clock()
         if stored and self._last_beat:
             wait = self._period(stored) - abs((now - self._last_beat).total_seconds())
             if wait > 0:
-                return self._heart.enqueue_after(name, wait)
+                return self._heartbeat_queue.enqueue_after(name, wait)
         spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
         fresh = Lease(metadata=Metadata(name, self._context.config.namespace), spec=spec)
         heartbeat = (stored.but(spec=spec) if stored else fresh).with_annotation(
@@ -89,39 +73,31 @@ class Fence:
         self._last_beat = now
 
     def _period(self, stored: Lease) -> float:
-        lengths = [length.total_seconds() for length in self._by_length] + [
-            ack.lease_seconds for ack in lease.recent_acks(stored)
-        ]
-        return max(
-            _MIN_PERIOD,
-            min(
-                [
-                    lease.MAX_HEARTBEAT_PERIOD.total_seconds(),
-                    *(each / _BEATS_PER_LEASE for each in lengths),
-                ]
-            ),
-        )
+        leases = [length.total_seconds() for length in self._by_length]
+        leases += [ack.lease_seconds for ack in fence.recent_acks(stored)]
+        periods = [seconds / _HEARTBEATS_PER_LEASE for seconds in leases]
+        return max(_MIN_PERIOD, min([fence.MAX_HEARTBEAT_PERIOD.total_seconds(), *periods]))
 
 
 class FencedRunner(LocalRunner):
     """Starts a `Fence` job only under a valid lease, and stops it as fast as its hub reckons."""
 
-    def __init__(self, context: Context, setup: Setup, fence: Fence) -> None:
+    def __init__(self, context: Context, setup: Setup, guard: Fence) -> None:
         super().__init__(context, setup)
-        self._fence = fence
+        self._guard = guard
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
-        if job and job.suspended and self._fence.time_left(workload) == timedelta():
+        if job and job.suspended and self._guard.time_left(workload) == timedelta():
             return Wait(now + timedelta(seconds=1))  # it is about to be deactivated
         return super().run(workload, job, now)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         step = await super().stop(workload, job, now)
-        if isinstance(step, Wait) and lease.is_fenced(workload):
-            await self._hurry_pods(workload, orphaned=job is None)
+        if isinstance(step, Wait) and fence.is_fenced(workload):
+            await self._shorten_grace(workload, orphaned=job is None)
         return step
 
-    async def _hurry_pods(self, copy: Workload, orphaned: bool) -> None:
+    async def _shorten_grace(self, copy: Workload, orphaned: bool) -> None:
         """The hub cannot delete orphans while it is cut off, nor know of a longer grace period."""
         client, grace = self._cluster.client, int(worker_loss.grace_period(copy).total_seconds())
         for pod in await pods.here(client, copy):

@@ -1,34 +1,38 @@
 """Puts the agent together."""
 
-import anyio
-
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
+from dispatcher.api.core import Lease, SecretName
+from dispatcher.control import core
+from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
-from dispatcher.control.core import Core
+from dispatcher.control.workload_queue import WorkloadQueue
+from dispatcher.jobs import prerequisites
+from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import Refused
+from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.runtime.cli import command
-from dispatcher.runtime.replica import Role
-from worker_agent import fence, prerequisites
-from worker_agent.rules import CopyRules
+from dispatcher.runtime.process import Role
+from worker_agent.fence import Fence, FencedRunner
+from worker_agent.placer import CopyPlacer
+from worker_agent.prerequisites import PrerequisiteWatcher
 
 
 def watch(cluster: Cluster, config: Configuration) -> None:
-    fence.watch(cluster, config)
-    prerequisites.watch(cluster)
+    cluster.watch(Lease, Scope(config.namespace, names.BEAT))
+    for kind in prerequisites.KINDS:
+        cluster.watch(kind, tolerating=Refused if kind is SecretName else None)
 
 
 async def lead(context: Context) -> None:
-    async with context.caches.replaying():
-        guard, needed = fence.Fence(context), prerequisites.Prerequisites(context)
-        scheduler = Scheduler(context.config, CopyRules(context, needed))
-        runner = fence.FencedRunner(context, scheduler.setup, guard)
-        core = Core(context, scheduler, lambda workload, job: runner)
-        needed.on_change = core.admitter.requeue_for_scheduling
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(guard.run)
-        tasks.start_soon(core.run)
+    async with core.running(context):
+        queue, placer = WorkloadQueue(context), CopyPlacer(context)
+        scheduler = Scheduler(Cache(context.config, placer.traits), placer)
+        PrerequisiteWatcher(context, Admitter(context, scheduler, queue))
+        runner = FencedRunner(context, scheduler.setup, Fence(context))
+        core.add_controllers(context, scheduler, queue, lambda workload, job: runner)
 
 
 ROLE = Role(names.AGENT, watch, lead)

@@ -1,10 +1,9 @@
-"""Tells which objects a copy's pods need and this worker lacks. Only their names are watched."""
-
-from collections.abc import Callable
+"""Finds the objects that a copy's pods need and this worker lacks. Only names are watched."""
 
 from dispatcher.api.core import SecretName
 from dispatcher.api.meta import Object
 from dispatcher.api.workload import Workload
+from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.jobs import prerequisites
 from dispatcher.jobs.prerequisites import KINDS, Need
@@ -13,42 +12,37 @@ from dispatcher.kube.errors import Refused
 
 
 def needs_of(workload: Workload) -> tuple[Need, ...]:
-    """A job that was submitted here has nowhere else to go, so its pods do the waiting."""
+    """Return nothing for a job that was submitted here: it has nowhere else to go."""
     return prerequisites.needs_of(workload) if workload.is_copy else ()
 
 
-def watch(cluster: Cluster) -> None:
-    for kind in KINDS:
-        cluster.watch(kind, tolerating=Refused if kind is SecretName else None)
+def missing(cluster: Cluster, workload: Workload) -> list[Need]:
+    """An object of a kind that the agent may not list counts as present."""
+    listed = (
+        n for n in needs_of(workload) if not isinstance(cluster.watchers[n.kind].problem, Refused)
+    )
+    return [need for need in listed if cluster.cache(need.kind).get(need.key) is None]
 
 
-class Prerequisites:
-    def __init__(self, context: Context) -> None:
-        # Set once the scheduler runs, which needs this first.
-        self.on_change: Callable[[Workload], None] = lambda workload: None
-        self._watchers = context.cluster.watchers
+class PrerequisiteWatcher:
+    """Sends a waiting copy back to the scheduler when something that it needs comes or goes."""
+
+    def __init__(self, context: Context, admitter: Admitter) -> None:
+        self._admitter = admitter
         workloads = context.caches.workloads
         self._waiting = workloads.index(
             lambda each: () if each.status.admission else needs_of(each)
         )
         for kind in KINDS:
-            self._watchers[kind].store.listen(self._on_object)
-        self._watchers[SecretName].on_change_of_state = self._on_access_change
-
-    def missing(self, workload: Workload) -> list[Need]:
-        return [need for need in needs_of(workload) if self._is_missing(need)]
-
-    def _is_missing(self, need: Need) -> bool:
-        """A kind that we may not list is taken to be there."""
-        watcher = self._watchers[need.kind]
-        return not isinstance(watcher.problem, Refused) and watcher.store.get(need.key) is None
+            context.cluster.cache(kind).listen(self._on_object)
+        context.cluster.watchers[SecretName].listeners.append(self._on_access_change)
 
     def _on_object(self, old: Object | None, new: Object | None) -> None:
         if (changed := new or old) and not (old and new):
             for workload in self._waiting[Need(type(changed), changed.key)]:
-                self.on_change(workload)
+                self._admitter.requeue_for_scheduling(workload)
 
     def _on_access_change(self) -> None:
         for need in self._waiting:
             for workload in self._waiting[need] if need.kind is SecretName else ():
-                self.on_change(workload)
+                self._admitter.requeue_for_scheduling(workload)

@@ -88,13 +88,13 @@ async def _lacks_manager(hub: Session, watch: bool) -> bool:
 
 
 def _status(hub: Cluster, warnings: list[str]) -> Status:
-    jobs = Counter(map(fleet.runs_on, hub.watch(Workload)))
-    local_queues_of: dict[str, list[str]] = {}
-    for local in hub.watch(LocalQueue):
-        local_queues_of.setdefault(local.spec.cluster_queue, []).append(str(local.key))
-    workers = [_worker(each, jobs[each.name]) for each in hub.watch(MultiKueueCluster)]
+    jobs = Counter(map(fleet.runs_on, hub.cache(Workload)))
+    local_queues: dict[str, list[str]] = {}
+    for local in hub.cache(LocalQueue):
+        local_queues.setdefault(local.spec.cluster_queue, []).append(str(local.key))
+    workers = [_worker(each, jobs[each.name]) for each in hub.cache(MultiKueueCluster)]
     queues = [
-        _queue(each, sorted(local_queues_of.get(each.name, ()))) for each in hub.watch(ClusterQueue)
+        _queue(each, sorted(local_queues.get(each.name, ()))) for each in hub.cache(ClusterQueue)
     ]
     return Status(warnings, sorted(workers, key=_by_name), sorted(queues, key=_by_name))
 

@@ -3,10 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
 
 import anyio
-from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from dispatcher.api.meta import Key, Object
@@ -15,6 +13,7 @@ from dispatcher.control.admission_writes import WriteBackoff, write_decision
 from dispatcher.control.context import Context
 from dispatcher.control.leader_barrier import LeaderBarrier
 from dispatcher.control.recorder import log_fields
+from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.kube import failures
 from dispatcher.kube.errors import Conflict
 from dispatcher.queueing.scheduler import Scheduler
@@ -25,68 +24,62 @@ _SLOW_SECONDS = 1
 
 
 class Admitter:
-    def __init__(
-        self, context: Context, scheduler: Scheduler, on_news: Callable[[Workload], None]
-    ) -> None:
+    def __init__(self, context: Context, scheduler: Scheduler, queue: WorkloadQueue) -> None:
         self._context = context
-        self._scheduler = scheduler
-        self._on_news = on_news
+        self.scheduler = scheduler
+        self._queue = queue
         # The namespace of each write that is under way, and when it began.
         self._in_flight: dict[object, tuple[str, float]] = {}
         self._changed = anyio.Event()
         self._decided = anyio.Event()
         self._backoff = WriteBackoff(context, scheduler, lambda: self._changed.set())
         self._barrier: LeaderBarrier | None = None
-        self._tasks: TaskGroup = anyio.create_task_group()
+        self._start = context.controllers.start
+        self._start(self._run)
         for store in (*context.caches.setup, context.caches.workloads):
             store.listen(self._apply)
 
-    async def run(self) -> None:
+    async def _run(self) -> None:
         # A namespace can have nearly that many slow writes, and as many new ones.
-        barrier = self._barrier = LeaderBarrier(self._context, self._scheduler, 2 * _MAX_IN_FLIGHT)
-        async with self._tasks:
-            self._tasks.start_soon(self._backoff.run)
-            while True:
-                is_full = len(self._in_flight) >= _MAX_IN_FLIGHT
-                with anyio.move_on_after(_SLOW_SECONDS if is_full else math.inf):
-                    await self._changed.wait()
-                self._changed = anyio.Event()
-                while (room := self._room()) > 0 and self._scheduler.has_work:
-                    self._decide(barrier, room)
-                    self._decided.set()
-                    self._decided = anyio.Event()
-                    await checkpoint()
+        barrier = self._barrier = LeaderBarrier(self._context, self.scheduler, 2 * _MAX_IN_FLIGHT)
+        while True:
+            is_full = len(self._in_flight) >= _MAX_IN_FLIGHT
+            with anyio.move_on_after(_SLOW_SECONDS if is_full else math.inf):
+                await self._changed.wait()
+            self._changed = anyio.Event()
+            while (room := self._room()) > 0 and self.scheduler.has_work:
+                self._decide(barrier, room)
+                self._decided.set()
+                self._decided = anyio.Event()
+                await checkpoint()
 
     def requeue_for_scheduling(self, workload: Workload) -> None:
-        self._scheduler.requeue_for_scheduling(workload)
+        self.scheduler.requeue_for_scheduling(workload)
         self._changed.set()
 
     def requeue_tree(self, local_queue: Key) -> None:
-        self._scheduler.requeue_tree(local_queue)
+        self.scheduler.requeue_tree(local_queue)
         self._changed.set()
 
     async def schedule_tree(self, local_queue: Key) -> None:
         """Returns once its tree has had a round."""
         self.requeue_tree(local_queue)
-        while self._scheduler.is_due(local_queue):
+        while self.scheduler.is_due(local_queue):
             await self._decided.wait()
-
-    def may_preempt(self, uids: Iterable[str]) -> set[Key]:
-        return self._scheduler.may_preempt(uids)
 
     def try_recharge(self, decided: Workload) -> bool:
         """Set aside the quota for a holder's new admission. If not, ask again in a moment."""
         if self._barrier is None:
             return False
         if rivals := self._barrier.rivals_of(decided):
-            self._tasks.start_soon(self._barrier.seal, rivals)
+            self._start(self._barrier.void, rivals)
             return False
-        self._scheduler.assume_recharge(decided)
+        self.scheduler.assume_recharge(decided)
         return True
 
     def _apply(self, old: Object | None, new: Object | None) -> None:
         self._changed.set()
-        self._scheduler.apply(old, new)
+        self.scheduler.apply(old, new)
         if isinstance(changed := new or old, Workload):
             self._backoff.follow(changed, deleted=new is None)
 
@@ -96,11 +89,11 @@ class Admitter:
         if len(self._in_flight) >= _MAX_IN_FLIGHT:
             long_ago = anyio.current_time() - _SLOW_SECONDS
             slow.update(name for name, began in self._in_flight.values() if began <= long_ago)
-        self._scheduler.skip({name for name in slow if slow[name] >= _MAX_IN_FLIGHT})
+        self.scheduler.skip({name for name in slow if slow[name] >= _MAX_IN_FLIGHT})
         return _MAX_IN_FLIGHT - len(self._in_flight) + slow.total()
 
     def _decide(self, barrier: LeaderBarrier, room: int) -> None:
-        scheduler, began, rounds = self._scheduler, time.perf_counter(), self._scheduler.rounds
+        scheduler, began, rounds = self.scheduler, time.perf_counter(), self.scheduler.rounds
         decisions = scheduler.decide(self._context.clock(), room)
         for workload, error in scheduler.take_errors():
             failures.report("scheduler", workload.key, error, log_fields(workload))
@@ -112,23 +105,24 @@ class Admitter:
             )
         for decided in decisions:
             if rivals := barrier.rivals_of(decided):
-                self._tasks.start_soon(self._seal_first, decided, barrier, rivals)
+                self._start(self._void_rivals_first, decided, barrier, rivals)
             else:
                 self._in_flight[write := object()] = decided.namespace, anyio.current_time()
-                self._tasks.start_soon(
-                    self._land, write, decided, scheduler.preempting_queue(decided)
-                )
+                self._start(self._write, write, decided, scheduler.preempting_queue(decided))
         for workload in scheduler.take_changed_reasons():
-            self._on_news(workload)
+            if workload.spec.preemption_gates:  # Whoever opens its gate waits for the reason.
+                self._queue.enqueue(workload)
+            else:
+                self._queue.enqueue_low_priority(workload)
 
-    async def _seal_first(
+    async def _void_rivals_first(
         self, decided: Workload, barrier: LeaderBarrier, rivals: list[Workload]
     ) -> None:
         """And then decide again, since a rival may turn out to hold the quota."""
-        await barrier.seal(rivals)
+        await barrier.void(rivals)
         self._forget(decided)
 
-    async def _land(self, write: object, decided: Workload, preempting_queue: str) -> None:
+    async def _write(self, write: object, decided: Workload, preempting_queue: str) -> None:
         failure = await write_decision(self._context, decided)
         _, began = self._in_flight.pop(write)
         self._changed.set()
@@ -145,5 +139,5 @@ class Admitter:
     def _forget(self, decided: Workload) -> None:
         stored = self._context.caches.workloads.get(decided.key)
         if stored and stored.metadata.resource_version == decided.metadata.resource_version:
-            self._scheduler.forget(stored)
+            self.scheduler.forget(stored)
             self._changed.set()

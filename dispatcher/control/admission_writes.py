@@ -16,17 +16,19 @@ from dispatcher.api.actions import Update, UpdateStatus
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
+from dispatcher.backoff import Backoff
 from dispatcher.control.context import Context
 from dispatcher.control.leader_barrier import MAX_FLIGHT_SECONDS
 from dispatcher.control.recorder import log_fields
 from dispatcher.kube import failures
-from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Conflict, KubeError, Unavailable, WebhookFailed
 from dispatcher.placement.cycle.state import why_unreadable
 from dispatcher.queueing.scheduler import Scheduler
 
 _RETRY_SECONDS = 5
-_MAX_BACKOFF = 300
+_RETRY = Backoff(0.1, _RETRY_SECONDS)
+_WORKLOAD_BACKOFF = Backoff(2, 300)
+_NAMESPACE_BACKOFF = Backoff(1, 300)
 
 
 async def write_decision(context: Context, decided: Workload) -> KubeError | None:
@@ -45,7 +47,7 @@ async def write_decision(context: Context, decided: Workload) -> KubeError | Non
         may_land |= undecided
         if not undecided or anyio.current_time() > deadline:
             break
-        await anyio.sleep(0.05 * 2**attempts)
+        await anyio.sleep(_RETRY.seconds(attempts, decided.key))
     if may_land:
         await _outlast(context, decided)
     stored = context.caches.workloads.get(decided.key)
@@ -84,10 +86,7 @@ class WriteBackoff:
         # By Workload, and by namespace under a key without a name.
         self._failures: Counter[Key] = Counter()
         self._backing_off: dict[Key, Why] = {}
-        self._timers: Controller[Key] = Controller("backoff", self._resume)
-
-    async def run(self) -> None:
-        await self._timers.run()
+        self._timers = context.controllers.add("backoff", self._resume)
 
     def follow(self, workload: Workload, *, deleted: bool) -> None:
         if deleted:
@@ -104,19 +103,18 @@ class WriteBackoff:
         """A slow failure has tied up quota, and the next Workloads there would do so in turn."""
         if stored := self._workloads.get(decided.key):
             why = Why("Misconfigured", f"its reservation was refused: {failure}")
-            self._back_off(decided.key, why, first_seconds=2)
+            self._back_off(decided.key, why, _WORKLOAD_BACKOFF)
             self.follow(stored, deleted=False)
         if was_slow and (key := Key(decided.namespace, "")) not in self._backing_off:
             why = Why("WritesFail", f"Workloads in this namespace cannot be written: {failure}")
-            self._back_off(key, why, first_seconds=1)
+            self._back_off(key, why, _NAMESPACE_BACKOFF)
             self._scheduler.pause(decided.namespace, why)
         self._on_change()
 
-    def _back_off(self, key: Key, why: Why, first_seconds: float) -> None:
+    def _back_off(self, key: Key, why: Why, backoff: Backoff) -> None:
         self._backing_off[key] = why
-        seconds = first_seconds * 2 ** min(self._failures[key], 16)
-        self._timers.enqueue_after(key, min(seconds, _MAX_BACKOFF))
         self._failures[key] += 1
+        self._timers.enqueue_after(key, backoff.seconds(self._failures[key], key))
 
     async def _resume(self, key: Key) -> None:
         self._backing_off.pop(key, None)

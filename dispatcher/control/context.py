@@ -1,7 +1,5 @@
 """What every controller of a process shares: its cluster's caches, the clock, and telemetry."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
@@ -23,6 +21,7 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.controller import Controllers
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.events import Events
 from dispatcher.kube.load import LoadMonitor
@@ -63,16 +62,6 @@ class Caches:
             for kind in kinds.enabled(config)
         }
 
-    @asynccontextmanager
-    async def replaying(self) -> AsyncIterator[None]:
-        """What is built inside hears of the present jobs and Workloads at the end, bit by bit."""
-        stores: list[Store[Any]] = [self.workloads, *self.jobs.values()]
-        for store in stores:
-            store.defer_replay()
-        yield
-        for store in stores:
-            await store.replay()
-
     def store_of(self, owner: OwnerReference | None) -> Store[Job] | None:
         """The cache of an owner's kind, if that is queued here."""
         store = self.jobs.get(owner.kind) if owner else None
@@ -103,3 +92,8 @@ class Context:
     tracing: Tracing
     metrics: Metrics
     load: LoadMonitor
+
+    @property
+    def controllers(self) -> Controllers:
+        """The controllers that run while this replica leads."""
+        return self.cluster.controllers

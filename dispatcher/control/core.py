@@ -1,34 +1,36 @@
-"""The admission core: the controllers that a leader runs, on a hub and on a worker alike."""
+"""Starts the controllers that every leader runs, on a hub and on a worker alike."""
 
-import anyio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
 
-from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.control.metrics import QueueGauges
-from dispatcher.control.queue_status import QueueStatuses
+from dispatcher.control.queue_status import QueueStatusController
 from dispatcher.control.recorder import Recorder
 from dispatcher.control.workload import RunnerChoice, WorkloadController
+from dispatcher.control.workload_queue import WorkloadQueue
+from dispatcher.kube.store import Store
 from dispatcher.queueing.scheduler import Scheduler
-from dispatcher.webhook.scope import ScopeController
 
 
-class Core:
-    def __init__(self, context: Context, scheduler: Scheduler, runner_for: RunnerChoice) -> None:
-        self.reconciler = WorkloadController(context, scheduler, runner_for)
-        self.admitter = Admitter(context, scheduler, on_news=self.reconciler.enqueue_for_new_reason)
-        self._statuses = QueueStatuses(context, scheduler.cache)
-        self._reach = ScopeController(context)
-        self._events = context.events
-        Recorder(context)
-        QueueGauges(context, scheduler.cache)
+@asynccontextmanager
+async def running(context: Context) -> AsyncIterator[None]:
+    """Make controllers inside. At the end they hear of all jobs and Workloads, and run for ever."""
+    stores: list[Store[Any]] = [context.caches.workloads, *context.caches.jobs.values()]
+    for store in stores:
+        store.defer_replay()
+    yield
+    for store in stores:
+        await store.replay()
+    await context.controllers.run()
 
-    async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            for part in (
-                self.admitter,
-                self.reconciler,
-                self._statuses,
-                self._reach,
-                self._events,
-            ):
-                tasks.start_soon(part.run)
+
+def add_controllers(
+    context: Context, scheduler: Scheduler, queue: WorkloadQueue, runner_for: RunnerChoice
+) -> None:
+    WorkloadController(context, scheduler, queue, runner_for)
+    QueueStatusController(context, scheduler.cache)
+    QueueGauges(context, scheduler.cache)
+    Recorder(context)
+    context.controllers.start(context.events.run)

@@ -10,6 +10,7 @@ import anyio
 from dispatcher.api import names
 from dispatcher.api.actions import Update
 from dispatcher.api.workload import Workload
+from dispatcher.backoff import Backoff
 from dispatcher.control.context import Context
 from dispatcher.kube import failures
 from dispatcher.kube.errors import KubeError, Unavailable
@@ -19,7 +20,7 @@ from dispatcher.queueing.scheduler import Scheduler
 # An API server gives up on a request after this many seconds.
 MAX_FLIGHT_SECONDS = 60
 _AT_ONCE = 16
-_MAX_PAUSE = 5
+_RETRY = Backoff(0.1, 5)
 
 
 class LeaderBarrier:
@@ -56,7 +57,7 @@ class LeaderBarrier:
         unwritable = all(self._failures[each.uid] for each in rivals)
         return [] if unwritable and self._scheduler.has_room_beside(decided, rivals) else rivals
 
-    async def seal(self, rivals: list[Workload]) -> None:
+    async def void(self, rivals: list[Workload]) -> None:
         """Try each once. Ask `rivals_of` again afterwards."""
         with anyio.CancelScope(deadline=self._until):
             async with anyio.create_task_group() as touches:
@@ -65,7 +66,7 @@ class LeaderBarrier:
 
     async def _touch(self, rival: Workload) -> None:
         if failed := self._failures[rival.uid]:
-            await anyio.sleep(min(0.05 * 2**failed, _MAX_PAUSE))
+            await anyio.sleep(_RETRY.seconds(failed, rival.key))
         try:
             async with self._room:
                 if self._is_open(rival):

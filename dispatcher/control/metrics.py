@@ -1,21 +1,23 @@
 """The gauges of ClusterQueues. They show what each queue's status does."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from dispatcher.api.conditions import holding
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ACTIVE, ClusterQueue
 from dispatcher.control.context import Context
+from dispatcher.kube.errors import Unavailable
+from dispatcher.kube.transport import Request, Response, Sink, Transport
 from dispatcher.queueing.cache import Cache
-from dispatcher.telemetry.metrics import Reading
+from dispatcher.telemetry.metrics import Metrics, Reading
 
 _PER_RESOURCE = "cohort cluster_queue flavor resource"
 
 
 class QueueGauges:
     def __init__(self, context: Context, cache: Cache) -> None:
-        self._queues = context.cluster.watch(ClusterQueue)
+        self._queues = context.cluster.cache(ClusterQueue)
         self._cache = cache
         gauge = context.metrics.gauge
         gauge(
@@ -82,3 +84,33 @@ def _amount(
     if amount is not None:
         units = amount.amount(resource) / (1000 if resource == "cpu" else 1)
         yield (queue.spec.cohort_name, queue.name, flavor, resource), units
+
+
+# For the cluster that the process serves. No worker can have this name.
+OWN_CLUSTER = "(own)"
+
+
+class MeteredTransport:
+    def __init__(self, transport: Transport, metrics: Metrics, cluster: str) -> None:
+        self._transport = transport
+        self._metrics = metrics
+        self._cluster = cluster
+
+    async def send(self, request: Request) -> Response:
+        with self._metrics.api_duration.labels(self._cluster).time():
+            return await self._counted(request.method, self._transport.send(request))
+
+    async def stream(self, request: Request, on_line: Callable[[bytes], None]) -> Response:
+        return await self._counted("WATCH", self._transport.stream(request, on_line))
+
+    async def pipe(self, request: Request, sink: Sink) -> Response:
+        return await self._counted(request.method, self._transport.pipe(request, sink))
+
+    async def _counted(self, method: str, call: Awaitable[Response]) -> Response:
+        try:
+            response = await call
+        except Unavailable:
+            self._metrics.api_calls.labels(self._cluster, method, "none").inc()
+            raise
+        self._metrics.api_calls.labels(self._cluster, method, response.status).inc()
+        return response

@@ -29,7 +29,6 @@ from dispatcher.api.queues import (
 )
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.kube.controller import Controller
 from dispatcher.queueing.cache import Cache, matters
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import FlavorResource, Node
@@ -53,23 +52,19 @@ class StatusKey(NamedTuple):
 _SHARES = StatusKey(Cohort, Key("", ""))
 
 
-class QueueStatuses:
+class QueueStatusController:
     def __init__(self, context: Context, cache: Cache) -> None:
         self._context = context
         self._cache = cache
-        self._controller: Controller[StatusKey] = Controller(
+        self._queue = context.controllers.add(
             "status", self._reconcile, 2, namespace_of=lambda target: target.key.namespace
         )
         self._changes: Counter[StatusKey] = Counter()
         self._not_before: dict[StatusKey, float] = {}
-        watch = context.cluster.watch
-        self._users = watch(ClusterQueue).index(_named_by)
+        self._users = context.cluster.cache(ClusterQueue).index(_named_by)
         for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck):
-            watch(kind).listen(self._on_setup)
+            context.cluster.cache(kind).listen(self._on_setup)
         context.caches.workloads.listen(self._on_workload)
-
-    async def run(self) -> None:
-        await self._controller.run()
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         for changed in filter(None, (old, new)):
@@ -77,25 +72,25 @@ class QueueStatuses:
             if old and new and not matters(old, new):
                 self._batch(target)
                 continue
-            self._controller.enqueue(target)
+            self._queue.enqueue(target)
             if isinstance(changed, LocalQueue):
                 self._batch(StatusKey(ClusterQueue, Key("", changed.spec.cluster_queue)))
             if isinstance(changed, ClusterQueue):
                 for named in _named_by(changed):
-                    self._controller.enqueue(named)
+                    self._queue.enqueue(named)
             if isinstance(changed, ClusterQueue | Cohort) and self._context.config.fair_sharing:
-                self._controller.enqueue_after(_SHARES, _BATCH_SECONDS)
+                self._queue.enqueue_after(_SHARES, _BATCH_SECONDS)
             for queue in self._queues_affected_by(changed):
-                self._controller.enqueue(StatusKey(ClusterQueue, queue.key))
+                self._queue.enqueue(StatusKey(ClusterQueue, queue.key))
                 for key in self._cache.setup.local_queues_of.get(queue.name, ()):
-                    self._controller.enqueue(StatusKey(LocalQueue, key))
+                    self._queue.enqueue(StatusKey(LocalQueue, key))
 
     def _queues_affected_by(self, changed: Object) -> Sequence[ClusterQueue]:
         if isinstance(changed, ClusterQueue):
             return [changed]
         if isinstance(changed, Cohort):
             return [
-                each for each in self._context.cluster.watch(ClusterQueue) if each.spec.cohort_name
+                each for each in self._context.cluster.cache(ClusterQueue) if each.spec.cohort_name
             ]
         return self._users[StatusKey(type(changed), changed.key)]
 
@@ -117,7 +112,7 @@ class QueueStatuses:
 
     def _batch(self, target: StatusKey) -> None:
         pause = self._not_before.get(target, 0) - anyio.current_time()
-        self._controller.enqueue_after(target, max(pause, _BATCH_SECONDS))
+        self._queue.enqueue_after(target, max(pause, _BATCH_SECONDS))
 
     async def _reconcile(self, target: StatusKey) -> None:
         cluster = self._context.cluster
@@ -125,9 +120,9 @@ class QueueStatuses:
         if self._changes.pop(target, 0) >= _BUSY:
             self._not_before[target] = anyio.current_time() + _BUSY_BATCH_SECONDS
         if target == _SHARES:
-            for node in (*cluster.watch(ClusterQueue), *cluster.watch(Cohort)):
-                self._controller.enqueue(StatusKey(type(node), node.key))
-        found = cluster.watch(target.kind).get(target.key)
+            for node in (*cluster.cache(ClusterQueue), *cluster.cache(Cohort)):
+                self._queue.enqueue(StatusKey(type(node), node.key))
+        found = cluster.cache(target.kind).get(target.key)
         if found is None or found.unreadable:
             return None
         if isinstance(found, ClusterQueue | ResourceFlavor | AdmissionCheck):
@@ -162,7 +157,7 @@ class QueueStatuses:
         if not (meter and self._cache.trees.queue(local.spec.cluster_queue).spec.orders_by_usage):
             return None
         if (wait := meter.next_sample(local, now) - now) > timedelta():
-            self._controller.enqueue_after(StatusKey(LocalQueue, local.key), wait.total_seconds())
+            self._queue.enqueue_after(StatusKey(LocalQueue, local.key), wait.total_seconds())
             return local.status.fair_sharing
         return FairShareStatus(0, meter.sample(local, now))
 
@@ -179,8 +174,8 @@ class QueueStatuses:
     def _of_queue(self, found: ClusterQueue) -> QueueStatus:
         queue = self._cache.trees.queue(found.name)
         fault = self._cache.fault(queue)
-        local_queues_of = self._cache.setup.local_queues_of.get(found.name, ())
-        return self._counted(found, queue, list(queue.holders.values()), local_queues_of, fault)
+        local_queues = self._cache.setup.local_queues_of.get(found.name, ())
+        return self._counted(found, queue, list(queue.holders.values()), local_queues, fault)
 
     def _of_local(self, found: LocalQueue) -> QueueStatus:
         queue = self._cache.trees.queue(found.spec.cluster_queue)
@@ -200,7 +195,7 @@ class QueueStatuses:
         found: ClusterQueue | LocalQueue,
         queue: Queue,
         holders: list[Holder],
-        local_queues_of: Iterable[Key],
+        local_queues: Iterable[Key],
         fault: Why | None,
     ) -> QueueStatus:
         admitted = [each for each in holders if each.workload.admitted]
@@ -210,7 +205,7 @@ class QueueStatuses:
             conditions=conditions.updated(
                 found.status.conditions, ACTIVE, not fault, fault or READY, now, generation
             ),
-            pending_workloads=sum(map(self._pending_in, local_queues_of)),
+            pending_workloads=sum(map(self._pending_in, local_queues)),
             reserving_workloads=len(holders),
             admitted_workloads=len(admitted),
             flavors_reservation=_by_flavor(queue, holders, with_borrowed),

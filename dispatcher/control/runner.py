@@ -13,6 +13,7 @@ from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
 from dispatcher.lifecycle.readiness import Observation
 from dispatcher.queueing import injection, transitions
+from dispatcher.queueing.placer import Placer, Proposal
 from dispatcher.queueing.setup import Setup
 
 
@@ -110,3 +111,24 @@ def _stop(workload: Workload, job: Job, now: Instant) -> Action | None:
     if job.unfrozen() is not job:
         return UpdateStatus(job.unfrozen())
     return Update(restored.with_annotation(names.SEAL, seal))
+
+
+class LocalPlacer(Placer):
+    """Keeps local quota from a job that can only be dispatched."""
+
+    def __init__(self, context: Context) -> None:
+        self._caches = context.caches
+
+    def why_unplaceable(self, proposal: Proposal) -> Why | None:
+        if not self._awaits_dispatch(proposal.workload):
+            return None
+        return Why(
+            "Misconfigured",
+            f"ClusterQueue {proposal.cluster_queue} runs jobs in this cluster, but the "
+            f"job's managedBy is {names.MULTIKUEUE} and cannot be changed: submit it again, or "
+            "move it to a queue that dispatches",
+        )
+
+    def _awaits_dispatch(self, workload: Workload) -> bool:
+        job = self._caches.job_of(workload)
+        return job is not None and not job.may_run_here

@@ -5,7 +5,6 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-import anyio
 import msgspec
 
 from dispatcher.api import names
@@ -19,13 +18,12 @@ from dispatcher.control import owners
 from dispatcher.control.context import Context, JobKey
 from dispatcher.control.recorder import log_fields
 from dispatcher.control.runner import Runner
+from dispatcher.control.workload_queue import DEFER_SECONDS, WorkloadQueue
 from dispatcher.jobs.base import Job
 from dispatcher.kube import failures
-from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Conflict, KubeError, Refused, WebhookFailed
 from dispatcher.kube.events import reference_to
-from dispatcher.kube.low_priority import LowPriorityQueue
-from dispatcher.lifecycle import annotations, readiness, retention, status_text, steps
+from dispatcher.lifecycle import readiness, retention, status_text, steps
 from dispatcher.lifecycle.steps import Case, RunnerStep
 from dispatcher.placement.cycle.state import why_unreadable
 from dispatcher.queueing import transitions
@@ -34,9 +32,6 @@ from dispatcher.queueing.scheduler import Scheduler
 
 RunnerChoice = Callable[[Workload, Job | None], Runner]
 
-_CONCURRENCY = 8
-# How long a write that only informs people waits to be overtaken.
-_DEFER_SECONDS = 0.4
 # After this many failures in a row, a write that gets no verdict is reported on its job.
 _LASTING = 4
 
@@ -48,18 +43,16 @@ class _Plan(NamedTuple):
 
 
 class WorkloadController:
-    def __init__(self, context: Context, scheduler: Scheduler, runner_for: RunnerChoice) -> None:
+    def __init__(
+        self, context: Context, scheduler: Scheduler, queue: WorkloadQueue, runner_for: RunnerChoice
+    ) -> None:
         self._context = context
         self._caches = caches = context.caches
         self._scheduler = scheduler
         self._runner_for = runner_for
-        self._controller: Controller[JobKey] = Controller(
-            "reconcile", self._reconcile, _CONCURRENCY, self._log_fields, context.load, _namespace
-        )
-        self._low_priority: LowPriorityQueue[JobKey] = LowPriorityQueue(
-            self._controller.enqueue, context.load, _namespace
-        )
-        self._running = False
+        self._queue = queue
+        self._keys, self._low_priority = queue.keys, queue.low_priority
+        context.controllers.start(queue.keys.run, self._reconcile, self._log_fields)
         # For keys whose last step failed, or met what cannot be read: what was reported of it.
         self._problems: dict[JobKey, Why | None] = {}
         # Jobs that have a queue label and no Workload, for want of something else.
@@ -73,45 +66,20 @@ class WorkloadController:
             store.on_change(self._on_job)
         caches.workloads.listen(self._on_workload)
 
-    async def run(self) -> None:
-        self._running = True
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._controller.run)
-            tasks.start_soon(self._low_priority.run)
-
-    def enqueue(self, workload: Workload) -> None:
-        self._controller.enqueue(self._caches.key_of(workload))
-
-    def enqueue_low_priority(self, workload: Workload) -> None:
-        """At leisure, unless it holds quota or its job has yet to be concluded."""
-        if workload.holds_quota or (workload.finished and workload.metadata.finalizers):
-            self.enqueue(workload)
-        else:
-            self._low_priority.enqueue_after(
-                self._caches.key_of(workload), _DEFER_SECONDS * self._running
-            )
-
-    def enqueue_for_new_reason(self, workload: Workload) -> None:
-        """Its reason for waiting has changed. Whoever opens a gate waits for that."""
-        if workload.spec.preemption_gates:
-            self.enqueue(workload)
-        else:
-            self.enqueue_low_priority(workload)
-
     def _log_fields(self, key: JobKey) -> dict[str, str]:
         return next(map(log_fields, self._workloads[key]), {})
 
     def _on_job(self, job: Job) -> None:
         key = JobKey(job.resource.kind, job.key)
-        if self._running or key not in self._workloads or not _is_at_rest(job):
-            self._controller.enqueue(key)
+        if self._keys.is_running or key not in self._workloads or not _is_at_rest(job):
+            self._keys.enqueue(key)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for workload in filter(None, (old, new)):
-            if self._running:
-                self.enqueue(workload)
+            if self._keys.is_running:
+                self._queue.enqueue(workload)
             else:  # most were left as they should be by the last leader
-                self.enqueue_low_priority(workload)
+                self._queue.enqueue_low_priority(workload)
         if new and not old and not new.owner:
             self._enqueue_all(
                 key for key in self._without_workload if key.key.namespace == new.namespace
@@ -128,7 +96,7 @@ class WorkloadController:
         elif isinstance(changed, PriorityClass | WorkloadPriorityClass):
             self._enqueue_all(self._without_workload)
         for workload in self._affected_by(changed):
-            self.enqueue_low_priority(workload)
+            self._queue.enqueue_low_priority(workload)
 
     def _affected_by(self, changed: Object | None) -> Iterable[Workload]:
         cache = self._scheduler.cache
@@ -146,15 +114,15 @@ class WorkloadController:
 
     def _enqueue_all(self, keys: Iterable[JobKey]) -> None:
         for key in keys:
-            self._controller.enqueue(key)
+            self._keys.enqueue(key)
 
     async def _reconcile(self, key: JobKey) -> None:
-        with self._low_priority.turn(key) as is_low_priority_turn:
+        with self._low_priority.turn(key) as has_turn:
             # A write that has failed is tried again with backoff, and not at leisure.
-            await self._step(key, is_low_priority_turn or key in self._problems)
+            await self._step(key, has_turn or key in self._problems)
 
-    async def _step(self, key: JobKey, is_low_priority_turn: bool) -> None:
-        self._controller.cancel_timer(key)
+    async def _step(self, key: JobKey, has_turn: bool) -> None:
+        self._keys.cancel_timer(key)
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
         own = next((each for each in workloads if job and self._caches.job_of(each)), None)
@@ -171,7 +139,7 @@ class WorkloadController:
         if not any(isinstance(plan.action, Deferred) for plan in plans):
             self._low_priority.withdraw(key)
         for plan in plans:
-            await self._act(key, plan, is_low_priority_turn)
+            await self._act(key, plan, has_turn)
         self._problems.pop(key, None)
 
     async def _confirm_job(self, key: JobKey) -> None:
@@ -193,8 +161,8 @@ class WorkloadController:
             self._without_workload.add(key)
         if not isinstance(step, Why):
             return _Plan(step)
-        status_line = status_text.waiting(step)
-        return _Plan(annotations.announcing(Wait(), job, status_line), status_line)
+        line = status_text.waiting(step)
+        return _Plan(status_text.announcing(Wait(), job, line), line)
 
     async def _plan_for(self, key: JobKey, workload: Workload) -> _Plan:
         case, now = self._case(workload), self._context.clock()
@@ -210,11 +178,11 @@ class WorkloadController:
             self._enqueue_at(key, backoff_ends)
         if step == Wait() and not workload.holds_quota:
             step = self._expire(workload, case.job, now)
-        status_line = status_text.status_line(workload)
-        action = annotations.announcing(step, case.job, status_line)
+        line = status_text.status_line(workload)
+        action = status_text.announcing(step, case.job, line)
         if isinstance(step, Wait) and action is not step:
             self._enqueue_at(key, step.until)
-        return _Plan(action, status_line)
+        return _Plan(action, line)
 
     def _expire(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if workload.finished and names.IN_USE in workload.metadata.finalizers:
@@ -232,10 +200,10 @@ class WorkloadController:
         )
 
     async def _ask_runner(
-        self, runner_step: RunnerStep, workload: Workload, job: Job | None, now: Instant
+        self, step: RunnerStep, workload: Workload, job: Job | None, now: Instant
     ) -> Action:
         runner = self._runner_for(workload, job)
-        match runner_step:
+        match step:
             case RunnerStep.RUN:
                 return self._run(runner, workload, job, now)
             case RunnerStep.STOP:
@@ -258,19 +226,18 @@ class WorkloadController:
 
     def _enqueue_at(self, key: JobKey, when: Instant | None) -> None:
         if when:
-            self._controller.enqueue_after(key, (when - self._context.clock()).total_seconds())
+            self._keys.enqueue_after(key, (when - self._context.clock()).total_seconds())
 
-    async def _act(self, key: JobKey, plan: _Plan, is_low_priority_turn: bool) -> None:
+    async def _act(self, key: JobKey, plan: _Plan, has_turn: bool) -> None:
         match plan.action:
             case Wait(until):
                 self._enqueue_at(key, until)
-            case Deferred(write) if is_low_priority_turn:
+            case Deferred(write) if has_turn:
                 await self._write(key, write, plan.status_line)
-                self._low_priority.enqueue_after(
-                    key, _DEFER_SECONDS / 4
-                )  # one may call for another
+                # One deferred write may call for another.
+                self._low_priority.enqueue_after(key, DEFER_SECONDS / 4)
             case Deferred():
-                self._low_priority.enqueue_after(key, _DEFER_SECONDS)
+                self._low_priority.enqueue_after(key, DEFER_SECONDS)
             case write:
                 await self._write(key, write, plan.status_line)
 
@@ -283,7 +250,7 @@ class WorkloadController:
         except KubeError as error:
             self._problems.setdefault(key, None)
             is_final = isinstance(error, Refused | WebhookFailed)
-            if is_final or self._controller.failures_of(key) >= _LASTING:
+            if is_final or self._keys.failures_of(key) >= _LASTING:
                 what = "the job" if isinstance(write.object, Job) else "its Workload"
                 reason = "WriteRefused" if isinstance(error, Refused) else "WriteFailed"
                 with suppress(KubeError):
@@ -302,13 +269,9 @@ class WorkloadController:
             for subject in [job] if job else workloads:
                 self._context.events.post(reference_to(subject), problem, warning=True)
         waits = not any(each.admitted or each.finished or each.unreadable for each in workloads)
-        status_line = status_text.waiting(problem) if waits else None
-        if job and (told := annotations.with_problem(job, problem, status_line)) is not job:
+        line = status_text.waiting(problem) if waits else None
+        if job and (told := status_text.with_problem(job, problem, line)) is not job:
             await self._context.cluster.perform(Update(told))
-
-
-def _namespace(key: JobKey) -> str:
-    return key.key.namespace
 
 
 def _is_at_rest(job: Job) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
+import anyio
 import msgspec
 from msgspec import Raw
 
@@ -119,15 +120,22 @@ class _Kinded(Model, frozen=True):
     kind: str = ""
 
 
+class Term:
+    """Until when this replica may write. An election sets it, and all its clients check it."""
+
+    ends = math.inf
+
+    @property
+    def is_over(self) -> bool:
+        return anyio.current_time() >= self.ends
+
+
 class Client:
     def __init__(
-        self,
-        transport: Transport,
-        may_write: Callable[[], bool] = lambda: True,
-        load: LoadMonitor | None = None,
+        self, transport: Transport, term: Term | None = None, load: LoadMonitor | None = None
     ) -> None:
-        """The clients of one process share its `load`."""
-        self.may_write = may_write
+        """The clients of one process share its `term` and its `load`."""
+        self.term = term or Term()
         self.load = load or LoadMonitor()
         self._transport = transport
         self._throttle = Throttle()
@@ -300,7 +308,7 @@ class Client:
 
     async def _call(self, request: Request) -> bytes:
         await self._throttle.wait(request)
-        if request.method != "GET" and not self.may_write():
+        if request.method != "GET" and self.term.is_over:
             raise Unavailable("this replica no longer leads")
         response = await self._transport.send(request)
         self._throttle.record(request, response)

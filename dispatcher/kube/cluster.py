@@ -7,6 +7,7 @@ import anyio
 from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
 from dispatcher.api.meta import Key, Object
 from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.controller import Controllers
 from dispatcher.kube.errors import Conflict, Refused
 from dispatcher.kube.store import Store
 from dispatcher.kube.tasks import first_of
@@ -19,16 +20,29 @@ class Cluster:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.watchers: dict[type[Object], Watcher[Any]] = {}
+        self.controllers = Controllers()
+        self._is_running = False
 
     def watch(
         self, kind: type[T], scope: Scope = EVERYTHING, *, tolerating: type[Refused] | None = None
     ) -> Store[T]:
-        """The cache of a kind. The first call sets its scope, and must come before `run`."""
-        if kind not in self.watchers:
-            self.watchers[kind] = Watcher(self.client, Store(kind, scope), tolerating=tolerating)
+        """Declare the cache of a kind before `run`. A second declaration must be the same."""
+        if kind not in self.watchers and not self._is_running:
+            self.watchers[kind] = Watcher(self.client, Store(kind, scope), tolerating)
+        watcher = self.watchers.get(kind)
+        if watcher is None or (watcher.store.scope, watcher.tolerating) != (scope, tolerating):
+            raise RuntimeError(
+                f"the cache of {kind.resource.plural} is declared differently or late"
+            )
+        return watcher.store
+
+    def cache(self, kind: type[T]) -> Store[T]:
+        """Return the cache of a kind that has been declared with `watch`."""
         return self.watchers[kind].store
 
     async def run(self) -> None:
+        """Keep the caches up to date until cancelled."""
+        self._is_running = True
         async with anyio.create_task_group() as tasks:
             for watcher in self.watchers.values():
                 tasks.start_soon(watcher.run)

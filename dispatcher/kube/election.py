@@ -34,11 +34,7 @@ class Election:
         self._timing = timing
         self._seen: LeaseSpec | None = None
         self._seen_at = 0.0
-        self._term_ends = math.inf
-
-    def may_write(self) -> bool:
-        """For a leader that was paused, which may act again before its deadline is noticed."""
-        return anyio.current_time() < self._term_ends
+        self._term = client.term
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> NoReturn:
         """Counts as started after the first attempt. Raises Deposed."""
@@ -50,8 +46,8 @@ class Election:
             await anyio.sleep(min(pause, until_lapsed) if until_lapsed > 0 else pause)
             await self._claim()
         log.info("leading")
-        while self.may_write():
-            with anyio.CancelScope(deadline=self._term_ends):
+        while not self._term.is_over:
+            with anyio.CancelScope(deadline=self._term.ends):
                 await anyio.sleep(pause)
                 await self._claim()
         raise LeadershipLost(f"could not renew the Lease {self._key}")
@@ -84,9 +80,9 @@ class Election:
             if not isinstance(error, Conflict):
                 log.warning("cannot claim the Lease %s: %s", self._key, error)
             return
-        if not self.may_write():
+        if self._term.is_over:
             return  # the reply came too late: another may have led meanwhile
-        self._term_ends = began + self._timing.renew_deadline.total_seconds()
+        self._term.ends = began + self._timing.renew_deadline.total_seconds()
         self.won.set()
 
     def _is_open(self, lease: LeaseSpec) -> bool:

@@ -9,7 +9,7 @@ from dispatcher.api.core import Event, ObjectReference
 from dispatcher.api.meta import Metadata, Object
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import Clock
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.controller import WorkQueue
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.load import LoadMonitor
 
@@ -38,7 +38,7 @@ class Events:
         self._serial = count()
         self._backlog: dict[str, deque[Event]] = {}
         self._size = 0
-        self._controller: Controller[str] = Controller("Events", self._send, namespace_of=str)
+        self._queue = WorkQueue[str]("Events", namespace_of=str)
 
     def post(self, about: ObjectReference, why: Why, *, warning: bool = False) -> None:
         namespace = about.namespace or "default"
@@ -62,10 +62,10 @@ class Events:
             )
         )
         self._size += 1
-        self._controller.enqueue_after(namespace, _PAUSE)
+        self._queue.enqueue_after(namespace, _PAUSE)
 
     async def run(self) -> None:
-        await self._controller.run()
+        await self._queue.run(self._send)
 
     async def _send(self, namespace: str) -> None:
         """Post one Event, and then let the other namespaces have a turn."""
@@ -75,7 +75,7 @@ class Events:
         event = self._backlog[namespace].popleft()
         self._size -= 1
         if self._backlog[namespace]:
-            self._controller.enqueue(namespace)
+            self._queue.enqueue(namespace)
         else:
             del self._backlog[namespace]
         try:

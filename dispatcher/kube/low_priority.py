@@ -1,66 +1,59 @@
-"""A second lane into a controller, so that work which can wait never crowds out the rest."""
+"""A second queue in front of a work queue, so that work which can wait never crowds out the rest."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import anyio
 
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.controller import Controllers, WorkQueue
 from dispatcher.kube.load import LoadMonitor
 
 K = TypeVar("K", bound=Hashable)
 
-_AT_ONCE = 4
+_CONCURRENCY = 4
 _MAX_DEFER_SECONDS = 2
 
 
 class LowPriorityQueue(Generic[K]):
-    def __init__(
-        self,
-        enqueue: Callable[[K], None],
-        load: LoadMonitor,
-        namespace_of: Callable[[K], str] = lambda key: "",
-    ) -> None:
-        self._enqueue = enqueue
-        self._load = load
-        self._lane: Controller[K] = Controller(
-            "leisure", self._invite, _AT_ONCE, namespace_of=namespace_of
-        )
-        self._asking: set[K] = set()
-        self._invited: dict[K, anyio.Event] = {}
+    """Passes a few keys at a time on to the main queue, when the process is not overloaded."""
 
-    async def run(self) -> None:
-        await self._lane.run()
+    def __init__(self, main: WorkQueue[K], load: LoadMonitor, controllers: Controllers) -> None:
+        self._main = main
+        self._load = load
+        self._queue = controllers.add(
+            "low priority", self._pass_on, _CONCURRENCY, main.namespace_of
+        )
+        self._waiting: set[K] = set()
+        self._passed_on: dict[K, anyio.Event] = {}
 
     def enqueue_after(self, key: K, seconds: float = 0) -> None:
-        """For a turn, no sooner than this."""
-        if key not in self._asking:
-            self._asking.add(key)
+        if key not in self._waiting:
+            self._waiting.add(key)
             if seconds:
-                self._lane.enqueue_after(key, seconds)
+                self._queue.enqueue_after(key, seconds)
             else:
-                self._lane.enqueue(key)
+                self._queue.enqueue(key)
 
     def withdraw(self, key: K) -> None:
-        self._asking.discard(key)
-        self._lane.cancel_timer(key)
+        self._waiting.discard(key)
+        self._queue.cancel_timer(key)
 
     @contextmanager
     def turn(self, key: K) -> Iterator[bool]:
-        """Goes around each reconcile, and says whether the key has its turn."""
-        invitation = self._invited.pop(key, None)
+        """Wrap a reconcile, and yield whether it may make the key's low-priority writes."""
+        done = self._passed_on.pop(key, None)
         try:
-            yield invitation is not None
+            yield done is not None
         finally:
-            if invitation:
-                invitation.set()
+            if done:
+                done.set()
 
-    async def _invite(self, key: K) -> None:
-        if key in self._asking:
+    async def _pass_on(self, key: K) -> None:
+        if key in self._waiting:
             await self._load.wait_while_overloaded(_MAX_DEFER_SECONDS)
-        if key in self._asking:
-            self._asking.remove(key)
-            over = self._invited[key] = anyio.Event()
-            self._enqueue(key)
-            await over.wait()
+        if key in self._waiting:
+            self._waiting.remove(key)
+            done = self._passed_on[key] = anyio.Event()
+            self._main.enqueue(key)
+            await done.wait()

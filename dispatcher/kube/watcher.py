@@ -8,6 +8,7 @@ from typing import Generic, NoReturn, TypeVar
 import anyio
 
 from dispatcher.api.meta import Object
+from dispatcher.backoff import Backoff
 from dispatcher.kube.client import PAGE, Client, Listing
 from dispatcher.kube.errors import Expired, KubeError, Refused, Unavailable
 from dispatcher.kube.store import Store
@@ -16,21 +17,21 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 
-_FIRST_DELAY = 0.2
-_MAX_DELAY = 5.0
+_RETRY = Backoff(0.2, 5)
 _MIN_PAGE = 10
 
 
 class Watcher(Generic[T]):
     def __init__(
-        self, client: Client, store: Store[T], *, tolerating: type[Refused] | None = None
+        self, client: Client, store: Store[T], tolerating: type[Refused] | None = None
     ) -> None:
         """While the cluster refuses in the way that is tolerated, the store is empty."""
         self.store = store
         self.synced = anyio.Event()
         self.problem: KubeError | None = None
-        # Called when the store is first filled, and when `problem` changes.
-        self.on_change_of_state: Callable[[], None] = lambda: None
+        # These are called when the store is first filled, and when `problem` changes.
+        self.listeners: list[Callable[[], None]] = []
+        self.tolerating = tolerating
         self._client = client
         self._page_size = PAGE
         self._tolerated = (tolerating,) if tolerating else ()
@@ -41,7 +42,7 @@ class Watcher(Generic[T]):
         return self.synced.is_set() or self.problem is not None
 
     async def run(self) -> NoReturn:
-        delay = _FIRST_DELAY
+        failures = 0
         start = None if self.synced.is_set() else self.relist
         while True:
             started = anyio.current_time()
@@ -56,10 +57,10 @@ class Watcher(Generic[T]):
                 start = self.relist
                 if not isinstance(error, Expired):
                     self._report(error)
-            if anyio.current_time() - started > 2 * _MAX_DELAY:
-                delay = _FIRST_DELAY
-            await anyio.sleep(delay)
-            delay = min(2 * delay, _MAX_DELAY)
+            failures = (
+                1 if anyio.current_time() - started > 2 * _RETRY.max_seconds else failures + 1
+            )
+            await anyio.sleep(_RETRY.seconds(failures, self.store.version))
 
     async def catch_up(self) -> None:
         with suppress(*self._tolerated):
@@ -86,7 +87,7 @@ class Watcher(Generic[T]):
         self.store.replace(listing, known)
         if not self.synced.is_set():
             self.synced.set()
-            self.on_change_of_state()
+            self._notify()
         self._report(None)
 
     async def _resume(self) -> None:
@@ -108,4 +109,8 @@ class Watcher(Generic[T]):
         if changed:
             if problem and not isinstance(problem, self._tolerated):
                 log.warning("cannot watch %s: %s", self.store.kind.resource.plural, problem)
-            self.on_change_of_state()
+            self._notify()
+
+    def _notify(self) -> None:
+        for listener in self.listeners:
+            listener()

@@ -1,6 +1,5 @@
 """Follows an admitted job: its pods' readiness, the quota it can spare, and its time. Pure."""
 
-import zlib
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from dispatcher.api.workload import (
     RequeueState,
     Workload,
 )
+from dispatcher.backoff import Backoff
 from dispatcher.jobs.base import Job
 from dispatcher.placement.cycle.copies import ending_of, has_ended
 from dispatcher.queueing import transitions
@@ -115,9 +115,7 @@ def _timed_out(workload: Workload, strategy: RequeuingStrategy, now: Instant) ->
     if strategy.backoff_limit_count is not None and times > strategy.backoff_limit_count:
         why = Why(_TOO_OFTEN, f"{message}, and it has used up its backoffLimitCount")
         return workload.with_condition(DEACTIVATION_TARGET, True, why, now)
-    seconds = min(strategy.backoff_base_seconds << min(times - 1, 32), strategy.backoff_max_seconds)
-    # Up to 1% more, so that Workloads which timed out together do not all return together.
-    jitter = zlib.crc32(f"{workload.uid}/{times}".encode()) / 2**32 / 100
-    state = RequeueState(times, now + timedelta(seconds=seconds * (1 + jitter)))
+    backoff = Backoff(strategy.backoff_base_seconds, strategy.backoff_max_seconds, jitter=0.01)
+    state = RequeueState(times, now + timedelta(seconds=backoff.seconds(times, workload.uid)))
     evicted = transitions.evict(workload, Why(_TIMED_OUT, message), now, cause)
     return evicted.with_status(requeue_state=state)

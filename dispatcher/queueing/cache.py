@@ -1,7 +1,7 @@
 """The scheduler's index: where each Workload stands. A change costs only what it touches."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dispatcher.api import names
@@ -10,11 +10,10 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
-from dispatcher.api.workload import DEACTIVATION_TARGET, PODS_READY, REQUEUED, Workload
-from dispatcher.queueing import gates, transitions, unsupported
+from dispatcher.api.workload import PODS_READY, Workload
+from dispatcher.queueing import gates, waiting
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.past_usage import UsageHistory
-from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
 from dispatcher.queueing.preemption_history import PreemptionHistory, is_external_change
 from dispatcher.queueing.queue import (
     Bucket,
@@ -28,7 +27,7 @@ from dispatcher.queueing.queue import (
 )
 from dispatcher.queueing.quota import FlavorResource, Node, Usage
 from dispatcher.queueing.quota_trees import QuotaTrees
-from dispatcher.queueing.setup import Setup, checks_for
+from dispatcher.queueing.setup import Setup
 from dispatcher.queueing.workload_state import Inadmissible, Members, Pending, WorkloadState
 
 
@@ -43,10 +42,15 @@ class Claim:
 
 
 class Cache:
-    def __init__(self, config: Configuration, placer: Placer) -> None:
+    def __init__(
+        self, config: Configuration, traits_of: Callable[[Workload], Hashable] = lambda _: None
+    ) -> None:
+        """`traits_of` returns all about a Workload that the placer's answers depend on."""
         self.setup = Setup(config)
         self.trees = QuotaTrees()
-        self.placer = placer
+        self.traits_of = traits_of
+        # Each is told of a Workload as the scheduler assumes it to be, and whether it preempts.
+        self.listeners: list[Callable[[str, Workload | None, bool], None]] = []
         self.states: dict[str, WorkloadState] = {}
         self.claims: dict[str, Claim] = {}
         self.preemption_history = PreemptionHistory()
@@ -112,7 +116,7 @@ class Cache:
         for holder in list(queue.holders.values()) if sources != queue.quota_sources else ():
             self.put(holder.workload.uid, holder.workload)
 
-    def put(self, uid: str, workload: Workload | None, bar: Why | None = None) -> None:
+    def put(self, uid: str, workload: Workload | None, failure: Why | None = None) -> None:
         old = self.states.pop(uid, None)
         if old:
             self._remove(uid, old)
@@ -120,7 +124,7 @@ class Cache:
             root = old.queue.root
             if self.preemption_history.forget(root):
                 self.freed[root] = None
-        new = self._add(workload, bar) if workload and not workload.finished else None
+        new = self._add(workload, failure) if workload and not workload.finished else None
         if new:
             self.states[uid] = new
             self._members.setdefault(new.workload.local_queue, Members()).add(new)
@@ -131,7 +135,7 @@ class Cache:
         if self.blocked and not self.unready:
             self.freed |= self.blocked
             self.blocked = {}
-        self._tell_placer(uid)
+        self.notify(uid, self.claims.get(uid))
 
     def refresh(self, uid: str) -> None:
         """Enter a Workload again, since something other than itself has changed."""
@@ -147,25 +151,25 @@ class Cache:
             self.claims[uid], claimants[uid] = claim, None
         else:
             del self.claims[uid], claimants[uid]
-        self._tell_placer(uid)
+        self.notify(uid, claim)
 
-    def _tell_placer(self, uid: str) -> None:
-        state, claim = self.states.get(uid), self.claims.get(uid)
-        workload = state.workload if state else None
-        self.placer.follow(uid, workload, preempting=claim is not None and claim.preempting)
+    def notify(self, uid: str, claim: Claim | None) -> None:
+        state = self.states.get(uid)
+        for listener in self.listeners:
+            listener(uid, state.workload if state else None, bool(claim and claim.preempting))
 
     def members_of(self, local_queue: Key) -> Members:
         return self._members.get(local_queue) or Members()
 
     def members(self, local_queue: Key) -> list[WorkloadState]:
-        members_of = self.members_of(local_queue)
-        return [*members_of.holders.values(), *members_of.others.values()]
+        members = self.members_of(local_queue)
+        return [*members.holders.values(), *members.others.values()]
 
     def under(self, queue: str) -> list[WorkloadState]:
         """All that holds quota in a ClusterQueue or waits in one of its LocalQueues."""
-        local_queues_of = self.setup.local_queues_of.get(queue, ())
-        waiting = (each for key in local_queues_of for each in self.members_of(key).others.values())
-        return [*self.trees.queue(queue).holders.values(), *waiting]
+        local_queues = self.setup.local_queues_of.get(queue, ())
+        others = (each for key in local_queues for each in self.members_of(key).others.values())
+        return [*self.trees.queue(queue).holders.values(), *others]
 
     def claims_in(self, root: Node) -> dict[str, Claim]:
         queues = queues_under(root) if self.claims else ()
@@ -206,15 +210,6 @@ class Cache:
             return excluded
         return None if self.setup.dispatches(queue.object) else bucket.shape.unsupported
 
-    def charge_options(self, workload: Workload, queue: Queue) -> list[ChargeOption]:
-        listed = frozenset(
-            each.name for group in queue.groups_with_choice for each in group.flavors
-        )
-        checks = checks_for(queue.object, None) if queue.object else []
-        return list(
-            self.placer.charge_options(Proposal(workload, queue.name, checks, True), listed)
-        )
-
     def activate(self, bucket: Bucket) -> None:
         bucket.queue.active[bucket] = None
         self.dirty[bucket.queue] = None
@@ -225,7 +220,7 @@ class Cache:
         if ahead is None or ahead.uid in self.claims:
             self.activate(place.bucket)
 
-    def _add(self, workload: Workload, bar: Why | None) -> WorkloadState:
+    def _add(self, workload: Workload, failure: Why | None) -> WorkloadState:
         since = queued_since(workload, self.setup.config)
         key = workload.local_queue
         if admission := workload.status.admission:
@@ -235,27 +230,17 @@ class Cache:
                 usage = recharge | Counter(usage)
             evictable = workload.uid not in self.set_aside
             return self._hold(Holder(workload, queue, usage, since, evictable))
-        local = self.setup.local_queues.get(key)
-        if why := bar or self.set_aside.get(workload.uid) or _bar(workload):
+        why = failure or self.set_aside.get(workload.uid)
+        if why := why or waiting.first_reason(waiting.RULES, workload, self.setup):
             return Inadmissible(workload, why)
-        if local is None:
-            missing = f"LocalQueue {key.name} does not exist in namespace {key.namespace}"
-            unnamed = f"it names no queue: give it the label {names.QUEUE}"
-            return Inadmissible(workload, Why("Misconfigured", missing if key.name else unnamed))
-        if local.unreadable:
-            unreadable = f"hubq cannot read LocalQueue {key.name}: {local.unreadable}"
-            return Inadmissible(workload, Why("Misconfigured", unreadable))
-        if local.spec.stop_policy != "None":
-            return Inadmissible(workload, Why("Suspended", f"LocalQueue {key.name} is stopped"))
         demands = self.setup.demands_of(workload)
         if isinstance(demands, Why):
             return Inadmissible(workload, demands)
-        if why := unsupported.to_queue(workload):
-            return Inadmissible(workload, why)
-        traits, gated = self.placer.traits(workload), gates.is_gated(workload)
-        not_here = unsupported.to_run(workload) or self.setup.missing_class(workload)
+        not_here = waiting.first_reason(waiting.LOCAL_RULES, workload, self.setup)
+        traits, gated = self.traits_of(workload), gates.is_gated(workload)
         shape = Shape(key, workload.priority, demands, traits, not_here, gated)
-        return self._add_pending(self.trees.queue(local.spec.cluster_queue), shape, since, workload)
+        queue = self.trees.queue(self.setup.local_queues[key].spec.cluster_queue)
+        return self._add_pending(queue, shape, since, workload)
 
     def _hold(self, holder: Holder) -> Holder:
         workload, queue = holder.workload, holder.queue
@@ -279,9 +264,9 @@ class Cache:
 
     def _remove(self, uid: str, state: WorkloadState) -> None:
         key = state.workload.local_queue
-        members_of = self._members[key]
-        members_of.remove(state)
-        if not (members_of.holders or members_of.others):
+        members = self._members[key]
+        members.remove(state)
+        if not (members.holders or members.others):
             del self._members[key]
         match state:
             case Holder(queue=queue):
@@ -367,25 +352,3 @@ def holds_the_same(old: Holder, new: WorkloadState | None) -> bool:
         and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)
         and (old.workload.priority, old.evictable) == (new.workload.priority, new.evictable)
     )
-
-
-def _bar(workload: Workload) -> Why | None:
-    evicted, requeued = workload.evicted, workload.condition(REQUEUED)
-    if not workload.spec.active or workload.holding(DEACTIVATION_TARGET):
-        explained = evicted and evicted.reason.startswith(f"{transitions.DEACTIVATED}DueTo")
-        because = f" ({evicted.message})" if evicted and explained else ""
-        return Why(transitions.DEACTIVATED, f"its Workload's spec.active is false{because}")
-    if workload.deleting:
-        return Why("PendingEvaluation", "its Workload is being deleted")
-    if gates := workload.annotations.get(names.GATED_BY):
-        return Why("AdmissionGated", f"{names.GATED_BY} holds it back: {gates}")
-    for check in workload.checks_in("Retry", "Rejected"):
-        message = f"admission check {check.name} says {check.state}: {check.message}"
-        return Why("PendingEvaluation", message.removesuffix(": "))
-    cause = f": {evicted.message}" if evicted else ""
-    if until := transitions.requeue_at(workload):
-        return Why("PendingEvaluation", f"backs off until {until:%Y-%m-%dT%H:%M:%S%z}{cause}")
-    if requeued and not requeued.holds:
-        stopped = requeued.reason.endswith("QueueStopped")
-        return Why("Suspended" if stopped else "PendingEvaluation", requeued.message)
-    return None

@@ -1,6 +1,6 @@
 """What the scheduler asks of the outside: could this Workload go anywhere, and where?"""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
@@ -33,10 +33,6 @@ class Proposal(NamedTuple):
 class Placer:
     """This one has room for whatever fits in the quota."""
 
-    def traits(self, workload: Workload) -> Hashable:
-        """What its answers depend on. One for a Workload stands for all with equal traits."""
-        return None
-
     def charge_options(self, proposal: Proposal, listed: frozenset[str]) -> Sequence[ChargeOption]:
         """Each way that it could run, the best first. Its queue has the flavors `listed`."""
         return ()
@@ -46,7 +42,7 @@ class Placer:
         return None
 
     def preemption_candidates(
-        self, proposal: Proposal, expendable: Sequence[Workload]
+        self, proposal: Proposal, allowed: Sequence[Workload]
     ) -> Iterable[Sequence[Workload]]:
         """Sets of victims whose going would lift a veto, the mildest first."""
         return ()
@@ -55,9 +51,6 @@ class Placer:
         """Add what is known of its placement to the write that reserves its quota."""
         return reserved
 
-    def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
-        """Told of each Workload as the scheduler takes it to be, writes under way included."""
-
-    def explain(self, workload: Workload, why_unplaceable: Why) -> Why:
-        """A reason that a whole line shares, with the details for one Workload."""
-        return why_unplaceable
+    def explain(self, workload: Workload, why: Why) -> Why:
+        """Add the details for one Workload to a reason that its whole bucket shares."""
+        return why

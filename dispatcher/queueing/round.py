@@ -13,7 +13,7 @@ from dispatcher.queueing import flavors, gates, preemption, transitions
 from dispatcher.queueing.cache import Cache, Claim
 from dispatcher.queueing.demand import Demand, at_least
 from dispatcher.queueing.flavors import Fit, NoFit
-from dispatcher.queueing.placer import ChargeOption, Proposal
+from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
 from dispatcher.queueing.queue import Bucket, Queue, Waiter
 from dispatcher.queueing.quota import Node, Share, Usage
@@ -40,7 +40,10 @@ class Entry(NamedTuple):
 
 
 class Round:
-    def __init__(self, cache: Cache, root: Node, queues: list[Queue], now: Instant) -> None:
+    def __init__(
+        self, cache: Cache, placer: Placer, root: Node, queues: list[Queue], now: Instant
+    ) -> None:
+        self._placer = placer
         self._cache = cache
         self._root = root
         self._now = now
@@ -177,7 +180,7 @@ class Round:
         if queue.object and cache.setup.dispatches(queue.object):
             # How many of its pods it starts with is up to its worker.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
-            options = cache.charge_options(waiter.workload, queue) or options
+            options = charge_options(self._placer, waiter.workload, queue) or options
         fits = [(self._fit(waiter.workload, asker, demands, each), each) for each in options]
         fit, _ = min(fits, key=lambda each: _rank_fit(*each))
         if isinstance(fit, Fit) and bucket.shape.gated and fit.eviction and fit.eviction.victims:
@@ -198,25 +201,21 @@ class Round:
         if no_fit.why.reason != flavors.WAITING_FOR_QUOTA or queue.object is None:
             return no_fit
         proposal = Proposal(workload, queue.name, checks_for(queue.object, None), True)
-        why_unplaceable = self._cache.placer.why_unplaceable(proposal)
-        return (
-            no_fit._replace(why=why_unplaceable)
-            if why_unplaceable and why_unplaceable.reason == no_fit.why.reason
-            else no_fit
-        )
+        why = self._placer.why_unplaceable(proposal)
+        return no_fit._replace(why=why) if why and why.reason == no_fit.why.reason else no_fit
 
     def _placed(
         self, fit: Fit, workload: Workload, asker: Preemptor, option: ChargeOption
     ) -> Fit | NoFit:
         """With the victims that it takes to have both the quota and a place to run."""
-        placer, fair = self._cache.placer, self._cache.setup.config.fair_sharing
+        placer, fair = self._placer, self._cache.setup.config.fair_sharing
         checks = _checks(asker.queue, fit)
         proposal = Proposal(workload, asker.queue.name, checks, fit.eviction is None, option)
-        why_unplaceable = placer.why_unplaceable(proposal)
-        if why_unplaceable is None:
+        why = placer.why_unplaceable(proposal)
+        if why is None:
             return fit
-        if why_unplaceable.reason != flavors.WAITING_FOR_QUOTA:
-            return NoFit(why_unplaceable, {})
+        if why.reason != flavors.WAITING_FOR_QUOTA:
+            return NoFit(why, {})
         holders = preemption.expendable(asker, fit.usage, fair)
         by_uid = {each.workload.uid: each for each in holders or ()}
         offered = [each.workload for each in by_uid.values()]
@@ -224,7 +223,7 @@ class Round:
             required = [by_uid[each.uid] for each in victims]
             if eviction := preemption.make_room(asker, fit.usage, fair, required):
                 return fit._replace(eviction=eviction, borrowing_height=eviction.borrowing_height)
-        return NoFit(why_unplaceable, fit.usage)
+        return NoFit(why, fit.usage)
 
     def _best(self, entries: dict[Queue, Entry], node: Node) -> Entry:
         if self._cache.setup.config.fair_sharing is None or len(entries) == 1:
@@ -282,7 +281,7 @@ class Round:
 
     def _reserve(self, workload: Workload, queue: Queue, fit: Fit) -> Workload:
         reserved = transitions.reserve(workload, fit.admission, _checks(queue, fit), self._now)
-        reserved = self._cache.placer.nominate(reserved, self._now)
+        reserved = self._placer.nominate(reserved, self._now)
         self._cache.put(reserved.uid, reserved)
         return reserved
 
@@ -301,9 +300,7 @@ class Round:
 
     def _claim(self, entry: Entry, claim: Claim) -> None:
         self._claims[entry.waiter.uid] = claim
-        self._cache.placer.follow(
-            entry.waiter.uid, entry.waiter.workload, preempting=claim.preempting
-        )
+        self._cache.notify(entry.waiter.uid, claim)
         self._until_the_end.enter_context(entry.bucket.queue.charged(claim.usage))
         self._push_head(entry.bucket)
 
@@ -327,6 +324,12 @@ class Round:
                 cache.freed[self._root] = None
         for uid, claim in self._claims.items():
             cache.set_claim(uid, claim)
+
+
+def charge_options(placer: Placer, workload: Workload, queue: Queue) -> list[ChargeOption]:
+    listed = frozenset(each.name for group in queue.groups_with_choice for each in group.flavors)
+    checks = checks_for(queue.object, None) if queue.object else []
+    return list(placer.charge_options(Proposal(workload, queue.name, checks, True), listed))
 
 
 def _rank_fit(fit: Fit | NoFit, option: ChargeOption) -> tuple[bool, bool, int]:

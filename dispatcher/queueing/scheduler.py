@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from dispatcher.api.conditions import Why
-from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetRequest, Workload
@@ -16,14 +15,15 @@ from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
 from dispatcher.queueing.queue import Bucket, Holder, Queue, buckets_under, usage_of
 from dispatcher.queueing.quota import Node
-from dispatcher.queueing.round import Round
+from dispatcher.queueing.round import Round, charge_options
 from dispatcher.queueing.workload_state import Inadmissible, Pending
 
 
 class Scheduler:
-    def __init__(self, config: Configuration, placer: Placer) -> None:
-        self.cache = Cache(config, placer)
-        self.setup = self.cache.setup
+    def __init__(self, cache: Cache, placer: Placer) -> None:
+        self.cache = cache
+        self.setup = cache.setup
+        self._placer = placer
         self.rounds = 0
 
     def apply(self, old: Object | None, new: Object | None) -> None:
@@ -71,7 +71,7 @@ class Scheduler:
         """The placer's answer for it may have changed."""
         cache = self.cache
         if isinstance(state := cache.states.get(workload.uid), Pending):
-            if cache.placer.traits(state.workload) == state.bucket.shape.traits:
+            if cache.traits_of(state.workload) == state.bucket.shape.traits:
                 cache.activate_for(state)
             else:
                 self.forget(state.workload)
@@ -124,7 +124,7 @@ class Scheduler:
         for queue in queues:
             del cache.dirty[queue]
         self.rounds += 1
-        return Round(cache, root, queues, now).run(max_writes)
+        return Round(cache, self._placer, root, queues, now).run(max_writes)
 
     def preempting_queue(self, decided: Workload) -> str:
         """The ClusterQueue of the Workload that this one is to make room for, if it is."""
@@ -157,7 +157,7 @@ class Scheduler:
                 if isinstance(assumed := self.cache.states.get(rival.uid), Holder):
                     afterwards.enter_context(assumed.queue.charged(assumed.usage, -1))
                 queue = self.queue(local.spec.cluster_queue)
-                for option in self.cache.charge_options(rival, queue):
+                for option in charge_options(self._placer, rival, queue):
                     demands = tuple(at_least(demands, option.demands, queue.spec.resource_groups))
                 most = {
                     slot: sum(each.total(slot.resource) for each in demands)
@@ -182,10 +182,8 @@ class Scheduler:
 
     def take_changed_reasons(self) -> list[Workload]:
         """The waiting Workloads whose reason has changed since the last call."""
-        changed_reasons, self.cache.changed_reasons = self.cache.changed_reasons, {}
-        return [
-            self.cache.states[uid].workload for uid in changed_reasons if uid in self.cache.states
-        ]
+        changed, self.cache.changed_reasons = self.cache.changed_reasons, {}
+        return [self.cache.states[uid].workload for uid in changed if uid in self.cache.states]
 
     def why_waiting(self, workload: Workload) -> Why | None:
         match self.cache.states.get(workload.uid):
@@ -194,7 +192,7 @@ class Scheduler:
             case Pending(bucket):
                 claim = self.cache.claims.get(workload.uid)
                 shared = claim.why if claim else bucket.why
-                return shared and self.cache.placer.explain(workload, shared)
+                return shared and self._placer.explain(workload, shared)
             case _:
                 return None
 

@@ -22,7 +22,6 @@ from dispatcher.api.queues import (
 from dispatcher.api.workload import Admission, PriorityClassRef, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.queueing.demand import Demand, demands_of
-from dispatcher.queueing.unsupported import lacking
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -41,11 +40,11 @@ class Setup:
         self.local_queues: dict[Key, LocalQueue] = {}
         # The LocalQueues of each ClusterQueue.
         self.local_queues_of: defaultdict[str, dict[Key, None]] = defaultdict(dict)
-        self._runtime_classes: dict[str, RuntimeClass] = {}
+        self.runtime_classes: dict[str, RuntimeClass] = {}
         self._namespaces: dict[str, Namespace] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
         self._workload_classes: dict[str, WorkloadPriorityClass] = {}
-        self._pod_classes: dict[str, PriorityClass] = {}
+        self.pod_classes: dict[str, PriorityClass] = {}
 
     def apply(self, old: Object | None, new: Object | None) -> None:
         for state, present in ((old, False), (new, True)):
@@ -68,7 +67,7 @@ class Setup:
                 keep(self.local_queues, changed.key, changed)
                 keep(self.local_queues_of[changed.spec.cluster_queue], changed.key, None)
             case RuntimeClass():
-                keep(self._runtime_classes, changed.name, changed)
+                keep(self.runtime_classes, changed.name, changed)
             case Namespace():
                 keep(self._namespaces, changed.name, changed)
             case LimitRange():
@@ -76,7 +75,7 @@ class Setup:
             case WorkloadPriorityClass():
                 keep(self._workload_classes, changed.name, changed)
             case PriorityClass():
-                keep(self._pod_classes, changed.name, changed)
+                keep(self.pod_classes, changed.name, changed)
             case _:
                 pass
 
@@ -92,7 +91,7 @@ class Setup:
 
     def may_resize_pods(self, namespace: str) -> bool:
         return self.has_limit_ranges(namespace) or any(
-            each.overhead.pod_fixed for each in self._runtime_classes.values()
+            each.overhead.pod_fixed for each in self.runtime_classes.values()
         )
 
     def exclusion(self, queue: ClusterQueue, namespace: str) -> Why | None:
@@ -108,32 +107,20 @@ class Setup:
     def demands_of(self, workload: Workload) -> tuple[Demand, ...] | Why:
         ranges = sorted(self._limit_ranges.get(workload.namespace, {}).items())
         limits = [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
-        return demands_of(workload, limits, self._runtime_classes, self.config.resources)
-
-    def missing_class(self, workload: Workload) -> Why | None:
-        """A class that its pods name and this cluster lacks, so that they could not be created."""
-        for spec in (pod_set.pod.spec for pod_set in workload.spec.pod_sets):
-            for kind, name, known in (
-                ("PriorityClass", spec.priority_class_name, self._pod_classes),
-                ("RuntimeClass", spec.runtime_class_name, self._runtime_classes),
-            ):
-                if name and name not in known:
-                    lacking = f"its pods need {kind} {name}, which this cluster lacks"
-                    return Why("Misconfigured", lacking)
-        return None
+        return demands_of(workload, limits, self.runtime_classes, self.config.resources)
 
     def priority_of(self, job: Job) -> Priority | Why:
         if name := job.labels.get(names.PRIORITY_CLASS):
             return self.workload_priority(name)
-        defaults = (each for each in self._pod_classes.values() if each.global_default)
+        defaults = (each for each in self.pod_classes.values() if each.global_default)
         default = min(defaults, key=lambda each: each.value, default=None)
         name = job.pod_priority_class or (default.name if default else "")
         if not name:
             return Priority(0, None)
-        if name not in self._pod_classes:
+        if name not in self.pod_classes:
             return Why("Misconfigured", f"PriorityClass {name} does not exist")
         ref = PriorityClassRef("scheduling.k8s.io", "PriorityClass", name)
-        return Priority(self._pod_classes[name].value, ref)
+        return Priority(self.pod_classes[name].value, ref)
 
     def workload_priority(self, name: str) -> Priority | Why:
         if name not in self._workload_classes:
@@ -204,6 +191,10 @@ class Setup:
                 "MultiKueueAdmissionCheckAppliedPerFlavor",
                 f"the MultiKueue check {name} does not cover all its flavors",
             )
+
+
+def lacking(feature: str, field: str) -> str:
+    return f"{field} needs {feature}, which hubq does not support"
 
 
 def checks_for(queue: ClusterQueue, admission: Admission | None) -> list[str]:

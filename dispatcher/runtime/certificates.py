@@ -16,7 +16,7 @@ from dispatcher.api.core import ApiService, Secret, ServiceReference, Webhook, W
 from dispatcher.control.context import Context
 from dispatcher.kube.certificates import KeyPair, issue
 from dispatcher.kube.client import Scope
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.controller import WorkQueue
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.kubeconfig import load_identity
 from dispatcher.kube.store import Store
@@ -38,25 +38,27 @@ class CertificateController:
         self._context = context
         self._program = program
         self._secret = names.certificate_secret(program)
-        self._secrets = context.cluster.watch(Secret, Scope(context.config.namespace, self._secret))
+        # The manager also reads its workers' kubeconfigs from this cache.
+        secrets = Scope(context.config.namespace, "" if program == names.MANAGER else self._secret)
+        self._secrets = context.cluster.watch(Secret, secrets)
         self._configurations = context.cluster.watch(WebhookConfiguration, Scope(name=program))
         self._relays: Store[ApiService] = Store(ApiService)
         if program == names.MANAGER and context.config.hubq.log_relay:
             scope = Scope(name=names.LOGS_SERVICE)
             self._relays = context.cluster.watch(ApiService, scope, tolerating=Refused)
-        self._controller: Controller[str] = Controller("certificate", self._reconcile)
+        self._queue = WorkQueue[str]("certificate")
 
     async def run(self) -> None:
         for store in (self._secrets, self._configurations, self._relays):
             if watcher := self._context.cluster.watchers.get(store.kind):
                 await watcher.synced.wait()
-            store.on_change(lambda _: self._controller.enqueue(self._secret))
-        self._controller.enqueue(self._secret)
-        await self._controller.run()
+            store.on_change(lambda _: self._queue.enqueue(self._secret))
+        self._queue.enqueue(self._secret)
+        await self._queue.run(self._reconcile)
 
     async def _reconcile(self, key: str) -> None:
         directory = self._context.config.webhook.cert_dir
-        self._controller.enqueue_after(key, _REREAD_SECONDS if directory else _RECHECK_SECONDS)
+        self._queue.enqueue_after(key, _REREAD_SECONDS if directory else _RECHECK_SECONDS)
         secret = self._secrets.named(self._secret)
         configuration = self._configurations.named(self._program)
         if secret is None or configuration is None:

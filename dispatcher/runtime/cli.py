@@ -1,6 +1,9 @@
 """The command line that `hubq-manager` and `hubq-agent` share."""
 
+import ctypes
+import gc
 import logging
+import platform
 from pathlib import Path
 from random import Random
 from typing import Annotated
@@ -9,7 +12,7 @@ import typer
 
 from dispatcher.api.config import ConfigError, Configuration
 from dispatcher.control.context import Caches, Context
-from dispatcher.control.metering import OWN_CLUSTER, MeteredTransport
+from dispatcher.control.metrics import OWN_CLUSTER, MeteredTransport
 from dispatcher.kube import credentials, failures
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
@@ -20,16 +23,15 @@ from dispatcher.kube.kubeconfig import BadKubeconfig
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.tasks import first_of, run_until_signalled
 from dispatcher.kube.transport import connect
-from dispatcher.runtime import memory
 from dispatcher.runtime.config import load
-from dispatcher.runtime.process import Process
-from dispatcher.runtime.replica import Role
+from dispatcher.runtime.process import Process, Role
 from dispatcher.runtime.servers import CannotListen
 from dispatcher.telemetry import logs, tracing
 from dispatcher.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
+_M_MMAP_THRESHOLD = -3
 _EXPLAINED = (ConfigError, BadKubeconfig, tracing.BadTracingSetting, CannotListen, LeadershipLost)
 
 
@@ -44,7 +46,7 @@ def command(role: Role, summary: str) -> typer.Typer:
         config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
     ) -> None:
         logs.configure()
-        memory.tune()
+        _tune_memory()
         try:
             settings = load(config)
             if settings.warning:
@@ -72,3 +74,13 @@ async def _run(
             config, cluster, caches, wall_clock, Random(), events, spans, metrics, load
         )
         await Process(role, context).run()
+
+
+def _tune_memory() -> None:
+    """Suit the interpreter and the allocator to large caches and many connections."""
+    # By default, every quarter that the caches grow by costs a pause to go through them all.
+    gc.set_threshold(10_000, 10, 100)
+    if platform.libc_ver()[0] == "glibc":
+        # Long pages are then mapped apart. On the heap they would leave used memory behind, for
+        # the 256 KiB buffer of each TLS connection to keep. Any lower, and each read is mapped too.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 384 << 10)

@@ -16,7 +16,6 @@ from dispatcher.kube import credentials
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.controller import Controller
 from dispatcher.kube.manifests import untyped
 from dispatcher.kube.tasks import run_until_signalled
 from dispatcher.kube.transport import connect
@@ -49,7 +48,7 @@ class Kubelet:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._pods = cluster.watch(RawPod)
-        self._controller: Controller[Key] = Controller("pod", self._advance, 4)
+        self._queue = cluster.controllers.add("pod", self._advance, 4)
         # When each pod entered its stage. The pod's own timestamps count only whole seconds.
         self._since: dict[str, tuple[str, float]] = {}
         self._pods.listen(self._on_pod)
@@ -57,11 +56,11 @@ class Kubelet:
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._cluster.run)
-            tasks.start_soon(self._controller.run)
+            tasks.start_soon(self._cluster.controllers.run)
 
     def _on_pod(self, old: RawPod | None, new: RawPod | None) -> None:
         if new:
-            self._controller.enqueue(new.key)
+            self._queue.enqueue(new.key)
         elif old:
             self._since.pop(old.uid, None)
 
@@ -98,7 +97,7 @@ class Kubelet:
             status = pod.status | _status(pod.spec, exit_code)
             await self._cluster.perform(UpdateStatus(pod.but(status=status)))
         elif remaining < math.inf:
-            self._controller.enqueue_after(pod.key, remaining)
+            self._queue.enqueue_after(pod.key, remaining)
 
 
 def _number(pod: RawPod, annotation: str, default: float) -> float:

@@ -146,7 +146,7 @@ class WebhookHandler:
             return Verdict(job)
         if refusal := next(validation.to_creating(job), ""):
             return Verdict(job, refusal)
-        if self._cluster.watch(WorkloadPriorityClass).named(names.DEFAULT):
+        if self._cluster.cache(WorkloadPriorityClass).named(names.DEFAULT):
             job = job.with_labels({names.PRIORITY_CLASS: names.DEFAULT} | job.labels)
         job, route = job.held(), await self._route(namespace, job)
         warning = _waits_for(route)
@@ -187,7 +187,7 @@ class WebhookHandler:
         return bool(job.queue) or self._context.config.manage_jobs_without_queue_name
 
     def _has_default_queue(self, namespace: str) -> bool:
-        return self._cluster.watch(LocalQueue).get(Key(namespace, names.DEFAULT)) is not None
+        return self._cluster.cache(LocalQueue).get(Key(namespace, names.DEFAULT)) is not None
 
     async def _route(self, namespace: str, job: Submission) -> Route:
         """A hub reads live before it keeps a job, since that cannot be undone either."""

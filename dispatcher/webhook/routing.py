@@ -34,5 +34,5 @@ async def route_of(cluster: Cluster, key: Key, *, live: bool) -> Route:
 
 async def find(cluster: Cluster, kind: type[T], key: Key, *, live: bool = False) -> T | None:
     """What the cache lacks may have been applied a moment ago, from the job's own file."""
-    cached = None if live else cluster.watch(kind).get(key)
+    cached = None if live else cluster.cache(kind).get(key)
     return cached or await cluster.read(kind, key)

@@ -6,7 +6,6 @@ from dispatcher.api.core import Webhook, WebhookConfiguration
 from dispatcher.api.queues import LocalQueue
 from dispatcher.api.selector import LabelSelector, Requirement
 from dispatcher.control.context import Context
-from dispatcher.kube.controller import Controller
 
 
 class ScopeController:
@@ -14,19 +13,16 @@ class ScopeController:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._controller: Controller[str] = Controller("webhook", self._reconcile)
-        self._configurations = context.cluster.watch(WebhookConfiguration)
-        local_queues = context.cluster.watch(LocalQueue)
+        self._queue = context.controllers.add("webhook", self._reconcile)
+        self._configurations = context.cluster.cache(WebhookConfiguration)
+        local_queues = context.cluster.cache(LocalQueue)
         self._by_name = local_queues.index(lambda local: [local.name])
         local_queues.listen(self._on_local_queue)
-        self._configurations.on_change(lambda changed: self._controller.enqueue(changed.name))
-
-    async def run(self) -> None:
-        await self._controller.run()
+        self._configurations.on_change(lambda changed: self._queue.enqueue(changed.name))
 
     def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:
         if [each.name for each in (old, new) if each] == [names.DEFAULT]:  # it came or went
-            self._controller.enqueue(self._configurations.scope.name)
+            self._queue.enqueue(self._configurations.scope.name)
 
     async def _reconcile(self, name: str) -> None:
         configuration = self._configurations.named(name)

@@ -9,26 +9,28 @@ import anyio
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
+from dispatcher.backoff import Backoff
 from dispatcher.control.context import Context
-from dispatcher.control.metering import MeteredTransport
+from dispatcher.control.metrics import MeteredTransport
 from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
 from dispatcher.kube.tasks import first_of
+from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.worker_loss import Contact
 from dispatcher.placement.views import ClusterView
 from manager.clusters.credentials import Connector, credentials_in
-from manager.remote.hub import Hub
+from manager.remote.hub import Hub, clusters_of
 from manager.remote.session import RemoteSession
 
 log = logging.getLogger(__name__)
 
 CONNECTED = Why("Active", "Connected")
+UNKNOWN_WORKER = Why("BadConfig", "no MultiKueueCluster has this name")
 NO_CRD = ("it has no CRD for Workloads", "run `hubq install worker` there")
 PING_TIMEOUT = 7
 _PING_SECONDS = 3
-_FIRST_DELAY = 0.25
-_MAX_DELAY = 4.0
+_RETRY = Backoff(0.25, 4)
 
 
 class ClusterConnection:
@@ -60,13 +62,12 @@ class ClusterConnection:
             self._kubeconfig = kubeconfig
             self._attempt.cancel()
 
-    def retire(self) -> None:
+    def use_last_kubeconfig(self) -> None:
         """Its Secret may have gone a moment before it, and its jobs still have to be stopped."""
-        self.removed = True
         if self._last_usable:
             self.use(self._last_usable)
 
-    def site(self, uid: str, kind: str) -> ClusterView:
+    def view(self, uid: str, kind: str) -> ClusterView:
         if self.session:
             return self.session.view(uid, kind)
         connecting = self.state is None or self.state == CONNECTED
@@ -75,8 +76,8 @@ class ClusterConnection:
             self.name, self._hub.identity.origin, trouble, synced=False, has_agent=connecting
         )
 
-    def contact(self, site: ClusterView) -> Contact:
-        blind = self.session is not None and not site.synced
+    def contact(self, view: ClusterView) -> Contact:
+        blind = self.session is not None and not view.synced
         return Contact(self.heard, self.removed, self._connected if blind else None)
 
     async def run(self) -> NoReturn:
@@ -85,38 +86,41 @@ class ClusterConnection:
                 if isinstance(self._kubeconfig, bytes):
                     await self._stay_connected(self._kubeconfig)
                 else:
-                    self._become(self._kubeconfig)
+                    self._set_state(self._kubeconfig)
                 await anyio.sleep_forever()
 
     async def _stay_connected(self, kubeconfig: bytes) -> None:
         credentials = credentials_in(kubeconfig, self._context)
         if isinstance(credentials, Why):
-            return self._become(credentials)
-        self._last_usable, delay = kubeconfig, _FIRST_DELAY
+            return self._set_state(credentials)
+        self._last_usable, failures = kubeconfig, 1
         async with self._connect(credentials) as transport:
             context = self._context
             metered = MeteredTransport(transport, context.metrics, self.name)
-            client = Client(metered, context.cluster.client.may_write, context.load)
+            client = Client(metered, context.cluster.client.term, context.load)
             while True:
                 began = anyio.current_time()
                 try:
                     failure = await self._serve(Cluster(client))
                 finally:
-                    self._set_link(None)
-                delay = _FIRST_DELAY if self.state == CONNECTED else min(2 * delay, _MAX_DELAY)
-                self._become(Why("ClientConnectionFailed", failure))
-                await anyio.sleep_until(max(began + delay, anyio.current_time() + _FIRST_DELAY))
+                    self._set_session(None)
+                failures = 1 if self.state == CONNECTED else failures + 1
+                self._set_state(Why("ClientConnectionFailed", failure))
+                left = began + _RETRY.seconds(failures, self.name) - anyio.current_time()
+                await anyio.sleep(max(left, _RETRY.seconds(1, self.name)))
 
     async def _serve(self, cluster: Cluster) -> str:
         """Until the connection fails, and then says how. The next one starts from fresh lists."""
-        on_news = partial(self._on_state_change, self.name)
-        session = RemoteSession(self.name, cluster, self._hub, self._context, self._hear, on_news)
+        on_change = partial(self._on_state_change, self.name)
+        session = RemoteSession(
+            self.name, cluster, self._hub, self._context, self._note_contact, on_change
+        )
 
         async def connect() -> None:
             await cluster.watchers[Workload].relist()
             self._connected = self._context.clock()
-            self._set_link(session)
-            self._become(CONNECTED)
+            self._set_session(session)
+            self._set_state(CONNECTED)
             for part in (cluster, session):
                 tasks.start_soon(part.run)
 
@@ -141,19 +145,34 @@ class ClusterConnection:
 
     async def _ping(self, cluster: Cluster) -> None:
         await cluster.client.ping(Workload, PING_TIMEOUT)
-        self._hear()
+        self._note_contact()
 
-    def _hear(self) -> None:
+    def _note_contact(self) -> None:
         self.heard = self._context.clock()
 
-    def _set_link(self, session: RemoteSession | None) -> None:
+    def _set_session(self, session: RemoteSession | None) -> None:
         if session is not self.session:
             self.session = session
             self._on_state_change(self.name)
 
-    def _become(self, state: Why | None) -> None:
+    def _set_state(self, state: Why | None) -> None:
         if state and state != self.state:
             level = logging.INFO if state == CONNECTED else logging.WARNING
             log.log(level, "%s", state.message, extra={"fields": {"cluster": self.name}})
             self.state = state
             self._on_state_change(self.name)
+
+
+class Connections(dict[str, ClusterConnection]):
+    """The connections by worker's name. `ClusterController` adds and removes them."""
+
+    def session(self, name: str) -> RemoteSession | None:
+        return self[name].session if name in self else None
+
+    def quota_model(self, name: str) -> QuotaModel | None:
+        return session.quota_model if (session := self.session(name)) else None
+
+    def enqueue(self, workload: Workload) -> None:
+        """Enqueue a Workload on each worker that it is nominated or committed to."""
+        for session in filter(None, map(self.session, clusters_of(workload))):
+            session.enqueue(workload.uid)

@@ -7,7 +7,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import Secret
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster
 from dispatcher.control.context import Context
-from dispatcher.control.metering import MeteredTransport
+from dispatcher.control.metrics import MeteredTransport
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Refused
 from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
@@ -25,7 +25,7 @@ def kubeconfig_of(cluster: MultiKueueCluster, context: Context) -> bytes | Why:
         return Why("MultiKueueClusterProfileFeatureDisabled", unsupported)
     if source.location_type != "Secret":
         return Why("BadKubeConfig", "locationType: Path is not supported: use a Secret")
-    secret = context.cluster.watch(Secret).named(source.location)
+    secret = context.cluster.cache(Secret).named(source.location)
     what = f"Secret {context.config.namespace}/{source.location}"
     if secret is None:
         return Why("BadKubeConfig", f"{what} does not exist")

@@ -7,41 +7,38 @@ from dispatcher.api import names, reports
 from dispatcher.api.actions import UpdateStatus
 from dispatcher.api.core import PriorityClass, RuntimeClass, Secret, SecretName
 from dispatcher.api.meta import Key
-from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ClusterQueue, LocalQueue
 from dispatcher.api.reports import Examination, Finding
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs import prerequisites
 from dispatcher.jobs.prerequisites import Need
-from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import KubeError, NotFound
 from dispatcher.kube.tasks import first_of
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.views import Candidates
-from manager.clusters.checkup import Checkup, Needs
 from manager.clusters.connection import NO_CRD, PING_TIMEOUT
 from manager.clusters.credentials import Connector, ShortConnections
-from manager.dispatch.switchboard import Switchboard
+from manager.clusters.worker_checks import Needs, WorkerChecks
+from manager.dispatch.admission_check import config_behind
+from manager.dispatch.views import Views
 
 _CONCURRENCY = 16
 # So that all of it fits in a condition.
 _MAX_FINDINGS = 15
-_MAX_CORNERED = 20
+_MAX_UNMOVABLE = 20
 _MAX_PROBLEM = 700
 
 
 class DiagnosticsController:
-    def __init__(self, context: Context, switchboard: Switchboard, connect: Connector) -> None:
+    def __init__(self, context: Context, views: Views, connect: Connector) -> None:
         self._context = context
-        self._switchboard = switchboard
+        self._views = views
         self._connections = ShortConnections(context, connect)
-        self._controller: Controller[str] = Controller("examination", self._answer, _CONCURRENCY)
-        self._clusters = context.cluster.watch(MultiKueueCluster)
-        self._clusters.on_change(lambda cluster: self._controller.enqueue(cluster.name))
-
-    async def run(self) -> None:
-        await self._controller.run()
+        self._queue = context.controllers.add("examination", self._answer, _CONCURRENCY)
+        self._clusters = context.cluster.cache(MultiKueueCluster)
+        self._clusters.on_change(lambda cluster: self._queue.enqueue(cluster.name))
 
     async def _answer(self, name: str) -> None:
         cluster = self._clusters.named(name)
@@ -51,23 +48,23 @@ class DiagnosticsController:
             or reports.examination_of(cluster)
         ):
             return
-        reached, findings = await self._visit(cluster)
-        cornered = sorted([each async for each in self._cornered_on(name)])
-        if len(cornered) > _MAX_CORNERED:
-            cornered[_MAX_CORNERED:] = [f"and {len(cornered) - _MAX_CORNERED} more"]
+        reached, findings = await self._examine(cluster)
+        unmovable = sorted([each async for each in self._unmovable_on(name)])
+        if len(unmovable) > _MAX_UNMOVABLE:
+            unmovable[_MAX_UNMOVABLE:] = [f"and {len(unmovable) - _MAX_UNMOVABLE} more"]
         if (more := len(findings) - _MAX_FINDINGS) > 0:
             findings[_MAX_FINDINGS:] = [
                 Finding(name, f"it has {more} more problems", "mend these, and look again")
             ]
         brief = tuple(each.but(problem=each.problem[:_MAX_PROBLEM]) for each in findings)
         examination = Examination(
-            cluster.annotations[names.EXAMINE][:100], reached, brief, tuple(cornered)
+            cluster.annotations[names.EXAMINE][:100], reached, brief, tuple(unmovable)
         )
         if current := self._clusters.named(name):
             told = reports.telling(current, examination, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))
 
-    async def _visit(self, cluster: MultiKueueCluster) -> tuple[bool, list[Finding]]:
+    async def _examine(self, cluster: MultiKueueCluster) -> tuple[bool, list[Finding]]:
         name, context = cluster.name, self._context
         if source := cluster.spec.cluster_source.kube_config:
             # It may have been written a moment before the request.
@@ -75,15 +72,10 @@ class DiagnosticsController:
         try:
             async with self._connections.to(cluster) as worker:
                 await worker.ping(Workload, PING_TIMEOUT)
-                session = self._switchboard.session_of(name)
-                checkup = Checkup(
-                    name,
-                    worker,
-                    self._needs(name),
-                    session.agent if session else None,
-                    self._switchboard,
-                )
-                return True, await checkup.findings()
+                session = self._views.connections.session(name)
+                agent = session.agent if session else None
+                checks = WorkerChecks(name, worker, self._needs(name), agent, self._views)
+                return True, await checks.findings()
         except* KubeError as failures:
             failure = first_of(failures)
         if isinstance(failure, NotFound):
@@ -96,50 +88,34 @@ class DiagnosticsController:
         return False, [Finding(name, f"the manager cannot use it: {failure}", fix)]
 
     def _needs(self, name: str) -> Needs:
-        hub, checks = self._context.cluster, self._switchboard.checks
-        feeding = set()
-        for queue in hub.watch(ClusterQueue):
-            check = checks.dispatching_for(queue)
-            fleet = checks.config_of(check) if check else None
-            if isinstance(fleet, MultiKueueConfig) and name in fleet.spec.clusters:
-                feeding.add(queue.name)
-        stores = self._context.caches.jobs.values()
+        hub = self._context.cluster
+        configs = ((queue.name, config_behind(hub, queue)) for queue in hub.cache(ClusterQueue))
+        feeding = {queue for queue, config in configs if config and name in config.spec.clusters}
+        kinds = (store.kind for store in self._context.caches.jobs.values())
         return Needs(
-            [
-                each.kind
-                for each in stores
-                if not isinstance(hub.watchers[each.kind].problem, NotFound)
-            ],
-            sorted(
-                each.key for each in hub.watch(LocalQueue) if each.spec.cluster_queue in feeding
-            ),
+            [kind for kind in kinds if not isinstance(hub.watchers[kind].problem, NotFound)],
+            sorted(q.key for q in hub.cache(LocalQueue) if q.spec.cluster_queue in feeding),
         )
 
-    async def _cornered_on(self, name: str) -> AsyncIterator[str]:
+    async def _unmovable_on(self, name: str) -> AsyncIterator[str]:
         """The jobs on a worker that could not go on elsewhere."""
         present: dict[tuple[str, Need], bool] = {}
-        for workload in self._switchboard.running_on(name):
-            job, fleet = (
-                self._context.caches.job_of(workload),
-                self._switchboard.fleet_ahead_of(workload),
-            )
+        now = self._context.clock()
+        for workload in self._views.workloads.running_on(name):
+            job, found = self._context.caches.job_of(workload), self._views.candidates(workload)
             if job is None:
                 continue
             title = f"{job.resource.kind} {job.key}"
-            others = (
-                fleet.usable(workload, self._context.clock())
-                if isinstance(fleet, Candidates)
-                else []
-            )
+            others = found.usable(workload, now) if isinstance(found, Candidates) else []
             if not job.resumable and not job.owner:
                 yield f"{title} cannot move, and will be deleted"
                 continue
             lacking = ""
-            for site in others:
-                if site.name != name and site.estimate(workload).room is not Room.NEVER:
-                    if not (need := await self._lacks(site.name, workload, present)):
+            for worker in others:
+                if worker.name != name and worker.estimate(workload).room is not Room.NEVER:
+                    if not (need := await self._lacks(worker.name, workload, present)):
                         break
-                    lacking = lacking or f" ({site.name} lacks {need})"
+                    lacking = lacking or f" ({worker.name} lacks {need})"
             else:
                 yield f"{title} fits on no other worker{lacking}, and will wait"
 

@@ -10,25 +10,21 @@ from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.reports import LEFT
 from dispatcher.control.context import Context
 from dispatcher.install import account
-from dispatcher.kube.controller import Controller
 from dispatcher.kube.errors import Conflict
 from manager.clusters.credentials import Connector, ShortConnections
-from manager.dispatch.switchboard import Switchboard
+from manager.dispatch.views import Views
 
 _RECHECK_SECONDS = 0.5
 
 
 class RemovalController:
-    def __init__(self, context: Context, switchboard: Switchboard, connect: Connector) -> None:
+    def __init__(self, context: Context, views: Views, connect: Connector) -> None:
         self._context = context
-        self._switchboard = switchboard
+        self._views = views
         self._connections = ShortConnections(context, connect)
-        self._controller: Controller[str] = Controller("departure", self._reconcile, 4)
-        self._clusters = context.cluster.watch(MultiKueueCluster)
-        self._clusters.on_change(lambda cluster: self._controller.enqueue(cluster.name))
-
-    async def run(self) -> None:
-        await self._controller.run()
+        self._queue = context.controllers.add("departure", self._reconcile, 4)
+        self._clusters = context.cluster.cache(MultiKueueCluster)
+        self._clusters.on_change(lambda cluster: self._queue.enqueue(cluster.name))
 
     async def _reconcile(self, name: str) -> None:
         cluster = self._clusters.named(name)
@@ -39,9 +35,9 @@ class RemovalController:
             return await self._say(name, left=False) if has_left else None
         if has_left:
             return None
-        session = self._switchboard.session_of(name)
-        if self._switchboard.involving(name) or not (session and session.is_clean):
-            return self._controller.enqueue_after(name, _RECHECK_SECONDS)
+        session = self._views.connections.session(name)
+        if name in self._views.workloads.by_cluster or not (session and session.is_clean):
+            return self._queue.enqueue_after(name, _RECHECK_SECONDS)
         await self._give_up_account(cluster)
         await self._say(name, left=True)
 

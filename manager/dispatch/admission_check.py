@@ -1,80 +1,76 @@
-"""MultiKueue admission checks: which workers each stands for, and whether it is Active."""
+"""Finds the MultiKueueConfig behind an admission check, and keeps the check's Active condition."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue
 from dispatcher.control.context import Context
-from dispatcher.kube.controller import Controller
-from dispatcher.placement.cycle import keep_finished
-from dispatcher.placement.cycle.worker_loss import action_on
+from dispatcher.kube.cluster import Cluster
+from dispatcher.placement.cycle import keep_finished, worker_loss
 from dispatcher.placement.strategies import strategy_of
-from manager.clusters.connection import CONNECTED, ClusterConnection
+from manager.clusters.connection import CONNECTED, UNKNOWN_WORKER, Connections
 from manager.clusters.controller import set_active
 
-UNKNOWN_WORKER = Why("BadConfig", "no MultiKueueCluster has this name")
 _MAX_NAMED = 20
 
 
-class AdmissionChecks:
-    def __init__(self, context: Context, workers: Mapping[str, ClusterConnection]) -> None:
-        self._context = context
-        self._workers = workers
-        self._checks = context.cluster.watch(AdmissionCheck)
-        self._configs = context.cluster.watch(MultiKueueConfig)
-        self._controller: Controller[str] = Controller("AdmissionCheck", self._reconcile)
-        self._checks.on_change(lambda check: self._controller.enqueue(check.name))
+def multikueue_check(hub: Cluster, check_names: Iterable[str]) -> AdmissionCheck | None:
+    checks = filter(None, map(hub.cache(AdmissionCheck).named, check_names))
+    return next((check for check in checks if check.dispatches), None)
 
-    async def run(self) -> None:
-        await self._controller.run()
+
+def config_of(hub: Cluster, check: AdmissionCheck) -> MultiKueueConfig | Why:
+    parameters, expected = (
+        check.spec.parameters,
+        (names.KUEUE_GROUP, MultiKueueConfig.resource.kind),
+    )
+    if parameters is None or (parameters.api_group, parameters.kind) != expected:
+        return Why("BadConfig", f"its parameters must name a MultiKueueConfig of {expected[0]}")
+    config, title = (
+        hub.cache(MultiKueueConfig).named(parameters.name),
+        f"{expected[1]} {parameters.name}",
+    )
+    if config and config.unreadable:
+        return Why("BadConfig", f"hubq cannot read {title}: {config.unreadable}")
+    return config or Why("BadConfig", f"{title} does not exist")
+
+
+def config_behind(hub: Cluster, queue: ClusterQueue) -> MultiKueueConfig | None:
+    check = multikueue_check(hub, (rule.name for rule in queue.check_rules))
+    config = config_of(hub, check) if check else None
+    return config if isinstance(config, MultiKueueConfig) else None
+
+
+class AdmissionCheckController:
+    def __init__(self, context: Context, connections: Connections) -> None:
+        self._context = context
+        self._connections = connections
+        self._checks = context.cluster.cache(AdmissionCheck)
+        self._queue = context.controllers.add("AdmissionCheck", self._reconcile)
+        self._checks.on_change(lambda check: self._queue.enqueue(check.name))
 
     def enqueue_all(self) -> None:
         for check in self._checks:
-            self._controller.enqueue(check.name)
-
-    def dispatching(self, check_names: Iterable[str]) -> AdmissionCheck | None:
-        checks = filter(None, map(self._checks.named, check_names))
-        return next((check for check in checks if check.dispatches), None)
-
-    def dispatching_for(self, queue: ClusterQueue) -> AdmissionCheck | None:
-        return self.dispatching(rule.name for rule in queue.check_rules)
-
-    def config_of(self, check: AdmissionCheck) -> MultiKueueConfig | Why:
-        parameters = check.spec.parameters
-        expected = (names.KUEUE_GROUP, MultiKueueConfig.resource.kind)
-        if parameters is None or (parameters.api_group, parameters.kind) != expected:
-            return Why("BadConfig", f"its parameters must name a MultiKueueConfig of {expected[0]}")
-        missing = Why("BadConfig", f"MultiKueueConfig {parameters.name} does not exist")
-        config = self._configs.named(parameters.name)
-        if config and config.unreadable:
-            unreadable = f"hubq cannot read MultiKueueConfig {config.name}: {config.unreadable}"
-            return Why("BadConfig", unreadable)
-        return config or missing
+            self._queue.enqueue(check.name)
 
     async def _reconcile(self, name: str) -> None:
-        check = self.dispatching([name])
+        check = multikueue_check(self._context.cluster, [name])
         if check and (verdict := self._verdict(check)):
             await set_active(self._context, check, *verdict)
 
     def _verdict(self, check: AdmissionCheck) -> tuple[bool, Why] | None:
-        """None while a first connection may yet decide it, so a restart does not flip it."""
-        config = self.config_of(check)
+        """Return whether the check is Active, or None while a first connection may yet decide."""
+        config = config_of(self._context.cluster, check)
         if isinstance(config, Why):
             return False, config
-        if isinstance(strategy := strategy_of(config, self._context.config.multi_kueue), Why):
-            return False, strategy
-        if isinstance(policy := action_on(config), Why):
-            return False, policy
-        if isinstance(keep := keep_finished.setting_on(config), Why):
-            return False, keep
+        strategy = strategy_of(config, self._context.config.multi_kueue)
+        for setting in (strategy, worker_loss.action_on(config), keep_finished.setting_on(config)):
+            if isinstance(setting, Why):
+                return False, setting
         states = {name: self._state(name) for name in config.spec.clusters}
-        troubles = [
-            f"{name}: {state.message}"
-            for name, state in states.items()
-            if state and state != CONNECTED
-        ]
+        troubles = [f"{n}: {why.message}" for n, why in states.items() if why and why != CONNECTED]
         listed = "; ".join(troubles[:_MAX_NAMED])
         if CONNECTED not in states.values():
             none = Why("NoUsableClusters", f"no worker can be used ({listed})")
@@ -84,5 +80,5 @@ class AdmissionChecks:
         return True, Why("Active", "It can dispatch")
 
     def _state(self, name: str) -> Why | None:
-        worker = self._workers.get(name)
-        return UNKNOWN_WORKER if worker is None or worker.removed else worker.state
+        connection = self._connections.get(name)
+        return UNKNOWN_WORKER if connection is None or connection.removed else connection.state

@@ -4,16 +4,16 @@ from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control.context import Context
 from dispatcher.lifecycle import spans
 from dispatcher.placement import explain
-from dispatcher.placement.cycle.state import state_of
-from manager.dispatch.switchboard import Switchboard
+from dispatcher.placement.cycle.state import job_kind, state_of
+from manager.dispatch.views import Views
 
 _MAX_NAMED = 2
 
 
 class RaceTracer:
-    def __init__(self, context: Context, switchboard: Switchboard) -> None:
+    def __init__(self, context: Context, views: Views) -> None:
         self._context = context
-        self._switchboard = switchboard
+        self._views = views
         if context.tracing.enabled:
             context.caches.workloads.listen(self._on_workload)
 
@@ -41,13 +41,13 @@ class RaceTracer:
 
     def _offer(self, workload: Workload, cluster: str, won: bool) -> None:
         now = self._context.clock()
-        site = self._switchboard.site(workload, cluster)
-        copies = site.copies_of(workload)
+        worker = self._views.cluster(cluster, workload.uid, job_kind(workload))
+        copies = worker.copies_of(workload)
         since = copies[0].created if copies else state_of(workload).round_started or now
         about = {
             "cluster": cluster,
             "outcome": "won" if won else "withdrawn",
-            "message": "" if won else str(explain.of_nominee(workload, site).reason),
+            "message": "" if won else str(explain.of_nominee(workload, worker).reason),
         }
         name = spans.offer_step(cluster)
         position = spans.position_of(workload).under(name)

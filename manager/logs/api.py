@@ -86,7 +86,7 @@ class LogRelay:
         context, name = self._context, workload.status.cluster_name
         if not name:
             return _failure(409, "it is on no worker")
-        cluster = context.cluster.watch(MultiKueueCluster).named(name)
+        cluster = context.cluster.cache(MultiKueueCluster).named(name)
         if cluster is None:
             return _failure(404, f"its worker, {name}, has left the fleet")
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})

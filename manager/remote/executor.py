@@ -8,6 +8,7 @@ from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Wait
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
+from dispatcher.backoff import Backoff
 from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.jobs import workloads
@@ -32,8 +33,7 @@ from manager.remote.owned import OwnedObjects
 
 _NAME_RECHECK = timedelta(seconds=0.5)
 # A create that is refused writes nothing, so it may be tried often.
-_FIRST_PAUSE = timedelta(seconds=0.25)
-_MAX_PAUSE = timedelta(seconds=8)
+_RETRY = Backoff(0.25, 8)
 
 
 @dataclass
@@ -69,11 +69,9 @@ class Executor:
             case Offer():
                 await self._offer(action, progress)
             case Withdraw(workload, copy, why):
-                now = self._context.clock()
                 await self._worker.perform(Delete(copy))
-                self._note_failure(
-                    workload, progress, why, now, state.backoff(progress.failures + 1)
-                )
+                pause = state.backoff(workload, progress.failures + 1)
+                self._note_failure(workload, progress, why, pause)
             case Launch():
                 return await self._launch(action, progress)
             case Keep():
@@ -114,7 +112,7 @@ class Executor:
             context.tracing.emit(spans.launch(workload, self._name, context.clock(), str(refusal)))
             return None
         context.tracing.emit(spans.launch(workload, self._name, context.clock()))
-        stored = self._worker.watch(type(job)).get(job.key)
+        stored = self._worker.cache(type(job)).get(job.key)
         if stored and workloads.drift(workload, stored) == workloads.OTHER_RESOURCES:
             self._resized.add(type(job))
         latency = spans.seconds_with_quota(workload, context.clock())
@@ -162,7 +160,7 @@ class Executor:
         if unfinished:
             return pods.next_look(workload, self._context.clock())
         progress.stopped_cycle = workload.cycle
-        self._hub.enqueue(workload.uid)
+        self._hub.workloads.enqueue(workload.uid)
         return None
 
     async def _unfinished_pods(self, workload: Workload) -> list[Pod]:
@@ -183,20 +181,14 @@ class Executor:
     def _note_not_created(
         self, workload: Workload, progress: Progress, why: str, final: bool
     ) -> None:
-        pause = min(_FIRST_PAUSE * (1 << min(progress.failures, 16)), _MAX_PAUSE)
-        self._note_failure(workload, progress, why, self._context.clock(), pause, final)
+        pause = timedelta(seconds=_RETRY.seconds(progress.failures + 1, workload.key))
+        self._note_failure(workload, progress, why, pause, final)
 
     def _note_failure(
-        self,
-        workload: Workload,
-        progress: Progress,
-        why: str,
-        now: Instant,
-        pause: timedelta,
-        final: bool = True,
+        self, workload: Workload, progress: Progress, why: str, pause: timedelta, final: bool = True
     ) -> None:
-        earlier = progress.failure
+        earlier, now = progress.failure, self._context.clock()
         since = earlier.since if earlier and earlier.cycle == workload.cycle else now
         progress.failure = CreateFailure(workload.cycle, why, since, final, now + pause)
         progress.failures += 1
-        self._hub.enqueue(workload.uid)
+        self._hub.workloads.enqueue(workload.uid)

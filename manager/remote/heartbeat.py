@@ -10,7 +10,6 @@ from dispatcher.api.reports import AgentState
 from dispatcher.control.context import Context
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.controller import Controller
 from dispatcher.placement.cycle import fence
 from dispatcher.placement.cycle.copies import HubIdentity
 
@@ -35,7 +34,7 @@ class HeartbeatAcker:
         self._last_beat = context.clock()
         self._on_heard = on_heard
         self._on_agent_change = on_agent_change
-        self._controller: Controller[Key] = Controller(f"worker {name}: Lease", self._echo)
+        self._queue = worker.controllers.add(f"worker {name}: Lease", self._echo)
         # In any namespace, since the agent's need not be the manager's.
         self._beats = worker.watch(Lease, Scope(name=names.BEAT))
         self._beats.listen(self._on_beat)
@@ -62,13 +61,10 @@ class HeartbeatAcker:
     def is_synced(self) -> bool:
         return self._worker.watchers[Lease].has_outcome
 
-    async def run(self) -> None:
-        await self._controller.run()
-
     def _on_beat(self, old: Lease | None, new: Lease | None) -> None:
         self._on_heard()  # before any echo, or the lease could outlast the hub's deadline
         if new:
-            self._controller.enqueue(new.key)
+            self._queue.enqueue(new.key)
             if old is None:
                 self._last_beat = max(
                     fence.heartbeat_time(each, self._clock()) for each in self._beats

@@ -57,7 +57,7 @@ class OwnedObjects:
     def of(self, uid: str) -> tuple[tuple[Workload, ...], tuple[Job, ...]]:
         if uid not in self._marks and not self._unmarked:
             return (), ()
-        workload = self._hub.workload(uid)
+        workload = self._hub.workloads.get(uid)
         copies = [copy for copy in self._copies[uid] if self._is_ours(copy, workload)]
         jobs = [job for index in self._jobs if uid in index for job in index[uid]]
         if self._unmarked:
@@ -81,7 +81,7 @@ class OwnedObjects:
     def is_ours(self, job: Job) -> bool:
         marked = self.marked(job)
         uids = self._marked_for(marked)
-        return any(self._is_ours(marked, self._hub.workload(uid)) for uid in uids)
+        return any(self._is_ours(marked, self._hub.workloads.get(uid)) for uid in uids)
 
     def whose(self, remote: Object) -> list[str]:
         heirs = map(self._heir_to, self._left_for(remote))
@@ -94,7 +94,7 @@ class OwnedObjects:
         return job
 
     def _heir_to(self, key: Key) -> str | None:
-        copy, workload = self._all_copies.get(key), self._hub.named(key)
+        copy, workload = self._all_copies.get(key), self._hub.workloads.store.get(key)
         marked = self._marked_for(copy) if copy and _is_inherited(copy) else []
         return next(iter(marked), workload.uid if workload else None)
 
@@ -110,7 +110,7 @@ class OwnedObjects:
     def _is_here(self, remote: Object) -> bool:
         """One cluster may be registered under two names. Each link minds its own objects."""
         named = remote.annotations.get(names.CLUSTER, self._name)
-        return named == self._name or not self._hub.knows(named)
+        return named == self._name or named not in self._hub.clusters
 
 
 def _is_inherited(copy: Workload) -> bool:

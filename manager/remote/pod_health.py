@@ -14,8 +14,8 @@ from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.jobs import pod_problems
 from dispatcher.jobs.base import Job
-from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused, Unavailable
 
 # Pods are not watched. Those of a job that is not ready are listed, less often as it ages.
@@ -27,31 +27,28 @@ class PodHealthReporter:
     def __init__(
         self,
         name: str,
-        worker: Client,
+        worker: Cluster,
         context: Context,
         launched: Callable[[str], tuple[Workload, Job | None] | None],
         namespace_of: Callable[[str], str],
     ) -> None:
-        self._worker = worker
+        self._worker = worker.client
         self._context = context
         self._launched = launched
         self._obstacles: dict[str, Why] = {}
-        self._controller: Controller[str] = Controller(
+        self._queue = worker.controllers.add(
             f"worker {name}: pods", self._inspect, 2, namespace_of=namespace_of
         )
-
-    async def run(self) -> None:
-        await self._controller.run()
 
     def note(self, uid: str, job: Job) -> None:
         """Its job has changed there. Most are ready or done before they would be looked at."""
         failed = job.outcome and not job.outcome.succeeded
-        self._controller.enqueue_after(uid, 0 if failed else _MIN_INTERVAL.total_seconds())
+        self._queue.enqueue_after(uid, 0 if failed else _MIN_INTERVAL.total_seconds())
 
     @contextmanager
     def following_eviction(self, uid: str) -> Iterator[None]:
         """Goes around each step of one, so that a step that keeps failing is reported."""
-        self._controller.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
+        self._queue.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
         try:
             yield
         except (Refused, Unavailable) as error:
@@ -65,7 +62,7 @@ class PodHealthReporter:
         workload, job = self._launched(uid) or (None, None)
         now = self._context.clock()
         if workload and workload.evicted and not workload.finished:
-            self._controller.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
+            self._queue.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
             if now > workload.evicted.last_transition_time + pods.STOP_SLACK:
                 why = self._obstacles.get(uid)
                 why = why or pods.why_not_gone(workload, await self._pods(workload), now)
@@ -77,7 +74,7 @@ class PodHealthReporter:
         healthy = job.outcome.succeeded if job.outcome else job.pods_ready
         if not (healthy or job.outcome) and workload.admitted:
             age = now - workload.admitted.last_transition_time
-            self._controller.enqueue_after(
+            self._queue.enqueue_after(
                 uid, min(max(age / 4, _MIN_INTERVAL), _MAX_INTERVAL).total_seconds()
             )
             if self._context.load.is_overloaded and age < _MAX_INTERVAL:

@@ -31,8 +31,8 @@ class QuotaWatcher:
         self._on_workload_change = on_workload_change
         for kind in QUOTA_KINDS:
             worker.watch(kind, tolerating=Refused).listen(self._on_setup)
-            worker.watchers[kind].on_change_of_state = self._on_watcher
-        worker.watch(Workload).listen(self._on_workload)
+            worker.watchers[kind].listeners.append(self._on_watcher)
+        worker.cache(Workload).listen(self._on_workload)
 
     def _on_watcher(self) -> None:
         if not all(self._watchers[kind].has_outcome for kind in QUOTA_KINDS):

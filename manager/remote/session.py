@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
-import anyio
-
 from dispatcher.api import names
 from dispatcher.api.meta import Object
 from dispatcher.api.reports import AgentState
@@ -15,7 +13,7 @@ from dispatcher.control.recorder import log_fields
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.controller import WorkQueue
 from dispatcher.kube.errors import NotFound, Refused
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.state import job_kind, why_unreadable
@@ -50,16 +48,10 @@ class RemoteSession:
         self._context = context
         self._on_heard = on_heard
         self._on_state_change = on_state_change
-        self._controller: Controller[str] = Controller(
-            f"worker {name}",
-            self._reconcile,
-            _CONCURRENCY,
-            self._log_fields,
-            context.load,
-            self._namespace_of,
-        )
+        self._queue = WorkQueue(f"worker {name}", _CONCURRENCY, self._namespace_of, context.load)
+        worker.controllers.start(self._queue.run, self._reconcile, self._log_fields)
         self._pod_health = PodHealthReporter(
-            name, worker.client, context, self._launched, self._namespace_of
+            name, worker, context, self._launched, self._namespace_of
         )
         self._progress: dict[str, Progress] = {}
         # By kind of job: the view that any Workload has if it has nothing on this worker.
@@ -78,19 +70,19 @@ class RemoteSession:
         for store in self._jobs.values():
             store.on_change(self._on_object)
         self._heartbeat = HeartbeatAcker(
-            name, worker, context, hub.identity, on_heard, self._on_news
+            name, worker, context, hub.identity, on_heard, self._on_worker_change
         )
         for watcher in worker.watchers.values():
-            watcher.on_change_of_state = self._on_news
-        self._quota = QuotaWatcher(worker, context.config, hub, self._on_news, self._on_workload)
-        self._reporter = StatusReporter(name, worker, self._heartbeat, context)
+            watcher.listeners.append(self._on_worker_change)
+        self._quota = QuotaWatcher(
+            worker, context.config, hub, self._on_worker_change, self._on_workload
+        )
+        StatusReporter(name, worker, self._heartbeat, context)
 
     async def run(self) -> None:
         """Run the session's controllers. Call this once the copies are listed."""
         self._enqueue_all()
-        async with anyio.create_task_group() as tasks:
-            for part in (self._controller, self._heartbeat, self._pod_health, self._reporter):
-                tasks.start_soon(part.run)
+        await self._worker.controllers.run()
 
     @property
     def agent(self) -> AgentState | None:
@@ -133,7 +125,7 @@ class RemoteSession:
         )
 
     def enqueue(self, uid: str) -> None:
-        self._controller.enqueue(uid)
+        self._queue.enqueue(uid)
 
     def enqueue_kept(self) -> None:
         """Enqueue the Workloads whose finished jobs are kept here, after a setting has changed."""
@@ -142,24 +134,25 @@ class RemoteSession:
                 self.enqueue(uid)
 
     def _enqueue_all(self) -> None:
-        for uid in sorted({*self._hub.involving(self._name), *self.owned.uids()}):
+        involved = (workload.uid for workload in self._hub.workloads.by_cluster[self._name])
+        for uid in sorted({*involved, *self.owned.uids()}):
             self.enqueue(uid)
-            self._hub.enqueue(uid)
+            self._hub.workloads.enqueue(uid)
 
-    def _on_news(self) -> None:
+    def _on_worker_change(self) -> None:
         self._blank.clear()
         self._enqueue_all()
         self._on_state_change()
 
     def _on_workload(self, workload: Workload) -> None:
         if model := self.quota_model:
-            self._hub.note_change(self._name, model, model.usage.hub_uid(workload))
+            self._hub.events.on_usage_change(self._name, model, model.usage.hub_uid(workload))
 
     def _on_object(self, remote: Object) -> None:
         self._on_heard()
         for uid in self.owned.whose(remote):
             self.enqueue(uid)
-            self._hub.enqueue(uid)
+            self._hub.workloads.enqueue(uid)
             if isinstance(remote, Job):
                 self._pod_health.note(uid, remote)
 
@@ -191,19 +184,19 @@ class RemoteSession:
         with self._pod_health.following_eviction(uid) if stops else nullcontext():
             until = await self._executor.perform(action, view, progress)
         if until:
-            self._controller.enqueue_after(uid, (until - self._context.clock()).total_seconds())
+            self._queue.enqueue_after(uid, (until - self._context.clock()).total_seconds())
 
     def _launched(self, uid: str) -> tuple[Workload, Job | None] | None:
         """Return the hub's Workload and its job here, if it is committed to this worker."""
-        workload = self._hub.workload(uid)
+        workload = self._hub.workloads.get(uid)
         if not workload or workload.status.cluster_name != self._name or why_unreadable(workload):
             return None
         return workload, self.view(uid, job_kind(workload)).winner(workload)[1]
 
     def _namespace_of(self, uid: str) -> str:
-        return workload.namespace if (workload := self._hub.workload(uid)) else ""
+        return workload.namespace if (workload := self._hub.workloads.get(uid)) else ""
 
     def _log_fields(self, uid: str) -> dict[str, str]:
-        workload = self._hub.workload(uid)
+        workload = self._hub.workloads.get(uid)
         fields = log_fields(workload) if workload else {"trace_id": Position(uid).trace_id}
         return fields | {"cluster": self._name}

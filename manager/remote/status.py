@@ -8,7 +8,6 @@ from dispatcher.api.queues import ACTIVE, READY, ClusterQueue, Cohort
 from dispatcher.api.reports import Report
 from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.controller import Controller
 from dispatcher.queueing.totals import totals
 from manager.remote.heartbeat import HeartbeatAcker
 
@@ -28,33 +27,30 @@ class StatusReporter:
         self._worker = worker
         self._heartbeat = heartbeat
         self._context = context
-        self._clusters = context.cluster.watch(MultiKueueCluster)
-        self._controller: Controller[str] = Controller("report on worker", self._report)
+        self._clusters = context.cluster.cache(MultiKueueCluster)
+        self._queue = worker.controllers.add("report on worker", self._report)
         self._quota: tuple[reports.Allowance, ...] | None = None
         for kind in (ClusterQueue, Cohort):
-            worker.watch(kind).listen(self._on_quota)
-
-    async def run(self) -> None:
-        self._controller.enqueue(self._name)
-        await self._controller.run()
+            worker.cache(kind).listen(self._on_quota)
+        self._queue.enqueue(name)
 
     def _on_quota(self, old: object, new: object) -> None:
         self._quota = None
         batch = max(_BATCH_SECONDS, len(self._clusters) / _WRITES_PER_SECOND)
-        self._controller.enqueue_after(self._name, batch)
+        self._queue.enqueue_after(self._name, batch)
 
     async def _report(self, name: str) -> None:
         await self._context.load.wait_while_overloaded(_MAX_DEFER_SECONDS)
         watchers, cluster = self._worker.watchers, self._clusters.named(name)
         if not (self._heartbeat.is_synced and watchers[ClusterQueue].has_outcome):
-            return self._controller.enqueue_after(name, _BATCH_SECONDS / 10)
-        self._controller.enqueue_after(
+            return self._queue.enqueue_after(name, _BATCH_SECONDS / 10)
+        self._queue.enqueue_after(
             name, max(_RECHECK_SECONDS, len(self._clusters) / _WRITES_PER_SECOND)
         )
         if self._quota is None:
-            self._quota = totals([*self._worker.watch(ClusterQueue), *self._worker.watch(Cohort)])
+            self._quota = totals([*self._worker.cache(ClusterQueue), *self._worker.cache(Cohort)])
         agent = self._heartbeat.agent
-        kueue = agent == "Absent" and any(map(_is_kueues, self._worker.watch(ClusterQueue)))
+        kueue = agent == "Absent" and any(map(_is_kueues, self._worker.cache(ClusterQueue)))
         report = Report(agent, self._heartbeat.version, self._quota, kueue)
         if cluster and report != reports.report_on(cluster):
             told = reports.telling(cluster, report, self._context.clock())

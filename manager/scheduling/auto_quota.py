@@ -1,65 +1,56 @@
-"""Keeps the quota of each automated ClusterQueue at that of its workers."""
+"""Keeps the quota of each automated ClusterQueue equal to that of its workers."""
 
 from dispatcher.api.actions import Update, UpdateStatus
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.control.context import Context
-from dispatcher.kube.controller import Controller
 from dispatcher.placement.capacity import auto_quota
-from manager.dispatch.switchboard import Switchboard
+from manager.dispatch.admission_check import config_behind, config_of
+from manager.dispatch.views import Views
 
 
 class AutoQuotaController:
-    def __init__(self, context: Context, switchboard: Switchboard) -> None:
+    def __init__(self, context: Context, views: Views) -> None:
         self._context = context
-        self._switchboard = switchboard
-        self._controller: Controller[str] = Controller("quota", self._reconcile)
-        self._queues = context.cluster.watch(ClusterQueue)
-        self._checks = context.cluster.watch(AdmissionCheck)
+        self._views = views
+        self._queue = context.controllers.add("quota", self._reconcile)
+        self._queues, local_queues = (
+            context.cluster.cache(ClusterQueue),
+            context.cluster.cache(LocalQueue),
+        )
         self._by_check = self._queues.index(lambda each: [rule.name for rule in each.check_rules])
         self._asking = self._queues.index(lambda each: [auto_quota.asked_by(each)])
-        self._automated: set[str] = set()
-        local_queues = context.cluster.watch(LocalQueue)
-        self._feeders = local_queues.index(lambda each: [each.spec.cluster_queue])
-        self._queues.on_change(lambda queue: self._controller.enqueue(queue.name))
-        local_queues.on_change(lambda each: self._controller.enqueue(each.spec.cluster_queue))
-        switchboard.on_fleet_change.append(lambda worker: self._enqueue_all())
-        self._enqueue_all()
+        self._local_queues = local_queues.index(lambda each: [each.spec.cluster_queue])
+        self._automated_checks: set[str] = set()
+        self._queues.on_change(lambda queue: self._queue.enqueue(queue.name))
+        local_queues.on_change(lambda each: self._queue.enqueue(each.spec.cluster_queue))
 
-    async def run(self) -> None:
-        await self._controller.run()
-
-    def _enqueue_all(self) -> None:
-        """All that are automated, or have just ceased to be."""
-        checks = self._switchboard.checks
-        automated = {
-            each.name for each in self._checks if self._automating(checks.dispatching([each.name]))
+    def enqueue_all(self) -> None:
+        """Enqueue the ClusterQueues that are automated, or have just ceased to be."""
+        hub, earlier = self._context.cluster, self._automated_checks
+        self._automated_checks = {
+            check.name
+            for check in hub.cache(AdmissionCheck)
+            if check.dispatches and isinstance(config := config_of(hub, check), MultiKueueConfig)
+            if config.spec.quota_management == "Automated"
         }
-        for name in sorted(automated | self._automated):
-            for queue in self._by_check[name]:
-                self._controller.enqueue(queue.name)
-        self._automated = automated
-        for queue in self._asking["Automated"]:
-            self._controller.enqueue(queue.name)
-
-    def _automating(self, check: AdmissionCheck | None, asked: str = "") -> MultiKueueConfig | None:
-        """A queue's own wish comes before that of its MultiKueueConfig."""
-        config = self._switchboard.checks.config_of(check) if check else None
-        if not isinstance(config, MultiKueueConfig):
-            return None
-        return config if (asked or config.spec.quota_management) == "Automated" else None
+        by_check = (self._by_check[name] for name in sorted(earlier | self._automated_checks))
+        for queues in (*by_check, self._asking["Automated"]):
+            for queue in queues:
+                self._queue.enqueue(queue.name)
 
     async def _reconcile(self, name: str) -> None:
-        queue, checks = self._queues.named(name), self._switchboard.checks
+        hub, queue = self._context.cluster, self._queues.named(name)
         if queue is None or queue.unreadable:
             return
-        found = None
-        if config := self._automating(checks.dispatching_for(queue), auto_quota.asked_by(queue)):
-            sites = [self._switchboard.worker_at_large(each) for each in config.spec.clusters]
-            if any(site.connecting for site in sites):
+        config, found = config_behind(hub, queue), None
+        # The queue's own annotation comes before the setting of its MultiKueueConfig.
+        if config and (auto_quota.asked_by(queue) or config.spec.quota_management) == "Automated":
+            workers = [self._views.cluster(each) for each in config.spec.clusters]
+            if any(worker.connecting for worker in workers):
                 return  # a restart changes no quota
-            found = auto_quota.capacity_of(sites, [each.key for each in self._feeders[name]])
+            found = auto_quota.capacity_of(workers, [each.key for each in self._local_queues[name]])
         if (followed := auto_quota.following(queue, found)) != queue:
-            await self._context.cluster.perform(Update(followed))
+            await hub.perform(Update(followed))
         elif (explained := auto_quota.explained(queue, found, self._context.clock())) != queue:
-            await self._context.cluster.perform(UpdateStatus(explained))
+            await hub.perform(UpdateStatus(explained))

@@ -1,141 +1,128 @@
-"""Keeps the hub's stakes in the workers' surveys, and tells of the room that comes free there."""
+"""Keeps each Workload's reservations in the workers' quota models, and reports room that frees."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
-
-import anyio
 
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.kube.controller import Controller
 from dispatcher.placement.capacity.model import QuotaModel
-from dispatcher.placement.capacity.reservations import (
-    Reservation,
-    may_hold_room,
-)
+from dispatcher.placement.capacity.reservations import Reservation, may_hold_room
 from dispatcher.placement.cycle.state import awaits_worker
-from dispatcher.placement.views import Candidates, ClusterView
-from manager.dispatch.switchboard import Switchboard
+from dispatcher.placement.views import Candidates
+from dispatcher.queueing.cache import Cache
+from manager.dispatch.views import Views
+from manager.scheduling.waitlist import CapacityWaitlist
 
 
-class _Staked(NamedTuple):
-    quota_model: QuotaModel
-    # Of its outlook, as it was when the Workload was last roused.
+class _Entry(NamedTuple):
+    model: QuotaModel
+    # The summary of the Workload's estimate there, when the Workload was last enqueued for it.
     summary: object
 
 
 class Reservations:
+    """All of this follows from the hub's Workloads, so a restart loses no reservation."""
+
     def __init__(
-        self, context: Context, switchboard: Switchboard, on_room: Callable[[str, QuotaModel], None]
+        self, context: Context, cache: Cache, views: Views, waitlist: CapacityWaitlist
     ) -> None:
-        self._context = context
-        self._switchboard = switchboard
-        self._on_room = on_room
-        self._controller: Controller[str] = Controller("survey", self._after_change)
-        self._later: Controller[str] = Controller("stake", self._restake_later)
-        # By UID: those that seek a worker or preempt, and the cycles of those that were evicted.
+        self._clock = context.clock
+        self._views = views
+        self._connections = views.connections
+        self._waitlist = waitlist
+        self._changed = context.controllers.add("quota model", self._after_change)
+        self._later = context.controllers.add("reservation", self._update_later)
+        # By UID: the Workloads that await a worker or preempt, and the cycles of evicted ones.
         self._followed: dict[str, Workload] = {}
         self._cycles: dict[str, int] = {}
-        self._by_worker: defaultdict[str, dict[str, _Staked]] = defaultdict(dict)
-        self._workers_of: dict[str, list[str]] = {}
-        switchboard.on_fleet_change.append(self._on_fleet_change)
-        switchboard.on_survey_change.append(self._on_survey_change)
+        self._by_cluster: defaultdict[str, dict[str, _Entry]] = defaultdict(dict)
+        self._clusters_of: dict[str, list[str]] = {}
+        cache.listeners.append(self._follow)
 
-    async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._controller.run)
-            tasks.start_soon(self._later.run)
-
-    def follow(self, uid: str, workload: Workload | None, *, preempting: bool) -> None:
+    def _follow(self, uid: str, workload: Workload | None, preempting: bool) -> None:
         self._followed.pop(uid, None)
         if workload and (preempting or awaits_worker(workload)):
             self._followed[uid] = workload
         cycle = workload.cycle if workload else 1
         if self._cycles.pop(uid, 1) != cycle:
-            for quota_model in self._switchboard.surveys().values():
-                quota_model.note_cycle(uid, cycle)
+            for model in filter(None, map(self._connections.quota_model, self._connections)):
+                model.note_cycle(uid, cycle)
         if cycle > 1:
             self._cycles[uid] = cycle
-        self._restake(uid)
+        self._update(uid)
 
-    def expect(self, seeker: Workload) -> None:
-        """It is about to be written so. An eviction that the scheduler has decided on stands."""
-        followed = self._followed.get(seeker.uid)
-        if followed and followed is not seeker and followed.cycle == seeker.cycle:
-            self.follow(seeker.uid, seeker, preempting=False)
+    def expect(self, workload: Workload) -> None:
+        """Assume a write that is about to be made, unless the scheduler has since evicted it."""
+        followed = self._followed.get(workload.uid)
+        if followed and followed is not workload and followed.cycle == workload.cycle:
+            self._follow(workload.uid, workload, False)
 
-    def _on_fleet_change(self, worker: str | None) -> None:
-        """At once for those that may count on room there, or it would seem free for a moment."""
-        surveys, urgent = self._switchboard.surveys(), []
-        for name in surveys.keys() & [worker] if worker else surveys:
+    def on_cluster_change(self, cluster: str | None) -> None:
+        """Update at once those that may hold room there, or it would seem free for a moment."""
+        names, urgent = [cluster] if cluster else self._connections, []
+        for model in filter(None, map(self._connections.quota_model, names)):
             for uid, cycle in self._cycles.items():
-                surveys[name].note_cycle(uid, cycle)
-        site = self._switchboard.worker_at_large(worker) if worker else None
+                model.note_cycle(uid, cycle)
+        view = self._views.cluster(cluster) if cluster else None
         for uid, workload in self._followed.items():
-            if site is None or uid in self._by_worker[site.name] or may_hold_room(site, workload):
+            if view is None or uid in self._by_cluster[view.name] or may_hold_room(view, workload):
                 urgent.append(uid)
             else:
                 self._later.enqueue(uid)
         for uid in sorted(urgent, key=self._precedence):
-            self._restake(uid)
+            self._update(uid)
 
-    async def _restake_later(self, uid: str) -> None:
-        self._restake(uid)
+    def on_usage_change(self, cluster: str, model: QuotaModel, uid: str) -> None:
+        """Update a copy's own Workload at once, or its room would seem free for a moment."""
+        model.note_cycle(uid, self._cycles.get(uid, 1))
+        if uid in self._by_cluster[cluster]:
+            self._update(uid)
+        self._changed.enqueue(cluster)
 
-    def _on_survey_change(self, worker: str, quota_model: QuotaModel, uid: str) -> None:
-        """At once for the copy's own Workload, or its room would seem free for a moment."""
-        quota_model.note_cycle(uid, self._cycles.get(uid, 1))
-        if uid in self._by_worker[worker]:
-            self._restake(uid)
-        self._controller.enqueue(worker)
-
-    async def _after_change(self, worker: str) -> None:
-        staked = self._by_worker[worker]
-        for uid in sorted(staked, key=self._precedence):
-            quota_model, summary = staked[uid]
-            if (current := quota_model.estimator.estimate(self._followed[uid]).summary) != summary:
-                staked[uid] = _Staked(quota_model, current)
-                self._restake(uid)
-                self._switchboard.enqueue_everywhere(uid)
-        if latest := self._switchboard.survey_of(worker):
-            self._on_room(worker, latest)
+    async def _after_change(self, cluster: str) -> None:
+        """Enqueue the Workloads whose estimate on a worker has changed, which no write shows."""
+        entries = self._by_cluster[cluster]
+        for uid in sorted(entries, key=self._precedence):
+            model, summary = entries[uid]
+            if (current := model.estimator.estimate(self._followed[uid]).summary) != summary:
+                entries[uid] = _Entry(model, current)
+                self._update(uid)
+                if stored := self._views.workloads.get(uid):
+                    self._views.workloads.queue.enqueue(stored)
+                    self._connections.enqueue(stored)
+        if latest := self._connections.quota_model(cluster):
+            self._waitlist.on_room(cluster, latest)
 
     def _precedence(self, uid: str) -> tuple[object, ...]:
         workload = self._followed[uid]
         return -workload.priority, workload.created, uid
 
-    def _restake(self, uid: str) -> None:
-        workload = self._followed.get(uid)
-        stakes = self._stakes(workload) if workload else {}
-        for worker in self._workers_of.pop(uid, ()):
-            if worker not in stakes:
-                self._by_worker[worker].pop(uid).quota_model.release(uid)
-                self._controller.enqueue(worker)
-        for worker, (site, quota_model, stake) in stakes.items():
-            assert workload is not None
-            if stake is not Reservation.WATCHING:
-                quota_model.reserve(
-                    site.as_offered(workload), nominated=stake is Reservation.NOMINATED
-                )
-            elif quota_model.release(uid):
-                self._controller.enqueue(worker)
-            earlier = self._by_worker[worker].get(uid)
-            summary = (
-                earlier.summary if earlier else quota_model.estimator.estimate(workload).summary
-            )
-            self._by_worker[worker][uid] = _Staked(quota_model, summary)
-            self._workers_of.setdefault(uid, []).append(worker)
+    async def _update_later(self, uid: str) -> None:
+        self._update(uid)
 
-    def _stakes(self, workload: Workload) -> dict[str, tuple[ClusterView, QuotaModel, Reservation]]:
-        fleet = self._switchboard.fleet_ahead_of(workload)
-        if not isinstance(fleet, Candidates):
+    def _update(self, uid: str) -> None:
+        wanted = self._wanted(self._followed[uid]) if uid in self._followed else {}
+        for cluster in self._clusters_of.pop(uid, ()):
+            if cluster not in wanted:
+                self._by_cluster[cluster].pop(uid).model.release(uid)
+                self._changed.enqueue(cluster)
+        for cluster, (offered, model, reservation) in wanted.items():
+            if reservation is not Reservation.WATCHING:
+                model.reserve(offered, nominated=reservation is Reservation.NOMINATED)
+            elif model.release(uid):
+                self._changed.enqueue(cluster)
+            earlier = self._by_cluster[cluster].get(uid)
+            current = earlier or model.estimator.estimate(self._followed[uid])
+            self._by_cluster[cluster][uid] = _Entry(model, current.summary)
+            self._clusters_of.setdefault(uid, []).append(cluster)
+
+    def _wanted(self, workload: Workload) -> dict[str, tuple[Workload, QuotaModel, Reservation]]:
+        candidates = self._views.candidates(workload)
+        if not isinstance(candidates, Candidates):
             return {}
-        stakes = fleet.strategy.reservations(workload, fleet, self._context.clock())
+        wanted = candidates.strategy.reservations(workload, candidates, self._clock())
         return {
-            site.name: (site, model, stakes[site.name])
-            for site in fleet.workers
-            if site.quota
-            and site.name in stakes
-            and (model := self._switchboard.survey_of(site.name))
+            worker.name: (worker.as_offered(workload), model, wanted[worker.name])
+            for worker in candidates.workers
+            if worker.name in wanted and (model := self._connections.quota_model(worker.name))
         }

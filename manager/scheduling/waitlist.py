@@ -1,83 +1,81 @@
-"""The Workloads that wait for room on a worker, and the order in which they hear of any."""
+"""Sends Workloads that wait for room on a worker back to the scheduler when they may fit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-
-import anyio
 
 from dispatcher.api.meta import Key
 from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
-from dispatcher.kube.controller import Controller
-from dispatcher.kube.load import LoadMonitor
-from dispatcher.placement.capacity.estimate import FitKey, fit_key_of
+from dispatcher.control.context import Context
+from dispatcher.control.workload_queue import WorkloadQueue
+from dispatcher.kube.controller import WorkQueue
+from dispatcher.placement.capacity.estimate import FitKey
 from dispatcher.placement.capacity.model import QuotaModel
-from manager.dispatch.switchboard import Switchboard
+from manager.clusters.connection import Connections
 
-_WORKERS, _SETTINGS = "workers", "settings"
+# The Workloads that the placer has found no room for. One stands for all with its key.
+Waiting = dict[FitKey, Workload]
+
 _MAX_DEFER_SECONDS = 10
 
 
 class CapacityWaitlist:
-    """Room for one job costs one attempt, however many queues wait for it."""
+    """Room for one job costs the scheduler one attempt, however many queues wait for it."""
 
-    def __init__(self, switchboard: Switchboard, load: LoadMonitor) -> None:
-        self._load = load
-        self._switchboard = switchboard
-        self._admitter: Admitter | None = None
-        # One Workload stands for all that ask alike.
-        self._waiting: dict[FitKey, Workload] = {}
-        self._freed: defaultdict[str, set[Key]] = defaultdict(set)
-        self._controller: Controller[str] = Controller("room on worker", self._share_out)
-        self._review: Controller[str] = Controller("vetoes", self._reconsider_all, 2)
-        switchboard.on_fleet_change.append(self._on_fleet_change)
-
-    async def run(self, admitter: Admitter) -> None:
+    def __init__(
+        self,
+        context: Context,
+        waiting: Waiting,
+        connections: Connections,
+        admitter: Admitter,
+        workload_queue: WorkloadQueue,
+        timers: WorkQueue[Key],
+    ) -> None:
+        self._context = context
+        self._waiting = waiting
+        self._connections = connections
         self._admitter = admitter
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._controller.run)
-            tasks.start_soon(self._review.run)
+        self._workload_queue = workload_queue
+        # By worker: the LocalQueues that have gained room there.
+        self._freed: defaultdict[str, set[Key]] = defaultdict(set)
+        self._queue = context.controllers.add("room on worker", self._share_out)
+        self._requeue_queue = context.controllers.add("waitlist", self._requeue_all, 2)
+        context.controllers.start(timers.run, self._on_timer)
 
-    def note(self, workload: Workload) -> None:
-        self._waiting[fit_key_of(workload)] = workload
+    def on_room(self, cluster: str, model: QuotaModel) -> None:
+        if (freed := model.take_freed()) and self._waiting:
+            self._freed[cluster].update(freed)
+            self._queue.enqueue(cluster)
 
-    def on_room(self, worker: str, quota_model: QuotaModel) -> None:
-        if (freed := quota_model.take_freed()) and self._waiting:
-            self._freed[worker].update(freed)
-            self._controller.enqueue(worker)
+    def on_cluster_change(self, cluster: str | None) -> None:
+        """Retry what may now fit on this worker. Refresh the others' messages when load drops."""
+        self._requeue_queue.enqueue(_MAX_DEFER_SECONDS if cluster else 0)
+        if cluster and self._waiting and self._connections.quota_model(cluster):
+            self._freed[cluster].update(key.local_queue for key in self._waiting)
+            self._queue.enqueue(cluster)
 
-    def _on_fleet_change(self, worker: str | None) -> None:
-        """What that worker can take goes at once. The others' reasons can wait for a calm."""
-        self._review.enqueue(_WORKERS if worker else _SETTINGS)
-        if worker and self._waiting and self._switchboard.survey_of(worker):
-            self._freed[worker].update(ask.local_queue for ask in self._waiting)
-            self._controller.enqueue(worker)
+    async def _requeue_all(self, max_defer_seconds: int) -> None:
+        await self._context.load.wait_while_overloaded(max_defer_seconds)
+        for key in self._waiting:
+            self._admitter.requeue_tree(key.local_queue)
+        self._waiting.clear()
 
-    async def _reconsider_all(self, cause: str) -> None:
-        await self._load.wait_while_overloaded(_MAX_DEFER_SECONDS * (cause == _WORKERS))
-        assert self._admitter is not None
-        waiting, self._waiting = self._waiting, {}
-        for ask in waiting:
-            self._admitter.requeue_tree(ask.local_queue)
-
-    async def _share_out(self, worker: str) -> None:
-        freed, quota_model = self._freed.pop(worker, set()), self._switchboard.survey_of(worker)
-        if quota_model is None or self._admitter is None:
+    async def _share_out(self, cluster: str) -> None:
+        """Retry the highest and oldest first. Each is judged by the room that is left by then."""
+        freed, model = self._freed.pop(cluster, set()), self._connections.quota_model(cluster)
+        if model is None:
             return
-        preemptors = self._admitter.may_preempt(quota_model.usage.hub_workloads())
-        for ask in self._hopeful(freed, quota_model, preemptors):
-            del self._waiting[ask]
-            await self._admitter.schedule_tree(ask.local_queue)
-
-    def _hopeful(
-        self, freed: set[Key], quota_model: QuotaModel, preemptors: set[Key]
-    ) -> Iterator[FitKey]:
-        """The highest and oldest first. Each is judged by the room that the others have left."""
-        asks = [ask for ask in self._waiting if ask.local_queue in freed]
-        asks.sort(key=lambda ask: (-ask.priority, self._waiting[ask].metadata.creation_timestamp))
-        for ask in asks:
-            if (sample := self._waiting.get(ask)) and (
-                ask.local_queue in preemptors
-                or quota_model.estimator.estimate_alike(ask, sample).admits
+        preemptors = self._admitter.scheduler.may_preempt(model.usage.hub_workloads())
+        keys = [key for key in self._waiting if key.local_queue in freed]
+        keys.sort(key=lambda key: (-key.priority, self._waiting[key].metadata.creation_timestamp))
+        for key in keys:
+            if (sample := self._waiting.get(key)) and (
+                key.local_queue in preemptors or model.estimator.estimate_alike(key, sample).admits
             ):
-                yield ask
+                del self._waiting[key]
+                await self._admitter.schedule_tree(key.local_queue)
+
+    async def _on_timer(self, key: Key) -> None:
+        """Look at a Workload again when a passed-over worker is due, or its figures are."""
+        if workload := self._context.caches.workloads.get(key):
+            self._admitter.requeue_for_scheduling(workload)
+            self._workload_queue.enqueue_low_priority(workload)

@@ -11,6 +11,7 @@ from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
 from dispatcher.install import queues
 from dispatcher.jobs.base import Outcome
 from dispatcher.queueing import transitions
+from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.scheduler import Scheduler
 
@@ -36,7 +37,7 @@ def resource_groups(cpu, **limits):
 class Cluster:
     def __init__(self, placer=None, **config):
         settings = msgspec.convert(config, Configuration, dec_hook=decode_scalar)
-        self.scheduler = Scheduler(settings, placer or Placer())
+        self.scheduler = Scheduler(Cache(settings), placer or Placer())
         self.now = START
         self.workloads = {}
         # Every write, as the names of those reserved and of those preempted.

@@ -6,7 +6,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.core import ObjectReference
 from dispatcher.api.meta import decode
 from dispatcher.kube.client import Client
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.controller import Controllers
 from dispatcher.kube.events import Events
 from dispatcher.kube.fairness import FairLimit
 from dispatcher.kube.load import LoadMonitor
@@ -57,8 +57,9 @@ def test_keys_that_hang_or_fail_hold_up_no_other_namespace(caplog):
                 controller.enqueue((namespace, n))
         await anyio.sleep(1)
 
-    controller = Controller("test", reconcile, 4, namespace_of=lambda key: key[0])
-    run_beside(controller, story)
+    controllers = Controllers()
+    controller = controllers.add("test", reconcile, 4, namespace_of=lambda key: key[0])
+    run_beside(controllers, story)
     assert done == ["fine"] * 20
     assert "test ('buggy', 0): 'a bug'" in caplog.text
 

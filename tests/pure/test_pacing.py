@@ -8,7 +8,7 @@ import pytest
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import encode
 from dispatcher.kube.client import Client, Listing
-from dispatcher.kube.controller import Controller
+from dispatcher.kube.controller import Controllers, WorkQueue
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.low_priority import LowPriorityQueue
 from dispatcher.kube.store import Store
@@ -17,7 +17,7 @@ from tests.pure.test_store import at, event
 from tests.simulation import loop
 
 
-def is_low_priority_turn(busy_for, keys):
+def low_priority_turns(busy_for, keys):
     """Returns when each key had its turn, beside a controller that is behind for that long."""
     turns = {}
 
@@ -29,14 +29,14 @@ def is_low_priority_turn(busy_for, keys):
                 await anyio.sleep(0.25 * isinstance(key, int))
 
         load, began = LoadMonitor(), anyio.current_time()
-        controller = Controller("test", reconcile, 1, load=load)
-        low_priority = LowPriorityQueue(controller.enqueue, load)
+        controller, controllers = WorkQueue("test", load=load), Controllers()
+        low_priority = LowPriorityQueue(controller, load, controllers)
         for key in keys:
             low_priority.enqueue_after(key, 0.4)
         low_priority.withdraw("overtaken")
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(controller.run)
-            tasks.start_soon(low_priority.run)
+            tasks.start_soon(controller.run, reconcile)
+            tasks.start_soon(controllers.run)
             for n in range(0, int(4 * busy_for), 2):
                 controller.enqueue(n)
                 controller.enqueue(n + 1)
@@ -49,13 +49,13 @@ def is_low_priority_turn(busy_for, keys):
 
 
 def test_what_can_wait_has_its_turn_within_a_second_when_idle_unless_it_is_overtaken():
-    turns = is_low_priority_turn(0, ["a", "overtaken"])
+    turns = low_priority_turns(0, ["a", "overtaken"])
     assert list(turns) == ["a"]
     assert 0.4 <= turns["a"] < 1
 
 
 def test_in_a_rush_it_waits_longer_but_not_for_ever():
-    turns = is_low_priority_turn(30, list("abcdefgh"))
+    turns = low_priority_turns(30, list("abcdefgh"))
     assert len(turns) == 8
     assert 2 < min(turns.values()) < max(turns.values()) < 10
 
@@ -109,11 +109,11 @@ def test_on_the_programs_event_loop_a_timer_that_is_due_at_once_beats_a_later_on
         async def reconcile(key):
             tasks.cancel_scope.cancel()
 
-        controller = Controller("test", reconcile)
+        controller = WorkQueue("test")
         for delay in (60, seconds, 60):
             controller.enqueue_after("key", delay)
         with anyio.fail_after(10):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(controller.run)
+                tasks.start_soon(controller.run, reconcile)
 
     anyio.run(main, backend_options={"use_uvloop": True})

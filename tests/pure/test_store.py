@@ -1,12 +1,15 @@
 """A cache never goes back in time, whichever of a reply, an event and a list arrives first."""
 
+import anyio
 import pytest
 
-from dispatcher.api.core import Namespace
+from dispatcher.api.core import Lease, Namespace
 from dispatcher.api.meta import Metadata
+from dispatcher.api.workload import Workload
 from dispatcher.kube import failures
-from dispatcher.kube.client import Change, Listing, Scope
-from dispatcher.kube.errors import Refused
+from dispatcher.kube.client import Change, Client, Listing, Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import NotFound, Refused
 from dispatcher.kube.store import Store
 
 
@@ -96,3 +99,24 @@ def test_a_listener_or_an_index_that_fails_is_counted_and_skips_no_other(store):
     store.apply_event(event(at(2, "b", "2")))
     assert seen == [at(1), at(2, "b", "2")]
     assert failures.counts["listener", "bug"] == counted + 2
+
+
+def test_a_cache_cannot_be_declared_in_two_ways_or_fetched_undeclared():
+    cluster = Cluster(Client(transport=None))
+    store = cluster.watch(Workload, Scope("ours"))
+
+    assert cluster.watch(Workload, Scope("ours")) is cluster.cache(Workload) is store
+    with pytest.raises(RuntimeError, match="workloads is declared differently"):
+        cluster.watch(Workload)
+    with pytest.raises(RuntimeError, match="workloads is declared differently"):
+        cluster.watch(Workload, Scope("ours"), tolerating=NotFound)
+    with pytest.raises(KeyError):
+        cluster.cache(Lease)
+
+
+def test_a_cache_that_is_declared_after_its_cluster_has_started_would_stay_empty_and_is_refused():
+    cluster = Cluster(Client(transport=None))
+    anyio.run(cluster.run)
+
+    with pytest.raises(RuntimeError, match="late"):
+        cluster.watch(Workload)

@@ -11,7 +11,7 @@ from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import LeadershipLost
 from dispatcher.kube.events import Events
 from dispatcher.kube.load import LoadMonitor
-from dispatcher.runtime.replica import Replica
+from dispatcher.runtime.process import Replica
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing
 from dispatcher.webhook.handler import WebhookHandler

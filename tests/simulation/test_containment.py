@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from dispatcher.api import names
-from dispatcher.control.workload import WorkloadController
+from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.install import queues
 from dispatcher.kube import failures
 from tests.pure.cluster import resource_groups
@@ -68,10 +68,8 @@ def test_a_losing_copy_goes_once_its_workload_can_be_read_again():
 
 
 def test_a_namespace_on_a_worker_wakes_jobs_only_if_it_can_change_their_outlook(monkeypatch):
-    woken, wake = [], WorkloadController.enqueue
-    monkeypatch.setattr(
-        WorkloadController, "enqueue", lambda *given: woken.append(1) or wake(*given)
-    )
+    woken, wake = [], WorkloadQueue.enqueue
+    monkeypatch.setattr(WorkloadQueue, "enqueue", lambda *given: woken.append(1) or wake(*given))
 
     def label(scene, namespace, **labels):
         scene.east.patch("namespaces", ("", namespace), {"metadata": {"labels": labels}})

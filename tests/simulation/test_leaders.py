@@ -6,7 +6,8 @@ import pytest
 from dispatcher.api.meta import Metadata
 from dispatcher.api.workload import Workload, WorkloadSpec
 from dispatcher.control.leader_barrier import LeaderBarrier
-from dispatcher.kube.client import Client
+from dispatcher.kube.client import Term
+from dispatcher.kube.election import Election
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import pod_set
 from tests.simulation.simulate import simulate
@@ -59,9 +60,13 @@ async def pause_while_busy(world, people, leader, standby):
 def test_a_paused_leader_sends_no_write_when_it_wakes_deposed(monkeypatch):
     assert not any(with_two_managers(pause_while_busy))
 
-    monkeypatch.setattr(
-        Client, "may_write", property(lambda _: lambda: True, lambda *_: None), raising=False
-    )
+    elect = Election.__init__
+
+    def with_a_term_that_no_client_checks(election, *given):
+        elect(election, *given)
+        election._term = Term()
+
+    monkeypatch.setattr(Election, "__init__", with_a_term_that_no_client_checks)
     assert any(with_two_managers(pause_while_busy))
 
 

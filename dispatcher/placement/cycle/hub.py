@@ -294,7 +294,7 @@ def _give_quota_back(stalled: Stalled, candidates: Candidates, now: Instant) -> 
     why = Why("AdmissionCheck", f"No worker can run it ({words})")
     explained = reasons.with_reasons(stalled.workload, stalled.reasons, now)
     evicted = transitions.evict(explained, why, now, cause=NO_WORKER)
-    until = now + backoff(transitions.evictions(evicted)[why.reason, NO_WORKER])
+    until = now + backoff(evicted, transitions.evictions(evicted)[why.reason, NO_WORKER])
     noted = with_state(evicted, now, stranded=stalled.stranded)
     return UpdateStatus(transitions.held_back(noted, until))
 
@@ -304,7 +304,9 @@ def _requeue_in_place(workload: Workload, now: Instant) -> UpdateStatus:
     gone = Why("NoRoom", "The room that a worker had for it is gone")
     evicted = transitions.evict(workload, gone, now)
     recurs = transitions.evictions(evicted)[gone.reason, ""] > _QUICK_RETRIES
-    return UpdateStatus(transitions.held_back(evicted, now + backoff(1)) if recurs else evicted)
+    return UpdateStatus(
+        transitions.held_back(evicted, now + backoff(workload, 1)) if recurs else evicted
+    )
 
 
 def await_stop(

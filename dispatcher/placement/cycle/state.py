@@ -13,6 +13,7 @@ import msgspec
 from dispatcher.api.conditions import MAX_MESSAGE, Condition, Why
 from dispatcher.api.meta import Instant, Model, decode, encode, plain
 from dispatcher.api.workload import Workload
+from dispatcher.backoff import Backoff
 
 CONDITION = "hubq.dev/Dispatch"
 # The cycle of a copy and a job that Kueue created.
@@ -21,8 +22,7 @@ INHERITED = 0
 # release may ignore and drop leaves it as it is. A record without a version has version 1.
 VERSION = 1
 
-_FIRST_BACKOFF = timedelta(seconds=5)
-_MAX_BACKOFF = timedelta(minutes=5)
+_BACKOFF = Backoff(5, 300)
 _MAX_REASON = 400
 _HEAD_START = timedelta(seconds=0.15)
 
@@ -89,8 +89,8 @@ class _Versioned(Model, frozen=True):
 _BLANK = DispatchState()
 
 
-def backoff(times: int) -> timedelta:
-    return min(_FIRST_BACKOFF * (1 << min(times - 1, 16)), _MAX_BACKOFF)
+def backoff(workload: Workload, times: int) -> timedelta:
+    return timedelta(seconds=_BACKOFF.seconds(times, workload.key))
 
 
 def state_of(workload: Workload) -> DispatchState:
@@ -153,7 +153,7 @@ def passing_over(workload: Workload, cluster: str, why: str, now: Instant) -> Wo
     """Keep the Workload off a worker for a while, and for longer each time."""
     others = dict(state_of(workload).passed_over)
     times = earlier.times + 1 if (earlier := others.pop(cluster, None)) else 1
-    entry = PassedOver(now + backoff(times), times, why[:_MAX_REASON])
+    entry = PassedOver(now + backoff(workload, times), times, why[:_MAX_REASON])
     return with_state(workload, now, passed_over=others | {cluster: entry})
 
 

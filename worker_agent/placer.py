@@ -6,27 +6,28 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.control.placer import LocalPlacer
+from dispatcher.control.runner import LocalPlacer
 from dispatcher.placement.cycle import fence
 from dispatcher.queueing.placer import Proposal
-from worker_agent.prerequisites import Prerequisites, needs_of
+from worker_agent.prerequisites import missing, needs_of
 
 
-class CopyRules(LocalPlacer):
-    """A copy is admitted once. After an eviction it is the hub that decides where the job goes."""
+class CopyPlacer(LocalPlacer):
+    """Admits a copy only once. After an eviction it is the hub that decides where the job goes."""
 
-    def __init__(self, context: Context, prerequisites: Prerequisites) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._prerequisites = prerequisites
+        self._cluster = context.cluster
 
     def traits(self, workload: Workload) -> Hashable:
-        return super().traits(workload), _had_its_turn(workload), needs_of(workload)
+        """Return all that the answers depend on, so that like Workloads share one answer."""
+        return self._awaits_dispatch(workload), _had_its_turn(workload), needs_of(workload)
 
     def why_unplaceable(self, proposal: Proposal) -> Why | None:
         if _had_its_turn(proposal.workload):
             return Why("PendingEvaluation", "it was evicted here, and its hub places it anew")
-        if missing := ", ".join(map(str, self._prerequisites.missing(proposal.workload))):
-            return Why("Misconfigured", f"its pods need {missing}, which this cluster lacks")
+        if lacking := ", ".join(map(str, missing(self._cluster, proposal.workload))):
+            return Why("Misconfigured", f"its pods need {lacking}, which this cluster lacks")
         return super().why_unplaceable(proposal)
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:

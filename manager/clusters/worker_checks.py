@@ -20,7 +20,7 @@ from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.placement.cycle import fence, migration
 from dispatcher.webhook import probe
-from manager.remote.hub import Hub
+from manager.dispatch.views import Views
 
 _AT_ONCE = 8
 _SEE_AGENT = f"see why with `kubectl describe pods -A -l app.kubernetes.io/component={names.AGENT}`"
@@ -33,11 +33,11 @@ class Needs(NamedTuple):
     local_queues: Sequence[Key]
 
 
-class Checkup:
+class WorkerChecks:
     def __init__(
-        self, name: str, worker: Client, needs: Needs, agent: AgentState | None, hub: Hub
+        self, name: str, worker: Client, needs: Needs, agent: AgentState | None, views: Views
     ) -> None:
-        self._hub = hub
+        self._views = views
         self._name = name
         self._worker = worker
         self._needs = needs
@@ -133,7 +133,7 @@ class Checkup:
                     yield "neither an agent nor Kueue has ever run there", f"{_SEE_AGENT} there"
 
     async def _namesakes(self) -> AsyncIterator[tuple[str, str]]:
-        origin, own = self._hub.identity
+        origin, own = self._views.identity
         copies = (await self._worker.list(Workload, Scope(labels={names.ORIGIN: origin}))).objects
         hubs = {copy.labels.get(names.HUB, own) for copy in copies}
         with suppress(Forbidden):
@@ -146,7 +146,9 @@ class Checkup:
                 f"{fix}; if that hub is gone, delete what has the label {names.HUB}={other} there",
             )
         claims = filter(None, (migration.claim_of(copy, origin) for copy in copies))
-        if unknown := next((key for key in claims if self._hub.named(key) is None), None):
+        if unknown := next(
+            (key for key in claims if not self._views.workloads.store.get(key)), None
+        ):
             yield (
                 f"a Kueue hub has put Workload {unknown} there with this hub's origin, {origin}, "
                 "and deletes this hub's jobs if it still runs",

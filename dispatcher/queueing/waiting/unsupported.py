@@ -1,28 +1,27 @@
-"""What Kueue does and hubq does not. Each is named, rather than quietly done differently."""
+"""Rules for a Workload that asks for a feature of Kueue's which hubq lacks."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import ValidationError
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import topology
+from dispatcher.queueing.setup import Setup, lacking
 
 
-def lacking(feature: str, field: str) -> str:
-    return f"{field} needs {feature}, which hubq does not support"
-
-
-def to_queue(workload: Workload) -> Why | None:
-    """What no cluster with hubq can even queue."""
-    for pod_set in workload.spec.pod_sets:
-        metadata = pod_set.pod.metadata
-        if names.POD_GROUP in metadata.labels | metadata.annotations:
-            return Why("Misconfigured", lacking("pod groups", names.POD_GROUP))
+def to_queue(workload: Workload, setup: Setup) -> Why | None:
+    with suppress(ValidationError):  # A malformed pod gets its reason when its demand is counted.
+        for metadata in (pod_set.pod.metadata for pod_set in workload.spec.pod_sets):
+            if names.POD_GROUP in metadata.labels | metadata.annotations:
+                return Why("Misconfigured", lacking("pod groups", names.POD_GROUP))
     return None
 
 
-def to_run(workload: Workload) -> Why | None:
-    """What a hub may still pass on, to a worker that runs Kueue."""
+def to_run(workload: Workload, setup: Setup) -> Why | None:
+    """A hub may still pass such a Workload on to a worker that runs Kueue."""
     need = next(_needs_to_run(workload), None)
     return Why("Misconfigured", lacking(*need)) if need else None
 

@@ -1,0 +1,35 @@
+"""Rules for a Workload that a person, a check or an eviction holds back."""
+
+from dispatcher.api import names
+from dispatcher.api.conditions import Why
+from dispatcher.api.workload import DEACTIVATION_TARGET, REQUEUED, Workload
+from dispatcher.queueing import transitions
+from dispatcher.queueing.setup import Setup
+
+
+def inactive(workload: Workload, setup: Setup) -> Why | None:
+    if not workload.spec.active or workload.holding(DEACTIVATION_TARGET):
+        evicted = workload.evicted
+        explained = evicted and evicted.reason.startswith(f"{transitions.DEACTIVATED}DueTo")
+        because = f" ({evicted.message})" if evicted and explained else ""
+        return Why(transitions.DEACTIVATED, f"its Workload's spec.active is false{because}")
+    return Why("PendingEvaluation", "its Workload is being deleted") if workload.deleting else None
+
+
+def by_others(workload: Workload, setup: Setup) -> Why | None:
+    if gates := workload.annotations.get(names.GATED_BY):
+        return Why("AdmissionGated", f"{names.GATED_BY} holds it back: {gates}")
+    for check in workload.checks_in("Retry", "Rejected"):
+        message = f"admission check {check.name} says {check.state}: {check.message}"
+        return Why("PendingEvaluation", message.removesuffix(": "))
+    return None
+
+
+def backoff(workload: Workload, setup: Setup) -> Why | None:
+    if until := transitions.requeue_at(workload):
+        cause = f": {workload.evicted.message}" if workload.evicted else ""
+        return Why("PendingEvaluation", f"backs off until {until:%Y-%m-%dT%H:%M:%S%z}{cause}")
+    if (requeued := workload.condition(REQUEUED)) and not requeued.holds:
+        stopped = requeued.reason.endswith("QueueStopped")
+        return Why("Suspended" if stopped else "PendingEvaluation", requeued.message)
+    return None

@@ -1,0 +1,97 @@
+"""Decides what must be looked at again after a change on the hub or on a worker."""
+
+from dispatcher.api import names
+from dispatcher.api.core import CustomResourceDefinition
+from dispatcher.api.meta import Object
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import AdmissionCheck
+from dispatcher.api.workload import Workload
+from dispatcher.control.admission import Admitter
+from dispatcher.control.context import Context
+from dispatcher.jobs.base import Job
+from dispatcher.placement.capacity.model import QuotaModel
+from manager.dispatch.admission_check import AdmissionCheckController
+from manager.dispatch.views import Views
+from manager.scheduling.auto_quota import AutoQuotaController
+from manager.scheduling.reservations import Reservations
+from manager.scheduling.waitlist import CapacityWaitlist
+
+
+class FleetEvents:
+    def __init__(
+        self,
+        context: Context,
+        views: Views,
+        admitter: Admitter,
+        reservations: Reservations,
+        waitlist: CapacityWaitlist,
+    ) -> None:
+        self._views = views
+        self._admitter = admitter
+        self._reservations = reservations
+        self._waitlist = waitlist
+        self._checks = AdmissionCheckController(context, views.connections)
+        self._quotas = AutoQuotaController(context, views)
+        hub, workloads = context.cluster, context.caches.workloads
+        self._of_job = workloads.index(lambda each: [each.owner.uid] if each.owner else [])
+        self._unplaced = workloads.index(lambda each: [True] if _is_unplaced(each) else [])
+        workloads.on_change(views.connections.enqueue)
+        for store in context.caches.jobs.values():
+            store.on_change(self._on_job)
+        hub.cache(MultiKueueCluster).listen(self._on_registration)
+        hub.cache(MultiKueueConfig).listen(self._on_setting)
+        hub.cache(AdmissionCheck).listen(self._on_setting)
+        hub.cache(CustomResourceDefinition).listen(lambda old, new: self.on_cluster_change(None))
+
+    def on_cluster_change(self, cluster: str | None) -> None:
+        """Enqueue all that a change of one worker can concern. None stands for every worker."""
+        workloads = self._views.workloads
+        self._views.invalidate()
+        self._checks.enqueue_all()
+        self._quotas.enqueue_all()
+        self._waitlist.on_cluster_change(cluster)
+        self._reservations.on_cluster_change(cluster)
+        for workload in self._unplaced[True]:
+            workloads.queue.enqueue(workload)
+        for name in [cluster] if cluster else workloads.by_cluster:
+            session = self._views.connections.session(name)
+            for workload in workloads.by_cluster[name]:
+                workloads.queue.enqueue(workload)
+                if session:
+                    session.enqueue(workload.uid)
+
+    def on_usage_change(self, cluster: str, model: QuotaModel, uid: str) -> None:
+        self._reservations.on_usage_change(cluster, model, uid)
+
+    def _on_job(self, job: Job) -> None:
+        for workload in self._of_job[job.uid]:
+            self._views.connections.enqueue(workload)
+            self._admitter.requeue_for_scheduling(workload)
+
+    def _on_registration(
+        self, old: MultiKueueCluster | None, new: MultiKueueCluster | None
+    ) -> None:
+        if old and new and _settings_of(old) == _settings_of(new):
+            return
+        if old and new:
+            self.on_cluster_change(new.name)
+        self._views.invalidate()
+        if old and (session := self._views.connections.session(old.name)):
+            session.enqueue_kept()
+
+    def _on_setting(self, old: Object | None, new: Object | None) -> None:
+        if isinstance(old, AdmissionCheck) and old.spec == getattr(new, "spec", None):
+            return
+        self.on_cluster_change(None)
+        if not (old and new) or isinstance(new, MultiKueueConfig):
+            for connection in self._views.connections.values():
+                if connection.session:
+                    connection.session.enqueue_kept()
+
+
+def _is_unplaced(workload: Workload) -> bool:
+    return workload.holds_quota and not workload.status.cluster_name
+
+
+def _settings_of(cluster: MultiKueueCluster) -> object:
+    return cluster.labels, cluster.without_annotation(names.EXAMINE).annotations

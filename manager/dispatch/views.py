@@ -1,0 +1,172 @@
+"""Builds the views that the dispatch cycle decides on, from the hub's caches and the sessions."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import partial
+
+from dispatcher.api.conditions import Why
+from dispatcher.api.core import CustomResourceDefinition, Namespace
+from dispatcher.api.meta import Object
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
+from dispatcher.api.workload import Workload, max_nominees
+from dispatcher.control.context import Context
+from dispatcher.placement import eligibility
+from dispatcher.placement.cycle import keep_finished, worker_loss
+from dispatcher.placement.cycle.copies import HubIdentity
+from dispatcher.placement.cycle.state import awaits_worker, job_kind
+from dispatcher.placement.cycle.worker_loss import Contact
+from dispatcher.placement.eligibility import Pin
+from dispatcher.placement.strategies import strategy_of
+from dispatcher.placement.views import BadConfig, Candidates, ClusterView, HubView
+from dispatcher.queueing import recharge
+from dispatcher.queueing.cache import Cache
+from manager.clusters.connection import UNKNOWN_WORKER, Connections
+from manager.dispatch.admission_check import config_of, multikueue_check
+from manager.remote.hub import HubWorkloads
+
+
+class Views:
+    def __init__(
+        self, context: Context, cache: Cache, workloads: HubWorkloads, connections: Connections
+    ) -> None:
+        self.workloads = workloads
+        self.connections = connections
+        self._context = context
+        self._hub = hub = context.cluster
+        self._cache = cache
+        system = hub.cache(Namespace).named("kube-system")
+        self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
+        self._leading_since = context.clock()
+        self._max_nominees = max_nominees(None)
+        # By config and kind of job: the workers as any Workload without quota sees them.
+        self._shared: dict[tuple[str, str], tuple[ClusterView, ...]] = {}
+        self._clusters = hub.cache(MultiKueueCluster)
+        self._cordoned = self._clusters.index(
+            lambda c: [c.name] if eligibility.cordon_on(c) else []
+        )
+        hub.cache(CustomResourceDefinition).listen(self._on_crd)
+
+    def invalidate(self) -> None:
+        """Drop the views that Workloads share, after a change to any worker."""
+        self._shared.clear()
+
+    def _on_crd(self, old: Object | None, new: Object | None) -> None:
+        self._max_nominees = max_nominees(new)
+
+    def check_of(self, workload: Workload) -> AdmissionCheck | None:
+        return multikueue_check(self._hub, (each.name for each in workload.status.admission_checks))
+
+    def config_of(self, workload: Workload) -> MultiKueueConfig | None:
+        check = self.check_of(workload)
+        config = config_of(self._hub, check) if check else None
+        return config if isinstance(config, MultiKueueConfig) else None
+
+    def candidates(
+        self, workload: Workload, checks: Iterable[str] | None = None
+    ) -> Candidates | BadConfig | None:
+        """Return the workers that a Workload may go to, or None if its checks do not dispatch."""
+        check = multikueue_check(self._hub, self._checks_of(workload) if checks is None else checks)
+        if check is None:
+            return None
+        found = self._candidates(workload, check)
+        return BadConfig(check.name, found) if isinstance(found, Why) else found
+
+    def _checks_of(self, workload: Workload) -> list[str]:
+        """Return the Workload's own checks once it holds quota, and until then its queue's."""
+        if workload.holds_quota:
+            return [check.name for check in workload.status.admission_checks]
+        local = self._hub.cache(LocalQueue).get(workload.local_queue)
+        queue = self._hub.cache(ClusterQueue).named(local.spec.cluster_queue) if local else None
+        return [rule.name for rule in queue.check_rules] if queue else []
+
+    def _candidates(self, workload: Workload, check: AdmissionCheck) -> Candidates | Why:
+        settings, job = self._context.config, self._context.caches.job_of(workload)
+        if isinstance(config := config_of(self._hub, check), Why):
+            return config
+        if isinstance(strategy := strategy_of(config, settings.multi_kueue), Why):
+            return strategy
+        if isinstance(policy := worker_loss.loss_policy_for(workload, job, config, settings), Why):
+            return policy
+        if isinstance(pin := eligibility.pin_on(job), Why):
+            return pin
+        workers = self._workers_in(config, workload)
+        if pin.as_written:
+            workers = tuple(each for each in workers if self._allows(pin, each.name))
+        if awaits_worker(workload):
+            usual = recharge.limits_on(self._cache, workload)
+            workers = tuple(
+                w.within(self._limits_if_resized(workload, w) or usual) for w in workers
+            )
+        return Candidates(
+            check.name,
+            strategy,
+            workers,
+            policy,
+            worker_loss.action_for(job, config) != policy.action,
+            pin.as_written,
+            self._leading_since,
+            self._max_nominees,
+            partial(recharge.admission_for, self._cache),
+            self._cache.others_wait_for,
+        )
+
+    def _workers_in(self, config: MultiKueueConfig, workload: Workload) -> tuple[ClusterView, ...]:
+        stored, kind = self.workloads.store.get(workload.key), job_kind(workload)
+        if stored and stored.holds_quota:
+            return tuple([self.cluster(name, workload.uid, kind) for name in config.spec.clusters])
+        # Until its quota is written it has no offer anywhere, and sees what all others see.
+        if (key := (config.name, kind)) not in self._shared:
+            self._shared[key] = tuple(self.cluster(name, "", kind) for name in config.spec.clusters)
+        return self._shared[key]
+
+    def _allows(self, pin: Pin | Why, cluster: str) -> bool:
+        registered = self._clusters.named(cluster)
+        return isinstance(pin, Pin) and pin.allows(cluster, registered.labels if registered else {})
+
+    def _limits_if_resized(self, workload: Workload, worker: ClusterView) -> recharge.Limits | None:
+        resized = worker.resized(workload)
+        return recharge.limits_on(self._cache, workload, resized) if resized else None
+
+    def cluster(self, name: str, uid: str = "", kind: str = "") -> ClusterView:
+        """Return one worker, with the objects there of the Workload that has this UID, if any."""
+        connection, origin = self.connections.get(name), self.identity.origin
+        view = connection.view(uid, kind) if connection else ClusterView(name, origin, synced=False)
+        if connection is None or connection.removed:
+            view = view.but(trouble=UNKNOWN_WORKER.message, removed=True)
+        for c in self._cordoned[name]:
+            view = view.but(cordon=eligibility.cordon_on(c), draining=eligibility.is_draining(c))
+        return view
+
+    def winner(self, workload: Workload, name: str = "") -> ClusterView:
+        """Return the worker that a Workload is committed to, with the deadlines for its silence."""
+        name, config = name or workload.status.cluster_name, self.config_of(workload)
+        # Only a config that exists can take a worker out, so one that is replaced moves no job.
+        view = self.cluster(name, workload.uid, job_kind(workload))
+        view = view.but(in_config=config is None or name in config.spec.clusters)
+        if any(each and each.unreadable for each in (self._clusters.named(name), *view.jobs)):
+            return view  # what hubq cannot read never makes a worker count as lost
+        connection = self.connections.get(name)
+        contact = connection.contact(view) if connection else Contact(self._leading_since, True)
+        lost_at, given_up_at = worker_loss.deadlines(workload, contact, self._context.config)
+        return view.but(lost_at=lost_at, given_up_at=given_up_at)
+
+    def hub_view(self, uid: str, cluster: str) -> HubView | None:
+        workload, registered = self.workloads.get(uid), self._clusters.named(cluster)
+        if workload is None:
+            return None
+        job, check = self._context.caches.job_of(workload), self.check_of(workload)
+        config, keep, limits = self.config_of(workload), timedelta(), None
+        may_offer = (
+            (config is None or cluster in config.spec.clusters)
+            and (registered and not eligibility.cordon_on(registered))
+            and self._allows(eligibility.pin_on(job), cluster)
+        )
+        if workload.finished and config and registered:
+            keep = keep_finished.length_for(config, registered)
+        if awaits_worker(workload):
+            limits = self._limits_if_resized(workload, self.cluster(cluster))
+            limits = limits or recharge.limits_on(self._cache, workload)
+        admission_for = partial(recharge.admission_for, self._cache, workload)
+        name = check.name if check and may_offer else None
+        return HubView(workload, job, name, keep, limits, lambda copy: bool(admission_for(copy)))
