@@ -14,7 +14,7 @@ from dispatcher.api.multikueue import MultiKueueConfig, MultiKueueConfigSpec
 from dispatcher.placement.cycle import copies, fence, worker_loss
 from dispatcher.placement.cycle.state import LossPolicy, with_state
 from dispatcher.placement.cycle.worker_loss import Contact
-from tests.pure.test_cycle import COPY, EVICTED, JOB, NOW, OFFERED, OURS, seek
+from tests.pure.test_cycle import COPY, EVICTED, JOB, NOW, OFFERED, OURS, place
 
 MINUTE = timedelta(minutes=1)
 FENCE = LossPolicy(1, "Fence", 60)
@@ -57,7 +57,7 @@ def test_the_terms_are_fixed_for_a_cycle_and_a_job_overrides_its_fleet():
 
 def test_a_fence_copy_wins_only_on_the_agents_word():
     def wins(copy):
-        step = seek(under(FENCE), copy, loss_policy=FENCE)
+        step = place(under(FENCE), copy, loss_policy=FENCE)
         return isinstance(step, UpdateStatus) and bool(step.object.status.cluster_name)
 
     assert not wins(COPY)
