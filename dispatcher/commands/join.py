@@ -20,8 +20,9 @@ from dispatcher.commands.target import Failure, Target
 from dispatcher.install import account, queues
 from dispatcher.install.installer import signs_of_kueue
 from dispatcher.kube.client import Scope
+from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
-from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document, read_untrusted
+from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document
 
 _FIRST_FLEET = "fleet"
 

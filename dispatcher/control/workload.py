@@ -126,7 +126,7 @@ class WorkloadController:
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
         own = next((each for each in workloads if job and self._caches.job_of(each)), None)
-        for unreadable in filter(None, map(why_unreadable, workloads)):
+        for unreadable in filter(None, (_why_unreadable(job), *map(why_unreadable, workloads))):
             if self._problems.get(key) != unreadable:
                 failures.report("reconcile", key, msgspec.ValidationError(unreadable.message))
             return await self._report(key, unreadable)
@@ -270,8 +270,18 @@ class WorkloadController:
                 self._context.events.post(reference_to(subject), problem, warning=True)
         waits = not any(each.admitted or each.finished or each.unreadable for each in workloads)
         line = status_text.waiting(problem) if waits else None
-        if job and (told := status_text.with_problem(job, problem, line)) is not job:
+        if (
+            job
+            and not job.unreadable
+            and (told := status_text.with_problem(job, problem, line)) is not job
+        ):
             await self._context.cluster.perform(Update(told))
+
+
+def _why_unreadable(job: Job | None) -> Why | None:
+    if job is None or not job.unreadable:
+        return None
+    return Why("Unreadable", f"hubq cannot read the job, and leaves it as it is ({job.unreadable})")
 
 
 def _is_at_rest(job: Job) -> bool:

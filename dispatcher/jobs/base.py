@@ -78,8 +78,8 @@ class Job(Submission, frozen=True):
     @property
     def outcome(self) -> Outcome | None:
         for type, succeeded in ((self.success_condition, True), (self.failure_condition, False)):
-            if condition := self.holding(type):
-                return Outcome(succeeded, str(condition.get("message") or ""))
+            if condition := self.reported.holding(type):
+                return Outcome(succeeded, condition.message or "")
         return None
 
     @property

@@ -8,7 +8,7 @@ from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import Instant, Metadata, Model, Resource
 from dispatcher.api.workload import PodSet
 from dispatcher.jobs.base import Job, Outcome, PodGroup, positive
-from dispatcher.jobs.submission import new_condition, timestamp
+from dispatcher.jobs.submission import Status, new_condition, timestamp
 
 _TEMPLATE_LABELS = "spec.template.metadata.labels"
 # The API server adds these to the template of a Job without a manual selector.
@@ -37,12 +37,32 @@ class JobSize(Model, frozen=True):
         )
 
 
+class _Status(Status, frozen=True):
+    active: int = 0
+    ready: int = 0
+    terminating: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    failed_indexes: str = ""
+    uncounted_terminated_pods: dict[str, list[str]] = {}
+
+    @property
+    def done(self) -> int:
+        """The number of completions that will not be tried again."""
+        spans = (span.split("-") for span in self.failed_indexes.split(",") if span)
+        return self.succeeded + sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+
+
 class BatchJob(Job, frozen=True):
     resource = Resource("batch/v1", "Job", "jobs")
     framework = "batch/job"
     own_controller = "kubernetes.io/job-controller"
     may_leave_pods = False
     name_label = "batch.kubernetes.io/job-name"
+
+    @property
+    def reported(self) -> _Status:
+        return self.status_as(_Status)
 
     def pod_groups(self) -> list[PodGroup]:
         size = self.read("spec", JobSize, JobSize()).pods_at_once
@@ -58,29 +78,26 @@ class BatchJob(Job, frozen=True):
 
     @property
     def pods_ready(self) -> bool:
-        uncounted = len(self.at("status.uncountedTerminatedPods.succeeded", []))
-        up: int = self.at("status.ready", 0) + self._done + uncounted
+        status = self.reported
+        up = status.ready + status.done + len(status.uncounted_terminated_pods.get("succeeded", ()))
         return up >= self.read("spec", JobSize, JobSize()).pods_at_once
 
     @property
     def busy(self) -> bool:
-        status = self.at("status", {})
-        running = status.get("active") or status.get("terminating")
+        status = self.reported
         # In either case the controller is about to report something that may be the result.
-        concluding = status.get("uncountedTerminatedPods") or any(
-            map(self.holding, _INTERIM.values())
-        )
-        return bool(running or concluding or not self.holding("Suspended"))
+        concluding = status.uncounted_terminated_pods or any(map(status.holding, _INTERIM.values()))
+        running = status.active or status.terminating
+        return bool(running or concluding or not status.holding("Suspended"))
 
     @property
     def has_had_pods(self) -> bool:
-        return any(self.at(f"status.{count}") for count in ("active", "succeeded", "failed"))
+        return bool((status := self.reported).active or status.succeeded or status.failed)
 
     def pods_needed(self) -> dict[str, int]:
-        if self._completions_follow:
-            return {}  # its completions are not settled until it has run to the end
-        completions = self.at("spec.completions", self.at("spec.parallelism", 1))
-        return {"main": completions - self._done} if self._done else {}
+        if self._completions_follow or not (done := self.reported.done):
+            return {}  # Completions that follow the parallelism are not settled until the end.
+        return {"main": self.at("spec.completions", self.at("spec.parallelism", 1)) - done}
 
     def flaws(self) -> Iterator[str]:
         yield from super().flaws()
@@ -149,13 +166,6 @@ class BatchJob(Job, frozen=True):
         final = super().ended(outcome, now).at("status.conditions.0")
         status = self.at("status", {}) | {"conditions": []}
         return self.but_at({"status": _final(status, final, None, now)})
-
-    @property
-    def _done(self) -> int:
-        """Completions that will not be tried again."""
-        spans = (span.split("-") for span in self.at("status.failedIndexes", "").split(",") if span)
-        given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
-        return given_up + int(self.at("status.succeeded", 0))
 
     @property
     def _completions_follow(self) -> bool:

@@ -5,10 +5,14 @@ from typing import Self
 from dispatcher.api import names
 from dispatcher.api.meta import Resource
 from dispatcher.jobs.pod import PodJob
-from dispatcher.jobs.submission import Submission
+from dispatcher.jobs.submission import Status, Submission
 
 _LABELS = "spec.template.metadata.labels"
 _ANNOTATIONS = "spec.template.metadata.annotations"
+
+
+class _Status(Status, frozen=True):
+    ready_replicas: int = 0
 
 
 class Deployment(Submission, frozen=True):
@@ -17,7 +21,7 @@ class Deployment(Submission, frozen=True):
 
     @property
     def ready_replicas(self) -> int:
-        return int(self.at("status.readyReplicas", 0))
+        return self.status_as(_Status).ready_replicas
 
     def held(self) -> Self:
         """A change of its labels thus changes its template, which starts an ordinary rollout."""

@@ -3,6 +3,7 @@
 from dispatcher.api.meta import Model, Resource
 from dispatcher.jobs.base import Job, PodGroup
 from dispatcher.jobs.batch import BY_COMPLETION, JobSize
+from dispatcher.jobs.submission import Status
 from dispatcher.jobs.topology import Ranks
 
 
@@ -37,6 +38,10 @@ class _Counts(Model, frozen=True):
     succeeded: int = 0
 
 
+class _Status(Status, frozen=True):
+    replicated_jobs_status: tuple[_Counts, ...] | None = None
+
+
 class JobSet(Job, frozen=True):
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     framework = "jobset.x-k8s.io/jobset"
@@ -45,6 +50,10 @@ class JobSet(Job, frozen=True):
     children = ("Job",)
     name_label = "jobset.sigs.k8s.io/jobset-name"
     oldest_operator = "JobSet 0.6"
+
+    @property
+    def reported(self) -> _Status:
+        return self.status_as(_Status)
 
     def pod_groups(self) -> list[PodGroup]:
         return [
@@ -79,6 +88,6 @@ class JobSet(Job, frozen=True):
         return {jobs.name: jobs.pods(done=count.succeeded) for jobs, count in self._parts()}
 
     def _parts(self) -> list[tuple[_Replicated, _Counts]]:
-        counts = {c.name: c for c in self.read("status.replicatedJobsStatus", list[_Counts], [])}
+        counts = {each.name: each for each in self.reported.replicated_jobs_status or ()}
         replicated = self.read("spec.replicatedJobs", list[_Replicated], [])
         return [(jobs, counts.get(jobs.name, _Counts(jobs.name))) for jobs in replicated]

@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from dispatcher.api.meta import Resource
+from dispatcher.api.meta import Model, Resource
 from dispatcher.api.workload import PodSetUpdate
 from dispatcher.jobs.base import Job, PodGroup
+from dispatcher.jobs.submission import Status
 
 _BY_REPLICA = (("podIndexLabel", "training.kubeflow.org/replica-index"),)
 _CLEAN_UP = "spec.runPolicy.cleanPodPolicy"
+
+
+class _Replicas(Model, frozen=True):
+    active: int = 0
+
+
+class _Status(Status, frozen=True):
+    replica_statuses: dict[str, _Replicas] | None = None
 
 
 class KubeflowJob(Job, frozen=True):
@@ -20,6 +29,10 @@ class KubeflowJob(Job, frozen=True):
     ttl_path = "spec.runPolicy.ttlSecondsAfterFinished"
     success_condition = "Succeeded"
     name_label = "training.kubeflow.org/job-name"
+
+    @property
+    def reported(self) -> _Status:
+        return self.status_as(_Status)
 
     def pod_groups(self) -> list[PodGroup]:
         paths = {role: f"{self.replicas_path}.{role}" for role in self.roles}
@@ -33,11 +46,11 @@ class KubeflowJob(Job, frozen=True):
 
     @property
     def pods_ready(self) -> bool:
-        return self.holding("Running") is not None
+        return self.reported.holding("Running") is not None
 
     @property
     def busy(self) -> bool:
-        return any(self.at(f"status.replicaStatuses.{role}.active") for role in self.roles)
+        return any(each.active for each in (self.reported.replica_statuses or {}).values())
 
     def with_additions(self, additions: Sequence[PodSetUpdate]) -> Self:
         """By default the operator leaves workers running at the end, when their quota is gone."""

@@ -9,7 +9,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant
 from dispatcher.jobs.base import Job, Outcome, PodGroup
-from dispatcher.jobs.submission import new_condition
+from dispatcher.jobs.submission import Status, new_condition
 
 _TERMINATION_TARGET = "TerminationTarget"
 _ENDS = {"Succeeded": True, "Failed": False}
@@ -29,6 +29,11 @@ _MIRRORED = (
 )
 
 
+class _Status(Status, frozen=True):
+    phase: str = "Pending"
+    message: str = ""
+
+
 class PodJob(Job, frozen=True):
     resource = pods.Pod.resource
     framework = "pod"
@@ -40,6 +45,10 @@ class PodJob(Job, frozen=True):
     @classmethod
     def is_origin_of(cls, pod: pods.Pod, name: str) -> bool:
         return pod.name == name
+
+    @property
+    def reported(self) -> _Status:
+        return self.status_as(_Status)
 
     def pod_groups(self) -> list[PodGroup]:
         return [PodGroup("main", "", 1)]
@@ -64,7 +73,7 @@ class PodJob(Job, frozen=True):
 
     @property
     def pods_ready(self) -> bool:
-        return self.holding("Ready") is not None
+        return self.reported.holding("Ready") is not None
 
     @property
     def busy(self) -> bool:
@@ -73,13 +82,13 @@ class PodJob(Job, frozen=True):
     @property
     def outcome(self) -> Outcome | None:
         """A pod that is deleted ends in one of the final phases too, but that is no result."""
-        phase = self.at("status.phase")
+        status = self.reported
         # The finalizer is taken off a pod that is deleted before it has finished.
         finished_first = names.MANAGED in self.metadata.finalizers
-        killed = self.deleting and (self.holding(_TERMINATION_TARGET) or not finished_first)
-        if phase not in _ENDS or killed:
+        killed = self.deleting and (status.holding(_TERMINATION_TARGET) or not finished_first)
+        if status.phase not in _ENDS or killed:
             return None
-        return Outcome(_ENDS[phase], self.at("status.message", ""))
+        return Outcome(_ENDS[status.phase], status.message)
 
     # The gate stands in for both `suspend` and `managedBy`.
 
@@ -89,7 +98,7 @@ class PodJob(Job, frozen=True):
 
     @property
     def waiting(self) -> bool:
-        return self.suspended and self.at("status.phase", "Pending") == "Pending"
+        return self.suspended and self.reported.phase == "Pending"
 
     @property
     def dispatchable(self) -> bool:
@@ -134,7 +143,7 @@ class PodJob(Job, frozen=True):
         return self.but_at(dict.fromkeys(_COMPUTED))
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
-        if remote.at("status.phase") in _ENDS and not remote.outcome:
+        if remote.reported.phase in _ENDS and not remote.outcome:
             return self
         # The hub's cluster autoscaler would add a node for a pod that is shown as unschedulable.
         own = () if remote.holding("PodScheduled") else ("PodScheduled",)

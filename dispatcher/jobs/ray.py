@@ -12,6 +12,7 @@ from dispatcher.api.pods import Container, Pod
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import PodSetUpdate
 from dispatcher.jobs.base import Job, Outcome, PodGroup
+from dispatcher.jobs.submission import Status
 
 _AUTOSCALER = {"cpu": "500m", "memory": "512Mi"}
 # A Job of this size follows a fault-tolerant cluster, in the head's place.
@@ -47,8 +48,16 @@ class _Workers(Model, frozen=True):
         return max(self.min_replicas, min(self.replicas, self.max_replicas))
 
 
-class _Times(Model, frozen=True):
+class _ClusterStatus(Status, frozen=True):
+    state: str = ""
+
+
+class _JobStatus(Status, frozen=True):
+    job_deployment_status: str = ""
+    job_status: str = ""
+    message: str = ""
     end_time: Instant | None = None
+    ray_cluster_status: _ClusterStatus = _ClusterStatus()
 
 
 class Ray(Job, frozen=True):
@@ -64,10 +73,6 @@ class Ray(Job, frozen=True):
             PodGroup(group.group_name, f"{workers}.{at}.template", group.size * group.num_of_hosts)
             for at, group in enumerate(self.read(workers, list[_Workers], []))
         ]
-
-    @property
-    def pods_ready(self) -> bool:
-        return bool(self.at(f"{self.cluster_status}.state") == "ready")
 
     def template(self, group: PodGroup) -> Json:
         template = super().template(group)
@@ -126,6 +131,14 @@ class RayCluster(Ray, frozen=True):
     name_label = _CLUSTER_LABEL
 
     @property
+    def reported(self) -> _ClusterStatus:
+        return self.status_as(_ClusterStatus)
+
+    @property
+    def pods_ready(self) -> bool:
+        return self.reported.state == "ready"
+
+    @property
     def why_not_dispatchable(self) -> str:
         """A RayService hands its labels down, the queue's among them."""
         if self.owner is None or self.owner.kind != "RayService":
@@ -160,16 +173,23 @@ class RayJob(Ray, frozen=True):
         return super().pod_groups() + ([_SUBMITTER_GROUP] if self._mode == "K8sJobMode" else [])
 
     @property
+    def reported(self) -> _JobStatus:
+        return self.status_as(_JobStatus)
+
+    @property
+    def pods_ready(self) -> bool:
+        return self.reported.ray_cluster_status.state == "ready"
+
+    @property
     def busy(self) -> bool:
-        return self.at("status.jobDeploymentStatus", "") not in ("", "Suspended")
+        return self.reported.job_deployment_status not in ("", "Suspended")
 
     @property
     def outcome(self) -> Outcome | None:
-        if self.at("status.jobDeploymentStatus") not in ("Complete", "Failed", "ValidationFailed"):
+        status = self.reported
+        if status.job_deployment_status not in ("Complete", "Failed", "ValidationFailed"):
             return None
-        return Outcome(
-            self.at("status.jobStatus") == "SUCCEEDED", str(self.at("status.message", ""))
-        )
+        return Outcome(status.job_status == "SUCCEEDED", status.message)
 
     @property
     def pods_stay_until(self) -> Instant | None:
@@ -240,7 +260,7 @@ class RayJob(Ray, frozen=True):
 
     @property
     def _ended_at(self) -> Instant | None:
-        return self.read("status", _Times, _Times()).end_time if self.outcome else None
+        return self.reported.end_time if self.outcome else None
 
     def _deletes(self, policy: str) -> bool:
         paths = _DELETION_POLICIES[self.outcome.succeeded] if self.outcome else ()

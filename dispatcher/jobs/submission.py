@@ -1,4 +1,8 @@
-"""Anything that people put a queue label on, read and changed by path."""
+"""Anything that people put a queue label on.
+
+Its spec is read and changed by path, so that fields which hubq does not know are kept. Its status
+is decoded into a type, which is checked when the object arrives from an API server.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar
@@ -8,9 +12,29 @@ from msgspec import Raw, ValidationError, convert, json
 from dispatcher.api import names
 from dispatcher.api.config import Framework
 from dispatcher.api.documents import Json, dig, put
-from dispatcher.api.meta import Instant, Object, encode, members
+from dispatcher.api.meta import Instant, Model, Object, decode, encode, members
 
 T = TypeVar("T")
+
+
+class ReportedCondition(Model, frozen=True):
+    type: str
+    status: str = ""
+    message: str | None = None
+
+
+class Status(Model, frozen=True):
+    """The fields of a status that hubq decides on. A kind adds its own in a subclass."""
+
+    conditions: tuple[ReportedCondition, ...] | None = None
+
+    def holding(self, type: str) -> ReportedCondition | None:
+        return next(
+            (c for c in self.conditions or () if (c.type, c.status) == (type, "True")), None
+        )
+
+
+S = TypeVar("S", bound=Status)
 
 
 class Submission(Object, frozen=True):
@@ -18,6 +42,29 @@ class Submission(Object, frozen=True):
 
     spec: Raw = Raw()
     status: Raw = Raw()
+
+    @classmethod
+    def received(cls, source: bytes | Raw) -> Self:
+        found = super().received(source)
+        _ = found.reported
+        return found
+
+    @classmethod
+    def salvaged(cls, source: bytes | Raw, why: str) -> Self:
+        return super().salvaged(encode({**members(source), "status": {}}), why)
+
+    @property
+    def reported(self) -> Status:
+        """The status, as this kind's subclass of `Status`."""
+        return self.status_as(Status)
+
+    def status_as(self, wanted: type[S]) -> S:
+        try:
+            return decode(
+                self.status if bytes(self.status) not in (b"", b"null") else b"{}", wanted
+            )
+        except ValidationError as error:
+            raise ValidationError(f"status: {error}") from None
 
     def held(self) -> Self:
         """As the webhook lets it in: so that no pod of it runs before it has quota."""
@@ -52,6 +99,7 @@ class Submission(Object, frozen=True):
         return self.revised(document)
 
     def holding(self, type: str) -> Json | None:
+        """Return a true condition with all its fields, so that it can be copied."""
         conditions = self.read("status.conditions", list[Json], [])
         true = (each for each in conditions if each.get("status") == "True")
         return next((each for each in true if each.get("type") == type), None)

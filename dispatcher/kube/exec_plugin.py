@@ -1,4 +1,4 @@
-"""Gets tokens from the command in a worker's kubeconfig, if the operator has allowed that command.
+"""Gets credentials from the command that a kubeconfig names.
 
 No error here quotes the kubeconfig or the command's output, since errors end up in conditions.
 """
@@ -37,6 +37,7 @@ class Exec(Model, frozen=True):
     args: tuple[str, ...] | None = None
     env: tuple[_Variable, ...] | None = None
     provide_cluster_info: bool = False
+    interactive_mode: str = ""
 
 
 class Issued(Model, frozen=True):
@@ -46,7 +47,7 @@ class Issued(Model, frozen=True):
     client_key_data: str = ""
 
 
-class ExecCredential(Model, frozen=True):
+class _ExecCredential(Model, frozen=True):
     status: Issued
 
 
@@ -56,49 +57,63 @@ class NotAllowed(Exception):
 
 class Plugin:
     def __init__(
-        self, wanted: Exec, cluster: Json, allowed: Sequence[AllowedPlugin], clock: Clock
+        self, wanted: Exec, cluster: Json, allowed: Sequence[AllowedPlugin] | None, clock: Clock
     ) -> None:
-        rule = _rule_for(wanted, allowed)
-        self._command = [rule.command, *(wanted.args or ())]
+        """`allowed` is None for the caller's own kubeconfig.
+
+        Its plugin gets the whole environment, and the terminal and the time to ask for a login.
+        """
+        self._trusted = allowed is None
+        self._interactive = self._trusted and wanted.interactive_mode != "Never" and os.isatty(0)
+        kept = (
+            os.environ
+            if allowed is None
+            else (*_INHERITED, *_rule_for(wanted, allowed).inherit_env)
+        )
+        request = {"interactive": self._interactive} | (
+            {"cluster": cluster} if wanted.provide_cluster_info else {}
+        )
+        info = {"apiVersion": wanted.api_version, "kind": "ExecCredential", "spec": request}
+        self._command = [wanted.command, *(wanted.args or ())]
         self._environment = (
-            {
-                name: os.environ[name]
-                for name in (*_INHERITED, *rule.inherit_env)
-                if name in os.environ
-            }
+            {name: os.environ[name] for name in kept if name in os.environ}
             | {variable.name: variable.value for variable in wanted.env or ()}
-            | exec_info(wanted, cluster, interactive=False)
+            | {"KUBERNETES_EXEC_INFO": encode(info).decode()}
         )
         self._clock = clock
         self._running = anyio.Lock()
-        self._token = ""
+        self._issued: Issued | None = None
         self._renew_at: Instant | None = None
         self._failed_runs = 0
         self._failure = ""
 
-    async def authorization(self) -> str:
-        """Callers that wait for the same run share its outcome, also if that is a failure."""
+    async def authorization(self) -> str | None:
+        return f"Bearer {token}" if (token := (await self.issued()).token) else None
+
+    async def issued(self) -> Issued:
+        """Run the command if that is due. Callers that wait for one run share even its failure."""
         failed_before = self._failed_runs
         async with self._running:
             if self._failure and self._failed_runs > failed_before:
                 raise Unavailable(self._failure)
-            if not self._token or (self._renew_at and self._clock() >= self._renew_at):
+            if self._issued is None or (self._renew_at and self._clock() >= self._renew_at):
                 try:
-                    issued, self._failure = await self._run(), ""
+                    self._issued, self._failure = await self._run(), ""
                 except Unavailable as error:
                     self._failure, self._failed_runs = str(error), self._failed_runs + 1
                     raise
-                self._token = issued.token
-                self._renew_at = renewal_time(issued.expiration_timestamp, self._clock())
-            return f"Bearer {self._token}"
+                # It is renewed a little before it expires, or after half its life if that is later.
+                expiry = self._issued.expiration_timestamp
+                self._renew_at = expiry and expiry - min(_EARLY, (expiry - self._clock()) / 2)
+            return self._issued
 
     def forget(self) -> None:
-        self._token = ""
+        self._issued = None
 
     async def _run(self) -> Issued:
         failed = f"the exec plugin {self._command[0]}"
         try:
-            with anyio.fail_after(_RUN_SECONDS):
+            with anyio.fail_after(None if self._trusted else _RUN_SECONDS):
                 code, output = await self._output()
         except TimeoutError:
             raise Unavailable(f"{failed} did not finish in {_RUN_SECONDS}s") from None
@@ -107,10 +122,11 @@ class Plugin:
         if code:
             raise Unavailable(f"{failed} exited with {code}")
         try:
-            issued = decode(output, ExecCredential).status
+            issued = decode(output, _ExecCredential).status
         except (msgspec.DecodeError, UnicodeError):
             issued = Issued()
-        if not issued.token or not re.fullmatch(HEADER_SAFE, issued.token):
+        usable = issued.token or (self._trusted and issued.client_certificate_data)
+        if not usable or not re.fullmatch(HEADER_SAFE, issued.token):
             raise Unavailable(f"{failed} printed no ExecCredential with a token")
         return issued
 
@@ -118,8 +134,8 @@ class Plugin:
         output = b""
         async with await anyio.open_process(
             self._command,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdin=0 if self._interactive else subprocess.DEVNULL,
+            stderr=None if self._trusted else subprocess.DEVNULL,
             env=self._environment,
         ) as process:
             assert process.stdout is not None
@@ -129,20 +145,6 @@ class Plugin:
                     process.kill()
                     return 0, b""
             return await process.wait(), output
-
-
-def exec_info(plugin: Exec, cluster: Json, interactive: bool) -> dict[str, str]:
-    """The variable in which a plugin is told what is asked of it."""
-    request: Json = {"interactive": interactive}
-    if plugin.provide_cluster_info:
-        request["cluster"] = cluster
-    info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": request}
-    return {"KUBERNETES_EXEC_INFO": encode(info).decode()}
-
-
-def renewal_time(expiry: Instant | None, now: Instant) -> Instant | None:
-    """A little before a token expires, or after half its life if that is later."""
-    return expiry and expiry - min(_EARLY, (expiry - now) / 2)
 
 
 def _rule_for(wanted: Exec, allowed: Sequence[AllowedPlugin]) -> AllowedPlugin:

@@ -61,10 +61,10 @@ class Credentials:
     authorization: Callable[[], Awaitable[str | None]] = field(repr=False)
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
-    on_unauthorized: Callable[[], None] = lambda: None
     # The namespace of a kubeconfig's context, and its CA in PEM.
     namespace: str = "default"
     authority: bytes = field(default=b"", repr=False)
+    on_unauthorized: Callable[[], None] = lambda: None
 
 
 class HttpTransport:

@@ -17,8 +17,8 @@ from dispatcher.control.context import Context
 from dispatcher.kube.certificates import KeyPair, issue
 from dispatcher.kube.client import Scope
 from dispatcher.kube.controller import WorkQueue
+from dispatcher.kube.credentials import load_identity
 from dispatcher.kube.errors import Refused
-from dispatcher.kube.kubeconfig import load_identity
 from dispatcher.kube.store import Store
 
 log = logging.getLogger(__name__)

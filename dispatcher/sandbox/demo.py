@@ -18,7 +18,7 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.kubeconfig import read_untrusted
+from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.transport import connect
 from dispatcher.lifecycle import spans, status_text
 from dispatcher.sandbox import background, kubelet

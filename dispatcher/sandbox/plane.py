@@ -21,8 +21,8 @@ from dispatcher.kube import manifests
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.kubeconfig import read_untrusted
 from dispatcher.kube.transport import Request, connect
 from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port

@@ -12,7 +12,7 @@ from dispatcher.api.pods import Pod
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.kube.credentials import load_identity
 from dispatcher.runtime.servers import serving
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 

@@ -9,8 +9,9 @@ from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster
 from dispatcher.control.context import Context
 from dispatcher.control.metrics import MeteredTransport
 from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.errors import Refused
-from dispatcher.kube.kubeconfig import BadKubeconfig, read_untrusted
+from dispatcher.kube.kubeconfig import BadKubeconfig
 from dispatcher.kube.transport import Credentials, Transport
 
 Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]

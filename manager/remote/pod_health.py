@@ -69,7 +69,7 @@ class PodHealthReporter:
                 await self._tell(workload, why)
             return
         self._obstacles.pop(uid, None)
-        if workload is None or job is None or workload.evicted:
+        if workload is None or job is None or job.unreadable or workload.evicted:
             return
         healthy = job.outcome.succeeded if job.outcome else job.pods_ready
         if not (healthy or job.outcome) and workload.admitted:

@@ -102,13 +102,17 @@ class RemoteSession:
 
     def view(self, uid: str, kind: str) -> ClusterView:
         """Return this worker as one Workload sees it. `kind` is that of the Workload's job."""
-        view = self._blank.get(kind) or self._blank.setdefault(kind, self._blank_view(kind))
-        copies, jobs = self.owned.of(uid)
+        view, (copies, jobs) = self._blank_view(kind), self.owned.of(uid)
+        for job in (each for each in jobs if each.unreadable):
+            view = view.but(synced=False, trouble=f"hubq cannot read the job: {job.unreadable}")
         if progress := self._progress.get(uid):
             view = view.but(failure=progress.failure, stopped_cycle=progress.stopped_cycle)
         return view.but(copies=copies, jobs=jobs) if copies or jobs else view
 
     def _blank_view(self, kind: str) -> ClusterView:
+        return self._blank.get(kind) or self._blank.setdefault(kind, self._new_blank_view(kind))
+
+    def _new_blank_view(self, kind: str) -> ClusterView:
         watcher = self._worker.watchers[self._jobs[kind].kind] if kind in self._jobs else None
         synced, trouble, model = watcher is None or watcher.synced.is_set(), "", self.quota_model
         if watcher and watcher.problem and (isinstance(watcher.problem, Refused) or not synced):
@@ -166,9 +170,10 @@ class RemoteSession:
 
     async def _step(self, uid: str, progress: Progress) -> None:
         hub, now = self._hub.view(uid, self._name), self._context.clock()
-        view = self.view(uid, job_kind(hub.workload) if hub else "")
-        if not view.synced:
+        kind = job_kind(hub.workload) if hub else ""
+        if not self._blank_view(kind).synced:
             return
+        view = self.view(uid, kind)
         progress.seen = bool(view.copies or view.jobs) and (hub is not None or progress.seen)
         status = hub.workload.status if hub and not hub.workload.finished else WorkloadStatus()
         if status.cluster_name != self._name:

@@ -10,7 +10,7 @@ from dispatcher.api import names
 from dispatcher.install import queues
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.kubeconfig import read_untrusted
+from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.transport import Request, connect
 from tests.fleet.basics import pod_template
 

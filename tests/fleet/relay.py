@@ -8,7 +8,7 @@ import aiohttp
 import anyio
 from aiohttp import web
 
-from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.kube.credentials import load_identity
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 
 

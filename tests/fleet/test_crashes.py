@@ -15,7 +15,7 @@ from dispatcher.api import names
 from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.batch import BatchJob
-from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.kube.credentials import load_identity
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.fleet.basics import UNKEPT, eventually

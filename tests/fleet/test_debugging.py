@@ -16,7 +16,7 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import manifests
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.kube.credentials import load_identity
 from dispatcher.sandbox import kubelet, pod_log, servers
 from tests.fleet.basics import eventually, pod_template
 from tests.fleet.command import Hubq

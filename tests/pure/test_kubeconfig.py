@@ -7,8 +7,8 @@ import yaml
 from dispatcher.api.config import AllowedPlugin
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.credentials import from_kubeconfig
-from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, read_untrusted
+from dispatcher.kube.credentials import from_kubeconfig, read_untrusted
+from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig
 
 TOKEN = "s3cret-token"
 PAIR = issue("east", ["127.0.0.1"], wall_clock())

@@ -1,5 +1,6 @@
 """What a manager or an agent reaches its own cluster with."""
 
+import base64
 import json
 import os
 import subprocess
@@ -56,10 +57,11 @@ async def test_a_plugin_is_run_again_once_its_token_is_due(tmp_path, monkeypatch
 
     grant("first")
     run = {"apiVersion": api, "command": sys.executable, "args": ["-c", PLUGIN, str(answer)]}
+    monkeypatch.setattr(credentials, "wall_clock", lambda: now)
     access = await credentials.for_program(kubeconfig(tmp_path / "config", {"exec": run}))
     grant("second")
     assert await access.authorization() == "Bearer first"
-    monkeypatch.setattr(credentials, "wall_clock", lambda: now + timedelta(hours=1))
+    now += timedelta(hours=1)
     assert await access.authorization() == "Bearer second"
 
 
@@ -84,6 +86,13 @@ async def test_a_token_file_is_read_again_and_may_be_missing_for_a_moment(tmp_pa
     assert await access.authorization() == "Bearer second"
 
 
+PRINT_HEADER = """
+import anyio, sys
+from dispatcher.kube.credentials import from_kubeconfig
+async def main():
+    print(await (await from_kubeconfig(sys.argv[1])).authorization())
+anyio.run(main)
+"""
 PROMPTING = """
 import json, os, sys
 assert json.loads(os.environ["KUBERNETES_EXEC_INFO"])["spec"]["interactive"]
@@ -94,11 +103,10 @@ print(json.dumps({"status": {"token": input()}}))
 
 def test_a_plugin_may_ask_the_person_at_the_terminal(tmp_path):
     user = {"exec": {"command": sys.executable, "args": ["-c", PROMPTING]}}
-    resolver = [sys.executable, "-m", "dispatcher.kube.resolver"]
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"123456\n")
     done = subprocess.run(
-        [*resolver, kubeconfig(tmp_path / "config", user), ""],
+        [sys.executable, "-c", PRINT_HEADER, kubeconfig(tmp_path / "config", user)],
         stdin=terminal,
         capture_output=True,
         check=True,
@@ -106,4 +114,41 @@ def test_a_plugin_may_ask_the_person_at_the_terminal(tmp_path):
     for each in (keyboard, terminal):
         os.close(each)
     assert done.stderr == b"Your code:\n"
-    assert json.loads(done.stdout)["authorization"] == "Bearer 123456"
+    assert done.stdout == b"Bearer 123456\n"
+
+
+def unsigned_jwt(**claims):
+    return f"e30.{base64.b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.x"
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({}, None),
+        ({"username": "a", "password": "b"}, "Basic YTpi"),
+        ({"auth-provider": {"name": "gcp", "config": {"access-token": "t"}}}, "Bearer t"),
+        (
+            {"auth-provider": {"name": "oidc", "config": {"id-token": unsigned_jwt(exp=2**32)}}},
+            f"Bearer {unsigned_jwt(exp=2**32)}",
+        ),
+    ],
+    ids=["anonymous", "basic", "gcp", "oidc"],
+)
+async def test_the_older_ways_of_logging_in_work(tmp_path, user, header):
+    access = await credentials.for_program(kubeconfig(tmp_path / "config", user))
+    assert await access.authorization() == header
+
+
+async def test_a_plugin_may_issue_a_client_certificate_instead_of_a_token(tmp_path, monkeypatch):
+    pair, loaded = issue("me", ["me"], wall_clock()), []
+    status = {
+        "clientCertificateData": pair.certificate.decode(),
+        "clientKeyData": pair.key.decode(),
+    }
+    (tmp_path / "answer").write_text(json.dumps({"status": status}))
+    run = {"command": sys.executable, "args": ["-c", PLUGIN, str(tmp_path / "answer")]}
+    monkeypatch.setattr(credentials, "load_identity", lambda tls, *given: loaded.append(given))
+
+    access = await credentials.for_program(kubeconfig(tmp_path / "config", {"exec": run}))
+
+    assert (await access.authorization(), loaded) == (None, [tuple(pair)])

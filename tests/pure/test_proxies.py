@@ -11,8 +11,8 @@ from aiohttp import test_utils, web
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.connectors import proxy_from_environment
+from dispatcher.kube.credentials import load_identity
 from dispatcher.kube.errors import Unavailable
-from dispatcher.kube.kubeconfig import load_identity
 from dispatcher.kube.transport import Credentials, Request, connect
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 

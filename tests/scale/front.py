@@ -10,7 +10,7 @@ from aiohttp import web
 
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.kubeconfig import load_identity
+from dispatcher.kube.credentials import load_identity
 from dispatcher.kube.transport import Request
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.simulation.server import Selection
