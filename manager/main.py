@@ -13,7 +13,7 @@ from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.control.runner import LocalRunner
 from dispatcher.control.workload_queue import WorkloadQueue
-from dispatcher.kube import transport
+from dispatcher.kube import http
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import WorkQueue
@@ -47,7 +47,7 @@ def watch(cluster: Cluster, config: Configuration) -> None:
     cluster.watch(CustomResourceDefinition, Scope(name=CRD_NAME), tolerating=Refused)
 
 
-async def lead(context: Context, connect: Connector = transport.connect) -> None:
+async def lead(context: Context, connect: Connector = http.connect) -> None:
     async with core.running(context):
         # The work queues and tables that several parts share.
         queue, timers = WorkloadQueue(context), WorkQueue[Key]("requeue")

@@ -167,20 +167,21 @@ def test_it_is_a_plugin_of_kubectl():
     assert all(f"\n  {name} " in listed for name in ON_A_CLUSTER)
 
 
-@pytest.mark.parametrize("arguments", [[], ["join"], ["sandbox", "up"]])
-def test_help_imports_nothing_slow(arguments):
-    """Its time would depend on what else the machine does."""
+def imported_for_help(*arguments):
+    """The time itself would depend on what else the machine does."""
     done = run("hubq", *arguments, "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {
-        line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
-    }
+    lines = done.stderr.splitlines()
+    return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+
+
+def test_the_list_of_commands_imports_nothing_slow():
+    imported = imported_for_help()
     assert "typer" in imported
-    assert not imported & {
-        "aiohttp",
-        "anyio",
-        "asyncio",
-        "kubernetes_asyncio",
-        "msgspec",
-        "rich",
-        "yaml",
-    }
+    assert not imported & {"aiohttp", "anyio", "asyncio", "msgspec", "rich", "yaml"}
+
+
+@pytest.mark.parametrize("arguments", [["join"], ["status"], ["install"], ["sandbox", "up"]])
+def test_a_commands_help_imports_nothing_that_only_running_it_needs(arguments):
+    imported = imported_for_help(*arguments)
+    assert "typer" in imported
+    assert not imported & {"aiohttp", "kubernetes_asyncio", "rich"}

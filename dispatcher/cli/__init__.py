@@ -1,1 +1,1 @@
-"""The `hubq` command: its subcommands' options, help and errors."""
+"""The entry point of the `hubq` command. The subcommands are in `dispatcher.commands`."""

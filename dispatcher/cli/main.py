@@ -1,40 +1,96 @@
-"""The `hubq` command. Subcommands import what they need as they run, for a fast --help."""
+"""The `hubq` command. It imports only the subcommand that is run, so that it starts quickly."""
+
+import inspect
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperGroup
+from typer.exceptions import TyperException
 
-from dispatcher.cli import install, jobs, sandbox, workers
-from dispatcher.cli.errors import Commands
-from dispatcher.cli.options import Context, Kubeconfig
+from dispatcher.commands import COMMANDS
+from dispatcher.commands.common.errors import DEBUG, fail, one_line
+from dispatcher.commands.common.options import Context, Kubeconfig, Target
 
-_COMMANDS = (
-    *(jobs.jobs, jobs.explain, jobs.logs),
-    *(workers.status, workers.doctor, workers.join, workers.leave),
-    *(workers.cordon, workers.drain, workers.uncordon),
-    *(install.install, install.uninstall),
-)
+_PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None}
+
+
+def load(name: str) -> Any:
+    """Import a subcommand, and return it as Typer runs it."""
+    file, summary = COMMANDS[name]
+    found = getattr(import_module(f"dispatcher.commands.{file}"), name)
+    single = typer.Typer(**_PLAIN)
+    if isinstance(found, typer.Typer):
+        single = typer.Typer(name=name, help=summary, no_args_is_help=True, **_PLAIN)
+        single.add_typer(found)
+    else:
+        function = _connecting(found) if inspect.iscoroutinefunction(found) else found
+        single.command(name, help=f"{summary}\n\n{inspect.getdoc(found) or ''}")(function)
+    return typer.main.get_command(single)
+
+
+def _connecting(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Replace a command's first parameter, its session, with the options that open one."""
+    from dispatcher.commands.common import session
+
+    def run(kubeconfig: Kubeconfig = None, context: Context = None, **given: Any) -> None:
+        session.run_on(Target(kubeconfig, context), lambda opened: command(opened, **given))
+
+    own, added = (list(inspect.signature(each).parameters.values()) for each in (command, run))
+    vars(run)["__signature__"] = inspect.Signature(own[1:] + added[:-1])
+    return run
+
+
+class _LazyGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load(name), rest
+
+    def main(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Run a command. It fails with one line and no traceback, even for a bug."""
+        options["standalone_mode"] = False
+        try:
+            sys.exit(super().main(*arguments, **options))
+        except TyperException as misuse:
+            print(_describe(misuse), file=sys.stderr)
+            sys.exit(misuse.exit_code)
+        except Exception as bug:
+            if os.environ.get(DEBUG):
+                raise
+            fail(f"unexpected {type(bug).__name__}: set {DEBUG}=1 to see where, and report it")
+
+
+def _describe(misuse: TyperException) -> str:
+    message, context = misuse.format_message(), getattr(misuse, "ctx", None)
+    if message.startswith("Usage:"):  # A group was given no command.
+        return message
+    way_out = f"; see `{context.command_path} --help`" if context else ""
+    return f"hubq: {one_line(message).rstrip('.')}{way_out}"
+
 
 app = typer.Typer(
-    cls=Commands,
+    cls=_LazyGroup,
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"]},
+    **_PLAIN,
 )
 
 
 @app.callback()
 def hubq(invocation: typer.Context, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """A multi-cluster job dispatcher for Kubernetes."""
-    given = {
-        key: value for key, value in {"kubeconfig": kubeconfig, "context": context}.items() if value
-    }
-    invocation.default_map = {command.__name__: given for command in _COMMANDS}
+    given = {k: v for k, v in {"kubeconfig": kubeconfig, "context": context}.items() if v}
+    invocation.default_map = dict.fromkeys(COMMANDS, given)
 
-
-for command in _COMMANDS:
-    app.command()(command)
-app.add_typer(sandbox.app, name="sandbox")
 
 if __name__ == "__main__":
     app()

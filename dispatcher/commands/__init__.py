@@ -1,1 +1,22 @@
-"""What the `hubq` commands do. `dispatcher.cli` imports one only to run it, for a fast --help."""
+"""The subcommands of `hubq`.
+
+To add one, write a function of its name in a new file, and list it in `COMMANDS`. Its parameters
+are Typer's. If it is async, it is given a `Session` first, from `--kubeconfig` and `--context`.
+"""
+
+# Each command's file and summary. A file is imported only when its command is run.
+COMMANDS = {
+    "jobs": ("jobs", "List jobs, with where each runs or its place in the queue."),
+    "explain": ("explain", "Say why a job waits, or where it runs and how its pods are."),
+    "logs": ("logs", "Print a job's log, from whichever worker runs it."),
+    "status": ("status", "Show the workers and the queues."),
+    "doctor": ("doctor", "Find what would strand a job, and how to fix it."),
+    "join": ("join", "Register a worker with the hub. Safe to repeat."),
+    "leave": ("leave", "Drain a worker, and undo its join."),
+    "cordon": ("cordon", "Send a worker no new jobs."),
+    "drain": ("cordon", "Move a worker's jobs away, and wait for that."),
+    "uncordon": ("cordon", "Send a worker jobs again."),
+    "install": ("install", "Install or upgrade hubq on a hub or a worker."),
+    "uninstall": ("uninstall", "Take hubq out of a hub or a worker where no job runs."),
+    "sandbox": ("sandbox", "A local fleet of real control planes, without Docker."),
+}

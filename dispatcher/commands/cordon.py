@@ -8,17 +8,18 @@ from dispatcher.api import names
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.workload import Workload
-from dispatcher.commands import fleet, output
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Session, until
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common import fleet, options, output
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.options import DryRun, Timeout, Worker
+from dispatcher.commands.common.session import Session, until
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Forbidden
 
 _MAX_NAMED = 5
 
 
-async def cordon(hub: Session, name: str, dry_run: bool) -> None:
+async def cordon(hub: Session, name: Worker, dry_run: DryRun = False) -> None:
     changes = Changes(hub.client, "hub", dry_run)
     await fleet.registered(hub, name)
     await _mark(changes, name, "NoDispatch")
@@ -26,7 +27,7 @@ async def cordon(hub: Session, name: str, dry_run: bool) -> None:
         output.say(f"{name} is cordoned: it gets no new jobs, and those that run there go on.")
 
 
-async def uncordon(hub: Session, name: str, dry_run: bool) -> None:
+async def uncordon(hub: Session, name: Worker, dry_run: DryRun = False) -> None:
     def opened(cluster: MultiKueueCluster) -> MultiKueueCluster:
         return cluster.without_annotation(names.CORDON).without_annotation(names.LEAVE)
 
@@ -36,7 +37,11 @@ async def uncordon(hub: Session, name: str, dry_run: bool) -> None:
         output.say(f"{name} takes jobs again.")
 
 
-async def drain(hub: Session, name: str, seconds: float, dry_run: bool) -> None:
+async def drain(
+    hub: Session, name: Worker, timeout: Timeout = "10m", dry_run: DryRun = False
+) -> None:
+    """Each starts afresh on its new worker."""
+    seconds = options.seconds(timeout)
     changes, cluster = Changes(hub.client, "hub", dry_run), await fleet.registered(hub, name)
     deadline = anyio.current_time() + seconds
     if dry_run:

@@ -11,8 +11,9 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.api.reports import Examination, Finding
-from dispatcher.commands import fleet, output
-from dispatcher.commands.session import Session
+from dispatcher.commands.common import fleet, output
+from dispatcher.commands.common.options import Format, Output
+from dispatcher.commands.common.session import Session
 from dispatcher.control import operator_versions
 from dispatcher.install import account
 from dispatcher.placement.capacity import auto_quota
@@ -27,7 +28,8 @@ _FOLLOWS = ("NoUsableClusters", "AdmissionCheckInactive", "ClusterQueueIsInactiv
 _REINSTALL = "run `hubq install hub` again"
 
 
-async def doctor(hub: Session, as_json: bool) -> None:
+async def doctor(hub: Session, output_format: Output = Format.TEXT) -> None:
+    """It exits with 1 if it finds anything."""
     await hub.manager_namespace()
     clusters, gone = await hub.all(MultiKueueCluster), await fleet.manager_is_gone(hub)
     examinations = {} if gone else await _examine(hub, clusters)
@@ -42,7 +44,7 @@ async def doctor(hub: Session, as_json: bool) -> None:
     findings = [Finding("hub", *each) for each in problems]
     for _, examination in sorted(examinations.items()):
         findings += examination.findings if examination else ()
-    if as_json:
+    if output_format is Format.JSON:
         print(output.as_json({"findings": findings}))
     else:
         for finding in findings:

@@ -8,10 +8,11 @@ import msgspec
 from dispatcher.api import history, names
 from dispatcher.api.spans import Position as InTrace
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, QUOTA_RESERVED, UNREACHABLE, Workload
-from dispatcher.commands import fleet, output, submissions
-from dispatcher.commands.session import Session
-from dispatcher.commands.submissions import Submitted
-from dispatcher.commands.target import one_line
+from dispatcher.commands.common import fleet, output, submissions
+from dispatcher.commands.common.errors import one_line
+from dispatcher.commands.common.options import Format, JobReference, Namespace, Output
+from dispatcher.commands.common.session import Session
+from dispatcher.commands.common.submissions import Submitted
 from dispatcher.jobs.pod_problems import NOT_STOPPING
 from dispatcher.kube.clock import wall_clock
 from dispatcher.placement import reasons
@@ -28,8 +29,13 @@ class Explanation(msgspec.Struct, rename="camel"):
     reason: str | None = None
 
 
-async def explain(hub: Session, namespace: str | None, reference: str, as_json: bool) -> None:
-    submitted = await submissions.find(hub, namespace, reference)
+async def explain(
+    hub: Session,
+    job: JobReference,
+    namespace: Namespace = None,
+    output_format: Output = Format.TEXT,
+) -> None:
+    submitted = await submissions.find(hub, namespace, job)
     explanation, workload = explanation_of(submitted), submitted.workload
     if workload and explanation.state == "Waiting":
         positions = await submissions.positions(hub, workload.namespace)
@@ -39,6 +45,7 @@ async def explain(hub: Session, namespace: str | None, reference: str, as_json: 
             )
     if await fleet.manager_is_gone(hub):
         explanation.details.append("No manager runs, so this may be outdated.")
+    as_json = output_format is Format.JSON
     print(output.as_json(explanation) if as_json else "\n".join(_lines(explanation)))
 
 

@@ -1,39 +1,68 @@
 """`hubq install`."""
 
+from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
+import typer
 import yaml
+from typer import Option
 
 from dispatcher.api import names
 from dispatcher.api.config import ConfigError
 from dispatcher.api.meta import plain
-from dispatcher.commands import output
-from dispatcher.commands.session import opened
-from dispatcher.commands.target import Failure, Target
+from dispatcher.commands.common import output
+from dispatcher.commands.common.errors import fail
+from dispatcher.commands.common.options import Context, DryRun, Kubeconfig, Target, is_url
+from dispatcher.commands.common.session import run_on
 from dispatcher.install import installer
 from dispatcher.install.plan import Plan
 from dispatcher.runtime.config import load
 
 
-async def install(
-    target: Target,
-    on_hub: bool,
-    config: Path | None,
-    image: str,
-    external_url: str,
-    otlp_endpoint: str,
-    dry_run: bool,
+class ClusterRole(StrEnum):
+    HUB = "hub"
+    WORKER = "worker"
+
+
+def install(
+    role: Annotated[ClusterRole, typer.Argument(help="What the cluster is to be.")],
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A Kueue Configuration.")] = None,
+    image: Annotated[
+        str, Option(metavar="REF", help="Run the program in the cluster, from this image.")
+    ] = "",
+    external_url: Annotated[
+        str,
+        Option(
+            metavar="https://HOST:PORT", help="You run the program; its webhook is at this URL."
+        ),
+    ] = "",
+    otlp_endpoint: Annotated[
+        str, Option(metavar="URL", help="With --image: send traces there, by OTLP over HTTP.")
+    ] = "",
+    dry_run: DryRun = False,
 ) -> None:
+    if bool(image) == bool(external_url):
+        raise typer.BadParameter("give exactly one of --image and --external-url")
+    if external_url and not is_url(external_url, "https"):
+        raise typer.BadParameter("must be https://HOST:PORT", param_hint="--external-url")
+    if otlp_endpoint and not (image and is_url(otlp_endpoint, "http", "https", with_path=True)):
+        raise typer.BadParameter(
+            "must be an http or https URL, and needs --image", param_hint="--otlp-endpoint"
+        )
     try:
         settings = load(config)
         if settings.warning:
             output.warn(settings.warning)
-        program = names.MANAGER if on_hub else names.AGENT
+        program = names.MANAGER if role is ClusterRole.HUB else names.AGENT
         plan = Plan(program, settings.config, settings.source, image, external_url, otlp_endpoint)
         if dry_run:
-            # By way of JSON, so that no part is shared and printed as a YAML alias.
+            # The manifests go through JSON, or a shared part would be printed as a YAML alias.
             return print(yaml.safe_dump_all(plain(plan.manifests()), sort_keys=False), end="")
-        async with opened(target) as session:
-            await installer.install(session.client, plan, output.say)
+        run_on(
+            Target(kubeconfig, context), lambda it: installer.install(it.client, plan, output.say)
+        )
     except (ConfigError, installer.CannotInstall) as error:
-        raise Failure(str(error)) from None
+        fail(str(error))

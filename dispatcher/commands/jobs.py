@@ -4,9 +4,10 @@ from datetime import datetime
 
 import msgspec
 
-from dispatcher.commands import output, submissions
-from dispatcher.commands.session import Session
-from dispatcher.commands.submissions import QueuePosition, Submitted
+from dispatcher.commands.common import output, submissions
+from dispatcher.commands.common.options import AllNamespaces, Format, Namespace, Output
+from dispatcher.commands.common.session import Session
+from dispatcher.commands.common.submissions import QueuePosition, Submitted
 from dispatcher.kube.clock import wall_clock
 
 
@@ -22,15 +23,19 @@ class JobRow(msgspec.Struct):
     reason: str | None
 
 
-async def jobs(hub: Session, namespace: str | None, as_json: bool) -> None:
-    """A `namespace` of None is that of the context, and "" is all."""
-    namespace = hub.credentials.namespace if namespace is None else namespace
+async def jobs(
+    hub: Session,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    output_format: Output = Format.TEXT,
+) -> None:
+    namespace = "" if all_namespaces else namespace or hub.credentials.namespace
     found = await submissions.all_in(hub, namespace)
     waiting = any(each.state == "Waiting" for each in found)
     positions = await submissions.positions(hub, namespace) if waiting else {}
     rows = [_row(each, positions) for each in found]
     rows.sort(key=lambda row: (row.namespace, row.created, row.name))
-    if as_json:
+    if output_format is Format.JSON:
         print(output.as_json({"jobs": rows}))
     elif rows:
         print(_table(rows, with_namespace=not namespace))

@@ -1,10 +1,13 @@
 """`hubq join`: registers a worker with the hub."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import anyio
+import typer
+from typer import Option
 
 from dispatcher.api import names
 from dispatcher.api.core import Namespace, Secret
@@ -13,18 +16,20 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.api.workload import Workload
-from dispatcher.commands import enrolment, first_queue, fleet, output
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Session, opened, until, with_way_out
-from dispatcher.commands.target import Failure, Target
+from dispatcher.commands.common import enrolment, first_queue, fleet, options, output
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.options import Context, DryRun, Target, Timeout
+from dispatcher.commands.common.session import Session, opened, until, with_way_out
 from dispatcher.install import account, queues
 from dispatcher.install.installer import signs_of_kueue
 from dispatcher.kube.client import Scope
-from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document
 
 _FIRST_FLEET = "fleet"
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL = rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}=({_WORD})?"
 
 
 class JoinRequest(NamedTuple):
@@ -33,8 +38,7 @@ class JoinRequest(NamedTuple):
     server: str
     labels: dict[str, str]
     fleet: str
-    # Each as a namespace and a name.
-    queues: list[tuple[str, str]]
+    queues: list[Key]
     seconds: float
     dry_run: bool
     # A file with the CA of `server`, where that is not the one in the admin's kubeconfig.
@@ -49,7 +53,83 @@ class _Stored(NamedTuple):
     token: str = ""
 
 
-async def join(hub: Session, request: JoinRequest) -> None:
+def _label(text: str) -> str:
+    if not re.fullmatch(_LABEL, text):
+        raise typer.BadParameter(f"{text[:100]!r} is not a Kubernetes label such as region=eu")
+    return text
+
+
+def _local_queue(text: str) -> str:
+    if text and text.count("/") != 1:
+        raise typer.BadParameter("must be NAMESPACE/NAME")
+    return text and "/".join(map(options.name, text.split("/")))
+
+
+def _server(text: str) -> str:
+    if text and not options.is_url(text, "https", with_path=True):
+        raise typer.BadParameter("must be an https URL")
+    return text
+
+
+async def join(
+    hub: Session,
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME", parser=options.name, help="The worker's name on the hub."),
+    ],
+    worker_kubeconfig: Annotated[
+        Path, Option(metavar="FILE", help="That of the worker's admin. It is not stored.")
+    ],
+    worker_context: Context = None,
+    server: Annotated[
+        str,
+        Option(
+            metavar="URL",
+            parser=_server,
+            help="Where the hub reaches the worker, if not as you do.",
+        ),
+    ] = "",
+    certificate_authority: Annotated[
+        Path | None, Option(metavar="FILE", help="The CA of --server, if it is another.")
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", parser=_label, help="For jobs to select it by."),
+    ] = None,
+    fleet: Annotated[
+        str | None,
+        Option(
+            metavar="CONFIG",
+            parser=options.name,
+            help="Its MultiKueueConfig. Default: the only one.",
+        ),
+    ] = None,
+    queue: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMESPACE/NAME",
+            parser=_local_queue,
+            help="Also make this LocalQueue on both sides. Repeatable.",
+        ),
+    ] = None,
+    timeout: Timeout = "2m",
+    dry_run: DryRun = False,
+) -> None:
+    worker = Target(worker_kubeconfig, worker_context, "--worker-kubeconfig and --worker-context")
+    labels = dict(each.split("=") for each in label or ())
+    keys, seconds = (
+        [Key(*each.split("/")) for each in queue or () if each],
+        options.seconds(timeout),
+    )
+    await _join(
+        hub,
+        JoinRequest(
+            name, worker, server, labels, fleet or "", keys, seconds, dry_run, certificate_authority
+        ),
+    )
+
+
+async def _join(hub: Session, request: JoinRequest) -> None:
     name, namespace = request.name, await hub.manager_namespace()
     on_hub, stored = (
         Changes(hub.client, "hub", request.dry_run),
@@ -60,8 +140,7 @@ async def join(hub: Session, request: JoinRequest) -> None:
     anchor = account.name_for(hub_id, name)
     async with opened(request.worker) as worker:
         worker_id = await _vet(hub, worker, request, stored, hub_id)
-        keys = (Key(*each) for each in request.queues)
-        quotas = {key: await first_queue.capacity_of(worker, key) for key in keys}
+        quotas = {key: await first_queue.capacity_of(worker, key) for key in request.queues}
         stock = await _runs_kueue(worker)
         on_worker = Changes(worker.client, name, request.dry_run)
         token = await enrolment.Enrolment(worker, on_worker, anchor).token(
@@ -144,6 +223,8 @@ async def _vet(
     hub: Session, worker: Session, request: JoinRequest, stored: _Stored, hub_id: str
 ) -> str:
     """Refuses before anything is changed, and returns the worker's identity."""
+    from dispatcher.kube.credentials import read_untrusted  # See `session.opened`.
+
     name, admin = request.name, worker.credentials
     try:
         worker_id = await _identity(worker)

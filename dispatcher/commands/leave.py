@@ -1,8 +1,10 @@
 """`hubq leave`: drains a worker, and undoes its join."""
 
 from contextlib import suppress
+from typing import Annotated
 
 import anyio
+import typer
 
 from dispatcher.api import conditions, names
 from dispatcher.api.core import Secret
@@ -10,22 +12,32 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue
 from dispatcher.api.reports import LEFT
-from dispatcher.commands import cordon, fleet, output
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Session, until
-from dispatcher.commands.target import Failure
+from dispatcher.commands import cordon
+from dispatcher.commands.common import fleet, options, output
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.options import DryRun, Timeout, Worker
+from dispatcher.commands.common.session import Session, until
 from dispatcher.install import account
 from dispatcher.kube.errors import Conflict
 
 _CLEANING_SECONDS = 30
 
 
-async def leave(hub: Session, name: str, force: bool, seconds: float, dry_run: bool) -> None:
+async def leave(
+    hub: Session,
+    name: Worker,
+    force: Annotated[
+        bool, typer.Option("--force", help="Give up on it if it does not answer.")
+    ] = False,
+    timeout: Timeout = "10m",
+    dry_run: DryRun = False,
+) -> None:
     changes, cluster = Changes(hub.client, "hub", dry_run), await fleet.registered(hub, name)
     namespace, anchor = await hub.manager_namespace(), cluster.annotations.get(names.ACCOUNT)
     try:
         if not _has_left(cluster):
-            await _see_off(hub, changes, cluster, seconds)
+            await _see_off(hub, changes, cluster, timeout)
         if anchor:
             changes.say(f"{name}: {'would delete' if dry_run else 'deleted'} the hub's account")
     except Failure as failure:
@@ -53,16 +65,16 @@ def _has_left(cluster: MultiKueueCluster) -> bool:
 
 
 async def _see_off(
-    hub: Session, changes: Changes, cluster: MultiKueueCluster, seconds: float
+    hub: Session, changes: Changes, cluster: MultiKueueCluster, timeout: str
 ) -> None:
-    name, deadline = cluster.name, anyio.current_time() + seconds
+    name, deadline = cluster.name, anyio.current_time() + options.seconds(timeout)
     if trouble := fleet.trouble_with(cluster):
         raise Failure(
             f"{name} cannot be reached ({trouble}): mend that, or give it up with --force"
         )
     if await fleet.manager_is_gone(hub):
         raise Failure("no manager runs: start it, or give the worker up with --force")
-    await cordon.drain(hub, name, seconds, changes.dry_run)
+    await cordon.drain(hub, name, timeout, changes.dry_run)
     await changes.edit(
         MultiKueueCluster, cluster.key, lambda c: c.with_annotation(names.LEAVE, "true")
     )

@@ -2,26 +2,55 @@
 
 import os
 import sys
+from typing import Annotated
 
 import anyio
+from typer import Option
 
 from dispatcher.api import history, names
 from dispatcher.api.workload import Workload
-from dispatcher.commands import output, submissions
-from dispatcher.commands.session import Session
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common import output, submissions
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.options import JobReference, Namespace
+from dispatcher.commands.common.session import Session
 from dispatcher.control import pod_logs, pods
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog
 from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavailable
 
 _PAUSE_SECONDS = 1
+_MAX = 2**31 - 1
 
 
 class _ReaderLeft(Exception):
     """As `head` does."""
 
 
-async def logs(hub: Session, namespace: str | None, reference: str, request: LogRequest) -> None:
+async def logs(
+    hub: Session,
+    job: JobReference,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Wait for the job, and stream until it ends.")
+    ] = False,
+    tail: Annotated[
+        int,
+        Option(metavar="N", min=-1, max=_MAX, show_default=False, help="Only the last N lines."),
+    ] = -1,
+    container: Annotated[
+        str, Option("--container", "-c", metavar="NAME", help="Default: the first.")
+    ] = "",
+    index: Annotated[
+        int | None, Option(metavar="N", min=0, max=_MAX, help="The pod with this index.")
+    ] = None,
+    previous: Annotated[
+        bool, Option("--previous", "-p", help="The try before: an earlier container or pod.")
+    ] = False,
+    namespace: Namespace = None,
+) -> None:
+    request = LogRequest(follow, previous, container, index, None if tail < 0 else tail)
+    await _stream(hub, namespace, job, request)
+
+
+async def _stream(hub: Session, namespace: str | None, reference: str, request: LogRequest) -> None:
     """With `follow`, it waits for the job to start, and goes with it to another worker."""
     said = ""
     while True:

@@ -4,18 +4,21 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Annotated
 
 import anyio
 import msgspec
+import typer
 
 from dispatcher.api import conditions, names, reports
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue
 from dispatcher.api.reports import AgentState, Allowance
 from dispatcher.api.workload import Workload
-from dispatcher.commands import fleet, output
-from dispatcher.commands.session import Session
-from dispatcher.commands.target import one_line
+from dispatcher.commands.common import fleet, output
+from dispatcher.commands.common.errors import one_line
+from dispatcher.commands.common.options import AllNamespaces, Format, Namespace, Output
+from dispatcher.commands.common.session import Session
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Unavailable
@@ -55,12 +58,22 @@ class Status(msgspec.Struct):
     queues: list[QueueRow]
 
 
-async def status(hub: Session, namespace: str | None, as_json: bool, watch: bool) -> None:
-    """`namespace` chooses the LocalQueues. None is that of the context, and "" is all."""
-    cluster = Cluster(hub.client)
+async def status(
+    hub: Session,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Show it anew as it changes.")
+    ] = False,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    output_format: Output = Format.TEXT,
+) -> None:
+    """The namespace only chooses which LocalQueues are named."""
+    cluster, as_json = Cluster(hub.client), output_format is Format.JSON
     for kind in (MultiKueueCluster, ClusterQueue, Workload):
         cluster.watch(kind)
-    cluster.watch(LocalQueue, Scope(hub.credentials.namespace if namespace is None else namespace))
+    cluster.watch(
+        LocalQueue, Scope("" if all_namespaces else namespace or hub.credentials.namespace)
+    )
     await cluster.catch_up()
     async with anyio.create_task_group() as tasks:
         if watch:

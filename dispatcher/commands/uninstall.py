@@ -1,8 +1,10 @@
 """`hubq uninstall`: takes hubq out of a hub or a worker."""
 
 from contextlib import suppress
+from typing import Annotated
 
 import anyio
+import typer
 
 from dispatcher.api import names
 from dispatcher.api.core import (
@@ -19,10 +21,11 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
-from dispatcher.commands import output
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Binding, Session, until
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common import output
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.options import DryRun
+from dispatcher.commands.common.session import Binding, Session, until
 from dispatcher.install.installer import signs_of_kueue
 from dispatcher.install.plan import MANAGED_BY
 from dispatcher.jobs.pod import PodJob
@@ -56,8 +59,15 @@ _TIMEOUT_SECONDS = 60
 _REVOCATION_SECONDS = 10
 
 
-async def uninstall(session: Session, delete_crds: bool, force: bool, dry_run: bool) -> None:
-    """Also finishes what `helm uninstall`, or an earlier run, has left."""
+async def uninstall(
+    session: Session,
+    delete_crds: Annotated[
+        bool, typer.Option("--delete-crds", help="Also the CRDs, with all queues and Workloads.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even though jobs run.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """It also finishes what `helm uninstall`, or an earlier run, has left."""
     changes = Changes(session.client, "cluster", dry_run)
     kueue_runs = [each async for each in signs_of_kueue(session.client)]
     if kueue_runs and delete_crds:

@@ -19,10 +19,10 @@ from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import LeadershipLost
 from dispatcher.kube.events import Events
+from dispatcher.kube.http import connect
 from dispatcher.kube.kubeconfig import BadKubeconfig
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.tasks import first_of, run_until_signalled
-from dispatcher.kube.transport import connect
 from dispatcher.runtime.config import load
 from dispatcher.runtime.process import Process, Role
 from dispatcher.runtime.servers import CannotListen

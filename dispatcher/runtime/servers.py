@@ -13,7 +13,8 @@ from yarl import URL
 from dispatcher.api import names
 from dispatcher.api.config import Health, WebhookSection
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.transport import MAX_OBJECT_BYTES, Credentials, Request, connect
+from dispatcher.kube.http import connect
+from dispatcher.kube.transport import MAX_OBJECT_BYTES, Credentials, Request
 from dispatcher.runtime.certificates import CertificateController
 from dispatcher.telemetry.metrics import Metrics
 

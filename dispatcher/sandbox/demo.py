@@ -19,7 +19,7 @@ from dispatcher.kube import manifests
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.credentials import read_untrusted
-from dispatcher.kube.transport import connect
+from dispatcher.kube.http import connect
 from dispatcher.lifecycle import spans, status_text
 from dispatcher.sandbox import background, kubelet
 from dispatcher.sandbox.errors import SandboxError

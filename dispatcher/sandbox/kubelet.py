@@ -16,9 +16,9 @@ from dispatcher.kube import credentials
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.http import connect
 from dispatcher.kube.manifests import untyped
 from dispatcher.kube.tasks import run_until_signalled
-from dispatcher.kube.transport import connect
 from dispatcher.sandbox import pod_log
 from dispatcher.sandbox.processes import LOOPBACK
 from dispatcher.telemetry import logs

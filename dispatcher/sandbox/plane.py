@@ -23,7 +23,8 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.transport import Request, connect
+from dispatcher.kube.http import connect
+from dispatcher.kube.transport import Request
 from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
 

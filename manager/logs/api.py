@@ -17,7 +17,7 @@ from dispatcher.jobs.log_source import LogRequest
 from dispatcher.kube import manifests
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.fairness import FairLimit
-from dispatcher.kube.transport import connect
+from dispatcher.kube.http import connect
 from manager.clusters.credentials import ShortConnections
 from manager.logs.auth import FrontProxy
 

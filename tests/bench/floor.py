@@ -11,7 +11,8 @@ from dispatcher.install import queues
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.credentials import read_untrusted
-from dispatcher.kube.transport import Request, connect
+from dispatcher.kube.http import connect
+from dispatcher.kube.transport import Request
 from tests.fleet.basics import pod_template
 
 ASSIGNMENT = {"name": "main", "flavors": {"cpu": queues.FLAVOR}, "resourceUsage": {"cpu": "1"}}

@@ -9,7 +9,7 @@ from dispatcher.api import names
 from dispatcher.api.core import ApiService, Secret, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
-from dispatcher.commands.session import Binding
+from dispatcher.commands.common.session import Binding
 from dispatcher.install import crds, queues
 from dispatcher.install.plan import Plan
 from dispatcher.kube import manifests

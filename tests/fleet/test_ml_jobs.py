@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.api import names
-from dispatcher.api.meta import plain
+from dispatcher.api.meta import encode, plain
 from dispatcher.api.pods import Pod
 from dispatcher.api.queues import LocalQueue
 from dispatcher.install import queues
@@ -312,3 +312,22 @@ async def test_a_ray_services_cluster_is_not_dispatched_and_says_why(world):
     job = Submitted(world.hub, await world.hub.client.create(cluster))
     await job.says("RayService serve can serve only from a RayCluster beside it")
     assert world.east.copies == []
+
+
+async def test_a_status_that_cannot_be_read_is_reported_and_moves_nothing(world):
+    await dispatch(world, east=9, west=0)
+    job = await world.hub.create(PyTorchJob, "train", SCRIPTS[PyTorchJob].spec)
+    remote = await started(world.east, job)
+    await resize(world.west, 9)
+
+    await report(world.east, job, {"replicaStatuses": {"Worker": {"active": "three"}}})
+    await job.says("hubq cannot read the job: status: Expected `int`, got `str`")
+    await world.quiet()
+    assert (await world.east.get(PyTorchJob, job.name)).uid == remote.uid
+    assert (job.workload.cycle, world.west.copies) == (1, [])
+
+    mended = encode({"status": SCRIPTS[PyTorchJob].succeeded | {"replicaStatuses": None}}).decode()
+    await world.east.kubectl(
+        "patch", "pytorchjob", job.name, "--subresource=status", "--type=merge", "-p", mended
+    )
+    assert (await job.ended()).succeeded

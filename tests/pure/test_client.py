@@ -11,7 +11,8 @@ from dispatcher.api.meta import Key, encode
 from dispatcher.api.workload import Workload
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Conflict, Refused, Unavailable
-from dispatcher.kube.transport import Credentials, Response, connect
+from dispatcher.kube.http import connect
+from dispatcher.kube.transport import Credentials, Response
 from tests.simulation import loop
 
 KEY = Key("ml", "w")

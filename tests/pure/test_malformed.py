@@ -120,3 +120,19 @@ def test_a_workload():
             attempt(partial(steps.next_step, steps.Case(spoilt, None), cluster.scheduler, START))
             cluster.scheduler.apply(spoilt, None)
         assert "sound" in cluster.running, number
+
+
+@pytest.mark.parametrize("kind", ML_KINDS)
+def test_a_status_is_refused_as_it_arrives_or_can_be_decided_on(kind):
+    script, random, refused = SCRIPTS[kind], Random(0), 0
+    for _ in range(300):
+        status = spoil(plain(random.choice([script.ready, script.failed or script.ready])), random)
+        source = encode({"metadata": {"name": "job"}, "spec": script.spec, "status": status})
+        try:
+            job = kind.received(source)
+        except ValidationError as error:
+            job, refused = kind.salvaged(source, str(error)), refused + 1
+            assert job.unreadable.startswith("status: ") and job.outcome is None
+        assert {job.busy, job.pods_ready, job.has_had_pods, bool(job.outcome)} <= {True, False}
+        job.pods_needed()
+    assert 0 < refused < 300

@@ -13,7 +13,8 @@ from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.connectors import proxy_from_environment
 from dispatcher.kube.credentials import load_identity
 from dispatcher.kube.errors import Unavailable
-from dispatcher.kube.transport import Credentials, Request, connect
+from dispatcher.kube.http import connect
+from dispatcher.kube.transport import Credentials, Request
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 
 # Only the tests' proxies know where this is.

@@ -14,9 +14,9 @@ from dispatcher.api.meta import plain
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
-from dispatcher.commands import output
+from dispatcher.commands.common import output
+from dispatcher.commands.common.submissions import Submitted
 from dispatcher.commands.explain import explanation_of
-from dispatcher.commands.submissions import Submitted
 from dispatcher.jobs import kinds, workloads
 from dispatcher.placement.cycle import copies, fence, state
 from tests import release

@@ -1,5 +1,7 @@
 """A command's connection to a cluster."""
 
+import logging
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, TypeVar
@@ -9,13 +11,14 @@ import anyio
 from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key, Object
-from dispatcher.commands.target import Failure, Target
-from dispatcher.kube import credentials
+from dispatcher.commands.common.errors import DEBUG, Failure, fail
+from dispatcher.commands.common.options import Target
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound, Unavailable
 from dispatcher.kube.kubeconfig import BadKubeconfig
 from dispatcher.kube.manifests import untyped
-from dispatcher.kube.transport import Credentials, connect
+from dispatcher.kube.tasks import first_of
+from dispatcher.kube.transport import Credentials
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Object)
@@ -55,12 +58,35 @@ class Session(NamedTuple):
 
 @asynccontextmanager
 async def opened(target: Target) -> AsyncIterator[Session]:
+    # aiohttp takes longer to import than all the rest, and `--help` does not need it.
+    from dispatcher.kube import credentials, http
+
     try:
         access = await credentials.from_kubeconfig(target.kubeconfig, target.context)
     except BadKubeconfig as error:
         raise Failure(f"{error}; see {target.flags}") from None
-    async with connect(access) as transport:
+    async with http.connect(access) as transport:
         yield Session(Client(transport), access)
+
+
+def run_on(target: Target, command: Callable[[Session], Awaitable[None]]) -> None:
+    """Run a command on a cluster, and exit with one line if it fails."""
+
+    async def connected() -> None:
+        async with opened(target) as session:
+            await command(session)
+
+    logging.disable(logging.NOTSET if os.environ.get(DEBUG) else logging.CRITICAL)
+    try:
+        anyio.run(connected)
+    except (BaseExceptionGroup, Failure, KubeError) as failures:
+        match first_of(failures):
+            case Failure() as failure:
+                fail(str(failure))
+            case KubeError() as error:
+                fail(with_way_out(error))
+            case other:
+                raise other from None
 
 
 def with_way_out(error: KubeError) -> str:

@@ -8,9 +8,9 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue, LocalQueue, ResourceQuota
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Session
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.session import Session
 from dispatcher.install import account, queues
 from dispatcher.kube.manifests import untyped
 

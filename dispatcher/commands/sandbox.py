@@ -3,26 +3,27 @@
 import shlex
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dispatcher.cli.errors import explained
+from dispatcher.commands.common.errors import fail
+from dispatcher.kube.tasks import first_of
 from dispatcher.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
     from dispatcher.sandbox.background import Description
 
-app = typer.Typer(
-    help="A local fleet of real control planes, without Docker.", no_args_is_help=True
-)
+sandbox = typer.Typer()
 
 _DEMO_WORKERS = 3
 _NO_KUBELET = "There is no kubelet: a stand-in moves pods through their phases, and runs nothing."
 
 
-@app.command()
+@sandbox.command()
 def up(
     workers: Annotated[int, typer.Option(min=1, max=20, help="About 500 MB each.")] = 3,
     config: Annotated[
@@ -31,48 +32,56 @@ def up(
     ] = None,
 ) -> None:
     """Start a hub, workers and Jaeger in the background."""
-    with explained(SandboxError):
+    with _explained(SandboxError):
         _describe(_start(workers, _settings_in(config)))
 
 
-@app.command()
+@sandbox.command()
 def down() -> None:
     """Stop the sandbox and delete its data."""
     from dispatcher.sandbox import background
 
-    with explained(SandboxError):
+    with _explained(SandboxError):
         typer.echo("Stopped the sandbox." if background.stop() else "No sandbox is running.")
 
 
-@app.command()
+@sandbox.command()
 def demo() -> None:
     """Watch a Job be evicted from one worker and finish on another."""
-    from dispatcher.cli.demo_table import show_demo
     from dispatcher.kube.errors import KubeError
     from dispatcher.sandbox import background
+    from dispatcher.sandbox.demo_table import show_demo
 
-    with explained(SandboxError, KubeError):
+    with _explained(SandboxError, KubeError):
         found = background.find()
         if found and len(found.workers) < _DEMO_WORKERS:
             raise SandboxError("the demo needs three workers: run `hubq sandbox down` first")
-        sandbox = found or _start(_DEMO_WORKERS, {})
+        fleet = found or _start(_DEMO_WORKERS, {})
         try:
             typer.echo(f"\n{_NO_KUBELET}")
-            trace_url = show_demo(sandbox)
+            trace_url = show_demo(fleet)
         except BaseException:
             if not found:
                 background.stop(keep_files=True)
             raise
-    _describe(sandbox)
+    _describe(fleet)
     typer.echo(f"\nThe trace of the Job that moved:\n{trace_url}")
+
+
+@contextmanager
+def _explained(*expected: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except* expected as failures:
+        fail(str(first_of(failures)))
 
 
 def _settings_in(path: Path | None) -> dict[str, Any]:
     from dispatcher.api.config import ConfigError, document_in
-    from dispatcher.commands import output
+    from dispatcher.commands.common import output
     from dispatcher.runtime.config import load
 
-    with explained(ConfigError):
+    with _explained(ConfigError):
         settings = load(path)
     if settings.warning:
         output.warn(settings.warning)
@@ -93,7 +102,7 @@ def _start(workers: int, settings: dict[str, Any]) -> "Description":
     )
 
 
-def _describe(sandbox: "Description") -> None:
+def _describe(fleet: "Description") -> None:
     from dispatcher.sandbox import background, binaries
 
     hub, tools = (
@@ -104,7 +113,7 @@ def _describe(sandbox: "Description") -> None:
         f"  export KUBECONFIG={hub}\n"
         f'  export PATH="$PATH":{tools}  # for kubectl\n\n'
         "Queue:   user-queue, in the namespace default\n"
-        f"Jaeger:  {sandbox.jaeger_url}"
+        f"Jaeger:  {fleet.jaeger_url}"
     )
-    for name in sandbox.workers:
+    for name in fleet.workers:
         typer.echo(f"{name}: {background.kubeconfig(name)}")

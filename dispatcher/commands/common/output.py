@@ -5,13 +5,10 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 import msgspec
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from dispatcher.api.meta import encode_scalar
 from dispatcher.api.reports import Allowance
-from dispatcher.commands.target import one_line
+from dispatcher.commands.common.errors import one_line
 
 # A table is never cut to fit, since its last column may be the one that matters.
 _WIDE = 1 << 16
@@ -37,6 +34,10 @@ def as_json(value: object) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> str:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table(*headings, box=None, pad_edge=False, show_header=any(headings))
     for row in rows:
         grid.add_row(*(Text("-" if cell in (None, "") else one_line(str(cell))) for cell in row))

@@ -8,7 +8,7 @@ import yaml
 
 from dispatcher.api.documents import Json, merge_patch
 from dispatcher.api.meta import Key, Object, plain
-from dispatcher.commands import output
+from dispatcher.commands.common import output
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Conflict

@@ -8,8 +8,8 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.queues import LocalQueue
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
-from dispatcher.commands.session import Session
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.session import Session
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.pod_problems import NOT_READY, NOT_STOPPING

@@ -12,9 +12,9 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.core import Namespace, Secret, ServiceAccountName
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key, Object
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Session, until
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.session import Session, until
 from dispatcher.install import account, queues, rbac
 from dispatcher.jobs.base import Job
 from dispatcher.kube import manifests

@@ -12,9 +12,9 @@ from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ACTIVE
 from dispatcher.api.reports import Examination
 from dispatcher.api.workload import Workload
-from dispatcher.commands.changes import Changes
-from dispatcher.commands.session import Session, until
-from dispatcher.commands.target import Failure
+from dispatcher.commands.common.changes import Changes
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.session import Session, until
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
 import typer
@@ -12,6 +12,14 @@ from dispatcher.api.duration import Duration
 
 _NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _MAX_NAME = 63
+
+
+class Target(NamedTuple):
+    """The cluster that a command connects to, and the flags that chose it."""
+
+    kubeconfig: Path | None = None
+    context: str | None = None
+    flags: str = "--kubeconfig and --context"
 
 
 class Format(StrEnum):
@@ -31,7 +39,12 @@ def seconds(text: str) -> float:
     try:
         return Duration.parse(f"{text}s" if text.isdecimal() else text).total_seconds()
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+        raise typer.BadParameter(str(error)) from None
+
+
+def _duration(text: str) -> str:
+    seconds(text)
+    return text
 
 
 def is_url(text: str, *schemes: str, with_path: bool = False) -> bool:
@@ -59,7 +72,8 @@ AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In 
 Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or for programs.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print what would be changed.")]
 Timeout = Annotated[
-    str, typer.Option(metavar="DURATION", help="How long to wait, as in 90s or 1h.")
+    str,
+    typer.Option(metavar="DURATION", parser=_duration, help="How long to wait, as in 90s or 1h."),
 ]
 Worker = Annotated[str, typer.Argument(metavar="NAME", help="The worker's name on the hub.")]
 JobReference = Annotated[
