@@ -1,4 +1,7 @@
-"""The configuration file: Kueue's `Configuration`."""
+"""The configuration file: Kueue's `Configuration`.
+
+`docs/reference/configuration.md` is generated from these types and the comments on their fields.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ ALL_AT_ONCE = "kueue.x-k8s.io/multikueue-dispatcher-all-at-once"
 INCREMENTAL = "kueue.x-k8s.io/multikueue-dispatcher-incremental"
 
 # Keys that Kueue knows and that change nothing here.
-_INERT = (
+INERT = (
     "clientConnection",
     "controller",
     "featureGates",
@@ -82,50 +85,71 @@ def address(text: str) -> tuple[str, int] | None:
 
 
 class WebhookSection(Section, frozen=True):
+    # The interface on which the webhook and the log relay listen. Empty means all.
     host: str = ""
+    # Their port.
     port: Annotated[int, Meta(ge=1, le=65535)] = 9443
+    # A folder with your own `tls.crt`, `tls.key` and optionally `ca.crt`.
     cert_dir: str = ""
 
 
 class Health(Section, frozen=True):
+    # Where the probes are served. `"0"` turns them off.
     health_probe_bind_address: str = ":8081"
+    # The path of the readiness probe.
     readiness_endpoint_name: UrlPath = "readyz"
+    # The path of the liveness probe.
     liveness_endpoint_name: UrlPath = "healthz"
 
 
 class Metrics(Section, frozen=True):
+    # Where the metrics are served, without authentication. `"0"` turns them off.
     bind_address: str = ":8443"
+    # Adds each ClusterQueue's quota and usage to the metrics.
     enable_cluster_queue_resources: bool = False
     custom_labels: tuple[Json, ...] = ()
     local_queue_metrics: Json = {}
 
 
 class LeaderElection(Section, frozen=True):
+    # Only the replica that holds a Lease runs the controllers. All serve the webhook.
     leader_elect: bool = True
+    # The name of that Lease, if not the program's.
     resource_name: Annotated[str, Meta(max_length=253, pattern=DNS_NAME)] | None = None
+    # Its namespace, if not `namespace`.
     resource_namespace: Annotated[str, Meta(max_length=63, pattern=f"^$|{DNS_LABEL}")] = ""
     resource_lock: str = "leases"
+    # How long a standby waits for a silent leader. One that gets SIGTERM hands over at once.
     lease_duration: Duration = Duration(seconds=15)
+    # A leader that cannot renew its Lease for this long exits.
     renew_deadline: Duration = Duration(seconds=10)
+    # How often the Lease is renewed or tried.
     retry_period: Duration = Duration(seconds=2)
 
 
 class Integrations(Section, frozen=True):
+    # The kinds of job that are queued.
     frameworks: tuple[Framework, ...] = ("batch/job",)
     external_frameworks: tuple[str, ...] = ()
+    # The labels that a new Workload takes from its job.
     label_keys_to_copy: tuple[str, ...] = ()
 
 
 class IncrementalDispatcher(Section, frozen=True):
+    # How many workers the strategy `Incremental` adds in each round.
     step_size: Annotated[int, Meta(ge=1)] = 3
 
 
 class MultiKueue(Section, frozen=True):
+    # Marks what this hub creates on workers. Give each hub that shares a worker its own.
     origin: Annotated[
         str, Meta(max_length=63, pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")
     ] = "multikueue"
+    # Strays are removed when they are seen. `0` spares those whose Workload was never seen.
     gc_interval: Duration = Duration(minutes=1)
+    # How long a worker may be silent before it counts as lost.
     worker_lost_timeout: Duration = Duration(minutes=15)
+    # The default strategy. Or `...-incremental`; a name in another domain means `External`.
     dispatcher_name: Annotated[str, Meta(min_length=1)] = ALL_AT_ONCE
     incremental_dispatcher_config: IncrementalDispatcher = IncrementalDispatcher()
     external_frameworks: tuple[Named, ...] = ()
@@ -133,15 +157,22 @@ class MultiKueue(Section, frozen=True):
 
 
 class RequeuingStrategy(Section, frozen=True):
+    # With `Creation`, a job whose pods were not ready in time keeps its place in the queue.
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    # After this many such evictions the job is deactivated.
     backoff_limit_count: NotNegative | None = None
+    # The first backoff, which doubles each time.
     backoff_base_seconds: NotNegative = 60
+    # The longest backoff.
     backoff_max_seconds: NotNegative = 3600
 
 
 class WaitForPodsReady(Section, frozen=True):
+    # A job whose pods are not all ready this long after its admission is evicted.
     timeout: Duration = Duration(minutes=30)
+    # The same for pods that cease to be ready. Unset means `timeout`, and `0s` no limit.
     recovery_timeout: Duration | None = None
+    # No quota is given out while a Workload holds some without ready pods.
     block_admission: bool = False
     requeuing_strategy: RequeuingStrategy = RequeuingStrategy()
 
@@ -150,6 +181,7 @@ ShareTest = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 
 
 class FairSharing(Section, frozen=True):
+    # The tests by which a borrower may preempt another, in order.
     preemption_strategies: Annotated[tuple[ShareTest, ...], Meta(min_length=1)] = (
         "LessThanOrEqualToFinalShare",
         "LessThanInitialShare",
@@ -157,27 +189,38 @@ class FairSharing(Section, frozen=True):
 
 
 class AdmissionFairSharing(Section, frozen=True):
+    # How fast a LocalQueue's past usage is forgotten.
     usage_half_life_time: Duration = Duration()
+    # How often that usage is sampled.
     usage_sampling_interval: Duration = Duration(minutes=5)
+    # The weight of each resource in it, if not 1.
     resource_weights: dict[str, Annotated[float, Meta(ge=0)]] = {}
 
 
 class Transformation(Section, frozen=True):
+    # The requested resource that the rule applies to.
     input: str
+    # Whether that resource is still charged too.
     strategy: Literal["Retain", "Replace"] = "Retain"
+    # Another resource, whose requested amount multiplies the input.
     multiply_by: str = ""
+    # What is charged for each unit of the input.
     outputs: ResourceList = {}
 
 
 class ResourceRules(Section, frozen=True):
+    # Whether a job waits if it requests a resource that its queue has no quota for.
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    # Resources whose names begin with one of these are not charged.
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
     device_class_mappings: tuple[Json, ...] = ()
 
 
 class WorkloadRetention(Section, frozen=True):
+    # After this time a finished Workload is deleted. Its job stays.
     after_finished: Duration | None = None
+    # After this time a Workload that hubq has deactivated is deleted, **with its job**.
     after_deactivated_by_kueue: Duration | None = None
 
 
@@ -223,10 +266,13 @@ class VisibilityServer(Section, frozen=True):
 
 
 class AllowedPlugin(Section, frozen=True):
+    # A command that a worker's kubeconfig may run, exactly as the kubeconfig spells it.
     command: Annotated[str, Meta(min_length=1)]
-    # Those that a kubeconfig may set, and those that come from the manager's own environment.
+    # The variables that a kubeconfig may set for it.
     env: tuple[Variable, ...] = ()
+    # The variables that it gets from the manager's environment, besides `PATH` and `HOME`.
     inherit_env: tuple[Variable, ...] = ()
+    # A regular expression for all its arguments, joined by spaces.
     args_pattern: str = ".*"
 
     def __post_init__(self) -> None:
@@ -239,25 +285,32 @@ class AllowedPlugin(Section, frozen=True):
 class OwnSettings(Section, frozen=True):
     """Those that Kueue has no key for."""
 
+    # What the hub adds to its wait for a `Fence` job on a lost worker.
     fence_margin: Duration = Duration(seconds=10)
     exec_plugins: tuple[AllowedPlugin, ...] = ()
+    # Whether the manager relays logs for `hubq logs`.
     log_relay: bool = True
 
 
 class Configuration(Section, frozen=True):
     api_version: Literal["config.kueue.x-k8s.io/v1beta2"] = "config.kueue.x-k8s.io/v1beta2"
     kind: Literal["Configuration"] = "Configuration"
+    # Holds the program, its certificate and the workers' Secrets.
     namespace: NamespaceName = "kueue-system"
     webhook: WebhookSection = WebhookSection()
     health: Health = Health()
     metrics: Metrics = Metrics()
     leader_election: LeaderElection = LeaderElection()
     integrations: Integrations = Integrations()
+    # The namespaces whose jobs are queued. Unset means all but `kube-system` and `namespace`.
     managed_jobs_namespace_selector: StrictSelector | None = None
+    # Holds back jobs without a queue label too, until they are given one.
     manage_jobs_without_queue_name: bool = False
     multi_kueue: MultiKueue = MultiKueue()
     wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    # If set, even to `{}`, a cohort's spare quota is shared out by weight.
     fair_sharing: FairSharing | None = None
+    # If set, a ClusterQueue can serve first the LocalQueue that has used least.
     admission_fair_sharing: AdmissionFairSharing | None = None
     resources: ResourceRules = ResourceRules()
     object_retention_policies: Retention = Retention()
@@ -291,7 +344,7 @@ def parse(source: bytes) -> tuple[Configuration, list[str]]:
         raise ConfigError(_with_path_first(str(error))) from None
     for path, problem in _contradictions(config):
         raise ConfigError(f"{path}: {problem}")
-    return config, [path for path in _INERT if dig(document, path) is not None]
+    return config, [path for path in INERT if dig(document, path) is not None]
 
 
 def document_in(source: bytes) -> Any:

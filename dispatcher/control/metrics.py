@@ -12,30 +12,25 @@ from dispatcher.kube.transport import Request, Response, Sink, Transport
 from dispatcher.queueing.cache import Cache
 from dispatcher.telemetry.metrics import Metrics, Reading
 
-_PER_RESOURCE = "cohort cluster_queue flavor resource"
+# The label of the cluster that the process serves. No worker can have this name.
+OWN_CLUSTER = "(own)"
 
 
 class QueueGauges:
     def __init__(self, context: Context, cache: Cache) -> None:
         self._queues = context.cluster.cache(ClusterQueue)
         self._cache = cache
-        gauge = context.metrics.gauge
-        gauge(
-            "kueue_pending_workloads", "Waiting for quota.", "cluster_queue status", self._pending
-        )
-        gauge("hubq_workloads_set_aside", "Unreadable or unwritable.", "reason", self._set_aside)
-        gauge("kueue_cluster_queue_status", "1 for its state.", "cluster_queue status", self._state)
-        for part, about in (("reserving", "Holding quota."), ("admitted", "Admitted.")):
-            read = partial(self._count, f"{part}_workloads")
-            gauge(f"kueue_{part}_active_workloads", about, "cluster_queue", read)
+        serve = context.metrics.serve
+        serve("kueue_pending_workloads", self._pending)
+        serve("hubq_workloads_set_aside", self._set_aside)
+        serve("kueue_cluster_queue_status", self._state)
+        for part in ("reserving", "admitted"):
+            serve(f"kueue_{part}_active_workloads", partial(self._count, f"{part}_workloads"))
         if context.config.metrics.enable_cluster_queue_resources:
-            for part, about, read in (
-                ("nominal_quota", "Its own quota.", partial(self._quota, "nominal_quota")),
-                ("borrowing_limit", "What it may borrow.", partial(self._quota, "borrowing_limit")),
-                ("resource_reservation", "Held.", partial(self._use, "flavors_reservation")),
-                ("resource_usage", "Held and admitted.", partial(self._use, "flavors_usage")),
-            ):
-                gauge(f"kueue_cluster_queue_{part}", about, _PER_RESOURCE, read)
+            for field in ("nominal_quota", "borrowing_limit"):
+                serve(f"kueue_cluster_queue_{field}", partial(self._quota, field))
+            for part in ("reservation", "usage"):
+                serve(f"kueue_cluster_queue_resource_{part}", partial(self._use, f"flavors_{part}"))
 
     def _pending(self) -> Iterator[Reading]:
         """Inadmissible are those that were tried, and are set aside until something changes."""
@@ -84,10 +79,6 @@ def _amount(
     if amount is not None:
         units = amount.amount(resource) / (1000 if resource == "cpu" else 1)
         yield (queue.spec.cohort_name, queue.name, flavor, resource), units
-
-
-# For the cluster that the process serves. No worker can have this name.
-OWN_CLUSTER = "(own)"
 
 
 class MeteredTransport:

@@ -65,8 +65,7 @@ async def _run(
 ) -> None:
     async with connect(await credentials.for_program(kubeconfig)) as transport:
         metrics, load = Metrics(), LoadMonitor()
-        about = "Failures that were retried or set aside."
-        metrics.export("hubq_failures", about, "part cause", failures.counts)
+        metrics.serve("hubq_failures_total", failures.counts.items)
         cluster = Cluster(Client(MeteredTransport(transport, metrics, OWN_CLUSTER), load=load))
         caches = Caches(cluster, config)
         events = Events(cluster.client, wall_clock, role.program, load)

@@ -1,7 +1,7 @@
 """What a process counts. Where Kueue has a metric, it has Kueue's name and labels."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -10,15 +10,55 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 Reading = tuple[Sequence[str], float]
 
 _QUEUE = "cluster_queue priority_class"
+_QUOTA = "cohort cluster_queue flavor resource"
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SLOW = (0.1, 0.25, 0.5, 1, *(2.5 * 2**power for power in range(13)))
 
-
-class _Gauge(NamedTuple):
-    about: str
-    labels: str
-    read: Callable[[], Iterable[Reading]]
-    kind: type[GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily
+# Each metric's labels and meaning. `docs/reference/metrics.md` is generated from this table.
+# fmt: off
+CATALOG = {
+    "kueue_pending_workloads": ("cluster_queue status",
+        "Workloads that wait for quota: `inadmissible` if they were tried, and else `active`."),
+    "kueue_reserving_active_workloads": ("cluster_queue", "Workloads that hold quota."),
+    "kueue_admitted_active_workloads": ("cluster_queue", "Workloads that are admitted."),
+    "kueue_quota_reserved_workloads_total": (_QUEUE, "Reservations of quota."),
+    "kueue_admitted_workloads_total": (_QUEUE, "Admissions."),
+    "kueue_finished_workloads_total": (_QUEUE, "Workloads that finished while they held quota."),
+    "kueue_evicted_workloads_total": (f"{_QUEUE} reason underlying_cause", "Evictions."),
+    "kueue_preempted_workloads_total": ("preempting_cluster_queue reason", "Preemptions."),
+    "kueue_quota_reserved_wait_time_seconds": (_QUEUE, "From submission or requeue to quota."),
+    "kueue_admission_wait_time_seconds": (_QUEUE, "From submission or requeue to admission."),
+    "kueue_admission_checks_wait_time_seconds": (_QUEUE, "From quota to admission."),
+    "kueue_admission_attempts_total": ("result",
+        "Rounds of the scheduler, each over one cohort tree. A `success` reserved quota."),
+    "kueue_admission_attempt_duration_seconds": ("result", "The length of those rounds."),
+    "kueue_cluster_queue_status": ("cluster_queue status",
+        "1 for the queue's state: `pending`, `active` or `terminating`."),
+    "kueue_cluster_queue_nominal_quota": (_QUOTA, "A queue's own quota."),
+    "kueue_cluster_queue_borrowing_limit": (_QUOTA, "What a queue may borrow."),
+    "kueue_cluster_queue_resource_reservation": (_QUOTA, "The quota that Workloads hold."),
+    "kueue_cluster_queue_resource_usage": (_QUOTA, "The quota that admitted Workloads hold."),
+    "multikueue_workloads_dispatched_total": ("cluster_queue cluster", "Offers made to a worker."),
+    "multikueue_workloads_admitted_total": ("cluster_queue cluster", "Offers that have won."),
+    "hubq_leader": ("", "1 on the replica that runs the controllers."),
+    "hubq_worker_connected": ("cluster", "1 if the manager reaches the worker."),
+    "hubq_worker_cordoned": ("cluster", "1 if the worker is cordoned."),
+    "hubq_worker_agent_up": ("cluster",
+        "1 if its agent sends heartbeats. Only a connected worker with an agent has this series."),
+    "hubq_worker_workloads": ("cluster", "The hub's jobs that may have pods on the worker."),
+    "hubq_dispatch_latency_seconds": ("cluster",
+        "From quota on the hub until the job exists on the worker, with any wait for room there."),
+    "hubq_cycles_total": ("cluster outcome",
+        "Cycles that have ended, by the job's result or the eviction's reason."),
+    "hubq_failures_total": ("part cause",
+        "Failures that were retried or set aside. The cause is `api`, `malformed` or `bug`."),
+    "hubq_workloads_set_aside": ("reason",
+        "Workloads that are `unreadable` or `unwritable`. They get no quota and are not evicted."),
+    "hubq_api_requests_total": ("cluster method code",
+        "Calls to an API server. `(own)` is the program's cluster, and the code `none` no answer."),
+    "hubq_api_request_duration_seconds": ("cluster", "Their length, without watches and logs."),
+}
+# fmt: on
 
 
 class Metrics:
@@ -26,76 +66,51 @@ class Metrics:
         self.role: Literal["leader", "follower", "standalone"] = "follower"
         self.registry = CollectorRegistry()
         self._counts = CollectorRegistry()
-        self._gauges: dict[str, _Gauge] = {}
+        self._readers: dict[str, Callable[[], Iterable[Reading]]] = {}
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-        self.gauge("hubq_leader", "Whether this replica runs the controllers.", "", self._leads)
+        self.serve("hubq_leader", lambda: [((), self.role != "follower")])
 
-        def counter(name: str, about: str, labels: str) -> Counter:
+        def counter(name: str) -> Counter:
+            labels, about = CATALOG[name]
             return Counter(name, about, labels.split(), registry=self._counts)
 
-        def timer(name: str, about: str, labels: str, buckets: Sequence[float]) -> Histogram:
+        def timer(name: str, buckets: Sequence[float]) -> Histogram:
+            labels, about = CATALOG[name]
             return Histogram(name, about, labels.split(), registry=self._counts, buckets=buckets)
 
-        self.reserved = counter("kueue_quota_reserved_workloads", "Reservations granted.", _QUEUE)
-        self.admitted = counter("kueue_admitted_workloads", "Admissions.", _QUEUE)
-        self.finished = counter("kueue_finished_workloads", "Finishes under quota.", _QUEUE)
-        self.evicted = counter(
-            "kueue_evicted_workloads", "Reservations ended.", f"{_QUEUE} reason underlying_cause"
-        )
-        self.preempted = counter(
-            "kueue_preempted_workloads", "Victims of preemption.", "preempting_cluster_queue reason"
-        )
-        self.wait_for_quota = timer(
-            "kueue_quota_reserved_wait_time_seconds", "From queueing to quota.", _QUEUE, _SLOW
-        )
-        self.wait_for_admission = timer(
-            "kueue_admission_wait_time_seconds", "From queueing to admission.", _QUEUE, _SLOW
-        )
-        self.wait_for_checks = timer(
-            "kueue_admission_checks_wait_time_seconds", "From quota to admission.", _QUEUE, _SLOW
-        )
-        self.attempts = counter("kueue_admission_attempts", "Rounds of the scheduler.", "result")
-        self.attempt_duration = timer(
-            "kueue_admission_attempt_duration_seconds", "Their length.", "result", _QUICK
-        )
-        self.offered = counter(
-            "multikueue_workloads_dispatched", "Copies made on a worker.", "cluster_queue cluster"
-        )
-        self.won = counter(
-            "multikueue_workloads_admitted", "Commits to a worker.", "cluster_queue cluster"
-        )
-        self.dispatch_latency = timer(
-            "hubq_dispatch_latency_seconds", "From quota to the launch.", "cluster", _SLOW
-        )
-        self.cycles = counter("hubq_cycles", "Cycles that have ended.", "cluster outcome")
-        self.api_calls = counter("hubq_api_requests", "Calls to a server.", "cluster method code")
-        self.api_duration = timer(
-            "hubq_api_request_duration_seconds", "Their length, watches aside.", "cluster", _QUICK
-        )
+        self.reserved = counter("kueue_quota_reserved_workloads_total")
+        self.admitted = counter("kueue_admitted_workloads_total")
+        self.finished = counter("kueue_finished_workloads_total")
+        self.evicted = counter("kueue_evicted_workloads_total")
+        self.preempted = counter("kueue_preempted_workloads_total")
+        self.wait_for_quota = timer("kueue_quota_reserved_wait_time_seconds", _SLOW)
+        self.wait_for_admission = timer("kueue_admission_wait_time_seconds", _SLOW)
+        self.wait_for_checks = timer("kueue_admission_checks_wait_time_seconds", _SLOW)
+        self.attempts = counter("kueue_admission_attempts_total")
+        self.attempt_duration = timer("kueue_admission_attempt_duration_seconds", _QUICK)
+        self.offered = counter("multikueue_workloads_dispatched_total")
+        self.won = counter("multikueue_workloads_admitted_total")
+        self.dispatch_latency = timer("hubq_dispatch_latency_seconds", _SLOW)
+        self.cycles = counter("hubq_cycles_total")
+        self.api_calls = counter("hubq_api_requests_total")
+        self.api_duration = timer("hubq_api_request_duration_seconds", _QUICK)
 
-    def gauge(
-        self, name: str, about: str, labels: str, read: Callable[[], Iterable[Reading]]
-    ) -> None:
-        """It is read at each scrape, so no series outlives what it describes."""
-        self._gauges[name] = _Gauge(about, labels, read)
-
-    def export(self, name: str, about: str, labels: str, counts: Mapping[Any, int]) -> None:
-        """Serve counts that are kept elsewhere, each under the values of its labels."""
-        self._gauges[name] = _Gauge(about, labels, counts.items, CounterMetricFamily)
+    def serve(self, name: str, read: Callable[[], Iterable[Reading]]) -> None:
+        """Call `read` at each scrape, so that no series outlives what it describes."""
+        self._readers[name] = read
 
     def collect(self) -> Iterator[Metric]:
         role = {"replica_role": self.role}
-        for family in (*self._counts.collect(), *self._read_gauges()):
+        for family in (*self._counts.collect(), *self._read()):
             family.samples = [each._replace(labels=each.labels | role) for each in family.samples]
             yield family
 
-    def _read_gauges(self) -> Iterator[Metric]:
-        for name, (about, labels, read, kind) in self._gauges.items():
+    def _read(self) -> Iterator[Metric]:
+        for name, read in self._readers.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            labels, about = CATALOG[name]
             family = kind(name, about, labels=labels.split())
             for values, value in read():
                 family.add_metric(values, value)
             yield family
-
-    def _leads(self) -> Iterator[Reading]:
-        yield (), self.role != "follower"

@@ -23,15 +23,11 @@ def register(context: Context, views: Views) -> None:
             if (value := measure(cluster)) is not None:
                 yield (cluster.name,), value
 
-    measures: dict[tuple[str, str], Measure] = {
-        ("connected", "Whether the manager reaches it."): lambda c: (
-            views.connections.session(c.name) is not None
-        ),
-        ("agent_up", "Whether its agent beats, if it has one."): agent_up,
-        ("cordoned", "Whether it is cordoned."): lambda c: bool(cordon_on(c)),
-        ("workloads", "The hub's jobs that run there."): lambda c: len(
-            views.workloads.running_on(c.name)
-        ),
+    measures: dict[str, Measure] = {
+        "connected": lambda cluster: views.connections.session(cluster.name) is not None,
+        "agent_up": agent_up,
+        "cordoned": lambda cluster: bool(cordon_on(cluster)),
+        "workloads": lambda cluster: len(views.workloads.running_on(cluster.name)),
     }
-    for (name, about), measure in measures.items():
-        context.metrics.gauge(f"hubq_worker_{name}", about, "cluster", partial(read, measure))
+    for name, measure in measures.items():
+        context.metrics.serve(f"hubq_worker_{name}", partial(read, measure))
