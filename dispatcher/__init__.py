@@ -1,1 +1,1 @@
-"""What the manager, the agent and the command line are built from."""
+"""The code that the manager, the agent and the `hubq` command share."""

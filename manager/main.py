@@ -62,10 +62,8 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         reservations = Reservations(context, cache, views, waitlist)
 
         # The dispatch cycle, on the hub and then on each worker.
-        remote, local = (
-            RemoteRunner(views, reservations, admitter),
-            LocalRunner(context, cache.setup),
-        )
+        remote = RemoteRunner(views, reservations, admitter)
+        local = LocalRunner(context, cache.setup)
         core.add_controllers(context, scheduler, queue, partial(remote.or_else, local))
         events = FleetEvents(context, views, admitter, reservations, waitlist)
         hub = Hub(views.identity, FitKeys(), workloads, connections, views.hub_view, events)

@@ -1,4 +1,4 @@
-"""Beats, and stops each `Fence` copy whose hub has not echoed a beat for too long."""
+"""Writes the agent's heartbeat, and stops each `Fence` copy whose hub no longer acks it."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -28,11 +28,11 @@ class Fence:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._heartbeats = context.cluster.cache(Lease)
-        self._heartbeat_queue = context.controllers.add("Lease", self._beat)
+        self._heartbeat_queue = context.controllers.add("Lease", self._send_heartbeat)
         self._copy_queue = context.controllers.add(
             "fence", self._check, concurrency=8, namespace_of=lambda key: key.namespace
         )
-        self._last_beat: Instant | None = None
+        self._last_heartbeat: Instant | None = None
         workloads = context.caches.workloads
         self._by_length = workloads.index(lambda each: filter(None, [fence.length_of(each)]))
         workloads.on_change(self._on_workload)
@@ -54,23 +54,22 @@ class Fence:
         if left:
             self._copy_queue.enqueue_after(key, left.total_seconds())
         elif left is not None:
-            # For good, and with or without a job: one may yet arrive that was sent long ago.
-            doomed = copy.with_condition(DEACTIVATION_TARGET, True, _EXPIRED, self._context.clock())
-            await self._context.cluster.perform(UpdateStatus(doomed))
+            # This is final even if the copy has no job, since one that was sent long ago may
+            # arrive.
+            target = copy.with_condition(DEACTIVATION_TARGET, True, _EXPIRED, self._context.clock())
+            await self._context.cluster.perform(UpdateStatus(target))
 
-    async def _beat(self, name: str) -> None:
+    async def _send_heartbeat(self, name: str) -> None:
         stored, now = self._heartbeats.named(name), self._context.clock()
-        if stored and self._last_beat:
-            wait = self._period(stored) - abs((now - self._last_beat).total_seconds())
+        if stored and self._last_heartbeat:
+            wait = self._period(stored) - abs((now - self._last_heartbeat).total_seconds())
             if wait > 0:
                 return self._heartbeat_queue.enqueue_after(name, wait)
         spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
-        fresh = Lease(metadata=Metadata(name, self._context.config.namespace), spec=spec)
-        heartbeat = (stored.but(spec=spec) if stored else fresh).with_annotation(
-            names.VERSION, _VERSION
-        )
+        fresh = Lease(metadata=Metadata(name, self._context.config.namespace))
+        heartbeat = (stored or fresh).but(spec=spec).with_annotation(names.VERSION, _VERSION)
         await self._context.cluster.perform(Update(heartbeat) if stored else Create(heartbeat))
-        self._last_beat = now
+        self._last_heartbeat = now
 
     def _period(self, stored: Lease) -> float:
         leases = [length.total_seconds() for length in self._by_length]
@@ -88,7 +87,7 @@ class FencedRunner(LocalRunner):
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if job and job.suspended and self._guard.time_left(workload) == timedelta():
-            return Wait(now + timedelta(seconds=1))  # it is about to be deactivated
+            return Wait(now + timedelta(seconds=1))  # The copy is about to be deactivated.
         return super().run(workload, job, now)
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
@@ -98,11 +97,12 @@ class FencedRunner(LocalRunner):
         return step
 
     async def _shorten_grace(self, copy: Workload, orphaned: bool) -> None:
-        """The hub cannot delete orphans while it is cut off, nor know of a longer grace period."""
+        """Stop pods within the grace period that the hub counts on, and delete orphans too."""
         client, grace = self._cluster.client, int(worker_loss.grace_period(copy).total_seconds())
         for pod in await pods.here(client, copy):
-            # While it has its job, that must delete it first, or would count it as failed.
+            # A pod's job must delete it first, or the job would count it as failed.
             allowed = pod.metadata.deletion_grace_period_seconds
             if not pod.finished and (orphaned if allowed is None else allowed > max(1, grace)):
                 with suppress(Conflict):
-                    await client.delete(pod, grace_seconds=max(1, grace))  # 0 would be by force
+                    # A grace period of 0 would delete the pod by force.
+                    await client.delete(pod, grace_seconds=max(1, grace))

@@ -17,11 +17,9 @@ def needs_of(workload: Workload) -> tuple[Need, ...]:
 
 
 def missing(cluster: Cluster, workload: Workload) -> list[Need]:
-    """An object of a kind that the agent may not list counts as present."""
-    listed = (
-        n for n in needs_of(workload) if not isinstance(cluster.watchers[n.kind].problem, Refused)
-    )
-    return [need for need in listed if cluster.cache(need.kind).get(need.key) is None]
+    """Return what a copy lacks. An object of a kind that the agent may not list counts as there."""
+    absent = (need for need in needs_of(workload) if not cluster.cache(need.kind).get(need.key))
+    return [n for n in absent if not isinstance(cluster.watchers[n.kind].problem, Refused)]
 
 
 class PrerequisiteWatcher:
@@ -30,9 +28,7 @@ class PrerequisiteWatcher:
     def __init__(self, context: Context, admitter: Admitter) -> None:
         self._admitter = admitter
         workloads = context.caches.workloads
-        self._waiting = workloads.index(
-            lambda each: () if each.status.admission else needs_of(each)
-        )
+        self._waiting = workloads.index(lambda w: () if w.status.admission else needs_of(w))
         for kind in KINDS:
             context.cluster.cache(kind).listen(self._on_object)
         context.cluster.watchers[SecretName].listeners.append(self._on_access_change)

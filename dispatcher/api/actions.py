@@ -1,4 +1,4 @@
-"""What a decision can ask for. A thin shell does it."""
+"""The actions that a pure decision can return. A controller performs them."""
 
 from typing import Literal
 
@@ -39,7 +39,7 @@ class Deferred(Model, frozen=True):
 
 
 class Wait(Model, frozen=True):
-    """Nothing to do until something changes, or `until` comes."""
+    """Do nothing until something changes, or until the time `until`."""
 
     until: Instant | None = None
 
@@ -47,5 +47,5 @@ class Wait(Model, frozen=True):
 Action = Write | Deferred | Wait
 
 
-# The released name.
+# This alias keeps the name of the first release working.
 Later = Deferred

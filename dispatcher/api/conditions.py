@@ -1,4 +1,4 @@
-"""Status conditions."""
+"""Reads and sets the conditions in an object's status."""
 
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
@@ -63,7 +63,7 @@ def updated(
     now: Instant,
     generation: int | None = None,
 ) -> Conditions:
-    """With this condition set. Its time moves only if its status does."""
+    """Set a condition. Its transition time moves only if its status changes."""
     old = find(conditions, type)
     since = old.last_transition_time if old and old.holds == holds else now
     status: Literal["True", "False"] = "True" if holds else "False"
@@ -74,7 +74,7 @@ def updated(
 
 
 def recording(conditions: Conditions, type: str, value: object, now: Instant) -> Conditions:
-    """With a value as JSON in a message, since Kueue's CRDs would prune a field of ours."""
+    """Store a value as JSON in a condition, since Kueue's CRDs would prune a field of ours."""
     return updated(conditions, type, True, Why("Recorded", encode(value).decode()), now)
 
 
@@ -90,5 +90,5 @@ class ConditionsStatus(Model, frozen=True):
     conditions: Conditions = ()
 
 
-# The released name.
+# This alias keeps the name of the first release working.
 LONGEST_MESSAGE = MAX_MESSAGE

@@ -75,7 +75,7 @@ class Section(Model, frozen=True, forbid_unknown_fields=True):
 
 
 def address(text: str) -> tuple[str, int] | None:
-    """The host and port of `HOST:PORT` or `:PORT`, or None for `0`, which turns a server off."""
+    """Parse `HOST:PORT` or `:PORT`. Return None for `0`, which turns a server off."""
     if text == "0":
         return None
     parts = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text)
@@ -283,7 +283,7 @@ class AllowedPlugin(Section, frozen=True):
 
 
 class OwnSettings(Section, frozen=True):
-    """Those that Kueue has no key for."""
+    """The settings that Kueue has no key for."""
 
     # What the hub adds to its wait for a `Fence` job on a lost worker.
     fence_margin: Duration = Duration(seconds=10)
@@ -325,7 +325,7 @@ class Configuration(Section, frozen=True):
 
     @property
     def managed_namespaces(self) -> LabelSelector:
-        """Never the two whose pods must start while hubq is down."""
+        """The namespaces whose jobs are queued. Never the two that must work while hubq is down."""
         chosen = self.managed_jobs_namespace_selector or LabelSelector()
         own = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", self.namespace))
         return LabelSelector(chosen.match_labels, (*chosen.match_expressions, own))
@@ -336,7 +336,7 @@ class Configuration(Section, frozen=True):
 
 
 def parse(source: bytes) -> tuple[Configuration, list[str]]:
-    """The configuration in a file, and those of its keys that have no effect."""
+    """Return the configuration in a file, and those of its keys that have no effect."""
     document = document_in(source)
     try:
         config = msgspec.convert(document, Configuration, dec_hook=decode_scalar)
@@ -348,7 +348,7 @@ def parse(source: bytes) -> tuple[Configuration, list[str]]:
 
 
 def document_in(source: bytes) -> Any:
-    """The one Configuration in a file, as it is written."""
+    """Return the one Configuration document in a file, as it is written."""
     try:
         documents = files.documents(source, MAX_FILE_BYTES)
     except files.BadFile as error:
@@ -394,5 +394,5 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
         )
 
 
-# The released name.
+# This alias keeps the name of the first release working.
 LARGEST_FILE = MAX_FILE_BYTES

@@ -26,7 +26,7 @@ class ConfigMap(Object, frozen=True):
 
 
 class OnlyName(Object, frozen=True):
-    """For knowing that an object exists, without its content."""
+    """An object whose content is not fetched, because only its existence matters."""
 
     metadata_only = True
 
@@ -94,7 +94,7 @@ class PriorityClass(Object, frozen=True):
 class LeaseSpec(Model, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
-    # Text, because the server insists on exactly six decimals.
+    # This is text because the server insists on exactly six decimals.
     renew_time: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""JSON documents: reading by path, and the two merges that writes are made of."""
+"""Reads and edits JSON documents by path, and computes the patches that hubq writes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ Json = dict[str, Any]
 
 
 def dig(document: Any, path: str, default: Any = None) -> Any:
-    """The value at a dotted path, where a number indexes a list."""
+    """Return the value at a dotted path, where a number indexes a list."""
     for step in path.split(".") if path else ():
         if isinstance(document, dict):
             document = document.get(step)
@@ -45,7 +45,7 @@ def _put(node: Any, path: str, value: Any) -> None:
 
 
 def merge_patch(stored: Json, wanted: Json) -> Json:
-    """The JSON merge patch (RFC 7386) that turns `stored` into `wanted`."""
+    """Return the JSON merge patch (RFC 7386) that turns `stored` into `wanted`."""
     patch: Json = {key: None for key in stored if key not in wanted and stored[key] is not None}
     for key, value in wanted.items():
         old = stored.get(key)
@@ -83,6 +83,6 @@ def carry_over(stored: Any, before: Any, after: Any) -> Any:
 
 
 def _identity(item: Any) -> str | None:
-    """What Kubernetes would merge a list item by."""
+    """Return the key that Kubernetes would merge a list item by."""
     key = dig(item, "uid") or dig(item, "name") or dig(item, "type")
     return key if isinstance(key, str) else None

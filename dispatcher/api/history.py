@@ -1,4 +1,4 @@
-"""A Workload's past cycles. Its other conditions tell only of the last."""
+"""Stores a Workload's past cycles, since its other conditions describe only the last one."""
 
 from dispatcher.api import conditions
 from dispatcher.api.conditions import Why
@@ -17,7 +17,7 @@ class PastCycle(Model, frozen=True):
     reason: str
     message: str
     cluster: str = ""
-    # None if it was never admitted.
+    # This is None if the cycle was never admitted.
     seconds_run: int | None = None
 
 
@@ -27,10 +27,10 @@ def past_cycles(workload: Workload) -> tuple[PastCycle, ...]:
 
 
 def with_cycle_ended(workload: Workload, cause: Why, now: Instant) -> Workload:
-    """For an evicted Workload, as it gives its quota back."""
+    """Add the cycle that an evicted Workload has just ended to its history."""
     admitted = workload.admitted
     if workload.condition(CONDITION) and not past_cycles(workload):
-        return workload  # what cannot be read is not overwritten
+        return workload  # A history that cannot be read is not overwritten.
     ended = PastCycle(
         workload.cycle - 1,
         now.replace(microsecond=0),

@@ -1,4 +1,4 @@
-"""What every Kubernetes object has, and how objects become JSON and back."""
+"""Defines the parts that all Kubernetes objects have, and converts objects to and from JSON."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -23,19 +23,22 @@ ABSENT = msgspec.Raw()
 
 
 def schema(**keywords: Any) -> Meta:
-    """OpenAPI keywords for a field's CRD. The API server enforces them, so decoding does not."""
+    """Add OpenAPI keywords to a field's CRD.
+
+    The API server enforces them, and decoding does not.
+    """
     return Meta(extra_json_schema=keywords)
 
 
 def keyed_by(*keys: str, **keywords: Any) -> Meta:
-    """A list that server-side apply merges item by item."""
+    """Mark a list as one that server-side apply merges item by item."""
     return schema(
         **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)}, **keywords
     )
 
 
 def rules(**by_message: str) -> Meta:
-    """CEL rules, each under its message with underscores for spaces."""
+    """Add CEL rules to a field's CRD. Each keyword is a message, with underscores for spaces."""
     checks = [{"rule": rule, "message": why.replace("_", " ")} for why, rule in by_message.items()]
     return schema(**{"x-kubernetes-validations": checks})
 
@@ -120,11 +123,11 @@ class Object(Model, frozen=True, kw_only=True):
 
     @classmethod
     def received(cls, source: bytes | msgspec.Raw) -> Self:
-        """Without `managedFields`, which are half of a small object, and which no patch names."""
+        """Parse an object from a server, and drop `managedFields`, which are half of its size."""
         parts = {name: part for name, part in members(source).items() if name[:1] != "$"}
         metadata = members(parts.get("metadata", b"{}"))
         metadata.pop("managedFields", None)
-        # Copied, since the encoder leaves room to spare in what it returns.
+        # The bytes are copied, since the encoder leaves spare room in what it returns.
         found = cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
         for entries in (found.labels, found.annotations):
             entries |= {key: shared(text) for key, text in entries.items()}
@@ -132,7 +135,7 @@ class Object(Model, frozen=True, kw_only=True):
 
     @classmethod
     def salvaged(cls, source: bytes | msgspec.Raw, why: str) -> Self:
-        """What can be read of an object that `received` refuses, unless a required part cannot."""
+        """Parse the readable fields of an object that `received` has refused."""
         readable = _readable_fields(decode(source, Json), cls)
         return cls.received(encode(readable)).but(unreadable=why)
 
@@ -141,17 +144,17 @@ class Object(Model, frozen=True, kw_only=True):
         return cls.parse(encode(document))
 
     def stored(self) -> Json:
-        """The whole object as it was read."""
+        """Return the whole object as it was read."""
         return decode(self.source or b"{}", Json)
 
     def document(self) -> Json:
-        """The whole object with this view's changes."""
+        """Return the whole object, with this view's changes."""
         before = decode(self.source, type(self))._modelled() if self.source else {}
         document: Json = carry_over(self.stored(), before, self._modelled())
         return document | {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
 
     def revised(self, document: Json) -> Self:
-        """A changed view of the same stored object, from an edited `document()`."""
+        """Return a changed view of the same stored object, from an edited `document()`."""
         return self.of(document).but(source=self.source)
 
     def _modelled(self) -> Json:
@@ -233,7 +236,7 @@ def _readable_fields(document: Json, shape: type[Model]) -> Json:
 
 
 def shared(value: T) -> T:
-    """An equal one that is in memory already, since many objects say the same at length."""
+    """Intern a value, since many objects hold the same long text."""
     return cast(T, _remembered(value))
 
 
@@ -271,5 +274,5 @@ def raw(value: Any) -> msgspec.Raw:
 
 
 def plain(value: Any) -> Any:
-    """As dictionaries, lists and scalars."""
+    """Convert a value to dictionaries, lists and scalars."""
     return msgspec.json.decode(encode(value))

@@ -33,7 +33,7 @@ TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 STRATEGY = "hubq.dev/strategy"
 ROUND_TIMEOUT = "hubq.dev/round-timeout"
 KEEP_FINISHED = "hubq.dev/keep-finished"
-# There, or on a job.
+# Set on a MultiKueueConfig, or on a job.
 ON_WORKER_LOST = "hubq.dev/on-worker-lost"
 
 # Set by operators, on a MultiKueueCluster.
@@ -87,7 +87,7 @@ EXCLUDED_FLAVORS = "hubq.dev/excluded-flavors"
 # On a Workload or a job. It is set only to make a write fail that may still be under way.
 SEAL = "hubq.dev/seal"
 
-# The Lease that an agent beats in, and its annotation.
+# The Lease that an agent writes its heartbeat into, and the annotation with its version.
 BEAT = "hubq-beat"
 VERSION = "hubq.dev/version"
 

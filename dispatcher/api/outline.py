@@ -23,7 +23,7 @@ class _Outline(Model, frozen=True):
 
 
 class LocalQueueOutline(LocalQueue, frozen=True):
-    """Its name and spec alone, so it cannot be written."""
+    """A LocalQueue with only its name and spec, to save memory. It cannot be written."""
 
     @classmethod
     def received(cls, source: bytes | Raw) -> Self:

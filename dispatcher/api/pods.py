@@ -133,7 +133,7 @@ class Pod(Object, frozen=True):
 
     @property
     def finished(self) -> bool:
-        """Or will never start: no node is given a pod that is being deleted."""
+        """True also for a deleted pod that has no node, since it will never start."""
         never_started = self.deleting and not self.spec.get("nodeName")
         return never_started or self.status.phase in ("Succeeded", "Failed")
 

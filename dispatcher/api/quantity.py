@@ -10,7 +10,7 @@ _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 PATTERN = rf"^({_NUMBER})(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{{1,3}}))?$"
 
 MAX_LENGTH = 100
-# Far past Kubernetes' own 64 bits, and short enough to spell.
+# This is far past Kubernetes' own 64 bits, and still short enough to print.
 _MAX = 10**40
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
@@ -23,7 +23,7 @@ _MAX_EXPONENT = 999
 
 
 class Quantity:
-    """Equal by value, and written back as it was spelt."""
+    """An exact amount. It compares by value, and is written back as it was spelt."""
 
     __slots__ = ("spelling", "value")
 
@@ -33,7 +33,7 @@ class Quantity:
 
     @classmethod
     def of(cls, resource: str, amount: int) -> Self:
-        """The inverse of `amount`, in the shortest usual spelling."""
+        """Return the shortest usual spelling of an amount. This is the inverse of `amount`."""
         amount = max(-_MAX, min(amount, _MAX))
         if resource == "cpu":
             return cls(f"{amount}m" if amount % 1000 else str(amount // 1000))
@@ -73,9 +73,9 @@ def _value_of(text: str) -> Fraction:
 
 
 def amount_of(resource: str, value: Fraction) -> int:
-    """What quota is counted in: millicores for CPU, whole units otherwise, rounded up."""
+    """Convert a value to the unit of quota, rounded up: millicores for CPU, else whole units."""
     return max(-_MAX, min(math.ceil(value * 1000 if resource == "cpu" else value), _MAX))
 
 
-# The released name.
+# This alias keeps the name of the first release working.
 LONGEST = MAX_LENGTH

@@ -97,7 +97,7 @@ class Preemption(Model, frozen=True):
         return not self.within_cluster_queue == self.reclaim_within_cohort == "Never"
 
     def may_evict(self, lower: bool) -> bool:
-        """Whether it ever allows evicting a lower priority, or one that is not."""
+        """True if a policy can allow evicting a lower priority, or if not `lower`, any other."""
         policies = {self.within_cluster_queue, self.reclaim_within_cohort} - {"Never"}
         return bool(policies if lower else policies - {"LowerPriority"})
 

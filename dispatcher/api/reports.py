@@ -1,4 +1,4 @@
-"""What the manager tells the `hubq` command of a worker, in conditions of its MultiKueueCluster."""
+"""The manager's reports on a worker, which it stores in the worker's MultiKueueCluster."""
 
 from typing import Literal
 
@@ -22,12 +22,12 @@ class Allowance(Model, frozen=True):
 
 
 class Report(Model, frozen=True):
-    """Kept up to date while the worker is connected."""
+    """A worker's agent and quota. The manager keeps this up to date while it is connected."""
 
     agent: AgentState
     version: str = ""
     quota: tuple[Allowance, ...] = ()
-    # It has no agent, and something else has activated a ClusterQueue there.
+    # True if the worker has no agent, and something else has activated a ClusterQueue there.
     kueue: bool = False
 
 
@@ -43,7 +43,7 @@ class Examination(Model, frozen=True):
     request: str
     reached: bool
     findings: tuple[Finding, ...] = ()
-    # The jobs there that could not go on elsewhere.
+    # The worker's jobs that could not run on any other worker.
     cornered: tuple[str, ...] = ()
 
 
@@ -52,7 +52,7 @@ def report_on(cluster: MultiKueueCluster) -> Report | None:
 
 
 def examination_of(cluster: MultiKueueCluster) -> Examination | None:
-    """None while the latest request has no answer."""
+    """Return the answer to the latest request, or None while there is none."""
     latest = conditions.recorded(cluster.status.conditions, EXAMINATION, Examination)
     return latest if latest and latest.request == cluster.annotations.get(names.EXAMINE) else None
 

@@ -1,4 +1,4 @@
-"""Label selectors."""
+"""Parses and matches label selectors."""
 
 import re
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class LabelSelector(Model, frozen=True):
 
 
 def parse_selector(text: str) -> LabelSelector:
-    """From the form that `kubectl --selector` takes. Raises ValueError."""
+    """Parse the form that `kubectl --selector` takes, or raise ValueError."""
     if len(text) > _MAX:
         raise ValueError(f"it is longer than {_MAX} characters")
     terms = re.split(r",(?![^()]*\))", text) if text.strip() else []
@@ -56,7 +56,7 @@ def _requirement(term: str) -> Requirement:
 
 
 def satisfies(value: str | None, operator: str, values: tuple[str, ...]) -> bool:
-    """One requirement of a label or node selector, on a label's value (None if it is absent)."""
+    """True if a label's value, or None for an absent label, meets one requirement."""
     match operator:
         case "In":
             return value in values

@@ -42,7 +42,6 @@ class Position(NamedTuple):
         attributes: Mapping[str, str | int],
         error: str = "",
     ) -> Span:
-        """The span at this place."""
         parent = self._span_id(self.path[:-1]) if self.path else 0
         prefixed = {f"hubq.{key}": value for key, value in attributes.items()}
         trace_id = int(self.trace_id, 16)

@@ -58,7 +58,7 @@ class PodSet(Model, frozen=True):
 
     @property
     def pod(self) -> PodTemplate:
-        """Raises msgspec.ValidationError, since the API server does not check a template."""
+        """The parsed template. It can raise ValidationError, since no API server checks it."""
         return decode(self.template, PodTemplate)
 
 
@@ -219,7 +219,7 @@ class Workload(Object, frozen=True):
 
     @property
     def evicted(self) -> Condition | None:
-        """Holds from an eviction until the next reservation."""
+        """This condition holds from an eviction until the next reservation."""
         return self.holding(EVICTED)
 
     @property
@@ -244,12 +244,12 @@ class Workload(Object, frozen=True):
 
     @property
     def adopted(self) -> bool:
-        """Whether it has or had a job. Orphaning takes the owner away and leaves the label."""
+        """True if it has or had a job. Orphaning removes the owner and leaves the label."""
         return self.owner is not None or names.JOB_UID in self.labels
 
     @property
     def created(self) -> Instant:
-        """Finer than `creationTimestamp`, which counts whole seconds."""
+        """The time of creation, finer than the whole seconds of `creationTimestamp`."""
         stamped = self.metadata.creation_timestamp or datetime.fromtimestamp(0, UTC)
         try:
             precise: Instant = msgspec.convert(self.annotations.get(names.CREATED), Instant)
@@ -290,12 +290,12 @@ class Workload(Object, frozen=True):
 
 
 def max_nominees(crd: Object | None) -> int:
-    """What the installed CRD allows, which may be Kueue's."""
+    """Return how many nominees the installed CRD allows. Kueue's allows fewer than hubq's."""
     field = "schema.openAPIV3Schema.properties.status.properties.nominatedClusterNames.maxItems"
     versions = dig(crd.stored(), "spec.versions", ()) if crd else ()
     limits = (dig(each, field) for each in versions if each["name"] == Workload.resource.version)
     return next(limits, None) or MAX_CLUSTERS
 
 
-# The released name.
+# These aliases keep the names of the first release working.
 MOST_CLUSTERS, MOST_POD_SETS, most_nominees = MAX_CLUSTERS, MAX_POD_SETS, max_nominees

@@ -13,7 +13,7 @@ from typer.exceptions import TyperException
 
 from dispatcher.commands import COMMANDS
 from dispatcher.commands.common.errors import DEBUG, fail, one_line
-from dispatcher.commands.common.options import Context, Kubeconfig, Target
+from dispatcher.commands.common.options import Kubeconfig, KubeContext, Target
 
 _PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None}
 
@@ -36,7 +36,7 @@ def _connecting(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Replace a command's first parameter, its session, with the options that open one."""
     from dispatcher.commands.common import session
 
-    def run(kubeconfig: Kubeconfig = None, context: Context = None, **given: Any) -> None:
+    def run(kubeconfig: Kubeconfig = None, context: KubeContext = None, **given: Any) -> None:
         session.run_on(Target(kubeconfig, context), lambda opened: command(opened, **given))
 
     own, added = (list(inspect.signature(each).parameters.values()) for each in (command, run))
@@ -86,7 +86,9 @@ app = typer.Typer(
 
 
 @app.callback()
-def hubq(invocation: typer.Context, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+def hubq(
+    invocation: typer.Context, kubeconfig: Kubeconfig = None, context: KubeContext = None
+) -> None:
     """A multi-cluster job dispatcher for Kubernetes."""
     given = {k: v for k, v in {"kubeconfig": kubeconfig, "context": context}.items() if v}
     invocation.default_map = dict.fromkeys(COMMANDS, given)

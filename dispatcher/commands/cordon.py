@@ -48,12 +48,12 @@ async def drain(
         await _mark(changes, name, "Drain")
         running = [each for each in await hub.all(Workload) if fleet.runs_on(each) == name]
         if running:
-            await _warn_of_cornered(hub, name, seconds)
+            await _warn_of_unmovable(hub, name, seconds)
         return changes.say(f"would move {_in_words(running)}" if running else "no job runs there")
     if cluster.annotations.get(names.CORDON) != "Drain":
         await _mark(changes, name, "NoDispatch")
     # Its answer also shows that the manager has seen the cordon, and sends nothing more.
-    await _warn_of_cornered(hub, name, seconds)
+    await _warn_of_unmovable(hub, name, seconds)
     await _mark(changes, name, "Drain")
     if left := await _until_empty(hub, name, deadline - anyio.current_time()):
         trouble = fleet.trouble_with(await fleet.registered(hub, name))
@@ -65,9 +65,9 @@ async def drain(
     output.say(f"{name} is drained: no job runs there.")
 
 
-async def _warn_of_cornered(hub: Session, name: str, seconds: float) -> None:
+async def _warn_of_unmovable(hub: Session, name: str, seconds: float) -> None:
     examination, timeout = None, min(max(seconds, 2), fleet.EXAMINATION_SECONDS)
-    with suppress(Forbidden):  # a dry run needs only the right to read
+    with suppress(Forbidden):  # A dry run needs only the right to read.
         examination = await fleet.examine(hub, name, timeout)
     for job in examination.cornered if examination else ():
         output.warn(job)
@@ -82,7 +82,7 @@ async def _mark(changes: Changes, name: str, cordon: str) -> None:
 
 
 async def _until_empty(hub: Session, name: str, seconds: float) -> list[Workload]:
-    """Returns those that are left."""
+    """Wait until no job runs on a worker, and return the Workloads that are left."""
     cluster = Cluster(hub.client)
     by_worker = cluster.watch(Workload).index(lambda workload: [fleet.runs_on(workload)])
     await cluster.catch_up()

@@ -1,4 +1,4 @@
-"""`hubq doctor`: what would strand a job, on the hub and, by the manager's word, on each worker."""
+"""`hubq doctor`: finds what would strand a job. The manager examines the workers for it."""
 
 from collections.abc import AsyncIterator, Iterator
 
@@ -22,7 +22,7 @@ from dispatcher.webhook import probe
 
 Problem = tuple[str, str]
 
-_AT_ONCE = 16
+_CONCURRENCY = 16
 # Reasons for not being active that only follow from another finding.
 _FOLLOWS = ("NoUsableClusters", "AdmissionCheckInactive", "ClusterQueueIsInactive")
 _REINSTALL = "run `hubq install hub` again"
@@ -36,9 +36,8 @@ async def doctor(hub: Session, output_format: Output = Format.TEXT) -> None:
     problems = [each async for each in _of_programs(hub)]
     if gone or None in examinations.values():
         problems.insert(0, ("no manager answers, so nothing is dispatched", fleet.SEE_MANAGER))
-    problems += [
-        each async for each in operator_versions.outdated(hub.client, await fleet.kinds_on(hub))
-    ]
+    kinds = await fleet.kinds_on(hub)
+    problems += [each async for each in operator_versions.outdated(hub.client, kinds)]
     problems += _of_fleets(clusters, await hub.all(MultiKueueConfig))
     problems += [each async for each in _of_queues(hub)]
     findings = [Finding("hub", *each) for each in problems]
@@ -60,7 +59,7 @@ async def _examine(
     hub: Session, clusters: list[MultiKueueCluster]
 ) -> dict[str, Examination | None]:
     examinations: dict[str, Examination | None] = {}
-    room = anyio.Semaphore(_AT_ONCE)
+    room = anyio.Semaphore(_CONCURRENCY)
 
     async def examine(name: str) -> None:
         async with room:
@@ -79,17 +78,13 @@ async def _of_programs(hub: Session) -> AsyncIterator[Problem]:
         yield "it has no webhook, so jobs start on the hub without quota", _REINSTALL
     else:
         selector, namespaces = hooks.webhooks[0].namespace_selector, await hub.all(Namespace)
-        managed = [
-            each.name for each in namespaces if selector.matches(each.labels) and not each.deleting
-        ]
+        managed = [ns.name for ns in namespaces if selector.matches(ns.labels) and not ns.deleting]
         if managed and (failure := await probe.failure_in(hub.client, managed[0])):
             yield (
                 f"its API server cannot reach a webhook, so no job can be submitted: {failure}",
                 "start the program behind that webhook, and let the API server reach its port",
             )
-        for namespace in sorted(
-            {each.namespace for each in await hub.all(LocalQueue)} - {*managed}
-        ):
+        for namespace in sorted({q.namespace for q in await hub.all(LocalQueue)} - {*managed}):
             yield (
                 f"namespace {namespace} has a LocalQueue, but its jobs are not queued",
                 f"let managedJobsNamespaceSelector match it, and {_REINSTALL}",
@@ -127,7 +122,7 @@ def _of_fleets(
 
 
 async def _of_queues(hub: Session) -> AsyncIterator[Problem]:
-    """Each cause once, where it begins."""
+    """Yield the problems of queues and checks, each only for the object where it begins."""
     checks, queues = await hub.all(AdmissionCheck), await hub.all(ClusterQueue)
     local_queues = await hub.all(LocalQueue)
     setup: list[AdmissionCheck | ClusterQueue | LocalQueue] = [*checks, *queues, *local_queues]

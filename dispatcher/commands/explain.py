@@ -40,9 +40,8 @@ async def explain(
     if workload and explanation.state == "Waiting":
         positions = await submissions.positions(hub, workload.namespace)
         if position := positions.get(workload.uid):
-            explanation.details.append(
-                f"It is number {position.number} of {position.of} in its queue."
-            )
+            number, of = position
+            explanation.details.append(f"It is number {number} of {of} in its queue.")
     if await fleet.manager_is_gone(hub):
         explanation.details.append("No manager runs, so this may be outdated.")
     as_json = output_format is Format.JSON
@@ -53,9 +52,8 @@ def explanation_of(submitted: Submitted) -> Explanation:
     subject, workload, state = submitted.subject, submitted.workload, submitted.state
     title = f"{subject.resource.kind} {subject.key}"
     if workload is None:
-        return Explanation(
-            state, f"{title} {_without_workload(submitted)}", reason=submitted.reason
-        )
+        summary = f"{title} {_without_workload(submitted)}"
+        return Explanation(state, summary, reason=submitted.reason)
     predicate, *details = _standing(workload, submitted)
     workers: dict[str, str] = {}
     for position, detail in enumerate(details if state in ("Waiting", "Placing") else ()):
@@ -87,7 +85,7 @@ def _without_workload(submitted: Submitted) -> str:
 
 
 def _standing(workload: Workload, submitted: Submitted) -> Iterator[str]:
-    """First what completes a sentence about the job, and then the details."""
+    """Yield the rest of a sentence that begins with the job's name, and then the details."""
     cluster, state = workload.status.cluster_name, submitted.state
     place = f"on worker {cluster}" if cluster else "in this cluster"
     match state:

@@ -13,7 +13,7 @@ from dispatcher.api.config import ConfigError
 from dispatcher.api.meta import plain
 from dispatcher.commands.common import output
 from dispatcher.commands.common.errors import fail
-from dispatcher.commands.common.options import Context, DryRun, Kubeconfig, Target, is_url
+from dispatcher.commands.common.options import DryRun, Kubeconfig, KubeContext, Target, is_url
 from dispatcher.commands.common.session import run_on
 from dispatcher.install import installer
 from dispatcher.install.plan import Plan
@@ -28,7 +28,7 @@ class ClusterRole(StrEnum):
 def install(
     role: Annotated[ClusterRole, typer.Argument(help="What the cluster is to be.")],
     kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    context: KubeContext = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="A Kueue Configuration.")] = None,
     image: Annotated[
         str, Option(metavar="REF", help="Run the program in the cluster, from this image.")

@@ -16,16 +16,16 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.api.workload import Workload
-from dispatcher.commands.common import enrolment, first_queue, fleet, options, output
+from dispatcher.commands.common import first_queue, fleet, hub_account, options, output
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
-from dispatcher.commands.common.options import Context, DryRun, Target, Timeout
+from dispatcher.commands.common.options import DryRun, KubeContext, Target, Timeout
 from dispatcher.commands.common.session import Session, opened, until, with_way_out
 from dispatcher.install import account, queues
 from dispatcher.install.installer import signs_of_kueue
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
-from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document
+from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document, with_token
 
 _FIRST_FLEET = "fleet"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -80,7 +80,7 @@ async def join(
     worker_kubeconfig: Annotated[
         Path, Option(metavar="FILE", help="That of the worker's admin. It is not stored.")
     ],
-    worker_context: Context = None,
+    worker_context: KubeContext = None,
     server: Annotated[
         str,
         Option(
@@ -117,40 +117,31 @@ async def join(
 ) -> None:
     worker = Target(worker_kubeconfig, worker_context, "--worker-kubeconfig and --worker-context")
     labels = dict(each.split("=") for each in label or ())
-    keys, seconds = (
-        [Key(*each.split("/")) for each in queue or () if each],
-        options.seconds(timeout),
-    )
-    await _join(
-        hub,
-        JoinRequest(
-            name, worker, server, labels, fleet or "", keys, seconds, dry_run, certificate_authority
-        ),
-    )
+    keys = [Key(*each.split("/")) for each in queue or () if each]
+    seconds = options.seconds(timeout)
+    request = JoinRequest(name, worker, server, labels, fleet or "", keys, seconds, dry_run)
+    await _join(hub, request._replace(authority=certificate_authority))
 
 
 async def _join(hub: Session, request: JoinRequest) -> None:
     name, namespace = request.name, await hub.manager_namespace()
-    on_hub, stored = (
-        Changes(hub.client, "hub", request.dry_run),
-        await _stored(hub, name, namespace),
-    )
+    on_hub = Changes(hub.client, "hub", request.dry_run)
+    stored = await _stored(hub, name, namespace)
     config, hub_id = request.fleet or await _usual_fleet(hub, name), await _identity(hub)
     check = await _check_for(hub, config)
     anchor = account.name_for(hub_id, name)
     async with opened(request.worker) as worker:
-        worker_id = await _vet(hub, worker, request, stored, hub_id)
+        worker_id = await _validate(hub, worker, request, stored, hub_id)
         quotas = {key: await first_queue.capacity_of(worker, key) for key in request.queues}
         stock = await _runs_kueue(worker)
         on_worker = Changes(worker.client, name, request.dry_run)
-        token = await enrolment.Enrolment(worker, on_worker, anchor).token(
-            await fleet.kinds_on(hub), stored.token
-        )
+        kinds = await fleet.kinds_on(hub)
+        token = await hub_account.HubAccount(worker, on_worker, anchor).token(kinds, stored.token)
         for queue, quota in quotas.items():
             await first_queue.open_on_worker(on_worker, queue, config, quota)
-    kubeconfig = enrolment.kubeconfig(name, _route(worker, request, stored), token)
+    kubeconfig = with_token(name, _route(worker, request, stored), token)
     secret, cluster = queues.worker(name, kubeconfig, namespace, f"hubq-worker-{name}")
-    if request.dry_run:  # the admin's proxy may have a password
+    if request.dry_run:  # The admin's proxy may have a password.
         secret["data"] = {KUBECONFIG_KEY: f"(a kubeconfig with the token of {anchor})"}
     cluster["metadata"] |= {
         "labels": (stored.cluster.labels if stored.cluster else {}) | request.labels,
@@ -158,8 +149,8 @@ async def _join(hub: Session, request: JoinRequest) -> None:
     }
     await on_hub.apply(account.marked(secret))
     await on_hub.apply(cluster)
-    await on_hub.edit(MultiKueueCluster, Key("", name), _staying, "no longer leaves")
-    await _enlist(on_hub, name, config, check)
+    await on_hub.edit(MultiKueueCluster, Key("", name), _not_leaving, "no longer leaves")
+    await _add_to_config(on_hub, name, config, check)
     for queue, quota in quotas.items():
         await first_queue.open_on_hub(on_hub, queue, config, check, quota)
     if not request.dry_run:
@@ -189,20 +180,18 @@ async def _stored(hub: Session, name: str, namespace: str) -> _Stored:
 
 
 def _route(worker: Session, request: JoinRequest, stored: _Stored) -> Json:
-    """An earlier join's address is kept while it works: the admin's may not, from the hub."""
+    """Return how the hub reaches the worker. An earlier address is kept while it works."""
     cluster = stored.cluster
     works = cluster and names.CLUSTER_ID in cluster.annotations and not fleet.trouble_with(cluster)
     kept = stored.route if works and not request.server else None
-    route = kept or enrolment.route(worker.credentials, request.server)
+    route = kept or hub_account.route(worker.credentials, request.server)
     # The admin's kubeconfig has the latest CA for its own address, and none for another.
     is_the_admins = route.get("server") == worker.credentials.server
     if request.authority:
-        return enrolment.trusting(route, _read(request.authority))
-    return (
-        route
-        if kept and not is_the_admins
-        else enrolment.trusting(route, worker.credentials.authority)
-    )
+        return hub_account.trusting(route, _read(request.authority))
+    if kept and not is_the_admins:
+        return route
+    return hub_account.trusting(route, worker.credentials.authority)
 
 
 def _read(authority: Path) -> bytes:
@@ -214,15 +203,15 @@ def _read(authority: Path) -> bytes:
 
 
 async def _identity(side: Session) -> str:
-    """Kubernetes has no other id for a cluster."""
+    """Return the UID of `kube-system`, since Kubernetes has no other id for a cluster."""
     system = await side.client.get(Namespace, Key("", "kube-system"))
     return system.uid if system else ""
 
 
-async def _vet(
+async def _validate(
     hub: Session, worker: Session, request: JoinRequest, stored: _Stored, hub_id: str
 ) -> str:
-    """Refuses before anything is changed, and returns the worker's identity."""
+    """Refuse a join that cannot work before anything is changed. Return the worker's id."""
     from dispatcher.kube.credentials import read_untrusted  # See `session.opened`.
 
     name, admin = request.name, worker.credentials
@@ -243,9 +232,7 @@ async def _vet(
             "give it the cluster's CA, or pass --certificate-authority"
         )
     try:
-        read_untrusted(
-            enrolment.kubeconfig(name, _route(worker, request, stored), "token").encode()
-        )
+        read_untrusted(with_token(name, _route(worker, request, stored), "token").encode())
     except BadKubeconfig as error:
         raise Failure(
             f"the manager could not use that address ({error}): "
@@ -259,7 +246,7 @@ async def _vet(
 
 
 async def _is_another(hub: Session, stored: _Stored, worker_id: str, server: str) -> bool:
-    """The manager would take its jobs for gone, and run them a second time."""
+    """True if the name belongs to another cluster, whose jobs the manager would run again."""
     assert stored.cluster is not None
     if known := stored.cluster.annotations.get(names.CLUSTER_ID):
         return known != worker_id
@@ -288,14 +275,14 @@ async def _check_for(hub: Session, config: str) -> str:
     return config
 
 
-def _staying(cluster: MultiKueueCluster) -> MultiKueueCluster:
-    """After a `hubq leave` that was cut short. An operator's own cordon stays."""
+def _not_leaving(cluster: MultiKueueCluster) -> MultiKueueCluster:
+    """Undo a `hubq leave` that was cut short. An operator's own cordon stays."""
     if names.LEAVE not in cluster.annotations:
         return cluster
     return cluster.without_annotation(names.LEAVE).without_annotation(names.CORDON)
 
 
-async def _enlist(hub: Changes, name: str, config: str, check: str) -> None:
+async def _add_to_config(hub: Changes, name: str, config: str, check: str) -> None:
     def with_it(found: MultiKueueConfig) -> MultiKueueConfig:
         clusters = tuple(dict.fromkeys((*found.spec.clusters, name)))
         return found.but(spec=found.spec.but(clusters=clusters))
@@ -308,7 +295,7 @@ async def _enlist(hub: Changes, name: str, config: str, check: str) -> None:
 
 
 async def _until_active(hub: Session, request: JoinRequest) -> None:
-    """The condition may be that of an earlier kubeconfig, so the manager is asked to try this."""
+    """Wait until the manager has tried the new kubeconfig, and the worker is Active."""
     name, deadline = request.name, anyio.current_time() + request.seconds
     examination = await fleet.examine(hub, name, request.seconds)
     if examination is None:

@@ -37,7 +37,7 @@ async def leave(
     namespace, anchor = await hub.manager_namespace(), cluster.annotations.get(names.ACCOUNT)
     try:
         if not _has_left(cluster):
-            await _see_off(hub, changes, cluster, timeout)
+            await _drain_and_clean(hub, changes, cluster, timeout)
         if anchor:
             changes.say(f"{name}: {'would delete' if dry_run else 'deleted'} the hub's account")
     except Failure as failure:
@@ -47,14 +47,14 @@ async def leave(
         output.warn(f"giving up on {name}, since {str(failure).rpartition(': ')[0]}")
         output.warn(f"jobs may still run there, and the hub's account is left for {remains}")
     for config in await hub.all(MultiKueueConfig):
-        await _strike_off(hub, changes, config.key, name)
+        await _remove_from_config(hub, changes, config.key, name)
     source = cluster.spec.cluster_source.kube_config
     if source and (secret := await hub.client.get(Secret, Key(namespace, source.location))):
         if account.is_from_join(secret):
             await changes.delete(secret)
         else:
             changes.say(f"hub: Secret {secret.key} and its account stay: no join made them")
-    # Last, so that whatever fails before it can be tried again.
+    # This comes last, so that whatever fails before it can be tried again.
     await changes.delete(cluster)
     if not dry_run:
         output.say(f"{name} has left the fleet.")
@@ -64,7 +64,7 @@ def _has_left(cluster: MultiKueueCluster) -> bool:
     return conditions.holding(cluster.status.conditions, LEFT) is not None
 
 
-async def _see_off(
+async def _drain_and_clean(
     hub: Session, changes: Changes, cluster: MultiKueueCluster, timeout: str
 ) -> None:
     name, deadline = cluster.name, anyio.current_time() + options.seconds(timeout)
@@ -86,16 +86,15 @@ async def _see_off(
         raise Failure(f"the manager has not cleared {name} yet: run this again, or with --force")
 
 
-async def _strike_off(hub: Session, changes: Changes, key: Key, name: str) -> None:
-    """A MultiKueueConfig cannot be empty, so it goes with its last worker."""
+async def _remove_from_config(hub: Session, changes: Changes, key: Key, name: str) -> None:
+    """Take a worker out of a MultiKueueConfig, which goes with its last one: it cannot be empty."""
 
     def without_it(config: MultiKueueConfig) -> MultiKueueConfig:
         others = tuple(each for each in config.spec.clusters if each != name)
         return config.but(spec=config.spec.but(clusters=others or config.spec.clusters))
 
-    while config := await changes.edit(
-        MultiKueueConfig, key, without_it, f"no longer lists {name}"
-    ):
+    news = f"no longer lists {name}"
+    while config := await changes.edit(MultiKueueConfig, key, without_it, news):
         if config.spec.clusters != (name,):
             return None
         if not account.is_from_join(config):
@@ -109,9 +108,7 @@ async def _delete_check(hub: Session, changes: Changes, key: Key) -> None:
     check = await hub.client.get(AdmissionCheck, key)
     if check and account.is_from_join(check):
         queues = await hub.all(ClusterQueue)
-        if users := [
-            q.name for q in queues if any(rule.name == key.name for rule in q.check_rules)
-        ]:
+        if users := [q.name for q in queues if key.name in (rule.name for rule in q.check_rules)]:
             changes.say(f"hub: AdmissionCheck {key} stays, for ClusterQueue {', '.join(users)}")
         else:
             await changes.delete(check)

@@ -22,7 +22,7 @@ _MAX = 2**31 - 1
 
 
 class _ReaderLeft(Exception):
-    """As `head` does."""
+    """Standard output was closed, as `head` closes it."""
 
 
 async def logs(
@@ -51,7 +51,7 @@ async def logs(
 
 
 async def _stream(hub: Session, namespace: str | None, reference: str, request: LogRequest) -> None:
-    """With `follow`, it waits for the job to start, and goes with it to another worker."""
+    """Print a log. With `follow`, wait for the job to start, and follow it to another worker."""
     said = ""
     while True:
         submitted = await submissions.find(hub, namespace, reference)
@@ -60,7 +60,8 @@ async def _stream(hub: Session, namespace: str | None, reference: str, request: 
         try:
             missing = await _read(hub, workload, request)
         except _ReaderLeft:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            # Python flushes standard output once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return
         if missing is None:
             if not (request.follow and workload and await _was_evicted(hub, workload)):
@@ -74,11 +75,8 @@ async def _stream(hub: Session, namespace: str | None, reference: str, request: 
                 f"{names.KEEP_FINISHED} says how long one stays"
             )
         if not (missing.yet and request.follow):
-            way_out = (
-                "wait for it with -f, or see `hubq explain`"
-                if missing.yet
-                else "see `hubq logs --help`"
-            )
+            wait = "wait for it with -f, or see `hubq explain`"
+            way_out = wait if missing.yet else "see `hubq logs --help`"
             raise Failure(f"{title} has no such log ({missing.why}): {way_out}")
         if said != (said := missing.why):
             output.remark(f"Waiting for {title}: {said}")
@@ -89,13 +87,11 @@ async def _read(hub: Session, workload: Workload | None, request: LogRequest) ->
     if workload is None or not workload.admitted or (request.follow and _is_stopping(workload)):
         return NoSuchLog("it runs nowhere", yet=True)
     if not workload.status.cluster_name:
-        return await pod_logs.read(
-            hub.client, await pods.here(hub.client, workload), request, _print
-        )
+        listed = await pods.here(hub.client, workload)
+        return await pod_logs.read(hub.client, listed, request, _print)
     try:
-        await hub.client.read_log(
-            pod_logs.DISPATCH, workload.key, pod_logs.as_query(request), _print
-        )
+        query = pod_logs.as_query(request)
+        await hub.client.read_log(pod_logs.DISPATCH, workload.key, query, _print)
     except KubeError as error:
         await _require_relay(hub)
         if isinstance(error, Conflict | NotFound):
@@ -109,7 +105,7 @@ async def _read(hub: Session, workload: Workload | None, request: LogRequest) ->
 
 
 def _last_run(workload: Workload) -> str:
-    """What became of the log of its last run, if that was evicted."""
+    """Say what became of the log of the Workload's last run, if that run was evicted."""
     for cycle in reversed(history.past_cycles(workload)):
         if cycle.seconds_run is not None:
             place = f" on worker {cycle.cluster}" if cycle.cluster else ""
@@ -141,7 +137,6 @@ async def _require_relay(hub: Session) -> None:
 
 
 async def _print(chunk: bytes) -> None:
-    """As the pod wrote it."""
     try:
         sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()

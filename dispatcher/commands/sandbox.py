@@ -6,16 +6,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from dispatcher.api.config import ConfigError, document_in
+from dispatcher.commands.common import output
 from dispatcher.commands.common.errors import fail
+from dispatcher.kube.errors import KubeError
 from dispatcher.kube.tasks import first_of
+from dispatcher.runtime.config import load
+from dispatcher.sandbox import background, binaries
 from dispatcher.sandbox.errors import SandboxError
-
-if TYPE_CHECKING:
-    from dispatcher.sandbox.background import Description
 
 sandbox = typer.Typer()
 
@@ -39,7 +41,6 @@ def up(
 @sandbox.command()
 def down() -> None:
     """Stop the sandbox and delete its data."""
-    from dispatcher.sandbox import background
 
     with _explained(SandboxError):
         typer.echo("Stopped the sandbox." if background.stop() else "No sandbox is running.")
@@ -48,8 +49,6 @@ def down() -> None:
 @sandbox.command()
 def demo() -> None:
     """Watch a Job be evicted from one worker and finish on another."""
-    from dispatcher.kube.errors import KubeError
-    from dispatcher.sandbox import background
     from dispatcher.sandbox.demo_table import show_demo
 
     with _explained(SandboxError, KubeError):
@@ -77,9 +76,6 @@ def _explained(*expected: type[Exception]) -> Iterator[None]:
 
 
 def _settings_in(path: Path | None) -> dict[str, Any]:
-    from dispatcher.api.config import ConfigError, document_in
-    from dispatcher.commands.common import output
-    from dispatcher.runtime.config import load
 
     with _explained(ConfigError):
         settings = load(path)
@@ -88,11 +84,10 @@ def _settings_in(path: Path | None) -> dict[str, Any]:
     return dict(document_in(settings.source))
 
 
-def _start(workers: int, settings: dict[str, Any]) -> "Description":
-    from dispatcher.sandbox import background, binaries
+def _start(workers: int, settings: dict[str, Any]) -> background.Description:
 
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # clean up as for Ctrl-C
+        signal.signal(number, signal.default_int_handler)  # These signals clean up as Ctrl-C does.
     if not binaries.present():
         typer.echo("Downloading Kubernetes, etcd and Jaeger from conda-forge (170 MB, once)")
         binaries.fetch()
@@ -102,8 +97,7 @@ def _start(workers: int, settings: dict[str, Any]) -> "Description":
     )
 
 
-def _describe(fleet: "Description") -> None:
-    from dispatcher.sandbox import background, binaries
+def _describe(fleet: background.Description) -> None:
 
     hub, tools = (
         shlex.quote(str(path)) for path in (background.kubeconfig("hub"), binaries.directory())

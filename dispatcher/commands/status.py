@@ -52,7 +52,7 @@ class QueueRow(msgspec.Struct, rename="camel"):
     local_queues: list[str]
 
 
-class Status(msgspec.Struct):
+class FleetStatus(msgspec.Struct):
     warnings: list[str]
     workers: list[WorkerRow]
     queues: list[QueueRow]
@@ -71,9 +71,8 @@ async def status(
     cluster, as_json = Cluster(hub.client), output_format is Format.JSON
     for kind in (MultiKueueCluster, ClusterQueue, Workload):
         cluster.watch(kind)
-    cluster.watch(
-        LocalQueue, Scope("" if all_namespaces else namespace or hub.credentials.namespace)
-    )
+    namespace = "" if all_namespaces else namespace or hub.credentials.namespace
+    cluster.watch(LocalQueue, Scope(namespace))
     await cluster.catch_up()
     async with anyio.create_task_group() as tasks:
         if watch:
@@ -84,12 +83,8 @@ async def status(
             if not warnings and await _lacks_manager(hub, watch):
                 warnings = ["no manager runs, so this may be outdated"]
             if (current := _status(cluster, warnings)) != shown:
-                separator = (
-                    _CLEAR_SCREEN if watch and sys.stdout.isatty() else "\n" * (shown is not None)
-                )
-                print(
-                    output.as_json(current) if as_json else separator + _tables(current), flush=True
-                )
+                gap = _CLEAR_SCREEN if watch and sys.stdout.isatty() else "\n" * bool(shown)
+                print(output.as_json(current) if as_json else gap + _tables(current), flush=True)
                 shown = current
             await anyio.sleep(_REFRESH_SECONDS * watch)
 
@@ -100,16 +95,14 @@ async def _lacks_manager(hub: Session, watch: bool) -> bool:
     return False
 
 
-def _status(hub: Cluster, warnings: list[str]) -> Status:
+def _status(hub: Cluster, warnings: list[str]) -> FleetStatus:
     jobs = Counter(map(fleet.runs_on, hub.cache(Workload)))
     local_queues: dict[str, list[str]] = {}
     for local in hub.cache(LocalQueue):
         local_queues.setdefault(local.spec.cluster_queue, []).append(str(local.key))
     workers = [_worker(each, jobs[each.name]) for each in hub.cache(MultiKueueCluster)]
-    queues = [
-        _queue(each, sorted(local_queues.get(each.name, ()))) for each in hub.cache(ClusterQueue)
-    ]
-    return Status(warnings, sorted(workers, key=_by_name), sorted(queues, key=_by_name))
+    queues = [_queue(q, sorted(local_queues.get(q.name, ()))) for q in hub.cache(ClusterQueue)]
+    return FleetStatus(warnings, sorted(workers, key=_by_name), sorted(queues, key=_by_name))
 
 
 def _by_name(row: WorkerRow | QueueRow) -> str:
@@ -120,22 +113,15 @@ def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
     report = reports.report_on(cluster)
     if trouble := fleet.trouble_with(cluster):
         return WorkerRow(cluster.name, "Unreachable", trouble, None, "", (), jobs)
-    health, message = next(_ills(cluster, report.agent if report else None, jobs), ("Ready", ""))
-    if report is None:
-        return WorkerRow(cluster.name, health, message, None, "", (), jobs)
+    agent = report.agent if report else None
+    health, message = next(_problems(cluster, agent, jobs), ("Ready", ""))
+    known = report or reports.Report("Absent")
     return WorkerRow(
-        cluster.name,
-        health,
-        message,
-        report.agent,
-        report.version,
-        report.quota,
-        jobs,
-        report.kueue,
+        cluster.name, health, message, agent, known.version, known.quota, jobs, known.kueue
     )
 
 
-def _ills(
+def _problems(
     cluster: MultiKueueCluster, agent: AgentState | None, jobs: int
 ) -> Iterator[tuple[str, str]]:
     if agent == "Down":
@@ -161,7 +147,7 @@ def _queue(queue: ClusterQueue, local_queues: list[str]) -> QueueRow:
     )
 
 
-def _tables(status: Status) -> str:
+def _tables(status: FleetStatus) -> str:
     def quota(row: WorkerRow | QueueRow) -> tuple[str, str]:
         return output.amounts(row.quota, "used"), output.amounts(row.quota, "free")
 

@@ -77,7 +77,7 @@ async def uninstall(
     if not (force or kueue_runs):
         await _require_idle(session)
     if not dry_run:
-        await _disarm(session, force or bool(kueue_runs))
+        await _revoke_rights(session, force or bool(kueue_runs))
     for kind in _INSTALLED:
         for found in await _ours(session, kind):
             await changes.delete(found)
@@ -91,7 +91,7 @@ async def uninstall(
         output.warn(
             f"the hub's accounts on {workers} stay, since `hubq leave` was not run for them"
         )
-    if not kueue_runs:  # or the finalizers are Kueue's by now
+    if not kueue_runs:  # If Kueue runs, the finalizers are its own by now.
         await _release_all(session, changes)
     if delete_crds:
         await _delete_crds(session, changes)
@@ -102,9 +102,8 @@ async def uninstall(
 
 async def _ours(session: Session, kind: type[Object]) -> list[Object]:
     scopes = (Scope(labels=MANAGED_BY), Scope(having=(names.CHART_ROLE,)))
-    return list(
-        {each.uid: each for scope in scopes for each in await session.all(kind, scope)}.values()
-    )
+    found = {each.uid: each for scope in scopes for each in await session.all(kind, scope)}
+    return list(found.values())
 
 
 async def _require_idle(session: Session) -> None:
@@ -117,8 +116,8 @@ async def _require_idle(session: Session) -> None:
         )
 
 
-async def _disarm(session: Session, force: bool) -> None:
-    """A program that runs elsewhere cannot be stopped from here, but it can lose its rights."""
+async def _revoke_rights(session: Session, force: bool) -> None:
+    """Take away the program's rights, since one that runs elsewhere cannot be stopped from here."""
     client = session.client
     for program in (names.MANAGER, names.AGENT):
         binding = await client.get(Binding, Key("", program))
@@ -126,28 +125,24 @@ async def _disarm(session: Session, force: bool) -> None:
             continue
         try:
             await client.delete(binding)
-            await _until_powerless(
-                session, f"{dig(binding.stored(), 'subjects.0.namespace')}:{program}"
-            )
+            namespace = dig(binding.stored(), "subjects.0.namespace")
+            await _until_revoked(session, f"{namespace}:{program}")
             if not force:
-                await _require_idle(session)  # one may have started meanwhile
-        except BaseException:  # Ctrl-C too
+                await _require_idle(session)  # A job may have started meanwhile.
+        except BaseException:  # This includes Ctrl-C.
             with anyio.CancelScope(shield=True), suppress(Conflict):
                 await client.create(binding.with_metadata(uid="", resource_version=""))
             raise
 
 
-async def _until_powerless(session: Session, account: str) -> None:
+async def _until_revoked(session: Session, account: str) -> None:
     access = {"group": names.KUEUE_GROUP, "resource": "workloads", "verb": "patch"}
     spec = {"user": f"system:serviceaccount:{account}", "resourceAttributes": access}
 
-    async def is_powerless() -> bool:
-        answer = await manifests.review(
-            session.client, "authorization", "SubjectAccessReview", spec
-        )
-        return not answer.get("allowed")
+    async def is_revoked() -> bool:
+        return not await manifests.is_allowed(session.client, spec)
 
-    await until(is_powerless, _REVOCATION_SECONDS)
+    await until(is_revoked, _REVOCATION_SECONDS)
 
 
 async def _release_all(session: Session, changes: Changes) -> None:
@@ -170,7 +165,7 @@ def _released(found: Object) -> Object:
 
 
 async def _delete_crds(session: Session, changes: Changes) -> None:
-    """Those that Kueue installed are not ours to delete."""
+    """Delete the CRDs that hubq has installed, and never Kueue's."""
     for crd in await _ours(session, CustomResourceDefinition):
         await changes.delete(crd)
 

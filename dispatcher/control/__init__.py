@@ -1,1 +1,1 @@
-"""What hub and workers both run: admission, the job life cycle, queue status, the webhook."""
+"""The controllers that both programs run: admission, the life cycle of jobs, queue status."""

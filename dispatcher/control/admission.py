@@ -1,4 +1,4 @@
-"""Feeds the scheduler, and writes what it decides."""
+"""Feeds the scheduler with changes, and writes the reservations and evictions that it decides."""
 
 import math
 import time
@@ -62,13 +62,13 @@ class Admitter:
         self._changed.set()
 
     async def schedule_tree(self, local_queue: Key) -> None:
-        """Returns once its tree has had a round."""
+        """Retry the Workloads in a LocalQueue's quota tree, and return after that round."""
         self.requeue_tree(local_queue)
         while self.scheduler.is_due(local_queue):
             await self._decided.wait()
 
     def try_recharge(self, decided: Workload) -> bool:
-        """Set aside the quota for a holder's new admission. If not, ask again in a moment."""
+        """Set aside the quota for a holder's new admission. False means: ask again in a moment."""
         if self._barrier is None:
             return False
         if rivals := self._barrier.rivals_of(decided):
@@ -84,7 +84,7 @@ class Admitter:
             self._backoff.follow(changed, deleted=new is None)
 
     def _room(self) -> int:
-        """How many more writes may start. A namespace with too many slow ones gets none."""
+        """Return how many more writes may start. A namespace with many slow ones gets none."""
         slow: Counter[str] = Counter()
         if len(self._in_flight) >= _MAX_IN_FLIGHT:
             long_ago = anyio.current_time() - _SLOW_SECONDS
@@ -99,10 +99,9 @@ class Admitter:
             failures.report("scheduler", workload.key, error, log_fields(workload))
         if scheduler.rounds > rounds:
             result = "inadmissible" if all(each.evicted for each in decisions) else "success"
-            self._context.metrics.attempts.labels(result).inc()
-            self._context.metrics.attempt_duration.labels(result).observe(
-                time.perf_counter() - began
-            )
+            metrics = self._context.metrics
+            metrics.attempts.labels(result).inc()
+            metrics.attempt_duration.labels(result).observe(time.perf_counter() - began)
         for decided in decisions:
             if rivals := barrier.rivals_of(decided):
                 self._start(self._void_rivals_first, decided, barrier, rivals)
@@ -118,7 +117,7 @@ class Admitter:
     async def _void_rivals_first(
         self, decided: Workload, barrier: LeaderBarrier, rivals: list[Workload]
     ) -> None:
-        """And then decide again, since a rival may turn out to hold the quota."""
+        """Void the last leader's writes, and then decide again, since one may have landed."""
         await barrier.void(rivals)
         self._forget(decided)
 

@@ -1,7 +1,7 @@
-"""What happens when a decision of the scheduler cannot be written.
+"""Writes a decision of the scheduler, and backs off if that fails.
 
-Its quota stays charged until the write can no longer land. Then it backs off, so that a Workload or
-a namespace whose writes keep failing does not keep that quota from others.
+Its quota stays charged until the write can no longer land. The backoff keeps a Workload or a
+namespace whose writes always fail from holding that quota against others.
 """
 
 from collections import Counter
@@ -32,7 +32,7 @@ _NAMESPACE_BACKOFF = Backoff(1, 300)
 
 
 async def write_decision(context: Context, decided: Workload) -> KubeError | None:
-    """Returns once the write has landed, or else with why it failed and cannot land any more."""
+    """Return None once the write has landed, or its error once it cannot land any more."""
     deadline, may_land = anyio.current_time() + _RETRY_SECONDS, False
     for attempts in count(1):
         try:
@@ -49,13 +49,13 @@ async def write_decision(context: Context, decided: Workload) -> KubeError | Non
             break
         await anyio.sleep(_RETRY.seconds(attempts, decided.key))
     if may_land:
-        await _outlast(context, decided)
+        await _wait_until_void(context, decided)
     stored = context.caches.workloads.get(decided.key)
     has_landed = stored and stored.holds_quota and stored.cycle == decided.cycle
     return None if has_landed else failure
 
 
-async def _outlast(context: Context, decided: Workload) -> None:
+async def _wait_until_void(context: Context, decided: Workload) -> None:
     """Wait until a write under way is void: any other write ends it, and so does enough time."""
     cluster, version = context.cluster, decided.metadata.resource_version
     deadline = anyio.current_time() + MAX_FLIGHT_SECONDS
@@ -69,7 +69,7 @@ async def _outlast(context: Context, decided: Workload) -> None:
             await cluster.read(Workload, decided.key)
             if is_over:
                 return None
-        except KubeError:  # the write may be held up in the network too
+        except KubeError:  # The write may be held up in the network too.
             deadline = anyio.current_time() + MAX_FLIGHT_SECONDS
         await anyio.sleep(2)
 
@@ -100,7 +100,7 @@ class WriteBackoff:
             self._failures.pop(key, None)
 
     def failed(self, decided: Workload, failure: KubeError, *, was_slow: bool) -> None:
-        """A slow failure has tied up quota, and the next Workloads there would do so in turn."""
+        """Back the Workload off, and its whole namespace if the failure was slow and held quota."""
         if stored := self._workloads.get(decided.key):
             why = Why("Misconfigured", f"its reservation was refused: {failure}")
             self._back_off(decided.key, why, _WORKLOAD_BACKOFF)

@@ -44,7 +44,7 @@ SETUP_KINDS: tuple[type[Object], ...] = (
 
 
 class JobKey(NamedTuple):
-    """A job and its Workload share one. A Workload with no job of ours is its own."""
+    """The key that a job shares with its Workload. A Workload without a job has its own."""
 
     kind: str
     key: Key
@@ -63,7 +63,7 @@ class Caches:
         }
 
     def store_of(self, owner: OwnerReference | None) -> Store[Job] | None:
-        """The cache of an owner's kind, if that is queued here."""
+        """Return the cache of an owner's kind, if that kind is queued here."""
         store = self.jobs.get(owner.kind) if owner else None
         return store if owner and store is not None and owner.is_a(store.kind.resource) else None
 

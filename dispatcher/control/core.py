@@ -16,7 +16,7 @@ from dispatcher.queueing.scheduler import Scheduler
 
 @asynccontextmanager
 async def running(context: Context) -> AsyncIterator[None]:
-    """Make controllers inside. At the end they hear of all jobs and Workloads, and run for ever."""
+    """Wrap the making of controllers. Then replay the caches to them, and run them for ever."""
     stores: list[Store[Any]] = [context.caches.workloads, *context.caches.jobs.values()]
     for store in stores:
         store.defer_replay()

@@ -1,6 +1,6 @@
-"""The last leader's reservations may yet land, on quota that this one is about to give out.
+"""Keeps the last leader's reservations from landing on quota that this leader gives out.
 
-Each is conditional on its Workload's version, so any write to that Workload ends it.
+Each such write is conditional on its Workload's version, so any write to that Workload voids it.
 """
 
 from collections import Counter
@@ -19,20 +19,20 @@ from dispatcher.queueing.scheduler import Scheduler
 
 # An API server gives up on a request after this many seconds.
 MAX_FLIGHT_SECONDS = 60
-_AT_ONCE = 16
+_CONCURRENCY = 16
 _RETRY = Backoff(0.1, 5)
 
 
 class LeaderBarrier:
-    """A tree is sealed only once it has quota to give out, so a restart writes little."""
+    """It acts in a quota tree only once that has quota to give out, so a restart writes little."""
 
     def __init__(self, context: Context, scheduler: Scheduler, max_in_flight: int) -> None:
-        """Make it before the first decision. `max_in_flight` is for one namespace."""
+        """Make this before the first decision. `max_in_flight` is the limit for one namespace."""
         self._cluster = context.cluster
         self._workloads = context.caches.workloads
         self._scheduler = scheduler
         self._seal = f"{context.random.getrandbits(32):08x}"
-        self._room = anyio.Semaphore(_AT_ONCE)
+        self._room = anyio.Semaphore(_CONCURRENCY)
         self._until = anyio.current_time() + MAX_FLIGHT_SECONDS
         self._contenders = scheduler.contenders(max_in_flight)
         for each in self._workloads:
@@ -44,7 +44,7 @@ class LeaderBarrier:
         self._failures: Counter[str] = Counter()
 
     def rivals_of(self, decided: Workload) -> list[Workload]:
-        """Those that the last leader may have given the quota which this reserves."""
+        """Return the Workloads that the last leader may have given the quota of this decision."""
         if anyio.current_time() >= self._until:
             self._contenders.clear()
         admission = decided.status.admission
@@ -53,18 +53,18 @@ class LeaderBarrier:
         tree = self._scheduler.queue(admission.cluster_queue).root.subtree()
         contenders = (each for node in tree for each in self._contenders.get(node, ()))
         rivals = [each for each in contenders if each.uid != decided.uid and self._is_open(each)]
-        # Those that cannot be written hold up nobody for whom there is quota besides theirs.
+        # Rivals that cannot be written do not hold up a decision if there is quota for all.
         unwritable = all(self._failures[each.uid] for each in rivals)
         return [] if unwritable and self._scheduler.has_room_beside(decided, rivals) else rivals
 
     async def void(self, rivals: list[Workload]) -> None:
-        """Try each once. Ask `rivals_of` again afterwards."""
+        """Try once to write to each rival. Call `rivals_of` again afterwards."""
         with anyio.CancelScope(deadline=self._until):
             async with anyio.create_task_group() as touches:
                 for rival in rivals:
-                    touches.start_soon(self._touch, rival)
+                    touches.start_soon(self._void_one, rival)
 
-    async def _touch(self, rival: Workload) -> None:
+    async def _void_one(self, rival: Workload) -> None:
         if failed := self._failures[rival.uid]:
             await anyio.sleep(_RETRY.seconds(failed, rival.key))
         try:
@@ -76,7 +76,7 @@ class LeaderBarrier:
             self._failures[rival.uid] = failed + 1
             return failures.report("seal", rival.key, error, attempts=failed + 1)
         except KubeError:
-            pass  # it has changed, or the last leader's write is refused too
+            pass  # The rival has changed, or the last leader's write is refused too.
         self._answered.add(rival.uid)
 
     def _is_open(self, contender: Workload) -> bool:

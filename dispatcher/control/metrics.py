@@ -1,4 +1,4 @@
-"""The gauges of ClusterQueues. They show what each queue's status does."""
+"""Serves the gauges of ClusterQueues, and counts and times the calls to API servers."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -33,7 +33,7 @@ class QueueGauges:
                 serve(f"kueue_cluster_queue_resource_{part}", partial(self._use, f"flavors_{part}"))
 
     def _pending(self) -> Iterator[Reading]:
-        """Inadmissible are those that were tried, and are set aside until something changes."""
+        """Count the waiting Workloads. Those that were tried and did not fit are inadmissible."""
         for found in self._queues:
             queue, waiting = self._cache.trees.queue(found.name), found.status.pending_workloads
             buckets = queue.buckets.values() if _is_strict(found) else queue.active

@@ -10,9 +10,9 @@ from dispatcher.kube.errors import Refused
 
 
 async def outdated(client: Client, kinds: Iterable[type[Job]]) -> AsyncIterator[tuple[str, str]]:
-    """A problem and its fix for each kind whose CRD would drop `managedBy`."""
+    """Yield a problem and its fix for each kind whose CRD would drop `managedBy`."""
     for kind in kinds:
-        with suppress(Refused):  # a CRD that is missing is another finding
+        with suppress(Refused):  # A missing CRD is reported elsewhere.
             schema = await client.schema_of(kind.resource) if kind.oldest_operator else {}
             if not _keeps(schema, kind.managed_by_path):
                 yield (

@@ -1,4 +1,4 @@
-"""What a job's operator creates for it is not queued again: the job's Workload covers it."""
+"""Finds the queued job that an object was created for. Such an object is not queued again."""
 
 from dispatcher.api.meta import Key, Object
 from dispatcher.control.context import Context
@@ -7,7 +7,7 @@ from dispatcher.jobs.base import Job
 
 
 async def parent_of(context: Context, namespace: str, child: Object) -> Job | None:
-    """The job that an object names as its controller, if that very job exists and makes such."""
+    """Return the job that an object names as its controller, if it exists and could make it."""
     kind, owner, config = kinds.parent_kind(child), child.owner, context.config
     if not (kind and owner and kind in (*kinds.enabled(config), *kinds.intermediate(config))):
         return None
@@ -19,7 +19,7 @@ async def parent_of(context: Context, namespace: str, child: Object) -> Job | No
 
 
 async def has_queued_ancestor(context: Context, namespace: str, child: Object) -> bool:
-    """No kind is among the children of its children, so the walk ends."""
+    """True if a queued job owns the object, directly or through other jobs."""
     while parent := await parent_of(context, namespace, child):
         queued = parent.queue or context.config.manage_jobs_without_queue_name
         if queued and parent.resource.kind in context.caches.jobs:

@@ -7,7 +7,7 @@ from dispatcher.jobs.log_source import LogRequest, NoSuchLog, source_for
 from dispatcher.kube.client import Client
 from dispatcher.kube.transport import Sink
 
-# In the relay's API. Each has the name of its Workload, and no part but its `log`.
+# This resource of the log relay's API has its Workload's name, and only a `log`.
 DISPATCH = Resource(names.LOGS_API, "Dispatch", "dispatches")
 
 

@@ -17,13 +17,13 @@ STOP_SLACK = timedelta(seconds=15)
 
 
 async def here(client: Client, workload: Workload) -> list[Pod]:
-    """Those in the Workload's own cluster."""
+    """List the pods of a Workload in its own cluster."""
     scope = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
     return await _listed(client, scope, workload)
 
 
 async def on_worker(worker: Client, workload: Workload, origin: str) -> list[Pod]:
-    """Those of a hub's Workload. A job that Kueue created gives them none of hubq's labels."""
+    """List the pods of a hub's Workload on a worker, also if Kueue has created its job."""
     winner = winner_of(workload)
     scope = Scope(workload.namespace, labels=ownership_for(workload, origin).pod_labels())
     if winner and winner.cycle == INHERITED:
@@ -33,13 +33,13 @@ async def on_worker(worker: Client, workload: Workload, origin: str) -> list[Pod
 
 
 def next_look(workload: Workload, now: Instant) -> Instant:
-    """Pods are not watched. Look often at first, and less so for one that takes its time."""
+    """Return when to list an evicted job's pods again: often at first, and then less so."""
     since = workload.evicted.last_transition_time if workload.evicted else now
     return now + min(max((now - since) / 4, timedelta(seconds=0.2)), timedelta(seconds=10))
 
 
 def why_not_gone(workload: Workload, pods: list[Pod], now: Instant) -> Why | None:
-    """For an evicted Workload. Both clusters' clocks must agree that a pod is overdue."""
+    """Say why an evicted Workload's pods are overdue. Both clusters' clocks must agree on that."""
     since = workload.evicted.last_transition_time if workload.evicted else now
 
     def is_overdue(pod: Pod) -> bool:
@@ -49,13 +49,12 @@ def why_not_gone(workload: Workload, pods: list[Pod], now: Instant) -> Why | Non
 
     unfinished = [pod for pod in pods if not pod.finished]
     ignored = [pod for pod in unfinished if not pod.deleting and now > since + STOP_SLACK]
-    return pod_problems.of_overdue(list(filter(is_overdue, unfinished))) or pod_problems.of_ignored(
-        ignored
-    )
+    overdue = list(filter(is_overdue, unfinished))
+    return pod_problems.of_overdue(overdue) or pod_problems.of_ignored(ignored)
 
 
 def with_trouble(workload: Workload, trouble: Why | None, now: Instant) -> Workload:
-    """The condition's time says since when it has had this reason."""
+    """Set or clear the condition PodTrouble. Its time moves whenever its reason changes."""
     before = workload.condition(POD_TROUBLE)
     if before and (trouble is None or trouble.reason != before.reason):
         workload = workload.without_condition(POD_TROUBLE)

@@ -48,7 +48,7 @@ class StatusKey(NamedTuple):
         return f"{self.kind.resource.kind} {self.key}"
 
 
-# Stands for every share, since a change of one quota can move them all.
+# This key stands for every fair share, since a change of one quota can move them all.
 _SHARES = StatusKey(Cohort, Key("", ""))
 
 
@@ -89,9 +89,7 @@ class QueueStatusController:
         if isinstance(changed, ClusterQueue):
             return [changed]
         if isinstance(changed, Cohort):
-            return [
-                each for each in self._context.cluster.cache(ClusterQueue) if each.spec.cohort_name
-            ]
+            return [q for q in self._context.cluster.cache(ClusterQueue) if q.spec.cohort_name]
         return self._users[StatusKey(type(changed), changed.key)]
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -164,12 +162,8 @@ class QueueStatusController:
     def _held(self, found: Object, target: StatusKey) -> Object:
         if not found.deleting:
             return found.with_finalizer(names.IN_USE)
-        holds_quota = (
-            isinstance(found, ClusterQueue) and self._cache.trees.queue(found.name).holders
-        )
-        return (
-            found if holds_quota or target in self._users else found.without_finalizer(names.IN_USE)
-        )
+        holders = isinstance(found, ClusterQueue) and self._cache.trees.queue(found.name).holders
+        return found if holders or target in self._users else found.without_finalizer(names.IN_USE)
 
     def _of_queue(self, found: ClusterQueue) -> QueueStatus:
         queue = self._cache.trees.queue(found.name)
@@ -229,9 +223,8 @@ def _by_flavor(queue: Queue, holders: list[Holder], with_borrowed: bool) -> tupl
     flavors: dict[str, list[ResourceUsage]] = {}
     for slot, quota in queue.quotas.items():
         total = Quantity.of(slot.resource, used[slot])
-        borrowed = Quantity.of(
-            slot.resource, max(0, used[slot] - quota.nominal) if queue.parent else 0
-        )
+        over = max(0, used[slot] - quota.nominal) if queue.parent else 0
+        borrowed = Quantity.of(slot.resource, over)
         entry = ResourceUsage(slot.resource, total, borrowed if with_borrowed else None)
         flavors.setdefault(slot.flavor, []).append(entry)
     return tuple(FlavorUsage(name, tuple(resources)) for name, resources in flavors.items())

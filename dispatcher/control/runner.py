@@ -19,19 +19,19 @@ from dispatcher.queueing.setup import Setup
 
 class Runner(Protocol):
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
-        """It holds quota: admit it when its checks allow, start its job, and follow it."""
+        """Admit a Workload that holds quota when its checks allow, start its job and follow it."""
 
     def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
-        """Its job, in the cluster that runs it."""
+        """Return the Workload's job as it is in the cluster that runs it."""
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
-        """It was evicted. None once its pods are gone."""
+        """Return the next step in stopping an evicted Workload, or None once its pods are gone."""
 
     def rest(self, job: Job, now: Instant) -> Action:
-        """It holds no quota, and its job is suspended."""
+        """Return the next step for a suspended job whose Workload holds no quota."""
 
     def conclude(self, workload: Workload, job: Job, now: Instant) -> Action | None:
-        """It finished. None once its job shows that."""
+        """Return the next step for a finished Workload, or None once its job shows the result."""
 
 
 class LocalRunner:
@@ -67,9 +67,9 @@ class LocalRunner:
         if not workload.admitted:
             return None
         if job and job.outcome:
-            return Wait(job.pods_stay_until)  # a finished job cannot be suspended
+            return Wait(job.pods_stay_until)  # A finished job cannot be suspended.
         if workload.owner and workload.owner.kind not in self._caches.jobs:
-            return Wait()  # its own integration stops it and gives the quota back
+            return Wait()  # Its own integration stops it and gives the quota back.
         if job:
             # The reply to the write that started it may have been lost.
             live = await self._cluster.read(type(job), job.key)
@@ -106,7 +106,7 @@ def _stop(workload: Workload, job: Job, now: Instant) -> Action | None:
     if not job.stopped:
         return Wait()
     restored = workloads.as_submitted(job, workload)
-    if workload.is_copy or restored is job:  # a copy's job is never started again
+    if workload.is_copy or restored is job:  # A copy's job is never started again.
         return None
     if job.unfrozen() is not job:
         return UpdateStatus(job.unfrozen())

@@ -1,4 +1,4 @@
-"""Takes each job and its Workload one step at a time. Every write wakes it for the next."""
+"""Reconciles each job with its Workload. It asks `lifecycle.steps` and a runner what to write."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -53,9 +53,9 @@ class WorkloadController:
         self._queue = queue
         self._keys, self._low_priority = queue.keys, queue.low_priority
         context.controllers.start(queue.keys.run, self._reconcile, self._log_fields)
-        # For keys whose last step failed, or met what cannot be read: what was reported of it.
+        # The keys whose last step failed or met something unreadable, with what was reported.
         self._problems: dict[JobKey, Why | None] = {}
-        # Jobs that have a queue label and no Workload, for want of something else.
+        # The jobs that have a queue label and cannot have a Workload yet.
         self._without_workload: set[JobKey] = set()
         self._workloads = caches.workloads.index(lambda workload: [caches.key_of(workload)])
         self._by_class = caches.workloads.index(_priority_classes)
@@ -78,23 +78,19 @@ class WorkloadController:
         for workload in filter(None, (old, new)):
             if self._keys.is_running:
                 self._queue.enqueue(workload)
-            else:  # most were left as they should be by the last leader
+            else:  # The last leader has left most of them as they should be.
                 self._queue.enqueue_low_priority(workload)
         if new and not old and not new.owner:
-            self._enqueue_all(
-                key for key in self._without_workload if key.key.namespace == new.namespace
-            )
+            self._retry_jobs_without_workload(new.namespace)
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         changed = new or old
         if old and new and not matters(old, new):
             return
         if isinstance(changed, Namespace):
-            self._enqueue_all(
-                key for key in self._without_workload if key.key.namespace == changed.name
-            )
+            self._retry_jobs_without_workload(changed.name)
         elif isinstance(changed, PriorityClass | WorkloadPriorityClass):
-            self._enqueue_all(self._without_workload)
+            self._retry_jobs_without_workload()
         for workload in self._affected_by(changed):
             self._queue.enqueue_low_priority(workload)
 
@@ -112,13 +108,15 @@ class WorkloadController:
             case _:
                 return ()
 
-    def _enqueue_all(self, keys: Iterable[JobKey]) -> None:
-        for key in keys:
-            self._keys.enqueue(key)
+    def _retry_jobs_without_workload(self, namespace: str = "") -> None:
+        for key in self._without_workload:
+            if namespace in ("", key.key.namespace):
+                self._keys.enqueue(key)
 
     async def _reconcile(self, key: JobKey) -> None:
         with self._low_priority.turn(key) as has_turn:
-            # A write that has failed is tried again with backoff, and not at leisure.
+            # A write that has failed is retried with backoff, and not through the low-priority
+            # queue.
             await self._step(key, has_turn or key in self._problems)
 
     async def _step(self, key: JobKey, has_turn: bool) -> None:
@@ -143,7 +141,7 @@ class WorkloadController:
         self._problems.pop(key, None)
 
     async def _confirm_job(self, key: JobKey) -> None:
-        """Whether a job was deleted is too grave to take from a cache that may lag."""
+        """Read a job live before acting as if it had been deleted, since a cache may lag."""
         if key.kind in self._caches.jobs and any(
             not (workload.finished or (workload.evicted and workload.holds_quota))
             and (workload.deleting or not self._caches.job_of(workload))
@@ -166,14 +164,12 @@ class WorkloadController:
 
     async def _plan_for(self, key: JobKey, workload: Workload) -> _Plan:
         case, now = self._case(workload), self._context.clock()
-        config = self._context.config
+        policy = self._context.config.wait_for_pods_ready
         step = steps.next_step(case, self._scheduler, now)
         if isinstance(step, RunnerStep):
             step = await self._ask_runner(step, workload, case.job, now)
         if workload.holds_quota:
-            self._enqueue_at(
-                key, readiness.next_deadline(workload, config.wait_for_pods_ready, now)
-            )
+            self._enqueue_at(key, readiness.next_deadline(workload, policy, now))
         elif (backoff_ends := transitions.requeue_at(workload)) and backoff_ends > now:
             self._enqueue_at(key, backoff_ends)
         if step == Wait() and not workload.holds_quota:
@@ -186,7 +182,7 @@ class WorkloadController:
 
     def _expire(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if workload.finished and names.IN_USE in workload.metadata.finalizers:
-            return Wait()  # its job does not show the result yet
+            return Wait()  # Its job does not show the result yet.
         policy = self._context.config.object_retention_policies.workloads
         return retention.next_step(workload, job, policy, now)
 
@@ -195,9 +191,8 @@ class WorkloadController:
         if job and (job.outcome or not job.deleting):
             return Case(workload, job)
         orphaned = names.JOB_UID in workload.labels and not workload.metadata.owner_references
-        return Case(
-            workload, None, orphaned or self._caches.key_of(workload).kind in self._caches.jobs
-        )
+        had_job = orphaned or self._caches.key_of(workload).kind in self._caches.jobs
+        return Case(workload, None, job_deleted=had_job)
 
     async def _ask_runner(
         self, step: RunnerStep, workload: Workload, job: Job | None, now: Instant
@@ -216,7 +211,10 @@ class WorkloadController:
                 return concluding or steps.once_concluded(workload)
 
     def _run(self, runner: Runner, workload: Workload, job: Job | None, now: Instant) -> Action:
-        """What ends the run comes first, and what only informs people last."""
+        """Return the next step of a run.
+
+        An eviction comes first, and what only informs people last.
+        """
         seen, policy = runner.observe(workload, job, now), self._context.config.wait_for_pods_ready
         news = readiness.next_step(workload, seen, policy, now)
         if isinstance(news, UpdateStatus):
@@ -262,7 +260,7 @@ class WorkloadController:
                 self._context.events.post(reference_to(job), status_line)
 
     async def _report(self, key: JobKey, problem: Why) -> None:
-        """Say what is wrong in an Event and on the job, since its Workload cannot."""
+        """Report a problem in an Event and on the job, since its Workload cannot be written."""
         job, workloads = self._caches.job(key), self._workloads[key]
         if self._problems.get(key) != problem:
             self._problems[key] = problem

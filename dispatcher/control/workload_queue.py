@@ -24,9 +24,8 @@ class WorkloadQueue:
         if workload.holds_quota or (workload.finished and workload.metadata.finalizers):
             self.enqueue(workload)
         else:
-            self.low_priority.enqueue_after(
-                self._key_of(workload), DEFER_SECONDS * self.keys.is_running
-            )
+            seconds = DEFER_SECONDS if self.keys.is_running else 0
+            self.low_priority.enqueue_after(self._key_of(workload), seconds)
 
 
 def _namespace(key: JobKey) -> str:

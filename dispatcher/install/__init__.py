@@ -1,1 +1,1 @@
-"""What hubq needs in a cluster, as data."""
+"""Builds and applies the manifests that hubq needs in a cluster."""

@@ -17,7 +17,7 @@ Anchor = untyped("rbac.authorization.k8s.io/v1", "ClusterRole", namespaced=False
 
 
 def name_for(hub_id: str, worker: str) -> str:
-    """Hubs may share a worker, and one may know it by two names."""
+    """Return a name that differs for each hub that shares a worker, and for each name of it."""
     return f"hubq-hub-{hashlib.sha256(f'{hub_id}/{worker}'.encode()).hexdigest()[:10]}"
 
 
@@ -34,7 +34,7 @@ def anchor(name: str, rules: list[Json]) -> Json:
 
 
 def parts(name: str, namespace: str, shared_role: bool) -> list[Json]:
-    """With `shared_role`, its rights are those that `hubq install worker` keeps up to date."""
+    """Return the account and its bindings. `hubq install worker` keeps a shared role up to date."""
     account = rbac.service_account(name, namespace)
     bindings = [rbac.binding(anchor(name, []), account)]
     if shared_role:

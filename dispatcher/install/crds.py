@@ -189,7 +189,7 @@ def _object(struct: types.StructType) -> Json:
 
 
 def _default(value: Any) -> Json:
-    """Only defaults that say something. The rest stay out of stored objects."""
+    """Return a field's CRD default. Empty defaults are left out, to keep stored objects small."""
     if isinstance(value, Preemption | FlavorFungibility):
         return {"default": {}}
     if isinstance(value, str | int | quantity.Quantity) and value:

@@ -1,4 +1,4 @@
-"""What runs a program inside its cluster."""
+"""Builds the manifests that run a program inside its cluster."""
 
 import base64
 import hashlib
@@ -22,9 +22,9 @@ def in_cluster(
     image: str,
     otlp_endpoint: str = "",
 ) -> list[Json]:
-    """The ConfigMap, the Service and the Deployment."""
+    """Return the ConfigMap, the Service and the Deployment."""
     selector = {"app.kubernetes.io/name": "hubq", "app.kubernetes.io/component": program}
-    # Changes the pod template, so that a new configuration rolls the pods.
+    # This changes the pod template, so that a new configuration rolls the pods.
     checksum = {"hubq.dev/config-checksum": hashlib.sha256(config_source).hexdigest()}
 
     def manifest(api_version: str, kind: str, name: str, **body: Json) -> Json:
@@ -56,7 +56,7 @@ def in_cluster(
 def _config_data(source: bytes) -> dict[str, Json]:
     try:
         return {"data": {_CONFIG_FILE: source.decode("utf-8-sig")}}
-    except UnicodeDecodeError:  # YAML may also be UTF-16
+    except UnicodeDecodeError:  # YAML may also be UTF-16.
         return {"binaryData": {_CONFIG_FILE: base64.b64encode(source).decode()}}
 
 

@@ -27,7 +27,7 @@ class CannotInstall(Exception):
 
 
 async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> None:
-    """Changes nothing in a cluster that it refuses."""
+    """Apply a plan. If the cluster is refused, nothing in it has been changed."""
     async for sign in signs_of_kueue(client):
         raise CannotInstall(
             f"Kueue's controller runs in this cluster ({sign}), and two controllers would hand "
@@ -47,9 +47,7 @@ async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> 
         if (left := await find(client, manifest)) and MANAGED_BY.items() <= left.labels.items():
             await client.delete(left)
             report(f"{describe(manifest)} deleted: these options have no use for it")
-    if plan.program == names.MANAGER and not any(
-        each["kind"] == "APIService" for each in manifests
-    ):
+    if plan.program == names.MANAGER and all(each["kind"] != "APIService" for each in manifests):
         report("note: `hubq logs` will not work, for want of hubq.logRelay or API aggregation")
     other = names.AGENT if plan.program == names.MANAGER else names.MANAGER
     if await client.get(WebhookConfiguration, Key("", other)):
@@ -76,15 +74,11 @@ async def signs_of_kueue(client: Client) -> AsyncIterator[str]:
 
 
 async def _is_kueues_crd(client: Client, manifest: Json) -> bool:
-    """Replacing one would prune stored fields, and hubq runs on them as they are."""
-    existing = (
-        await find(client, manifest) if manifest["kind"] == "CustomResourceDefinition" else None
-    )
-    if (
-        existing is None
-        or MANAGED_BY.items() <= existing.labels.items()
-        or names.CHART_ROLE in existing.labels
-    ):
+    """True for a CRD that Kueue has installed. Replacing it would prune stored fields."""
+    is_crd = manifest["kind"] == "CustomResourceDefinition"
+    existing = await find(client, manifest) if is_crd else None
+    labels = existing.labels if existing else {}
+    if existing is None or MANAGED_BY.items() <= labels.items() or names.CHART_ROLE in labels:
         return False
     wanted = dig(manifest, "spec.versions.0.name")
     versions = dig(existing.stored(), "spec.versions")
@@ -94,7 +88,7 @@ async def _is_kueues_crd(client: Client, manifest: Json) -> bool:
 
 
 async def _until_served(client: Client) -> None:
-    """So that the next command in a script can create queues."""
+    """Wait until the CRDs are served, so that the next command in a script can create queues."""
     deadline = anyio.current_time() + _CRD_TIMEOUT_SECONDS
     for kind in crds.KINDS:
         while True:

@@ -1,4 +1,4 @@
-"""What makes the hub's API server pass requests for logs on to the manager."""
+"""Builds the manifests that make the hub's API server pass requests for logs to the manager."""
 
 import re
 from urllib.parse import urlsplit
@@ -7,7 +7,7 @@ from dispatcher.api import names
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import DNS_NAME, Key
 
-# Where an API server says how its requests to an aggregated API can be known.
+# An API server publishes here how an aggregated API can recognise its requests.
 PROXY_SETTINGS = Key("kube-system", "extension-apiserver-authentication")
 PROXY_AUTHORITY = "requestheader-client-ca-file"
 
@@ -15,7 +15,7 @@ _OUTSIDE = f"{names.MANAGER}-outside"
 
 
 def api_service(namespace: str, service: str, port: int) -> Json:
-    """Without `caBundle`, which the manager keeps."""
+    """Return the APIService. The manager fills in its `caBundle`."""
     spec = {
         "group": names.LOGS_GROUP,
         "version": names.LOGS_VERSION,
@@ -32,7 +32,7 @@ def api_service(namespace: str, service: str, port: int) -> Json:
 
 
 def at_url(namespace: str, external_url: str) -> list[Json]:
-    """An APIService takes no URL, and a Service cannot stand for an IPv6 address."""
+    """Route to a manager outside the cluster by a Service. That cannot work for an IPv6 address."""
     url = urlsplit(external_url)
     if not re.fullmatch(DNS_NAME, url.hostname or ""):
         return []

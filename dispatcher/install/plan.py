@@ -12,7 +12,7 @@ MANAGED_BY = {"app.kubernetes.io/managed-by": "hubq"}
 
 
 class Plan(NamedTuple):
-    """Exactly one of `image` and `external_url` is set."""
+    """One installation. Exactly one of `image` and `external_url` is set."""
 
     program: names.Program
     config: Configuration
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
             for name in dict.fromkeys((config.namespace, config.lease_namespace))
         ]
-        # Made here and empty, so that the program needs no right to create Secrets.
+        # The Secret is made here and empty, so that the program needs no right to create Secrets.
         certificate = {"name": names.certificate_secret(program), "namespace": config.namespace}
         own = [
             *map(crds.crd, crds.KINDS),
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
         return namespaces + [labelled(each, MANAGED_BY) for each in own]
 
     def outdated(self) -> list[Json]:
-        """What an install with other options has and this one has not, the last applied first."""
+        """Return what an install with other options would have made, the last applied first."""
         relaying = self.config.but(hubq=self.config.hubq.but(log_relay=True))
         full = Plan(self.program, relaying)
         others = (full._replace(image="any"), full._replace(external_url="https://any"))
@@ -70,8 +70,5 @@ class Plan(NamedTuple):
     def _webhook_client(self) -> Json:
         if self.external_url:
             return {"url": self.external_url.rstrip("/") + names.WEBHOOK_PATH}
-        service = {
-            "namespace": self.config.namespace,
-            "name": deployment.service_name(self.program),
-        }
-        return {"service": service | {"path": names.WEBHOOK_PATH}}
+        namespace, name = self.config.namespace, deployment.service_name(self.program)
+        return {"service": {"namespace": namespace, "name": name, "path": names.WEBHOOK_PATH}}

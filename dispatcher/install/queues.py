@@ -31,9 +31,8 @@ def cluster_queue(
         "preemption": {"withinClusterQueue": "LowerPriority"},
     }
     if checks:
-        defaults["admissionChecksStrategy"] = {
-            "admissionChecks": [{"name": each} for each in checks]
-        }
+        rules = [{"name": each} for each in checks]
+        defaults["admissionChecksStrategy"] = {"admissionChecks": rules}
     return kueue("ClusterQueue", name, spec=defaults | spec)
 
 
@@ -42,7 +41,7 @@ def local_queue(name: str, namespace: str, cluster_queue: str) -> Json:
 
 
 def fleet(name: str, workers: Sequence[str]) -> list[Json]:
-    """A MultiKueueConfig and its AdmissionCheck."""
+    """Return a MultiKueueConfig and its AdmissionCheck."""
     parameters = {"apiGroup": names.KUEUE_GROUP, "kind": "MultiKueueConfig", "name": name}
     check = {"controllerName": names.MULTIKUEUE, "parameters": parameters}
     return [
@@ -52,7 +51,7 @@ def fleet(name: str, workers: Sequence[str]) -> list[Json]:
 
 
 def worker(name: str, kubeconfig: str, manager_namespace: str, secret_name: str = "") -> list[Json]:
-    """A MultiKueueCluster and its Secret."""
+    """Return a MultiKueueCluster and its Secret."""
     secret_name = secret_name or f"{name}-secret"
     secret = {
         "apiVersion": "v1",

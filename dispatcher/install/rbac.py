@@ -69,12 +69,12 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         *allow(f"{_READ} patch", [ClusterQueue, ResourceFlavor, AdmissionCheck, *jobs]),
         *allow(f"{_READ} create patch delete", [Workload]),
         *allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
-        # For an owner reference that blocks the job's deletion, where that is enforced.
+        # An owner reference that blocks the job's deletion needs this, where that is enforced.
         *allow("update", jobs, part="finalizers"),
         *allow(
             "delete", [k for k in jobs if deletes_jobs or k.may_delete_itself or not k.resumable]
         ),
-        # To find out whose a pod or a job really is, and whether its sender is that one's operator.
+        # These tell whose a pod or a job really is, and whether its operator has sent a request.
         *allow("get", kinds.intermediate(config)),
         dict(_REVIEWS),
         *allow("list", [Pod]),
@@ -111,7 +111,7 @@ def for_program(program: names.Program, config: Configuration) -> list[Json]:
 
 
 def for_log_relay(config: Configuration) -> list[Json]:
-    """Anyone may ask for a log. The manager then asks whether they may read those of pods."""
+    """Return the relay's roles. Anyone may ask it, and it checks their right to read pod logs."""
     account = service_account(names.MANAGER, config.namespace)
     rules = allow(f"{_READ} patch", [ApiService], name=names.LOGS_SERVICE)
     relaying = role(f"{names.MANAGER}-logs", "", rules)
@@ -130,34 +130,34 @@ def for_log_relay(config: Configuration) -> list[Json]:
 
 
 def for_viewers() -> Json:
-    """Adds what `hubq jobs` and `hubq explain` read to the roles view, edit and admin."""
+    """Return the role that lets view, edit and admin run `hubq jobs` and `hubq explain`."""
     viewing = role("hubq-view", "", allow(_READ, [Workload, LocalQueue]))
     labels = {f"{_API}/aggregate-to-{name}": "true" for name in ("view", "edit", "admin")}
     return viewing | {"metadata": viewing["metadata"] | {"labels": labels}}
 
 
 def hub_access(config: Configuration) -> Json:
-    """The ClusterRole for the account whose kubeconfig a hub is given."""
+    """Return the ClusterRole for the account whose kubeconfig a hub is given."""
     return role(HUB_ACCESS, "", hub_rules(kinds.enabled(config)))
 
 
 def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
     return [
         *allow(f"{_READ} create patch delete", [Workload, *jobs]),
-        *allow("patch", [Workload], part="status"),  # to open a copy's preemption gate
+        *allow("patch", [Workload], part="status"),  # This opens a copy's preemption gate.
         *allow("list watch", QUOTA_KINDS),
         *allow(f"{_READ} patch", [Lease], name=names.BEAT),
         *allow("list delete", [Pod]),
         *allow("get", [Pod], part="log"),
         *allow("list", [Event]),
-        # To tell before a drain whether a job's pods would find what they need here.
+        # These tell before a drain whether a job's pods would find what they need here.
         *allow("get", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName]),
         *allow("get", [PriorityClass, RuntimeClass]),
     ]
 
 
 def secret_check() -> Json:
-    """The ClusterRole that an operator may bind, for the agent to see which Secrets exist."""
+    """Return the ClusterRole that an operator may bind to let the agent see which Secrets exist."""
     return role(f"{names.AGENT}-secrets", "", allow("list watch", [Secret]))
 
 

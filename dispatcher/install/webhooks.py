@@ -56,7 +56,7 @@ _STARTS_OR_STOPS = " || ".join(
     ]
 )
 _PARENTS = [kind.resource.kind for kind in kinds.KINDS if kind.children]
-# So that updates which hubq has no say in, its own among them, neither wait for it nor need it.
+# Other updates, hubq's own among them, neither wait for the webhook nor need it to be up.
 _JUDGED_EDIT = " || ".join(
     [
         *(
@@ -89,7 +89,7 @@ _BINDING_LABELS = {
 
 
 def _not_from_operator_of(kind: type[Job]) -> str:
-    """An operator starts the pods of a job that has quota, also while hubq is down."""
+    """Exempt a job's operator, so that it can start pods that have quota while hubq is down."""
     resource = kind.resource
     return (
         f"!((request.operation == 'UPDATE' || {_has_label(names.WORKLOAD_UID)}) && "
@@ -100,7 +100,7 @@ def _not_from_operator_of(kind: type[Job]) -> str:
 
 
 def configuration(program: names.Program, config: Configuration, client: Json) -> Json:
-    """Without `caBundle`, and the entry for unlabelled jobs, which the process keeps."""
+    """Return the webhook configuration. The program adds `caBundle` and the unlabelled entry."""
     conditions = _CONDITIONS | {
         f"not-from-operator-of-{kind.resource.plural}": _not_from_operator_of(kind)
         for kind in kinds.enabled(config)
@@ -138,7 +138,7 @@ def policies(program: names.Program) -> list[Json]:
 
 
 def _workload_edits() -> Json:
-    """Refuses edits of a Workload that hubq would only undo, since they belong on its job."""
+    """Refuse edits of a Workload that hubq would only undo, since they belong on its job."""
     made_by_hubq = f"oldObject.metadata.?annotations[?'{names.POD_SETS_DIGEST}'].hasValue()"
     return {
         "matchConstraints": {"resourceRules": [_rule(Workload.resource, "UPDATE")]},
@@ -154,7 +154,7 @@ def _workload_edits() -> Json:
 
 
 def _label_edits() -> Json:
-    """Without these labels a pod would run uncounted, and a job be lost to its hub."""
+    """Refuse edits of the labels without which a pod runs uncounted or a hub loses its job."""
     kept = (
         f"{sorted(_BINDING_LABELS)}.all(key, !oldObject.metadata.?labels[?key].hasValue() || "
         "object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])"

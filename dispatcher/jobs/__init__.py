@@ -1,1 +1,1 @@
-"""One small adapter per job kind. Pure."""
+"""One small adapter for each kind of job. This package does no I/O."""

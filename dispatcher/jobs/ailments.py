@@ -1,3 +1,3 @@
-"""The released name of `dispatcher.jobs.pod_problems`."""
+"""Keeps the first release's name for `dispatcher.jobs.pod_problems` working."""
 
 from dispatcher.jobs.pod_problems import *  # noqa: F403

@@ -16,7 +16,7 @@ from dispatcher.api.workload import MAX_POD_SETS, PodSet, PodSetUpdate
 from dispatcher.jobs import topology
 from dispatcher.jobs.submission import Submission, new_condition
 
-# What starting a job adds to in a pod template, and stopping it puts back.
+# Starting a job adds to these fields of a pod template, and stopping it restores them.
 _INJECTED = ("metadata.labels", "metadata.annotations", "spec.nodeSelector", "spec.tolerations")
 
 
@@ -26,7 +26,7 @@ class PodGroup(NamedTuple):
     name: str
     template_path: str
     size: int
-    # If it would rather start with this few than wait.
+    # The job would rather start with this few pods than wait.
     fewest: int | None = None
     ranks: topology.Ranks = ()
 
@@ -44,7 +44,7 @@ class Job(Submission, frozen=True):
     own_controller: ClassVar[str] = ""
     success_condition: ClassVar[str] = "Complete"
     failure_condition: ClassVar[str] = "Failed"
-    # Whether it can be stopped and started again. If not, to stop it is to delete it.
+    # Whether the job can be stopped and started again. If not, stopping deletes it.
     resumable: ClassVar[bool] = True
     # Whether pods of it may go on running when it has finished.
     may_leave_pods: ClassVar[bool] = True
@@ -84,12 +84,12 @@ class Job(Submission, frozen=True):
 
     @property
     def pods_stay_until(self) -> Instant | None:
-        """Once it has finished: until when its controller keeps pods running on purpose."""
+        """The time until which the operator keeps a finished job's pods running on purpose."""
         return None
 
     @property
     def deleted_at(self) -> Instant | None:
-        """Once it has finished: when its controller would delete it."""
+        """The time at which the operator would delete a finished job."""
         return None
 
     @property
@@ -99,7 +99,7 @@ class Job(Submission, frozen=True):
 
     @classmethod
     def is_origin_of(cls, pod: Pod, name: str) -> bool:
-        """Whether a pod with the labels of the job of this name is that job's, not a clone's."""
+        """True if a pod that has the labels of the named job is its own, and not a clone's."""
         if pod.owner and pod.owner.is_a(cls.resource):
             return pod.owner.name == name
         if pod.owner and pod.owner.kind not in cls.children:
@@ -107,11 +107,11 @@ class Job(Submission, frozen=True):
         return pod.labels.get(cls.name_label, name) == name
 
     def with_edits_of(self, original: Self) -> Self:
-        """The worker's job, with what its submitter may still set on the hub while it runs."""
+        """Return the worker's job with the edits that may still follow from the hub."""
         return self
 
     def pods_needed(self) -> dict[str, int]:
-        """The most pods that a pod set can still need at once, where its progress tells."""
+        """Return the most pods that each pod set can still need at once, where progress tells."""
         return {}
 
     @property
@@ -120,37 +120,37 @@ class Job(Submission, frozen=True):
         return next(filter(None, named), "")
 
     def flaws(self) -> Iterator[str]:
-        """Why no Workload could stand for it."""
+        """Yield the reasons why the job cannot have a Workload."""
         if not 1 <= (count := len(self.pod_sets())) <= MAX_POD_SETS:
             yield f"it has {count} pod templates, and needs from 1 to {MAX_POD_SETS}"
 
     def template(self, group: PodGroup) -> Json:
-        """A pod set's template as a Workload carries it."""
+        """Return a pod set's template as a Workload carries it."""
         return self.read(group.template_path, Json, {})
 
     def resized(self, pods: int) -> Self:
-        """With this size for the group that has a `fewest`."""
+        """Return the job with this size for the pod group that has a `fewest`."""
         return self
 
     def unfrozen(self) -> Self:
-        """With a status that lets the templates of this suspended job change."""
+        """Return a suspended job with a status that lets its templates change."""
         return self
 
     def portable(self) -> Self:
-        """Without what ties it to the cluster that it was submitted to."""
+        """Return the job without what ties it to the cluster that it was submitted to."""
         # With a TTL the worker's job could vanish before the hub has seen its result.
         return self.but_at({self.managed_by_path: None, self.ttl_path: None})
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
-        """The hub's job, with the status of the one that runs on a worker."""
+        """Return the hub's job with the status of the one that runs on a worker."""
         return self.but_at({"status": remote.at("status")}) if remote.at("status") else self
 
     def at_rest(self, now: Instant) -> Self:
-        """The hub's job, with the status of one that runs nowhere."""
+        """Return the hub's job with the status of one that runs nowhere."""
         return self.but_at({"status": None}) if self.at("status") else self
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
-        """The hub's job, finished, when its status on the worker is no longer to be had."""
+        """Return the hub's job as finished, when its status on the worker is no longer there."""
         type = self.success_condition if outcome.succeeded else self.failure_condition
         condition = new_condition(type, True, "FinishedOnWorker", outcome.message, now)
         return self.but_at({"status": {"conditions": [condition]}})
@@ -187,7 +187,7 @@ class Job(Submission, frozen=True):
 
     @property
     def dispatchable(self) -> bool:
-        """Whether the hub's own controller leaves it alone."""
+        """True if the hub's own job controller leaves the job alone."""
         return self.managed_by == names.MULTIKUEUE
 
     @property
@@ -196,12 +196,12 @@ class Job(Submission, frozen=True):
 
     @property
     def held_by_others(self) -> str:
-        """What someone has yet to do to it here, which would not reach it on a worker."""
+        """What someone must do to the job before it is dispatched, since it would not follow."""
         return ""
 
     @property
     def why_not_dispatchable(self) -> str:
-        """Why it can work only in the cluster that it was submitted to, if that is so."""
+        """Why the job can work only in the cluster that it was submitted to, if that is so."""
         return ""
 
     def marked_dispatchable(self) -> Self:
@@ -215,7 +215,7 @@ class Job(Submission, frozen=True):
 
     @property
     def waiting(self) -> bool:
-        """Whether its submitter sees it as not started, here or on a worker."""
+        """True if its submitter sees the job as not started, here or on a worker."""
         return self.suspended
 
     @property
@@ -229,19 +229,19 @@ class Job(Submission, frozen=True):
         return self.with_suspend(True)
 
     def dispatched(self) -> Self:
-        """The hub's job while it runs on a worker."""
+        """Return the hub's job as it is while it runs on a worker."""
         return self.with_suspend(False)
 
     def stopping(self) -> Self:
-        """With all that its controller needs to take its pods away."""
+        """Return the job with all that its operator needs in order to remove its pods."""
         return self.with_suspend(True)
 
     def halt(self, why: Why, now: Instant) -> Write:
-        """The next write that it takes to stop it."""
+        """Return the next write that stops the job."""
         return Update(self.stopping())
 
     def was_started_for(self, workload_name: str) -> bool:
-        """Whether its templates carry what admission adds."""
+        """True if the job's templates carry what this Workload's admission has added."""
         return any(
             self.read(_within(group, "metadata.annotations"), Json, {}).get(names.WORKLOAD)
             == workload_name
@@ -261,7 +261,7 @@ class Job(Submission, frozen=True):
         return self.but_at(changes)
 
     def restored(self, pod_sets: Sequence[PodSet]) -> Self:
-        """With its templates as they were before it was started."""
+        """Return the job with its templates as they were before it was started."""
         originals = {pod_set.name: decode(pod_set.template, Json) for pod_set in pod_sets}
         changes: Json = {}
         for position, group in enumerate(self.pod_groups() if originals else ()):
@@ -273,7 +273,7 @@ class Job(Submission, frozen=True):
         return self.but_at(changes)
 
     def recreated(self, metadata: Metadata, pod_labels: dict[str, str]) -> Self:
-        """A new, suspended job like this one, for another cluster."""
+        """Return a new, suspended job like this one, for another cluster."""
         portable = self.portable().with_suspend(True)
         marks = [PodSetUpdate(group.name, labels=pod_labels) for group in portable.pod_groups()]
         fresh = self.of({"metadata": metadata, "spec": portable.at("spec")})
@@ -281,18 +281,17 @@ class Job(Submission, frozen=True):
 
 
 def positive(text: str) -> int | None:
-    """The number in a label or annotation, if a Workload's field can hold it."""
+    """Parse the number in a label or annotation. None if a Workload's field cannot hold it."""
     return int(text) if re.fullmatch("[0-9]{1,10}", text) and 0 < int(text) < 2**31 else None
 
 
 def _without_repeats(template: Json) -> Json:
-    """A pod may set a variable twice, and the last value counts. Kueue's CRD refuses that."""
+    """Keep only the last value of a variable that is set twice, which Kueue's CRD would refuse."""
     for part in ("containers", "initContainers"):
         for container in convert(dig(template, f"spec.{part}", []), list[Any]):
             if variables := convert(dig(container, "env", []), list[Json]):
-                container["env"] = list(
-                    {str(each.get("name")): each for each in variables}.values()
-                )
+                by_name = {str(each.get("name")): each for each in variables}
+                container["env"] = list(by_name.values())
     return template
 
 

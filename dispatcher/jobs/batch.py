@@ -1,4 +1,4 @@
-"""batch/v1 Job."""
+"""The adapter for the built-in Job."""
 
 from collections.abc import Iterator, Sequence
 from typing import Self
@@ -30,11 +30,8 @@ class JobSize(Model, frozen=True):
 
     @property
     def pods_at_once(self) -> int:
-        return (
-            self.parallelism
-            if self.completions is None
-            else min(self.parallelism, self.completions)
-        )
+        most = self.completions
+        return self.parallelism if most is None else min(self.parallelism, most)
 
 
 class _Status(Status, frozen=True):
@@ -66,10 +63,8 @@ class BatchJob(Job, frozen=True):
 
     def pod_groups(self) -> list[PodGroup]:
         size = self.read("spec", JobSize, JobSize()).pods_at_once
-        fewest = positive(self.annotations.get(names.MIN_PARALLELISM, ""))
-        return [
-            PodGroup("main", "spec.template", size, min(fewest or 0, size) or None, BY_COMPLETION)
-        ]
+        fewest = min(positive(self.annotations.get(names.MIN_PARALLELISM, "")) or 0, size)
+        return [PodGroup("main", "spec.template", size, fewest or None, BY_COMPLETION)]
 
     def template(self, group: PodGroup) -> Json:
         template = super().template(group)
@@ -133,22 +128,16 @@ class BatchJob(Job, frozen=True):
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
         here, there = self.at("status", {}), remote.at("status", {})
-        status = {
-            key: there[key]
-            for key in (*_LIVE_COUNTS, "completedIndexes", "failedIndexes")
-            if key in there
-        }
+        copied = (*_LIVE_COUNTS, "completedIndexes", "failedIndexes")
+        status = {key: there[key] for key in copied if key in there}
         # A job that moved starts afresh, and the API server lets neither count fall.
         for key in ("succeeded", "failed"):
             if count := max(here.get(key, 0), there.get(key, 0)):
                 status[key] = count
         if started := here.get("startTime") or there.get("startTime"):
             status["startTime"] = started
-        status["conditions"] = [
-            each
-            for each in there.get("conditions", [])
-            if each["type"] not in (*_INTERIM, *_INTERIM.values())
-        ]
+        endings = (*_INTERIM, *_INTERIM.values())
+        status["conditions"] = [c for c in there.get("conditions", []) if c["type"] not in endings]
         if outcome := remote.outcome:
             final = remote.holding("Complete" if outcome.succeeded else "Failed") or {}
             status = _final(status, final, there.get("completionTime"), now)
@@ -178,8 +167,8 @@ class BatchJob(Job, frozen=True):
 
 
 def _final(status: Json, final: Json, completed: str | None, now: Instant) -> Json:
-    """A finished status as the API server demands it."""
-    final = {"lastTransitionTime": timestamp(now)} | final  # the TTL counts from this
+    """Return a finished status with all the fields that the API server demands."""
+    final = {"lastTransitionTime": timestamp(now)} | final  # The TTL counts from this.
     started = status.get("startTime") or timestamp(now)
     status = {key: value for key, value in status.items() if key not in _LIVE_COUNTS} | {
         "startTime": started,

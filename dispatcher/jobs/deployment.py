@@ -24,20 +24,13 @@ class Deployment(Submission, frozen=True):
         return self.status_as(_Status).ready_replicas
 
     def held(self) -> Self:
-        """A change of its labels thus changes its template, which starts an ordinary rollout."""
-        handed_down = {
-            key: self.labels[key]
-            for key in (names.QUEUE, names.PRIORITY_CLASS)
-            if key in self.labels
-        }
-        marks = {names.SUSPENDING_PARENT: str(self.framework)} | {
-            key: self.annotations[key]
-            for key in (names.ON_WORKER_LOST, *names.PINS)
-            if key in self.annotations
-        }
-        return self.but_at(
-            {
-                _LABELS: self.at(_LABELS, {}) | PodJob.watched | handed_down,
-                _ANNOTATIONS: self.at(_ANNOTATIONS, {}) | marks,
-            }
-        )
+        """Hand the queue labels down to the template. A change of them thus starts a rollout."""
+        labels = PodJob.watched | _only(self.labels, names.QUEUE, names.PRIORITY_CLASS)
+        marks = _only(self.annotations, names.ON_WORKER_LOST, *names.PINS)
+        marks[names.SUSPENDING_PARENT] = self.framework
+        added = {_LABELS: labels, _ANNOTATIONS: marks}
+        return self.but_at({path: self.at(path, {}) | more for path, more in added.items()})
+
+
+def _only(entries: dict[str, str], *keys: str) -> dict[str, str]:
+    return {key: entries[key] for key in keys if key in entries}

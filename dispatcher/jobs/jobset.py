@@ -1,4 +1,4 @@
-"""JobSet."""
+"""The adapter for JobSet."""
 
 from dispatcher.api.meta import Model, Resource
 from dispatcher.jobs.base import Job, PodGroup
@@ -56,19 +56,15 @@ class JobSet(Job, frozen=True):
         return self.status_as(_Status)
 
     def pod_groups(self) -> list[PodGroup]:
+        path = "spec.replicatedJobs.{}.template.spec.template"
         return [
-            PodGroup(
-                jobs.name,
-                f"spec.replicatedJobs.{at}.template.spec.template",
-                jobs.pods(),
-                ranks=jobs.ranks,
-            )
+            PodGroup(jobs.name, path.format(at), jobs.pods(), ranks=jobs.ranks)
             for at, (jobs, _) in enumerate(self._parts())
         ]
 
     @property
     def pods_ready(self) -> bool:
-        """Jobs that depend on others have no pods until those have got far enough."""
+        """True if every Job that is due is ready. One that depends on others may not be due yet."""
         reached = {
             _Dependency(jobs.name, status)
             for jobs, count in self._parts()
@@ -84,7 +80,7 @@ class JobSet(Job, frozen=True):
 
     def pods_needed(self) -> dict[str, int]:
         if self.at("spec.failurePolicy.maxRestarts") or self.at("spec.failurePolicy.rules"):
-            return {}  # a restart runs the Jobs that succeeded again
+            return {}  # A restart runs the Jobs that succeeded again.
         return {jobs.name: jobs.pods(done=count.succeeded) for jobs, count in self._parts()}
 
     def _parts(self) -> list[tuple[_Replicated, _Counts]]:

@@ -18,7 +18,7 @@ KINDS: tuple[type[Job], ...] = (BatchJob, PodJob, JobSet, PyTorchJob, MPIJob, Ra
 
 
 def enabled(config: Configuration) -> tuple[type[Job], ...]:
-    """Those that get Workloads."""
+    """Return the kinds that get Workloads."""
     frameworks = set(config.integrations.frameworks)
     if Deployment.framework in frameworks:
         frameworks.add(PodJob.framework)
@@ -26,7 +26,7 @@ def enabled(config: Configuration) -> tuple[type[Job], ...]:
 
 
 def intercepted(config: Configuration) -> tuple[type[Submission], ...]:
-    """Those that the webhook sees."""
+    """Return the kinds that the webhook sees."""
     deployments = Deployment.framework in config.integrations.frameworks
     return (*enabled(config), Deployment) if deployments else enabled(config)
 
@@ -37,21 +37,21 @@ def unsupported(config: Configuration) -> list[str]:
 
 
 def parent_kind(child: Object) -> type[Job] | None:
-    """The kind of its controller, if that is a job whose operator creates such objects."""
+    """Return the kind of an object's controller, if that is a job which creates such objects."""
     owner = child.owner
     parents = (kind for kind in KINDS if owner and owner.is_a(kind.resource))
     return next((kind for kind in parents if child.resource.kind in kind.children), None)
 
 
 def intermediate(config: Configuration) -> list[type[Job]]:
-    """The kinds that are not enabled, but stand between a job that is and its pods."""
+    """Return the kinds that are not enabled, but stand between an enabled job and its pods."""
     queued = enabled(config)
     created = {name for kind in queued for name in kind.children} - {Pod.resource.kind}
     return [kind for kind in KINDS if kind.resource.kind in created and kind not in queued]
 
 
 def pods_of(job: str, labelled: Iterable[Pod]) -> list[Pod]:
-    """Of the pods with a job's labels, those that are not a clone's. `job` is `Kind/name`."""
+    """Drop a clone's pods from those that have a job's labels. `job` is `Kind/name`."""
     kind_name, _, name = job.partition("/")
     kind = next((each for each in KINDS if each.resource.kind == kind_name), None)
     return [pod for pod in labelled if kind is None or kind.is_origin_of(pod, name)]

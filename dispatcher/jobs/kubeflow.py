@@ -1,4 +1,4 @@
-"""Kubeflow's PyTorchJob and MPIJob."""
+"""The adapters for Kubeflow's PyTorchJob and MPIJob."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Self
@@ -53,7 +53,7 @@ class KubeflowJob(Job, frozen=True):
         return any(each.active for each in (self.reported.replica_statuses or {}).values())
 
     def with_additions(self, additions: Sequence[PodSetUpdate]) -> Self:
-        """By default the operator leaves workers running at the end, when their quota is gone."""
+        """Also make the operator stop the workers at the end, when their quota is gone."""
         started = super().with_additions(additions)
         leaves_pods = started.at(_CLEAN_UP, "None") == "None"
         return started.but_at({_CLEAN_UP: "Running"}) if leaves_pods else started

@@ -1,4 +1,4 @@
-"""Which of a job's pods a request for its logs means."""
+"""Chooses the pod and the container that a request for a job's log means."""
 
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
@@ -55,18 +55,15 @@ def source_for(request: LogRequest, pods: Sequence[Pod]) -> Source | NoSuchLog:
     status = next((each for each in statuses if each.name == container), None)
     restarted = status is not None and status.last_state.terminated is not None
     if request.previous and not restarted:
-        return (
-            Source(earlier[0], container)
-            if earlier
-            else NoSuchLog("its pod has had no earlier try")
-        )
+        none = NoSuchLog("its pod has had no earlier try")
+        return Source(earlier[0], container) if earlier else none
     if not (restarted or pod.finished) and (status is None or status.state.waiting):
         return NoSuchLog(f"container {container} of pod {pod.name} has not started", yet=True)
     return Source(pod, container, request.previous)
 
 
 def _attempts(pods: Sequence[Pod], index: int | None) -> list[Pod]:
-    """The chosen pod, and then those that failed in its place before it."""
+    """Return the chosen pod, and then those that failed in its place before it."""
     if index is not None and all(_index_of(pod) is None for pod in pods):
         return sorted(pods, key=lambda pod: (pod.born, pod.name))[index : index + 1]
     by_place: dict[tuple[int, str], list[Pod]] = {}
@@ -88,5 +85,5 @@ def _index_of(pod: Pod) -> int | None:
 
 
 def _group_of(pod: Pod) -> str:
-    """Each pod set of a job, and each Job of a JobSet, counts its pods from 0."""
+    """Return the group in which a pod's index counts: its pod set, and its Job in a JobSet."""
     return f"{pod.labels.get(names.POD_SET, '')}/{pod.owner.name if pod.owner else ''}"

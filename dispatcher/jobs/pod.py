@@ -54,11 +54,8 @@ class PodJob(Job, frozen=True):
         return [PodGroup("main", "", 1)]
 
     def template(self, group: PodGroup) -> Json:
-        annotations = {
-            key: value
-            for key, value in self.annotations.items()
-            if key not in (names.STATUS, names.PROBLEM, names.LAST_APPLIED)
-        }
+        volatile = (names.STATUS, names.PROBLEM, names.LAST_APPLIED)
+        annotations = {key: text for key, text in self.annotations.items() if key not in volatile}
         metadata = {"labels": self.labels, "annotations": annotations}
         return {"metadata": metadata, "spec": self.with_suspend(False).at("spec")}
 
@@ -68,7 +65,7 @@ class PodJob(Job, frozen=True):
 
     @property
     def tied_to_a_node(self) -> bool:
-        """Such as a node's own daemons, which nobody means to queue."""
+        """True for pods such as a node's own daemons, which nobody means to queue."""
         return bool(self.at("spec.nodeName") or (self.owner and self.owner.kind == "DaemonSet"))
 
     @property
@@ -81,7 +78,7 @@ class PodJob(Job, frozen=True):
 
     @property
     def outcome(self) -> Outcome | None:
-        """A pod that is deleted ends in one of the final phases too, but that is no result."""
+        """The pod's result. A deleted pod also ends in a final phase, but that is no result."""
         status = self.reported
         # The finalizer is taken off a pod that is deleted before it has finished.
         finished_first = names.MANAGED in self.metadata.finalizers
@@ -120,7 +117,7 @@ class PodJob(Job, frozen=True):
         return self
 
     def with_suspend(self, suspend: bool) -> Self:
-        """A gate can be added only to a pod that has not been created yet."""
+        """Add or lift the gate. Kubernetes lets it be added only as the pod is created."""
         ours = (names.ADMISSION_GATE, names.TOPOLOGY_GATE)
         others = [gate for gate in self._gates if gate not in ours]
         gates = [*others, names.ADMISSION_GATE] if suspend else others

@@ -21,26 +21,27 @@ _MAX = 400
 
 
 def of_pods(pods: Sequence[Pod]) -> str:
-    """The message of `trouble_with`, or nothing."""
+    """Return the message of `trouble_with`, or an empty string."""
     trouble = trouble_with(pods)
     return trouble.message if trouble else ""
 
 
 def trouble_with(pods: Sequence[Pod]) -> Why | None:
-    """Pods with the same ailment share an entry. The newest come first, and give the reason."""
-    sufferers: dict[Why, list[str]] = {}
+    """Describe what is wrong with pods. Those with one problem share an entry, the newest first."""
+    pods_by_problem: dict[Why, list[str]] = {}
     for pod in sorted(pods, key=lambda each: (each.finished, -each.born, each.name)):
-        if ailment := _of_pod(pod):
-            sufferers.setdefault(Why(ailment.reason, ailment.message[:_MAX]), []).append(pod.name)
-    entries = [f"{_naming(named)} {ailment.message}" for ailment, named in sufferers.items()]
-    for reason, _ in sufferers:
+        if problem := _of_pod(pod):
+            brief = Why(problem.reason, problem.message[:_MAX])
+            pods_by_problem.setdefault(brief, []).append(pod.name)
+    entries = [f"{_naming(named)} {problem.message}" for problem, named in pods_by_problem.items()]
+    for reason, _ in pods_by_problem:
         is_valid = re.fullmatch("[A-Za-z]{1,63}", reason)
         return Why(reason if is_valid else NOT_READY, "; ".join(entries[:_MAX_KINDS]))
     return None
 
 
 def of_overdue(pods: Sequence[Pod]) -> Why | None:
-    """For pods that are still there although their grace period is over."""
+    """Describe pods that are still there although their grace period is over."""
     if not pods:
         return None
     in_order = sorted(pods, key=lambda pod: pod.name)
@@ -54,7 +55,7 @@ def of_overdue(pods: Sequence[Pod]) -> Why | None:
 
 
 def of_ignored(pods: Sequence[Pod]) -> Why | None:
-    """For pods of an evicted job that nobody has deleted."""
+    """Describe the pods of an evicted job that nobody has deleted."""
     if not pods:
         return None
     return Why(
@@ -69,14 +70,15 @@ def _naming(pods: list[str]) -> str:
 
 
 def by_warnings(subject: str, warnings: Iterable[Event]) -> str:
-    """For what shows in no status, such as a volume that is missing or a pod that was refused."""
-    timed = [
-        (each.last_timestamp.timestamp() if each.last_timestamp else 0, each) for each in warnings
-    ]
-    if not timed:
+    """Describe a problem that only warning Events show, such as a missing volume."""
+    latest = max(warnings, key=_last_seen, default=None)
+    if latest is None:
         return ""
-    _, latest = max(timed, key=lambda each: each[0])
     return f"{subject} has the warning {_quoting(latest.reason, latest.message)}"[:_MAX]
+
+
+def _last_seen(event: Event) -> float:
+    return event.last_timestamp.timestamp() if event.last_timestamp else 0
 
 
 def _of_pod(pod: Pod) -> Why | None:

@@ -1,4 +1,4 @@
-"""What a Workload's pods refer to and cannot start without."""
+"""Lists the objects that a Workload's pods refer to and cannot start without."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -77,12 +77,11 @@ class _Template(Model, frozen=True):
 def needs_of(workload: Workload) -> tuple[Need, ...]:
     found: list[tuple[type[Object], str]] = []
     for pod_set in workload.spec.pod_sets:
-        with suppress(msgspec.ValidationError):  # the cluster will refuse its job, and say why
+        with suppress(msgspec.ValidationError):  # The cluster will refuse its job, and say why.
             spec = decode(pod_set.template, _Template).spec
             if spec.service_account_name != "default":
                 found.append((ServiceAccountName, spec.service_account_name))
             parts = (*spec.volumes, *spec.init_containers, *spec.containers)
             found += (need for part in parts for need in part.needs())
-    return tuple(
-        Need(kind, Key(workload.namespace, name)) for kind, name in dict.fromkeys(found) if name
-    )
+    needs = (Need(kind, Key(workload.namespace, name)) for kind, name in found if name)
+    return tuple(dict.fromkeys(needs))

@@ -90,7 +90,7 @@ class Ray(Job, frozen=True):
             yield f"with {self.cluster_spec}.enableInTreeAutoscaling it would outgrow its quota"
 
     def portable(self) -> Self:
-        """With what KubeRay only implies spelt out, or Kueue would call it out of sync."""
+        """Also spell out what KubeRay only implies, or Kueue would call the job out of sync."""
         workers = f"{self.cluster_spec}.workerGroupSpecs"
         changes: Json = {
             f"{workers}.{at}.replicas": group.size
@@ -140,7 +140,7 @@ class RayCluster(Ray, frozen=True):
 
     @property
     def why_not_dispatchable(self) -> str:
-        """A RayService hands its labels down, the queue's among them."""
+        """Set for a RayService's cluster, which has inherited the service's queue label."""
         if self.owner is None or self.owner.kind != "RayService":
             return ""
         return (
@@ -164,7 +164,7 @@ class RayJob(Ray, frozen=True):
 
     @classmethod
     def is_origin_of(cls, pod: Pod, name: str) -> bool:
-        """Its cluster has its name and a suffix, and its submitter's Job has its very name."""
+        """A RayJob's cluster has its name and a suffix, and its submitter has its very name."""
         cluster = pod.labels.get(_CLUSTER_LABEL)
         named = not cluster or re.fullmatch(rf"{re.escape(name)}(-raycluster)?-\w{{5}}", cluster)
         return bool(named) and super().is_origin_of(pod, name)
@@ -193,7 +193,7 @@ class RayJob(Ray, frozen=True):
 
     @property
     def pods_stay_until(self) -> Instant | None:
-        """Its TTL is the delay before its cluster is deleted. `DeleteWorkers` keeps the head."""
+        """The TTL delays the cluster's deletion, and `DeleteWorkers` keeps the head for ever."""
         delay = timedelta(seconds=self.read(self.ttl_path, int, 0))
         delay = _FOR_EVER if self._deletes("DeleteWorkers") else delay
         return self._ended_at + delay if delay and self._ended_at else None
@@ -203,7 +203,7 @@ class RayJob(Ray, frozen=True):
         return (self.pods_stay_until or self._ended_at) if self._deletes("DeleteSelf") else None
 
     def portable(self) -> Self:
-        """It keeps its TTL, but must not delete itself before the hub has seen its result."""
+        """Keep the TTL, but do not let the job delete itself before the hub has seen its result."""
         paths = {path for each in _DELETION_POLICIES.values() for path in each}
         changes = {path: "DeleteCluster" for path in sorted(paths) if self.at(path) == "DeleteSelf"}
         return super().portable().but_at(changes | {self.ttl_path: self.at(self.ttl_path)})
@@ -222,11 +222,7 @@ class RayJob(Ray, frozen=True):
         suspended = super().stopping()
         awaits_id = self._mode == "InteractiveMode" and not self.at("spec.jobId")
         has_cluster = not self.dispatchable and (self.busy or not self.suspended)
-        return (
-            suspended.but_at({"spec.jobId": _STOPPING_ID})
-            if awaits_id and has_cluster
-            else suspended
-        )
+        return suspended.but_at({"spec.jobId": _STOPPING_ID} if awaits_id and has_cluster else {})
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
         deployment, job = ("Complete", "SUCCEEDED") if outcome.succeeded else ("Failed", "FAILED")
@@ -247,7 +243,7 @@ class RayJob(Ray, frozen=True):
         return {"spec": {"containers": [_SUBMITTER | {"image": image}], "restartPolicy": "Never"}}
 
     def with_additions(self, additions: Sequence[PodSetUpdate]) -> Self:
-        """The operator's built-in submitter has to be spelt out before it can be added to."""
+        """Spell out the operator's built-in submitter first, so that it can be added to."""
         path = _SUBMITTER_GROUP.template_path
         if _SUBMITTER_GROUP not in self.pod_groups() or self.at(path):
             return super().with_additions(additions)

@@ -67,7 +67,7 @@ class Submission(Object, frozen=True):
             raise ValidationError(f"status: {error}") from None
 
     def held(self) -> Self:
-        """As the webhook lets it in: so that no pod of it runs before it has quota."""
+        """Return the object as the webhook lets it in, so that no pod runs before it has quota."""
         raise NotImplementedError
 
     @property
@@ -78,19 +78,19 @@ class Submission(Object, frozen=True):
         part, _, rest = path.partition(".")
         source = encode(self.metadata) if part == "metadata" else getattr(self, part)
         field, _, rest = rest.partition(".")
-        if field:  # most paths lead to something small, beside a large template
+        if field:  # Most paths lead to something small, beside a large template.
             source = _fields_of(source).get(field)
         return dig(json.decode(source or b"null"), rest, default)
 
     def read(self, path: str, wanted: type[T], default: T) -> T:
-        """Like `at`, but checked: a webhook sees an object before it is validated."""
+        """Return a path's value as a checked type, since a webhook sees unvalidated objects."""
         try:
             return convert(self.at(path, default), wanted)
         except ValidationError as error:
             raise ValidationError(f"{path}: {error}") from None
 
     def but_at(self, changes: Mapping[str, Any]) -> Self:
-        """With values set by path, where None removes one. Itself, if that changes nothing."""
+        """Set values by path, where None removes one. Return `self` if that changes nothing."""
         if all(self.at(path) == value for path, value in changes.items()):
             return self
         document = self.document()

@@ -1,4 +1,4 @@
-"""The topology that a pod template asks for. hubq only carries it to a Kueue worker."""
+"""Reads the topology that a pod template asks for. hubq only carries it to a Kueue worker."""
 
 from msgspec import DecodeError, Raw, ValidationError, convert, json
 
@@ -34,6 +34,6 @@ def request_in(template: Json, ranks: Ranks) -> Raw:
 
 
 def is_asked_for(request: Raw) -> bool:
-    """Kueue gives every pod set a request, if only to say how its pods are numbered."""
+    """True if a request asks for a topology. Kueue's may only say how the pods are numbered."""
     fields = json.decode(request or b"{}")
     return bool(fields) and any(dig(fields, field) is not None for field, _ in _FIELDS.values())

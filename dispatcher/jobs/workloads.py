@@ -1,4 +1,4 @@
-"""The Workload that stands for a job."""
+"""Builds a job's Workload, and compares the two."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _MAX_STEM = 247
 
 
 def workload_name(job: Job) -> str:
-    """The same name as Kueue gives it, so that neither makes a second one for a job."""
+    """Return the name that Kueue would give the Workload, so that neither makes a second one."""
     kind, group = job.resource.kind, job.resource.group
     identity = "\n".join((kind, group, job.name, job.uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
@@ -44,7 +44,7 @@ def adopted(workload: Workload, job: Job) -> Workload:
 
 
 def in_step(workload: Workload, job: Job) -> Workload:
-    """A Workload without quota, rewritten to what its job now asks for."""
+    """Rewrite a Workload that holds no quota to what its job now asks for."""
     if job.prebuilt_workload:
         return workload.with_spec(queue_name=job.queue or workload.spec.queue_name)
     annotations = {key: text for key, text in workload.annotations.items() if not _is_carried(key)}
@@ -63,7 +63,7 @@ def in_step(workload: Workload, job: Job) -> Workload:
 
 
 def was_edited(workload: Workload, job: Job) -> bool:
-    """Whether the templates of a job that has not started differ from those in its Workload."""
+    """True if the templates of a job that has not started differ from those in its Workload."""
     digest = workload.annotations.get(names.POD_SETS_DIGEST)
     # A Pod on a hub keeps its gate while it runs on a worker.
     waits = job.suspended if job.resumable else not workload.admitted
@@ -81,7 +81,7 @@ def _is_carried(annotation: str) -> bool:
 
 
 def drift(workload: Workload, job: Job) -> str | None:
-    """How a job differs from what its Workload is charged for, if it does."""
+    """Say how a job differs from what its Workload is charged for, if it does."""
     if job.max_execution_seconds != workload.spec.maximum_execution_time_seconds:
         return "its maximum execution time differs"
     return _charges_differ(workload, job)
@@ -102,7 +102,7 @@ def _charges_differ(workload: Workload, job: Job) -> str | None:
 
 
 def sized_like(workload: Workload, job: Job) -> Workload:
-    """With a job's containers and resources. The rest, such as a fence's grace period, stays."""
+    """Give a Workload a job's containers and resources. The rest of its templates stays."""
     theirs, pod_sets = {each.name: each.template for each in job.pod_sets()}, []
     for pod_set in workload.spec.pod_sets:
         template = decode(pod_set.template, Json)
@@ -114,7 +114,7 @@ def sized_like(workload: Workload, job: Job) -> Workload:
 
 
 def fitted(job: Job, workload: Workload) -> Job:
-    """With no more pods than it was admitted with."""
+    """Shrink a job to the number of pods that it was admitted with."""
     for pod_set in workload.spec.pod_sets:
         if (granted := _granted(workload, pod_set)) < pod_set.count:
             return job.resized(granted)
@@ -122,7 +122,7 @@ def fitted(job: Job, workload: Workload) -> Job:
 
 
 def as_submitted(job: Job, workload: Workload) -> Job:
-    """Without what starting it changed. A size that someone has set since is kept."""
+    """Undo what starting a job has changed. A size that someone has set since is kept."""
     restored = job.restored(workload.spec.pod_sets)
     for pod_set, group in zip(workload.spec.pod_sets, job.pod_groups(), strict=False):
         if group.size == _granted(workload, pod_set) < pod_set.count:
@@ -131,12 +131,12 @@ def as_submitted(job: Job, workload: Workload) -> Job:
 
 
 def unstarted(job: Job, workload: Workload) -> Job:
-    """Kueue adds to a hub's job what belongs on its worker, and may have stopped with it there."""
+    """Remove from a hub's job what Kueue has added there, which belongs on its worker."""
     return job.restored(workload.spec.pod_sets) if job.was_started_for(workload.name) else job
 
 
 def halt(job: Job, workload: Workload | None, now: Instant) -> Write:
-    """The next write to stop a job that may not run."""
+    """Return the next write that stops a job which may not run."""
     why = Why("NotAdmitted", "Its Workload is not admitted")
     if workload is None:
         why = Why("NoMatchingWorkload", "It has no Workload")
@@ -148,7 +148,7 @@ def halt(job: Job, workload: Workload | None, now: Instant) -> Write:
 
 
 def _granted(workload: Workload, pod_set: PodSet) -> int:
-    """The size that a pod set runs at: less than its count only after a partial admission."""
+    """Return the size that a pod set runs at, which a partial admission makes smaller."""
     admission = workload.status.admission
     assignments = admission.pod_set_assignments if admission and pod_set.min_count else ()
     counts = (each.count for each in assignments if each.name == pod_set.name)

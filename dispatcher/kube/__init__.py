@@ -1,1 +1,1 @@
-"""Client, watch caches, work queues and leader election. Nothing here knows about jobs."""
+"""The API client, watch caches, work queues and leader election. Nothing here knows of jobs."""

@@ -21,13 +21,13 @@ RENEW_BEFORE = timedelta(days=90)
 
 
 class KeyPair(NamedTuple):
-    """Both in PEM."""
+    """A certificate and its key, both in PEM."""
 
     certificate: bytes
     key: bytes
 
     def serves(self, hosts: Iterable[str], now: datetime) -> bool:
-        """Whether it is sound, names all these hosts, and is not yet due for renewal."""
+        """True if the pair matches, names all these hosts, and is not yet due for renewal."""
         try:
             certificate = x509.load_pem_x509_certificate(self.certificate)
             key = load_pem_private_key(self.key, password=None)

@@ -1,4 +1,4 @@
-"""Typed calls to one API server."""
+"""Makes typed calls to one API server."""
 
 import math
 import re
@@ -42,12 +42,12 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
 
 
 class Scope(NamedTuple):
-    """Which objects of a kind. The default is all of them."""
+    """A selection of the objects of a kind. The default selects all of them."""
 
     namespace: str = ""
     name: str = ""
     labels: Mapping[str, str] = {}
-    # For lists only: labels that must be there with any value, and other fields by their path.
+    # These work only for lists: labels that must exist, and other fields by their path.
     having: tuple[str, ...] = ()
     fields: Mapping[str, str] = {}
     # A server cannot select on these, so they only thin out what it sends.
@@ -141,8 +141,8 @@ class Client:
         self._throttle = Throttle()
 
     async def ping(self, kind: type[Object], seconds: float) -> None:
-        """Shows that the server, its storage and our credentials work, or that it is only busy."""
-        # In one namespace, so that the server looks up one key.
+        """Raise unless the server, its storage and our credentials work, or it is only busy."""
+        # The list is in one namespace, so that the server looks up a single key.
         path = _path(kind.resource, Key("default", ""))
         request = Request("GET", path, Scope(name=PING).query(), timeout=seconds)
         response = await self._transport.send(request)
@@ -150,25 +150,21 @@ class Client:
             raise _error(response)
 
     async def discover(self, api_version: str) -> None:
-        """Raises unless the server has this API group, and can reach whatever serves it."""
+        """Raise unless the server has this API group, and can reach whatever serves it."""
         await self._call(Request("GET", f"/apis/{api_version}"))
 
     async def schema_of(self, resource: Resource) -> Json:
-        """The OpenAPI schema of a kind, which any authenticated user may read."""
+        """Return the OpenAPI schema of a kind, which any authenticated user may read."""
         published = await self._call(Request("GET", f"/openapi/v3/apis/{resource.api_version}"))
         schemas: Json = dig(_read(published, Json), "components.schemas", {})
-        return next(
-            (each for name, each in schemas.items() if name.endswith(f".{resource.kind}")), {}
-        )
+        return next((schemas[name] for name in schemas if name.endswith(f".{resource.kind}")), {})
 
     async def get(self, kind: type[T], key: Key) -> T | None:
-        if not key.name:  # its path would be that of the list
+        if not key.name:  # Without a name, the path would be that of the list.
             return None
         try:
-            return _reply(
-                kind,
-                await self._call(Request("GET", _path(kind.resource, key), accept=_form(kind))),
-            )
+            request = Request("GET", _path(kind.resource, key), accept=_form(kind))
+            return _reply(kind, await self._call(request))
         except NotFound:
             return None
 
@@ -179,9 +175,9 @@ class Client:
         known: Callable[[T], T] = lambda each: each,
         page_size: int = PAGE,
     ) -> Listing[T]:
-        """A consistent read: it shows every write that was answered before it.
+        """List objects consistently: the result shows every write that was answered before.
 
-        `deduplicate` may swap an object for an equal that is in memory already.
+        `known` may swap an object for an equal one that is in memory already.
         """
         path = _path(kind.resource, Key(scope.namespace, ""))
         query = scope.query() | {"limit": str(page_size)}
@@ -192,23 +188,20 @@ class Client:
             if len(page.items or ()) > _SHORT_PAGE:
                 await self.load.pace()
             readable = filter(None, (_readable(kind, item) for item in page.items or ()))
-            objects += (
-                known(each)
-                for each in readable
-                if scope.annotations.items() <= each.annotations.items()
-            )
+            wanted = scope.annotations.items()
+            objects += (known(each) for each in readable if wanted <= each.annotations.items())
             if not page.metadata.next_page:
                 return Listing(objects, version_in(page.metadata.resource_version))
             query["continue"] = page.metadata.next_page
 
     async def version(self, kind: type[T], scope: Scope) -> int:
-        """The resource version that the server has reached, by a list that matches nothing."""
+        """Return the server's current resource version, by a list that matches nothing."""
         return (await self.list(kind, scope._replace(name=scope.name or PING))).version
 
     async def watch(
         self, kind: type[T], scope: Scope, since: int, on_change: Callable[[Change[T]], None]
     ) -> None:
-        """Returns when the server ends the watch, as it does every few minutes."""
+        """Pass on each change until the server ends the watch, as it does every few minutes."""
 
         def on_line(line: bytes) -> None:
             event = _read(line, _Event)
@@ -241,15 +234,11 @@ class Client:
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
         if changed.unreadable:
-            raise Refused(
-                f"{changed.resource.kind} {changed.key} is unreadable: {changed.unreadable}"
-            )
+            title = f"{changed.resource.kind} {changed.key}"
+            raise Refused(f"{title} is unreadable: {changed.unreadable}")
         patch = merge_patch(changed.stored(), changed.document())
-        patch = {
-            part: change
-            for part, change in patch.items()
-            if part not in ("apiVersion", "kind") and (part == "status") == status
-        }
+        parts = (part for part in patch if part not in ("apiVersion", "kind"))
+        patch = {part: patch[part] for part in parts if (part == "status") == status}
         if not patch:
             return changed.parse(changed.source)
         patch.setdefault("metadata", {})["resourceVersion"] = changed.metadata.resource_version
@@ -262,36 +251,34 @@ class Client:
 
     async def delete(
         self,
-        doomed: T,
+        target: T,
         *,
         unchanged: bool = False,
         propagation: str = "Background",
         grace_seconds: int | None = None,
     ) -> T | None:
-        """Returns the object if the server sent its last state."""
-        preconditions = {"uid": doomed.uid}
+        """Delete this very object, and return its last state if the server sends that."""
+        preconditions = {"uid": target.uid}
         if unchanged:
-            preconditions["resourceVersion"] = doomed.metadata.resource_version
+            preconditions["resourceVersion"] = target.metadata.resource_version
         options = {
             "preconditions": preconditions,
             "propagationPolicy": propagation,
             "gracePeriodSeconds": grace_seconds,
         }
-        request = Request("DELETE", _path(doomed.resource, doomed.key), body=encode(options))
+        request = Request("DELETE", _path(target.resource, target.key), body=encode(options))
         try:
             reply = await self._call(request)
         except NotFound:
             return None
-        return None if _read(reply, _Kinded).kind == "Status" else _reply(type(doomed), reply)
+        return None if _read(reply, _Kinded).kind == "Status" else _reply(type(target), reply)
 
     async def apply(self, resource: Resource, manifest: Json, field_manager: str) -> None:
-        """Server-side apply, taking over any field that the manifest sets."""
+        """Apply a manifest server-side, and take over any field that it sets."""
         key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
         query = {"fieldManager": field_manager, "force": "true"}
-        body = encode(manifest)
-        await self._call(
-            Request("PATCH", _path(resource, key), query, body, "application/apply-patch+yaml")
-        )
+        path, body = _path(resource, key), encode(manifest)
+        await self._call(Request("PATCH", path, query, body, "application/apply-patch+yaml"))
 
     async def post(self, resource: Resource, key: Key, subresource: str, body: Json) -> Json:
         request = Request("POST", f"{_path(resource, key)}/{subresource}", body=encode(body))
@@ -384,14 +371,14 @@ def _reply(kind: type[T], body: bytes) -> T:
 
 
 def _readable(kind: type[T], source: Raw) -> T | None:
-    """One malformed object must not take the others with it."""
+    """Parse one object of many, or return None, so that it cannot take the others with it."""
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return _received(kind, source)
     return None
 
 
 def _received(kind: type[T], source: bytes | Raw) -> T:
-    """An object that is partly unreadable still exists, so its other parts stand for it."""
+    """Parse an object. If part of it is unreadable, it still exists, so return the rest."""
     try:
         return kind.received(source)
     except msgspec.ValidationError as error:

@@ -1,4 +1,4 @@
-"""One API server, with caches that every reply goes into at once."""
+"""Combines the client of one API server with caches, which every reply updates at once."""
 
 from typing import Any, TypeVar
 
@@ -31,9 +31,7 @@ class Cluster:
             self.watchers[kind] = Watcher(self.client, Store(kind, scope), tolerating)
         watcher = self.watchers.get(kind)
         if watcher is None or (watcher.store.scope, watcher.tolerating) != (scope, tolerating):
-            raise RuntimeError(
-                f"the cache of {kind.resource.plural} is declared differently or late"
-            )
+            raise RuntimeError(f"{kind.resource.plural} is declared differently or late")
         return watcher.store
 
     def cache(self, kind: type[T]) -> Store[T]:
@@ -61,7 +59,7 @@ class Cluster:
             raise first_of(failures) from None
 
     async def read(self, kind: type[T], key: Key) -> T | None:
-        """A live read."""
+        """Read an object from the server, and update its cache."""
         store = self._store(kind)
         cached = store.get(key)
         found = await self.client.get(kind, key)
@@ -72,7 +70,7 @@ class Cluster:
         return found
 
     async def perform(self, write: Write) -> None:
-        """When this raises Stale, the cache already holds what to decide again on."""
+        """Make a write. If it raises Conflict, the cache already holds the newer object."""
         target = write.object
         store = self._store(type(target))
         try:
@@ -93,10 +91,8 @@ class Cluster:
                 return await self.client.update(changed)
             case UpdateStatus(changed):
                 return await self.client.update(changed, status=True)
-            case Delete(doomed, unchanged, propagation):
-                return await self.client.delete(
-                    doomed, unchanged=unchanged, propagation=propagation
-                )
+            case Delete(target, unchanged, policy):
+                return await self.client.delete(target, unchanged=unchanged, propagation=policy)
 
     def _store(self, kind: type[T]) -> Store[T]:
         watcher = self.watchers.get(kind)

@@ -18,7 +18,7 @@ PROXY_SCHEMES = ("http", "https", "socks5")
 
 
 def proxy_from_environment(server: str) -> str | None:
-    """The proxy in `HTTPS_PROXY`, unless the server is on loopback or `NO_PROXY` lists it."""
+    """Return the proxy in `HTTPS_PROXY`, unless the server is on loopback or in `NO_PROXY`."""
     settings, url = getproxies(), URL(server)
     proxy, host = settings.get("https"), url.host or ""
     if not proxy or host == "localhost" or proxy_bypass(f"{host}:{url.port}"):
@@ -32,10 +32,10 @@ def proxy_from_environment(server: str) -> str | None:
 
 
 def through(proxy: str | None, tls: ssl.SSLContext) -> tuple[aiohttp.BaseConnector, str | None]:
-    """A connector for this proxy, and the HTTP proxy that each request must name besides."""
+    """Return a connector for a proxy, and the HTTP proxy that each request must also name."""
     if proxy and proxy.lower().startswith("socks5:"):
         return _SocksConnector(proxy, tls), None
-    # No limit on connections: each watch holds one, and the controllers bound the rest.
+    # Connections have no limit: each watch holds one, and the controllers bound the rest.
     return aiohttp.TCPConnector(ssl=tls, limit=0, socket_factory=_new_socket), proxy
 
 
@@ -71,7 +71,7 @@ def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
 
 
 def _with_keepalive(connection: socket.socket) -> socket.socket:
-    """TCP keepalive lets a watch notice a peer that died without a word."""
+    """Turn on TCP keepalive, so that a watch notices a peer that has died silently."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in (("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 3)):
         if hasattr(socket, option):

@@ -24,7 +24,14 @@ from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.connectors import PROXY_SCHEMES
 from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.exec_plugin import HEADER_SAFE, Issued, NotAllowed, Plugin
-from dispatcher.kube.kubeconfig import BadKubeconfig, Cluster, Context, User, first_document, select
+from dispatcher.kube.kubeconfig import (
+    BadKubeconfig,
+    ClusterEntry,
+    SelectedContext,
+    UserEntry,
+    first_document,
+    select,
+)
 from dispatcher.kube.transport import Credentials
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -43,8 +50,9 @@ async def for_program(kubeconfig: Path | None) -> Credentials:
     try:
         host, port = (os.environ[f"KUBERNETES_SERVICE_{part}"] for part in ("HOST", "PORT"))
         server = URL.build(scheme="https", host=host, port=int(port))
-        cluster = Cluster(str(server), certificate_authority=str(ACCOUNT / "ca.crt"))
-        return _credentials(Context(cluster, User(token_file=str(ACCOUNT / "token")), "default"))
+        cluster = ClusterEntry(str(server), certificate_authority=str(ACCOUNT / "ca.crt"))
+        user = UserEntry(token_file=str(ACCOUNT / "token"))
+        return _credentials(SelectedContext(cluster, user, "default"))
     except (KeyError, ValueError, OSError):
         raise BadKubeconfig("this is not a pod with a service account: pass --kubeconfig") from None
 
@@ -65,7 +73,7 @@ def _documents(paths: str) -> dict[Path, object]:
     return {each: first_document(each.read_bytes(), _MAX_TRUSTED_BYTES) for each in present}
 
 
-async def _read_trusted(context: Context) -> Credentials:
+async def _read_trusted(context: SelectedContext) -> Credentials:
     cluster, user, _ = context
     if user.token_file:
         await anyio.Path(user.token_file).read_bytes()  # A wrong path is reported at once.
@@ -124,7 +132,7 @@ def _with_plugin(credentials: Credentials, plugin: Plugin) -> Credentials:
     return replace(credentials, authorization=plugin.authorization, on_unauthorized=plugin.forget)
 
 
-def _credentials(context: Context, issued: Issued | None = None) -> Credentials:
+def _credentials(context: SelectedContext, issued: Issued | None = None) -> Credentials:
     cluster, user, namespace = context
     try:
         authority = _content(cluster.certificate_authority_data, cluster.certificate_authority)
@@ -136,9 +144,8 @@ def _credentials(context: Context, issued: Issued | None = None) -> Credentials:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     try:
         if issued and issued.client_certificate_data:
-            load_identity(
-                tls, issued.client_certificate_data.encode(), issued.client_key_data.encode()
-            )
+            key = issued.client_key_data.encode()
+            load_identity(tls, issued.client_certificate_data.encode(), key)
         elif certificate := _content(user.client_certificate_data, user.client_certificate):
             load_identity(tls, certificate, _content(user.client_key_data, user.client_key))
     except (ValueError, ssl.SSLError):
@@ -149,7 +156,7 @@ def _credentials(context: Context, issued: Issued | None = None) -> Credentials:
     return Credentials(server, tls, _header_of(user), name, proxy, namespace, authority)
 
 
-def _header_of(user: User) -> Callable[[], Awaitable[str | None]]:
+def _header_of(user: UserEntry) -> Callable[[], Awaitable[str | None]]:
     token = user.token.strip()
     basic = encode_basic_auth(user.username, user.password) if user.username else None
     if not re.fullmatch(HEADER_SAFE, token):
@@ -181,7 +188,7 @@ def _content(encoded: str, path: str) -> bytes:
 
 
 def load_identity(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
-    """Load a certificate and its key. `ssl` reads keys only from files, so it writes one briefly."""
+    """Load a certificate and its key through a brief file, since `ssl` reads only files."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(certificate + b"\n" + key)
         file.flush()

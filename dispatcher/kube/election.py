@@ -37,7 +37,10 @@ class Election:
         self._term = client.term
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> NoReturn:
-        """Counts as started after the first attempt. Raises Deposed."""
+        """Win and keep the Lease, or raise LeadershipLost.
+
+        It has started after the first attempt.
+        """
         await self._claim()
         task_status.started()
         pause = self._timing.retry_period.total_seconds()
@@ -53,7 +56,10 @@ class Election:
         raise LeadershipLost(f"could not renew the Lease {self._key}")
 
     async def resign(self) -> None:
-        """Spare the next leader its wait. Call this only once nothing else writes."""
+        """Release the Lease, to spare the next leader its wait.
+
+        Nothing else may write after this.
+        """
         with suppress(KubeError):
             lease = await self._client.get(Lease, self._key)
             if lease and lease.spec.holder_identity == self._identity:
@@ -62,11 +68,8 @@ class Election:
     async def _claim(self) -> None:
         """Take or renew the Lease. The term counts from before the attempt."""
         began = anyio.current_time()
-        ours = LeaseSpec(
-            self._identity,
-            math.ceil(self._timing.lease_duration.total_seconds()),
-            micro_time(self._clock()),
-        )
+        seconds = math.ceil(self._timing.lease_duration.total_seconds())
+        ours = LeaseSpec(self._identity, seconds, micro_time(self._clock()))
         try:
             lease = await self._client.get(Lease, self._key)
             if lease is None:
@@ -81,7 +84,7 @@ class Election:
                 log.warning("cannot claim the Lease %s: %s", self._key, error)
             return
         if self._term.is_over:
-            return  # the reply came too late: another may have led meanwhile
+            return  # The reply came too late: another may have led meanwhile.
         self._term.ends = began + self._timing.renew_deadline.total_seconds()
         self.won.set()
 
@@ -92,7 +95,7 @@ class Election:
         return lapsed or lease.holder_identity in ("", self._identity)
 
     def _lapses_at(self) -> float:
-        """A renewal is seen up to one retry late. The holder has stopped by its deadline anyway."""
+        """Return when the Lease may be taken. Its holder has stopped writing by then."""
         timing = self._timing
         length = self._seen.lease_duration_seconds if self._seen else 0
         shortened = length - timing.retry_period.total_seconds()

@@ -18,7 +18,7 @@ class Refused(KubeError):
 
 
 class Forbidden(Refused):
-    """It does not know who asks, or they may not do this."""
+    """The server does not know who asks, or they may not do this."""
 
 
 class NotFound(Refused):

@@ -19,7 +19,7 @@ _BACKLOG = 1000
 # A namespace may queue this many even when others have filled the backlog.
 _BACKLOG_OF_EACH = 20
 _MAX_MESSAGE = 1024
-# Lets the writes of a dispatch go first.
+# This pause lets the writes of a dispatch go first.
 _PAUSE = 0.25
 _MAX_DEFER_SECONDS = 1
 

@@ -65,11 +65,8 @@ class Plugin:
         """
         self._trusted = allowed is None
         self._interactive = self._trusted and wanted.interactive_mode != "Never" and os.isatty(0)
-        kept = (
-            os.environ
-            if allowed is None
-            else (*_INHERITED, *_rule_for(wanted, allowed).inherit_env)
-        )
+        rule = None if allowed is None else _rule_for(wanted, allowed)
+        kept = (*_INHERITED, *rule.inherit_env) if rule else os.environ
         request = {"interactive": self._interactive} | (
             {"cluster": cluster} if wanted.provide_cluster_info else {}
         )

@@ -10,7 +10,7 @@ from dispatcher.kube.errors import KubeError
 
 log = logging.getLogger(__name__)
 
-# By the part of the program that failed, and by cause. The metrics endpoint reads it.
+# The failures by part of the program and by cause. The metrics endpoint reads this.
 counts: Counter[tuple[str, str]] = Counter()
 
 # An object's content can cause these, as a time in the year 9999 does.

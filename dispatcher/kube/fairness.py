@@ -49,7 +49,7 @@ class FairQueue(Generic[T]):
         self._hand_out()
 
     async def get(self) -> tuple[str, T]:
-        """The item counts against its namespace until `done` is called."""
+        """Return the next item. It counts against its namespace until `done` is called."""
         return await self._ready.get()
 
     def done(self, namespace: str) -> None:

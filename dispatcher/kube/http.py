@@ -1,4 +1,4 @@
-"""The transport over HTTPS."""
+"""Implements the transport over HTTPS."""
 
 import sys
 from collections.abc import AsyncIterator, Callable
@@ -38,7 +38,7 @@ class HttpTransport:
                 return await self._whole(response)
             while line := await response.content.readline(max_line_length=MAX_OBJECT_BYTES):
                 on_line(_redacted(line, response) if b'"ERROR"' in line else line)
-                await checkpoint()  # buffered lines would otherwise never yield
+                await checkpoint()  # Buffered lines would otherwise never yield.
             return Response(200, b"")
 
     async def pipe(self, request: Request, sink: Sink) -> Response:
@@ -111,13 +111,13 @@ async def connect(credentials: Credentials) -> AsyncIterator[HttpTransport]:
 
 
 def _redacted(error: bytes, response: aiohttp.ClientResponse) -> bytes:
-    """An error's text goes into logs and conditions, and a proxy may quote the request."""
+    """Remove the token from an error, which a proxy may quote and which goes into conditions."""
     token = response.request_info.headers.get("Authorization", "").rpartition(" ")[2]
     return error.replace(token.encode(), b"(the token)") if token else error
 
 
 def _cause(error: Exception) -> str:
-    """Without the addresses of Python objects, which would make each failure look new."""
+    """Describe an error without object addresses, which would make each failure look new."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return str(error.certificate_error)
     if isinstance(error, aiohttp.ClientConnectorError):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
+import yaml
 from msgspec import Meta
 
 from dispatcher.api import files
@@ -27,7 +28,7 @@ class _Part(msgspec.Struct, rename="kebab", omit_defaults=True):
     pass
 
 
-class Cluster(_Part):
+class ClusterEntry(_Part):
     server: str
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -36,7 +37,7 @@ class Cluster(_Part):
     proxy_url: str = ""
 
 
-class User(_Part):
+class UserEntry(_Part):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -62,13 +63,27 @@ class _File(_Part):
     users: list[Json] = []
 
 
-class Context(NamedTuple):
-    cluster: Cluster
-    user: User
+class SelectedContext(NamedTuple):
+    cluster: ClusterEntry
+    user: UserEntry
     namespace: str
 
 
 P = TypeVar("P", bound=_Part)
+
+
+def with_token(name: str, cluster: Json, token: str) -> str:
+    """Write a kubeconfig with one context."""
+    return yaml.safe_dump(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "clusters": [{"name": name, "cluster": {k: v for k, v in cluster.items() if v}}],
+            "users": [{"name": name, "user": {"token": token}}],
+        }
+    )
 
 
 def first_document(source: bytes, largest: int = MAX_BYTES) -> Any:
@@ -81,7 +96,7 @@ def first_document(source: bytes, largest: int = MAX_BYTES) -> Any:
 
 def select(
     documents: Mapping[Path, Any], name: str | None = None, forbidden: Sequence[str] = ()
-) -> Context:
+) -> SelectedContext:
     """Return the named or the current context. The first file that defines an entry wins."""
     parsed = {path: _convert(each, _File, "the kubeconfig") for path, each in documents.items()}
     contexts = [entry.get("name") for file in parsed.values() for entry in file.contexts]
@@ -100,10 +115,10 @@ def select(
         return None
 
     context = entry("context", chosen, _Context)
-    if not (context and (cluster := entry("cluster", context.cluster, Cluster))):
+    if not (context and (cluster := entry("cluster", context.cluster, ClusterEntry))):
         raise BadKubeconfig("context.cluster names no entry of clusters")
-    user = entry("user", context.user, User) or User()
-    return Context(cluster, user, context.namespace or "default")
+    user = entry("user", context.user, UserEntry) or UserEntry()
+    return SelectedContext(cluster, user, context.namespace or "default")
 
 
 def _parse_entry(

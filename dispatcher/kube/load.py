@@ -24,14 +24,14 @@ class LoadMonitor:
             self._until = anyio.current_time() + _CALM_AFTER
 
     async def pace(self) -> None:
-        """Before a heavy step. One goes through in each pass of the event loop, so none is long."""
+        """Wait before a heavy step, so that each pass of the event loop runs only one of them."""
         asked = anyio.current_time()
         async with self._turns:
             await checkpoint()
         self.record_wait(anyio.current_time() - asked)
 
     async def wait_while_overloaded(self, seconds: float) -> None:
-        """Until the rush is over, but no longer than this."""
+        """Wait until the overload is over, but no longer than `seconds`."""
         deadline = anyio.current_time() + seconds
         while anyio.current_time() < (until := min(self._until, deadline)):
             await anyio.sleep(max(until - anyio.current_time(), 0.01))

@@ -1,4 +1,4 @@
-"""A second queue in front of a work queue, so that work which can wait never crowds out the rest."""
+"""A queue in front of a work queue, so that work which can wait never crowds out the rest."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -21,9 +21,7 @@ class LowPriorityQueue(Generic[K]):
     def __init__(self, main: WorkQueue[K], load: LoadMonitor, controllers: Controllers) -> None:
         self._main = main
         self._load = load
-        self._queue = controllers.add(
-            "low priority", self._pass_on, _CONCURRENCY, main.namespace_of
-        )
+        self._queue = controllers.add("deferred", self._pass_on, _CONCURRENCY, main.namespace_of)
         self._waiting: set[K] = set()
         self._passed_on: dict[K, anyio.Event] = {}
 

@@ -1,4 +1,4 @@
-"""Calls for objects that are given as manifests, of kinds that need no type of their own."""
+"""Applies and finds objects that are given as manifests, of kinds that have no type here."""
 
 import re
 from functools import cache
@@ -12,7 +12,7 @@ _FIELD_MANAGER = "hubq-install"
 
 @cache
 def untyped(api_version: str, kind: str, namespaced: bool = True) -> type[Object]:
-    """For kinds whose plural is regular, as those of all that hubq applies are."""
+    """Make a type for a kind whose plural is regular, as those of all that hubq applies are."""
     stem = re.sub("y$", "i", kind.lower())
     plural = stem + ("es" if stem.endswith(("s", "i")) else "s")
     return type(kind, (Object,), {"resource": Resource(api_version, kind, plural, namespaced)})
@@ -36,10 +36,16 @@ async def apply(client: Client, manifest: Json, field_manager: str = _FIELD_MANA
 
 
 async def review(client: Client, group: str, kind: str, spec: Json) -> Json:
-    """Asks the server a question, such as a TokenReview, and returns its status."""
+    """Ask the server a question, such as a TokenReview, and return the answer's status."""
     question = untyped(f"{group}.k8s.io/v1", kind, namespaced=False).of({"spec": spec})
     answer: Json = (await client.create(question)).stored().get("status", {})
     return answer
+
+
+async def is_allowed(client: Client, spec: Json) -> bool:
+    """Ask whether the user in `spec` may do something, or the caller if it names none."""
+    kind = "SubjectAccessReview" if "user" in spec else "SelfSubjectAccessReview"
+    return (await review(client, "authorization", kind, spec)).get("allowed") is True
 
 
 async def find(client: Client, manifest: Json) -> Object | None:

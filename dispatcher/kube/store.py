@@ -1,4 +1,4 @@
-"""The newest known state of some objects, folded from lists, watch events and replies."""
+"""Caches the newest known state of objects, from lists, watch events and replies."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
@@ -31,16 +31,16 @@ def _call(listener: Callable[..., object], *states: Object | None) -> None:
 
 
 class Store(Generic[T]):
-    """Never goes back in time for an object, whichever source speaks first."""
+    """An object in it never goes back to an older version, whichever source is first."""
 
     def __init__(self, kind: type[T], scope: Scope = EVERYTHING) -> None:
         self.kind = kind
         self.scope = scope
-        # Everything up to this version of the server has been folded in.
+        # Every change up to this version of the server has been applied.
         self.version = 0
         self._objects: dict[Key, T] = {}
         self._listeners: list[Listener[T]] = []
-        # From `defer_replay` to the end of `replay`: the new listeners, and what they have not heard.
+        # Between `defer_replay` and `replay`: the new listeners, and what they have not heard.
         self._late_listeners: list[Listener[T]] | None = None
         self._not_replayed: dict[Key, None] = {}
         # UIDs that a reply showed to be gone, until the watch has said so too.
@@ -53,7 +53,7 @@ class Store(Generic[T]):
         return self._objects.get(Key(self.scope.namespace, name))
 
     def deduplicate(self, read: T) -> T:
-        """The cached object if it is that version, so that a relist does not hold all twice."""
+        """Return the cached object if it is the same version, so that a relist holds none twice."""
         cached = self._objects.get(read.key)
         return cached if cached and cached.metadata == read.metadata else read
 
@@ -68,7 +68,7 @@ class Store(Generic[T]):
         self._add(listener, first=False)
 
     def on_change(self, listener: Callable[[T], object]) -> None:
-        """Like `listen`, but once with the old and once with the new state."""
+        """Like `listen`, but call the listener once with the old and once with the new state."""
 
         def for_both(old: T | None, new: T | None) -> None:
             for state in filter(None, (old, new)):
@@ -77,20 +77,22 @@ class Store(Generic[T]):
         self.listen(for_both)
 
     def index(self, keys_of: Callable[[T], Iterable[K]]) -> "Index[K, T]":
-        """Indexes are brought up to date before any listener runs."""
+        """Add an index. Indexes are brought up to date before any listener runs."""
         index = Index(keys_of)
         self._add(index.update, first=True)
         return index
 
     def defer_replay(self) -> None:
-        """Listeners and indexes that are added from now on hear of what is here by `replay`.
+        """Hold back the present objects from new listeners and indexes until `replay`.
 
-        Add them all before anything changes.
+        Add all of them before anything changes.
         """
         self._late_listeners, self._not_replayed = [], dict.fromkeys(self._objects)
 
     async def replay(self) -> None:
-        """A few objects at a time, so that a large store keeps no Lease or webhook waiting."""
+        """Tell the new listeners of the objects, a few at a time, so that no Lease or webhook
+        waits.
+        """
         late_listeners = self._late_listeners or []
         for count, key in enumerate(list(self._not_replayed), 1):
             del self._not_replayed[key]
@@ -110,14 +112,11 @@ class Store(Generic[T]):
                 _call(listener, None, existing)
 
     def replace(self, listing: Listing[T], known_before: Iterable[T] = ()) -> None:
-        """Swap in a list. Of what was not `known_before` it was asked for, keep what is newer."""
+        """Swap in a list, but keep newer objects that have arrived since `known_before`."""
         earlier = {id(known) for known in known_before}
         fresh = {each.key: each for each in listing.objects if each.uid not in self._deleted_uids}
-        fresh |= {
-            each.key: each
-            for each in self
-            if id(each) not in earlier and _version(each) > listing.version
-        }
+        arrived = (each for each in self if id(each) not in earlier)
+        fresh |= {each.key: each for each in arrived if _version(each) > listing.version}
         self._deleted_uids &= {each.uid for each in listing.objects}
         self.version = listing.version
         for key in self._objects.keys() - fresh.keys():
@@ -126,7 +125,6 @@ class Store(Generic[T]):
             self._set(key, each)
 
     def apply_event(self, change: Change[T]) -> None:
-        """Fold in a watch event."""
         version = version_in(change.metadata.resource_version)
         if version <= self.version:
             return
@@ -142,7 +140,7 @@ class Store(Generic[T]):
             self._set(key, change.object)
 
     def apply_reply(self, reply: T) -> None:
-        """Fold in the reply to a read or a write."""
+        """Apply the reply to a read or a write, unless the cache is already newer."""
         cached = self._objects.get(reply.key)
         if _version(reply) <= max(self.version, _version(cached) if cached else 0):
             return
@@ -169,11 +167,8 @@ class Store(Generic[T]):
             self._objects[key] = new
         else:
             del self._objects[key]
-        for listener in self._listeners:
-            _call(listener, old, new)
-        for listener in (
-            self._late_listeners if self._late_listeners and key not in self._not_replayed else ()
-        ):
+        late = self._late_listeners if key not in self._not_replayed else None
+        for listener in (*self._listeners, *late) if late else self._listeners:
             _call(listener, old, new)
 
 

@@ -1,4 +1,4 @@
-"""Running a program's main task."""
+"""Runs a program's main task."""
 
 import signal
 from collections.abc import Callable, Coroutine
@@ -7,7 +7,7 @@ import anyio
 
 
 def run_until_signalled(main: Callable[[], Coroutine[None, None, None]]) -> None:
-    """SIGTERM and SIGINT cancel it, so that it unwinds."""
+    """Run `main` until SIGTERM or SIGINT, which cancel it so that it unwinds."""
 
     async def guarded() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -20,7 +20,7 @@ def run_until_signalled(main: Callable[[], Coroutine[None, None, None]]) -> None
 
 
 def first_of(failure: BaseException) -> BaseException:
-    """Task groups wrap what goes wrong in them, once for each level."""
+    """Return the first real error in the exception groups that nested task groups raise."""
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
     return failure

@@ -12,7 +12,7 @@ _COLLECTION = re.compile(r"/(?:api|apis/[^/]+)/[^/]+/((?:namespaces/[^/]+/)?[^/]
 
 
 class Throttle:
-    """By kind and namespace, so that a flood in one delays neither the Lease nor other tenants."""
+    """Holds back one kind in one namespace, so that a flood there delays no Lease or tenant."""
 
     def __init__(self) -> None:
         self._not_before: dict[str, float] = {}
@@ -25,12 +25,9 @@ class Throttle:
 
     def record(self, request: Request, response: Response) -> None:
         if response.status == 429 or (response.status >= 500 and response.retry_after):
-            until = anyio.current_time() + min(
-                response.retry_after or _DEFAULT_SECONDS, _MAX_SECONDS
-            )
-            self._not_before[_collection(request)] = max(
-                until, self._not_before.get(_collection(request), 0)
-            )
+            seconds = min(response.retry_after or _DEFAULT_SECONDS, _MAX_SECONDS)
+            key, until = _collection(request), anyio.current_time() + seconds
+            self._not_before[key] = max(until, self._not_before.get(key, 0))
 
 
 def _collection(request: Request) -> str:

@@ -29,7 +29,7 @@ Sink = Callable[[bytes], Awaitable[None]]
 
 
 class Transport(Protocol):
-    """All calls raise Unanswered when the network fails or the request's timeout passes."""
+    """Every call raises Unavailable when the network fails or the request's timeout passes."""
 
     async def send(self, request: Request) -> Response: ...
 
@@ -37,7 +37,7 @@ class Transport(Protocol):
         """Like `send`, but the body of a successful response goes to `on_line` as it comes."""
 
     async def pipe(self, request: Request, sink: Sink) -> Response:
-        """Like `stream`, for any bytes, at the sink's pace. The first call has none."""
+        """Like `stream`, but pass on raw bytes at the sink's pace. The first call passes none."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Watcher(Generic[T]):
     def __init__(
         self, client: Client, store: Store[T], tolerating: type[Refused] | None = None
     ) -> None:
-        """While the cluster refuses in the way that is tolerated, the store is empty."""
+        """While the cluster refuses with the error `tolerating`, the store is empty and synced."""
         self.store = store
         self.synced = anyio.Event()
         self.problem: KubeError | None = None
@@ -38,7 +38,7 @@ class Watcher(Generic[T]):
 
     @property
     def has_outcome(self) -> bool:
-        """Whether its first list has either arrived or failed."""
+        """True once the first list has either arrived or failed."""
         return self.synced.is_set() or self.problem is not None
 
     async def run(self) -> NoReturn:
@@ -57,9 +57,8 @@ class Watcher(Generic[T]):
                 start = self.relist
                 if not isinstance(error, Expired):
                     self._report(error)
-            failures = (
-                1 if anyio.current_time() - started > 2 * _RETRY.max_seconds else failures + 1
-            )
+            had_worked = anyio.current_time() - started > 2 * _RETRY.max_seconds
+            failures = 1 if had_worked else failures + 1
             await anyio.sleep(_RETRY.seconds(failures, self.store.version))
 
     async def catch_up(self) -> None:
@@ -67,13 +66,11 @@ class Watcher(Generic[T]):
             await self.relist()
 
     async def relist(self) -> None:
-        await self._client.load.pace()  # it may cost a TLS handshake
+        await self._client.load.pace()  # It may cost a TLS handshake.
         known = list(self.store)
         try:
-            store = self.store
-            listing = await self._client.list(
-                store.kind, store.scope, store.deduplicate, self._page_size
-            )
+            store, size = self.store, self._page_size
+            listing = await self._client.list(store.kind, store.scope, store.deduplicate, size)
         except Unavailable:
             # A page of very large objects may never arrive in time.
             self._page_size = max(self._page_size // 2, _MIN_PAGE)
@@ -91,9 +88,9 @@ class Watcher(Generic[T]):
         self._report(None)
 
     async def _resume(self) -> None:
-        """A broken watch goes on from its version, unless the cluster was rebuilt meanwhile."""
+        """Prepare to go on from the watch's version, or list again if the cluster was rebuilt."""
         if await self._client.version(self.store.kind, self.store.scope) < self.store.version:
-            await self.relist()  # a watch from a future version would only stay silent
+            await self.relist()  # A watch from a future version would only stay silent.
         self._report(None)
 
     async def _follow(self) -> NoReturn:

@@ -1,1 +1,1 @@
-"""What a job and its Workload need next, in any cluster. This package does no I/O."""
+"""Decides what a job and its Workload need next, in any cluster. This package does no I/O."""

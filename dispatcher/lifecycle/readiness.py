@@ -1,4 +1,4 @@
-"""Follows an admitted job: its pods' readiness, the quota it can spare, and its time. Pure."""
+"""Follows an admitted job: its pods' readiness, the quota that it can spare, and its time."""
 
 from datetime import timedelta
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Observation(NamedTuple):
     """A job in the cluster that runs it, as far as that can be seen now."""
 
     job: Job | None
-    # On a hub, its Workload's copy there.
+    # On a hub, this is the Workload's copy on the worker.
     copy: Workload | None = None
 
 
@@ -37,7 +37,7 @@ def next_step(
 ) -> UpdateStatus | Deferred | None:
     if not workload.admitted or (seen.job and seen.job.outcome):
         return None
-    current = _with_news(workload, seen.job, now) if seen.job else workload
+    current = _with_pod_status(workload, seen.job, now) if seen.job else workload
     # A worker keeps time too, and its clock starts a little earlier.
     ending = ending_of(seen.copy) if seen.copy and has_ended(seen.copy) else None
     verdict = ending.reason if ending else ""
@@ -57,7 +57,7 @@ def next_deadline(workload: Workload, policy: WaitForPodsReady, now: Instant) ->
     return min((each for each in deadlines if each and each > now), default=None)
 
 
-def _with_news(workload: Workload, job: Job, now: Instant) -> Workload:
+def _with_pod_status(workload: Workload, job: Job, now: Instant) -> Workload:
     before = workload.condition(PODS_READY)
     was_ready = before is not None and before.reason != transitions.STARTING.reason
     if job.pods_ready and not job.suspended:
@@ -70,7 +70,7 @@ def _with_news(workload: Workload, job: Job, now: Instant) -> Workload:
 
 
 def _reclaimable(workload: Workload, job: Job) -> tuple[ReclaimablePods, ...]:
-    """No count falls, since that quota may have gone to another."""
+    """Count the pods that a job no longer needs. No count falls: that quota may be taken."""
     spare = {each.name: each.count for each in workload.status.reclaimable_pods}
     needed = job.pods_needed()
     for pod_set in workload.spec.pod_sets:

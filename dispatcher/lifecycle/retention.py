@@ -1,4 +1,4 @@
-"""Deletes what has been over for long enough, by `objectRetentionPolicies`. Pure."""
+"""Deletes what has been over for long enough, by `objectRetentionPolicies`."""
 
 from dispatcher.api.actions import Delete, Wait
 from dispatcher.api.config import WorkloadRetention
@@ -11,19 +11,19 @@ from dispatcher.queueing import transitions
 def next_step(
     workload: Workload, job: Job | None, policy: WorkloadRetention, now: Instant
 ) -> Delete | Wait:
-    """For a Workload that holds no quota, and has nothing else to do."""
+    """Return the deletion that is due, or the wait for it, for a Workload without quota."""
     expiry = None if workload.is_copy or workload.deleting else _expiry(workload, job, policy)
     if expiry is None:
         return Wait()
-    doomed, due = expiry
-    return Delete(doomed, unchanged=True) if now >= due else Wait(due)
+    target, due = expiry
+    return Delete(target, unchanged=True) if now >= due else Wait(due)
 
 
 def _expiry(
     workload: Workload, job: Job | None, policy: WorkloadRetention
 ) -> tuple[Object, Instant] | None:
     if workload.finished and job and job.dispatchable and job.deleted_at:
-        return job, job.deleted_at  # its operator leaves a dispatched job alone
+        return job, job.deleted_at  # Its operator leaves a dispatched job alone.
     if workload.finished:
         # A job without a result would get a new Workload, and run.
         if policy.after_finished is None or (job and not job.outcome):
@@ -33,5 +33,5 @@ def _expiry(
     if workload.spec.active or stopped is None or policy.after_deactivated_by_kueue is None:
         return None
     if not stopped.reason.startswith(f"{transitions.DEACTIVATED}DueTo"):
-        return None  # a person did it
+        return None  # A person has deactivated it.
     return job or workload, stopped.last_transition_time + policy.after_deactivated_by_kueue

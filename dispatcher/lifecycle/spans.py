@@ -16,13 +16,13 @@ from dispatcher.queueing import transitions
 
 
 def position_of(workload: Workload) -> Position:
-    """The current cycle in the trace, where an eviction still belongs to the one that it ends."""
+    """Return the current cycle's place in the trace. An eviction belongs to the one it ends."""
     evicting = workload.evicted is not None and workload.status.admission is not None
     return Position(workload.uid).under(workload.cycle - evicting)
 
 
 def ended_by(old: Workload, new: Workload | None, now: Instant) -> Iterator[Span]:
-    """Those that end with this change. None is a Workload that was deleted."""
+    """Yield the spans that end with this change. `new` is None if the Workload was deleted."""
     if old.finished:
         return
     if old.is_copy:
@@ -91,7 +91,7 @@ def _root(workload: Workload, now: Instant) -> Span:
 
 
 def _spans_of_copy(old: Workload, new: Workload | None, now: Instant) -> Iterator[Span]:
-    """A worker's part, in the trace of the hub's Workload."""
+    """Yield a worker's spans, which go into the trace of the hub's Workload."""
     mark, cluster = ownership_of(old), old.annotations.get(names.CLUSTER, "")
     if mark is None:
         return

@@ -1,4 +1,4 @@
-"""Tells what became of a Workload: in a line, in Events and in spans. Pure."""
+"""Words a Workload's state for people: the status line on its job, and its Events."""
 
 from collections.abc import Iterator
 
@@ -12,8 +12,8 @@ from dispatcher.api.workload import (
     UNREACHABLE,
     Workload,
 )
-from dispatcher.jobs import pod_problems
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod_problems import NOT_STOPPING
 from dispatcher.placement.cycle.copies import is_clone
 from dispatcher.queueing import transitions
 
@@ -25,7 +25,7 @@ def waiting(why: Why) -> Why:
 
 
 def status_line(workload: Workload) -> Why | None:
-    """Where its job runs or why it waits: the line for the job's annotation, and its reason."""
+    """Return the line that says where a job runs or why it waits, with its reason."""
     cluster, admission = workload.status.cluster_name, workload.status.admission
     if workload.finished and not transitions.outcome_of(workload):
         return _line("Abandoned", f": {workload.finished.message}")
@@ -36,11 +36,7 @@ def status_line(workload: Workload) -> Why | None:
     place = f" on worker {cluster}" if cluster else ""
     silence = f", which cannot be reached ({unreachable.message})" if unreachable else ""
     if workload.evicted and not workload.finished:
-        stuck = (
-            f"; {trouble.message}"
-            if trouble and trouble.reason == pod_problems.NOT_STOPPING
-            else ""
-        )
+        stuck = f"; {trouble.message}" if trouble and trouble.reason == NOT_STOPPING else ""
         return _line("Stopping", f"{place}{silence}: {workload.evicted.message}{stuck}")
     if workload.admitted and cluster:
         news = silence or (f", where {trouble.message}" if trouble else "")
@@ -60,7 +56,7 @@ def _line(reason: str, rest: str) -> Why:
 
 
 def events(old: Workload, new: Workload) -> Iterator[tuple[Why, bool]]:
-    """For the Workload itself, each with whether it is a warning."""
+    """Yield the Events for a change of a Workload, each with whether it is a warning."""
     reserved, before = new.condition(QUOTA_RESERVED), old.condition(QUOTA_RESERVED)
     if reserved and reserved.holds and not old.status.admission:
         yield Why(QUOTA_RESERVED, reserved.message), False
@@ -92,7 +88,7 @@ def announcing(action: Action, job: Job | None, line: Why | None) -> Action:
 
 
 def with_problem(job: Job, problem: Why, line: Why | None) -> Job:
-    """For a job whose Workload cannot say what is wrong. Itself, if it says so already."""
+    """Annotate a job with a problem. Return the same object if it says so already."""
     wanted = {names.PROBLEM: problem.message[:_MAX_PROBLEM]}
     if line:
         wanted[names.STATUS] = line.message
@@ -102,7 +98,7 @@ def with_problem(job: Job, problem: Why, line: Why | None) -> Job:
 
 
 def is_from_a_hub(job: Job) -> bool:
-    """People follow such a job on its hub, so nothing is written to it here."""
+    """True for a dispatched job on a worker. People follow it on its hub, so it gets no line."""
     return names.ORIGIN in job.labels and bool(job.prebuilt_workload) and not is_clone(job)
 
 

@@ -1,4 +1,4 @@
-"""What a job and its Workload need next, on a hub and on a worker alike. Pure."""
+"""Decides the next step for a job and its Workload, on a hub and on a worker alike."""
 
 from datetime import timedelta
 from enum import Enum, auto
@@ -37,7 +37,7 @@ _LIFTED = {
 
 class Case(NamedTuple):
     workload: Workload
-    # None for a Workload made by hand, for an offer, and once the job is being deleted.
+    # This is None for a Workload made by hand, for an offer, and once the job is being deleted.
     job: Job | None
     job_deleted: bool = False
 
@@ -65,7 +65,7 @@ def wants_queueing(job: Job, setup: Setup) -> bool:
 
 
 def release_finalizer(job: Job, workload: Workload | None) -> Update | None:
-    """A Pod's finalizer keeps its result until its Workload has it."""
+    """Remove a Pod's finalizer once its Workload has the result, which the finalizer guards."""
     needed = workload and not workload.finished if job.outcome else not job.deleting
     if needed or names.MANAGED not in job.metadata.finalizers:
         return None
@@ -73,9 +73,9 @@ def release_finalizer(job: Job, workload: Workload | None) -> Update | None:
 
 
 def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) -> Action | Why:
-    """For a job that has no Workload. A Why says what keeps it from having one."""
+    """Return the step for a job that has no Workload, or why it cannot have one."""
     if names.STATUS in job.annotations and not (job.outcome or wants_queueing(job, setup)):
-        return Update(job.without_annotation(names.STATUS))  # it has left its queue
+        return Update(job.without_annotation(names.STATUS))  # It has left its queue.
     if job.outcome or job.deleting or not manages(job, setup):
         return Wait()
     is_free = prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting)
@@ -113,13 +113,13 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
 
 
 def _pods_stay(case: Case, now: Instant) -> bool:
-    """Whether a job that has finished still runs pods, and so must keep its quota."""
+    """True if a job that has finished still runs pods, and so must keep its quota."""
     until = case.job.pods_stay_until if case.job and case.workload.admitted else None
     return until is not None and now < until
 
 
 def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Action:
-    """An evicted Workload's pods are gone."""
+    """Return the step that follows when an evicted Workload's pods are gone."""
     if workload.deleting and workload.metadata.finalizers == (names.IN_USE,):
         return Update(workload.without_finalizer(names.IN_USE))
     if (late := workload.checks_in("Retry")) and not workload.checks_in("Rejected"):
@@ -132,7 +132,7 @@ def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Acti
 
 
 def once_concluded(workload: Workload) -> Action:
-    """A finished Workload's job shows its result."""
+    """Return the step that follows when a finished Workload's job shows its result."""
     if names.IN_USE in workload.metadata.finalizers:
         return Update(workload.without_finalizer(names.IN_USE))
     return Wait()
@@ -154,7 +154,7 @@ def _deactivation(workload: Workload, now: Instant) -> Action | None:
 
 
 def _out_of_sync(case: Case, setup: Setup, now: Instant) -> Action | None:
-    """A prebuilt Workload is not ours to rewrite. If its job has started, it is evicted first."""
+    """End a prebuilt Workload that does not match its job, since hubq may not rewrite it."""
     workload, job, _ = case
     if job is None or not job.prebuilt_workload or job.was_started_for(workload.name):
         return None
@@ -197,7 +197,7 @@ def _verdict(check: str, verdict: str, message: str) -> str:
 
 
 def _drift(workload: Workload, job: Job, setup: Setup) -> str | None:
-    """A LimitRange fills in a Pod as it is created, and a copy is charged for that already."""
+    """Say how a job differs from its Workload, apart from what a LimitRange has filled in."""
     how = workloads.drift(workload, job)
     if how == workloads.OTHER_RESOURCES and workload.is_copy:
         charged = setup.demands_of(workload)
@@ -227,7 +227,7 @@ def _job_gone_or_changed(case: Case, setup: Setup) -> Why | None:
 
 
 def _queue_stopped(workload: Workload, scheduler: Scheduler) -> Why | None:
-    """`Hold` spares what is admitted already, and so does a queue that goes away."""
+    """Say why a stopped queue evicts. `Hold` and a deletion spare what is admitted already."""
     stopping = ("HoldAndDrain",) if workload.admitted else ("HoldAndDrain", "Hold", "gone")
     local, queue = _queues_of(workload, scheduler)
     if (local.spec.stop_policy if local else "gone") in stopping:
@@ -253,18 +253,16 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
     if workload.deleting:
         return once_concluded(workload)
     if job_deleted and workload.owner is None:
-        return UpdateStatus(
-            transitions.finish(workload, Why("OwnerNotFound", "The job was deleted"), now)
-        )
+        orphaned = Why("OwnerNotFound", "The job was deleted")
+        return UpdateStatus(transitions.finish(workload, orphaned, now))
     if job_deleted or (job and not wants_queueing(job, scheduler.setup)):
         return Delete(workload)
     if job and not job.suspended:
         return workloads.halt(job, workload, now)
     if job and not job.prebuilt_workload and any(job.flaws()):
-        return Delete(workload)  # it was edited, and will say why it gets no other
-    current = _reprioritised(
-        workloads.in_step(workload, job) if job else workload, job, scheduler.setup
-    )
+        return Delete(workload)  # The job was edited, and will say why it gets no other Workload.
+    current = workloads.in_step(workload, job) if job else workload
+    current = _reprioritised(current, job, scheduler.setup)
     if current.spec.pod_sets != workload.spec.pod_sets and workload.status.reclaimable_pods:
         return UpdateStatus(workload.with_status(reclaimable_pods=()))
     if current != workload:
@@ -273,7 +271,7 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return UpdateStatus(requeued)
     explained = _explained(workload, scheduler, now)
     if explained.holding(BLOCKED) and not workload.holding(BLOCKED):
-        return UpdateStatus(explained)  # whoever opens its gate waits for this
+        return UpdateStatus(explained)  # Whoever opens its gate waits for this write.
     return RunnerStep.REST if explained == workload else Deferred(UpdateStatus(explained))
 
 
@@ -306,7 +304,7 @@ def _explained(workload: Workload, scheduler: Scheduler, now: Instant) -> Worklo
 
 
 def _changes_kind_of_class(workload: Workload, job: Job, setup: Setup) -> bool:
-    """Kueue's CRD forbids that under a reservation."""
+    """True if a job has gained a WorkloadPriorityClass. Kueue's CRD forbids that under quota."""
     ref = workload.spec.priority_class_ref
     by_workload_class = ref is not None and ref.kind == "WorkloadPriorityClass"
     is_new = names.PRIORITY_CLASS in job.labels and not (by_workload_class or job.prebuilt_workload)
@@ -314,7 +312,7 @@ def _changes_kind_of_class(workload: Workload, job: Job, setup: Setup) -> bool:
 
 
 def _reprioritised(workload: Workload, job: Job | None, setup: Setup) -> Workload:
-    """It follows its class, unless a person has set its priority since it was given that class."""
+    """Give a Workload its class's priority, unless a person has set another by hand."""
     ref = workload.spec.priority_class_ref
     by_workload_class = ref is not None and ref.kind == "WorkloadPriorityClass"
     priority: Priority | Why | None = None

@@ -1,4 +1,4 @@
-"""Which workers a job may be sent to: by its submitter's pin, and by their operator's cordon."""
+"""Says which workers a job may go to, by its submitter's pin and their operator's cordon."""
 
 import re
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from dispatcher.api.selector import LabelSelector, parse_selector
 
 
 class Pin(NamedTuple):
-    """A worker must meet both parts."""
+    """The workers that a job asks for. A worker must meet both the names and the selector."""
 
     clusters: frozenset[str] | None = None
     selector: LabelSelector = LabelSelector()
@@ -32,13 +32,12 @@ def pin_on(job: Object | None) -> Pin | Why:
         selector = parse_selector(given.get(names.CLUSTER_SELECTOR, ""))
     except ValueError as error:
         return Why("Misconfigured", f"{names.CLUSTER_SELECTOR}: {error}")
-    return Pin(
-        clusters, selector, " and ".join(f"{key} ({text[:200]})" for key, text in given.items())
-    )
+    as_written = " and ".join(f"{key} ({text[:200]})" for key, text in given.items())
+    return Pin(clusters, selector, as_written)
 
 
 def cordon_on(worker: Object | None) -> str:
-    """Why it takes no new work. A misspelt cordon counts, since someone meant to keep work off."""
+    """Say why a worker takes no new work. A misspelt cordon counts, since someone meant one."""
     cordon = worker.annotations.get(names.CORDON, "") if worker else ""
     if cordon in ("NoDispatch", "Drain"):
         return f"it is cordoned ({cordon})"

@@ -95,7 +95,7 @@ def in_words(reasons: WorkerReasons, candidates: Candidates) -> str:
 
 
 def no_worker(reasons: WorkerReasons, hopeless: bool, candidates: Candidates) -> NoWorker:
-    """Word the reason of a Workload that gets no quota on the hub because no worker would take it."""
+    """Say that a Workload gets no quota on the hub because no worker would take it."""
     message = f"{NO_ROOM} ({in_words(reasons, candidates)})"
     why = NoWorker(NO_WORKER if hopeless else WAITING_FOR_QUOTA, message)
     why.reasons = reasons

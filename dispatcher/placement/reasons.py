@@ -1,4 +1,4 @@
-"""Why each worker has not taken a Workload: stored as a code with figures, and worded last."""
+"""Stores why each worker has not taken a Workload, as a code with figures, and words it."""
 
 from datetime import timedelta
 from typing import Self
@@ -27,7 +27,7 @@ _WORDS = {
     "AwaitsChecks": "it has quota there and waits for admission checks",
     "Admitted": "it was admitted there",
 }
-# So that those of all workers fit in one condition.
+# With this limit, the reasons of all workers fit in one condition.
 _MAX_DETAIL = 1000
 # The ages of a Workload at which figures alone are worth a write, and how often after those.
 _EARLY = tuple(timedelta(seconds=each) for each in (10, 60, 300))
@@ -39,7 +39,7 @@ class Shortage(Model, frozen=True):
     resource: str
     needed: Quantity
     free: Quantity
-    # Only where the queue has several.
+    # This is set only where the queue has several flavors.
     flavor: str = ""
 
 
@@ -81,7 +81,7 @@ class WorkerReasons(Model, frozen=True):
         return "; ".join(lines + [f"and {self.more} more"] * bool(self.more))
 
     def without_figures(self) -> Self:
-        """Figures change whenever a job comes or goes on a worker, and the rest seldom does."""
+        """Drop the figures, which change whenever a job comes or goes on a worker."""
         return self.but(workers={n: each.but(shortages=()) for n, each in self.workers.items()})
 
 
@@ -112,7 +112,7 @@ def with_reasons(workload: Workload, reasons: WorkerReasons | None, now: Instant
 
 
 def behind(message: str, workload: Workload) -> WorkerReasons | None:
-    """The stored reasons, if this message was worded from them and not from older ones."""
+    """Return the stored reasons, if this message was worded from them and not from older ones."""
     stored = conditions.recorded(workload.status.conditions, CONDITION, WorkerReasons)
     return stored if stored and stored.workers and str(stored) in message else None
 
@@ -120,7 +120,7 @@ def behind(message: str, workload: Workload) -> WorkerReasons | None:
 def debounced(
     message: str, fresh: WorkerReasons, workload: Workload, now: Instant
 ) -> tuple[WorkerReasons, Instant | None]:
-    """The reasons to show in place of a message, and when their figures are next refreshed."""
+    """Return the reasons to show in place of a message, and when to refresh their figures."""
     if fresh.without_figures() == fresh:
         return fresh, None
     age, stored = now - workload.created, behind(message, workload)

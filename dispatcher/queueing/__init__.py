@@ -1,1 +1,1 @@
-"""Who gets quota next, and at whose expense. Pure."""
+"""Decides who gets quota next, and whom to evict for that. This package does no I/O."""

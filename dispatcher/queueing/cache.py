@@ -1,4 +1,4 @@
-"""The scheduler's index: where each Workload stands. A change costs only what it touches."""
+"""The scheduler's cache of quota, queues and Workloads. A change costs only what it touches."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -56,7 +56,7 @@ class Cache:
         self.preemption_history = PreemptionHistory()
         # Queues that something changed for since their last round.
         self.dirty: dict[Queue, None] = {}
-        # Trees in which quota was freed, so that every line deserves another attempt.
+        # The trees in which quota was freed, so that every bucket deserves another attempt.
         self.freed: dict[Node, None] = {}
         # Workloads whose reason for waiting may have changed.
         self.changed_reasons: dict[str, None] = {}
@@ -86,7 +86,7 @@ class Cache:
             return
         self.setup.apply(old, new)
         if isinstance(new, LocalQueue) and self.usage_history:
-            self.dirty[self.trees.queue(new.spec.cluster_queue)] = None  # it may have a new head
+            self.dirty[self.trees.queue(new.spec.cluster_queue)] = None  # It may have a new head.
         if not (old and new) or matters(old, new):
             self._follow_setup(changed, present=new is not None)
 
@@ -166,7 +166,7 @@ class Cache:
         return [*members.holders.values(), *members.others.values()]
 
     def under(self, queue: str) -> list[WorkloadState]:
-        """All that holds quota in a ClusterQueue or waits in one of its LocalQueues."""
+        """Return all that holds quota in a ClusterQueue or waits in one of its LocalQueues."""
         local_queues = self.setup.local_queues_of.get(queue, ())
         others = (each for key in local_queues for each in self.members_of(key).others.values())
         return [*self.trees.queue(queue).holders.values(), *others]
@@ -176,7 +176,7 @@ class Cache:
         return {uid: self.claims[uid] for each in queues for uid in self._claimants.get(each, ())}
 
     def victims_of_waiters(self, root: Node) -> Iterator[str]:
-        """Those who were preempted for a Workload that still waits."""
+        """Yield the UIDs of Workloads that were preempted for one that still waits."""
         for claim in self.claims_in(root).values():
             yield from claim.victims
         for uid in self.preemption_history.preemptors(root):
@@ -189,13 +189,13 @@ class Cache:
         return state
 
     def others_wait_for(self, holder: Workload) -> bool:
-        """Whether a Workload in the holder's tree waits for quota."""
+        """True if a Workload in the holder's tree waits for quota."""
         admission = holder.status.admission
         buckets = buckets_under(self.trees.queue(admission.cluster_queue).root) if admission else ()
         return any(bucket.why and bucket.why.reason == WAITING_FOR_QUOTA for bucket in buckets)
 
     def fault(self, queue: Queue) -> Why | None:
-        """Why a queue admits nothing, in the terms of its Active condition."""
+        """Say why a queue admits nothing, in the terms of its Active condition."""
         if queue.object is None:
             return Why("ClusterQueueDoesNotExist", "it does not exist")
         return next(self.setup.faults(queue.object), None) or self.trees.fault(queue)
@@ -215,7 +215,7 @@ class Cache:
         self.dirty[bucket.queue] = None
 
     def activate_for(self, place: Pending) -> None:
-        """Unless it waits behind one of its own shape that does not fit."""
+        """Mark a Workload's bucket for an attempt, unless one ahead of it there does not fit."""
         ahead = place.bucket.before(place.waiter)
         if ahead is None or ahead.uid in self.claims:
             self.activate(place.bucket)
@@ -282,10 +282,9 @@ class Cache:
 
     def _after_leaving(self, uid: str, old: Pending, new: WorkloadState | None) -> None:
         bucket, queue = old.bucket, old.bucket.queue
-        if (
-            isinstance(new, Pending)
-            and new.bucket is bucket
-            and new.waiter.since == old.waiter.since
+        if isinstance(new, Pending) and (new.bucket, new.waiter.since) == (
+            bucket,
+            old.waiter.since,
         ):
             return
         if not bucket.waiters:
@@ -300,10 +299,8 @@ class Cache:
                 self.dirty[queue] = None
 
     def _refresh(self, local_queues: Iterable[Key]) -> None:
-        for state in [
-            each for key in local_queues for each in self.members_of(key).others.values()
-        ]:
-            self.refresh(state.workload.uid)
+        for uid in [uid for key in local_queues for uid in self.members_of(key).others]:
+            self.refresh(uid)
 
     def queues_used_by(self, namespace: str) -> Iterator[Queue]:
         for key in self._members:
@@ -315,15 +312,16 @@ class Cache:
             yield from self.queues_used_by(changed.name)
             return
         for queue in self.trees.queues.values():
-            if queue.object and changed.name in (
-                *queue.object.flavor_names,
-                *(rule.name for rule in queue.object.check_rules),
+            found = queue.object
+            if found and changed.name in (
+                *found.flavor_names,
+                *(r.name for r in found.check_rules),
             ):
                 yield queue
 
 
 def matters(old: Object, new: Object) -> bool:
-    """Whether an update of a setup object is more than a queue's counters moving."""
+    """True if an update of a setup object changes more than a queue's counters."""
     if old.annotations.get(names.QUOTA_FROM) != new.annotations.get(names.QUOTA_FROM):
         return True
     if old.unreadable != new.unreadable:
@@ -336,7 +334,7 @@ def matters(old: Object, new: Object) -> bool:
 
 
 def queued_since(workload: Workload, config: Configuration) -> Instant:
-    """A preempted Workload keeps its place. One that failed to start goes to the back."""
+    """Return a Workload's time in the queue's order. A preempted one keeps its place."""
     evicted = workload.evicted
     by_eviction = config.wait_for_pods_ready.requeuing_strategy.timestamp == "Eviction"
     if evicted and (

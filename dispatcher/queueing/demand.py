@@ -1,4 +1,4 @@
-"""What a Workload's pods ask of a queue, worked out as the cluster would when it creates them."""
+"""Works out what a Workload's pods will request once the cluster has created them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from dispatcher.queueing.pod_admission import Amounts, InvalidPod
 
 
 class Demand(NamedTuple):
-    """One pod set. Workloads with equal demands fit, or fail to fit, alike."""
+    """What one pod set requests. Workloads with equal demands fit, or fail to fit, alike."""
 
     name: str
     pods: int
@@ -39,7 +39,7 @@ def demands_of(
     runtime_classes: Mapping[str, RuntimeClass],
     rules: ResourceRules,
 ) -> tuple[Demand, ...] | Why:
-    """One for each pod set. `limits` are the items of the namespace's LimitRanges."""
+    """Return a demand for each pod set. `limits` are the items of the namespace's LimitRanges."""
     reclaimed = {each.name: each.count for each in workload.status.reclaimable_pods}
     demands = []
     for pod_set in workload.spec.pod_sets:
@@ -70,7 +70,7 @@ def demands_of(
 def at_least(
     ours: Sequence[Demand], theirs: Sequence[Demand], groups: Sequence[ResourceGroup]
 ) -> Sequence[Demand]:
-    """A hub's demands, raised to a worker's in the resources that the hub's queue covers."""
+    """Raise a hub's demands to a worker's, in the resources that the hub's queue covers."""
     if not theirs:
         return ours
     covered, raised = {name for group in groups for name in group.covered_resources}, []
@@ -82,7 +82,7 @@ def at_least(
 
 
 def excluded_flavors(workload: Workload) -> frozenset[str]:
-    """The flavors that a copy may not be given, because its hub could not charge them."""
+    """Return the flavors that a copy may not be given, because its hub could not charge them."""
     return frozenset(filter(None, workload.annotations.get(names.EXCLUDED_FLAVORS, "").split(",")))
 
 

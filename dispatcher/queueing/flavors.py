@@ -18,7 +18,7 @@ from dispatcher.queueing.setup import Setup
 WAITING_FOR_QUOTA = "WaitingForQuota"
 EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
 NO_MATCHING_FLAVOR = "NoMatchingFlavor"
-# The most hopeful first.
+# These are in order, the most hopeful first.
 NO_FIT_REASONS = (WAITING_FOR_QUOTA, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
 WAITING_FOR_VICTIMS = "WaitingForPreemptedWorkloads"
 PREEMPTION_GATED = "PreemptionGated"
@@ -30,16 +30,16 @@ class Fit(NamedTuple):
     admission: Admission
     usage: Usage
     borrowing_height: int
-    # None if it fits in quota that is free now.
+    # This is None if the Workload fits in quota that is free now.
     eviction: Eviction | None
 
 
 class NoFit(NamedTuple):
-    """The message names no free amount, so that it need not be rewritten as others come and go."""
+    """Why a Workload does not fit. It names no free amount, so that it seldom needs rewriting."""
 
     why: Why
     # What it would take in the first flavor that it could ever have.
-    wish: Usage
+    wanted: Usage
 
 
 class _Option(NamedTuple):
@@ -50,27 +50,30 @@ class _Option(NamedTuple):
 
 
 class _Cost(NamedTuple):
-    """Of one choice alone. Harm is 0 in free quota, 1 if it reclaims, 2 if it evicts its own."""
+    """The cost of one flavor. Harm is 0 in free quota, 1 to reclaim, and 2 to preempt at home."""
 
     harm: int
     borrowing_height: int
 
 
 def fit(
-    asker: Preemptor, demands: Sequence[Demand], setup: Setup, among: frozenset[str] = frozenset()
+    preemptor: Preemptor,
+    demands: Sequence[Demand],
+    setup: Setup,
+    among: frozenset[str] = frozenset(),
 ) -> Fit | NoFit:
-    """With all its pods if that can be, and else with as many as can be.
+    """Assign flavors for all of a Workload's pods, or else for as many as fit.
 
     A resource group that has any of the flavors in `among` is confined to those.
     """
-    whole = _Search(asker, setup, among).assign(demands)
+    whole = _Search(preemptor, setup, among).assign(demands)
     elastic = next((each for each in demands if each.fewest_pods < each.pods), None)
     if isinstance(whole, Fit) or elastic is None:
         return whole
 
     def with_only(pods: int) -> Fit | NoFit:
         fewer = [each._replace(pods=pods) if each is elastic else each for each in demands]
-        return _Search(asker, setup, among).assign(fewer)
+        return _Search(preemptor, setup, among).assign(fewer)
 
     sizes = range(elastic.fewest_pods, elastic.pods)
     fitting = bisect.bisect(sizes, False, key=lambda pods: isinstance(with_only(pods), NoFit))
@@ -78,10 +81,10 @@ def fit(
 
 
 class _Search:
-    def __init__(self, asker: Preemptor, setup: Setup, among: frozenset[str]) -> None:
+    def __init__(self, preemptor: Preemptor, setup: Setup, among: frozenset[str]) -> None:
         self._among = among
-        self._asker = asker
-        self._queue = asker.queue
+        self._asker = preemptor
+        self._queue = preemptor.queue
         self._setup = setup
         # Each option includes those chosen before it, so the last one is the whole.
         self._chosen = _Option("", {}, 0, None)
@@ -132,7 +135,7 @@ class _Search:
             return min(options, key=lambda ranked: ranked[0])[1]
         hopeful = min(no_fits, key=lambda each: NO_FIT_REASONS.index(each.why.reason))
         message = "; ".join(each.why.message for each in no_fits)
-        return NoFit(Why(hopeful.why.reason, message), hopeful.wish)
+        return NoFit(Why(hopeful.why.reason, message), hopeful.wanted)
 
     def _try(
         self, flavor: ResourceFlavor, demand: Demand, amounts: dict[str, int]
@@ -161,7 +164,7 @@ class _Search:
         return NoFit(Why(WAITING_FOR_QUOTA, message), usage)
 
     def _cost(self, option: _Option, amounts: dict[str, int]) -> _Cost:
-        """Victims that an earlier choice needs must not hide that this flavor is free."""
+        """Return the cost of this flavor alone, without the victims that earlier choices need."""
         queue, slots = self._queue, {FlavorResource(option.flavor, name) for name in amounts}
         own = {slot: amount for slot, amount in option.usage.items() if slot in slots}
         if option.eviction is None or queue.fits(own):
@@ -183,7 +186,7 @@ class _Search:
 
 
 def mismatches(flavor: ResourceFlavor, demand: Demand) -> Iterator[str]:
-    """Why the pod set's pods cannot run on the flavor's nodes."""
+    """Yield the reasons why a pod set's pods cannot run on a flavor's nodes."""
     if flavor.name in demand.excluded_flavors:
         yield "has no free quota on the hub"
     tolerations = (*demand.tolerations, *flavor.spec.tolerations)

@@ -1,4 +1,4 @@
-"""Preemption gates. A Workload with a closed one takes free quota, but evicts nobody."""
+"""Reads and sets preemption gates. Behind a closed one, a Workload evicts nobody."""
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
@@ -28,7 +28,7 @@ def closed(workload: Workload, now: Instant) -> Workload:
 
 
 def blocked_or_not(workload: Workload, why: Why | None, now: Instant) -> Workload:
-    """`why` is what it waits for, if it does."""
+    """Set or clear the condition BlockedOnPreemptionGates, from why the Workload waits."""
     if why == GATED:
         return workload.with_condition(BLOCKED, True, GATED, now)
     if workload.holding(BLOCKED):

@@ -1,4 +1,4 @@
-"""What admission adds to a job's pods: where they may run, and whose they are."""
+"""Works out what admission adds to a job's pods: where they may run, and whose they are."""
 
 import re
 
@@ -15,7 +15,7 @@ class _Clash(Exception):
 
 
 def additions(workload: Workload, job: Job, setup: Setup) -> list[PodSetUpdate] | Why:
-    """One for each of the job's pod sets, or why they contradict each other."""
+    """Return an addition for each of the job's pod sets, or why the parts contradict each other."""
     admission = workload.status.admission
     assert admission is not None
     assignments = {each.name: each for each in admission.pod_set_assignments}
@@ -76,7 +76,7 @@ def _own_labels(workload: Workload, pod_set: str) -> dict[str, str]:
 def _merged(
     what: str, template: dict[str, str], parts: list[dict[str, str]], own: dict[str, str]
 ) -> dict[str, str]:
-    """Our own keys replace the template's, which may be left from a job that it was based on."""
+    """Merge additions, or raise on a clash. Our own keys replace those left in the template."""
     added = dict(own)
     for key, value in (item for part in parts for item in part.items()):
         earlier = added.get(key, template.get(key, value))

@@ -24,7 +24,7 @@ class UsageHistory:
             self._held[local_queue][slot.resource] += sign * amount
 
     def weighted_usage(self, local: LocalQueue) -> float:
-        """As of the next sample, so that a queue falls back as soon as it is given quota."""
+        """Return the usage as of the next sample, so that new quota counts against it at once."""
         weights, weight = self._settings.resource_weights, local.spec.fair_sharing.weight.value
         averages = self._averages(local, self._settings.usage_sampling_interval)
         used = sum(weights.get(name, 1) * units for name, units in averages.items())
@@ -37,7 +37,7 @@ class UsageHistory:
     def sample(self, local: LocalQueue, now: Instant) -> PastUsage:
         last = _last_sample(local)
         averages = self._averages(local, now - last.last_update if last else timedelta())
-        # Rounded down, so that the average of an idle queue reaches zero.
+        # The amounts are rounded down, so that the average of an idle queue reaches zero.
         spelt = {name: Quantity(f"{int(units * 1000)}m") for name, units in averages.items()}
         return PastUsage({name: each for name, each in spelt.items() if each.value}, now)
 
@@ -58,5 +58,5 @@ def _last_sample(local: LocalQueue) -> PastUsage | None:
 
 
 def _bounded(value: Fraction) -> float:
-    """A quantity can be far larger or smaller than a float."""
+    """Convert a quantity to a float, although it can be far larger or smaller than one."""
     return float(min(max(value, Fraction(1, 10**30)), Fraction(10**30)))

@@ -1,4 +1,4 @@
-"""What the scheduler asks of the outside: could this Workload go anywhere, and where?"""
+"""The scheduler's interface for asking whether a Workload could run anywhere, and where."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -31,24 +31,24 @@ class Proposal(NamedTuple):
 
 
 class Placer:
-    """This one has room for whatever fits in the quota."""
+    """The base class has room for whatever fits in the quota."""
 
     def charge_options(self, proposal: Proposal, listed: frozenset[str]) -> Sequence[ChargeOption]:
-        """Each way that it could run, the best first. Its queue has the flavors `listed`."""
+        """Return each way that a Workload could run, the best first, with the flavors `listed`."""
         return ()
 
     def why_unplaceable(self, proposal: Proposal) -> Why | None:
-        """Why it should not have this quota."""
+        """Return why a Workload that fits in the quota should not be given it."""
         return None
 
     def preemption_candidates(
         self, proposal: Proposal, allowed: Sequence[Workload]
     ) -> Iterable[Sequence[Workload]]:
-        """Sets of victims whose going would lift a veto, the mildest first."""
+        """Return sets of `allowed` victims that would each make it placeable, the mildest first."""
         return ()
 
     def nominate(self, reserved: Workload, now: Instant) -> Workload:
-        """Add what is known of its placement to the write that reserves its quota."""
+        """Add what is known of a Workload's placement to the write that reserves its quota."""
         return reserved
 
     def explain(self, workload: Workload, why: Why) -> Why:

@@ -1,4 +1,4 @@
-"""What an API server does to a pod as it admits it, as far as that decides its quota and nodes."""
+"""Predicts how an API server changes or refuses a pod, as far as quota and nodes go."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -24,7 +24,7 @@ class _Size(NamedTuple):
 
 
 def admitted(spec: PodSpec, limits: Sequence[Limit], runtime: RuntimeClass | None) -> PodSpec:
-    """The pod as it would be stored, under these LimitRange items and its RuntimeClass."""
+    """Return the pod as it would be stored under these LimitRange items and its RuntimeClass."""
     per_container = [limit for limit in limits if limit.type == "Container"]
     spec = _with_defaults(spec, per_container)
     for container in (*spec.init_containers, *spec.containers):
@@ -40,7 +40,7 @@ def admitted(spec: PodSpec, limits: Sequence[Limit], runtime: RuntimeClass | Non
 
 
 def request_of(spec: PodSpec) -> Amounts:
-    """What a scheduler sets aside for a pod that was admitted."""
+    """Return what a scheduler sets aside for a pod that has been admitted."""
     return add(_total(spec, "requests"), _values(spec.overhead))
 
 
@@ -53,7 +53,7 @@ def add(*parts: Amounts) -> Amounts:
 
 
 def _with_defaults(spec: PodSpec, limits: Sequence[Limit]) -> PodSpec:
-    """A container's own limit becomes its request before any LimitRange fills in the rest."""
+    """Fill in requests. A container's own limit becomes its request before any LimitRange does."""
     spec = _filled(spec, {}, {})
     if spec.resources and spec.resources.limits:
         # The pod's own limit stands in for its request only where no container makes one.
@@ -101,7 +101,7 @@ def _total(spec: PodSpec, side: str) -> Amounts:
 
 
 def _of_containers(spec: PodSpec, side: str) -> Amounts:
-    """Init containers run one at a time, each beside the sidecars that started before it."""
+    """Sum the containers. Each init container runs alone, beside the sidecars before it."""
     sidecars: Amounts = {}
     stages = []
     for container in spec.init_containers:
@@ -129,7 +129,7 @@ def _check(who: str, resources: Resources, limits: Sequence[Limit]) -> None:
 
 
 def _outgrown(spec: PodSpec, own: Resources) -> Iterator[str]:
-    """Where the containers ask for more than their pod does."""
+    """Yield each way in which the containers ask for more than their pod does."""
     together = _of_containers(spec, "requests")
     for name, amount in (own.limits | own.requests).items():
         if together.get(name, 0) > amount.value:

@@ -1,4 +1,4 @@
-"""Whom to evict so that a Workload fits: only those the policy allows, and none needlessly."""
+"""Chooses whom to evict so that a Workload fits: as the policy allows, and none needlessly."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dispatcher.api.config import FairSharing, ShareTest
 from dispatcher.api.meta import Instant
-from dispatcher.queueing.queue import Holder, Queue
+from dispatcher.queueing.queue import Holder, Queue, queues_under
 from dispatcher.queueing.quota import FlavorResource, Node, Share, Usage
 
 _OWN = "InClusterQueue"
@@ -20,7 +20,7 @@ class Preemptor(NamedTuple):
     claims: bool = False
     # Whom it has preempted before, each with the cycle that this was to end.
     preemption_history: Mapping[str, int] = {}
-    # It only asks what is free.
+    # If set, this only asks what is free, and evicts nobody.
     harmless: bool = False
 
 
@@ -30,7 +30,7 @@ class Victim(NamedTuple):
 
 
 class Eviction(NamedTuple):
-    """With no victims, those who are leaving anyway make enough room."""
+    """The victims for a Workload. With none, those that are leaving anyway make enough room."""
 
     victims: tuple[Victim, ...]
     borrowing_height: int
@@ -39,7 +39,7 @@ class Eviction(NamedTuple):
 def make_room(
     preemptor: Preemptor, usage: Usage, fair: FairSharing | None, required: Sequence[Holder] = ()
 ) -> Eviction | None:
-    """The `required` victims go in any case. Leaves the quota tree as it found it."""
+    """Choose victims, always including the `required`. The quota tree is left as it was."""
     staying = expendable(preemptor, usage, fair)
     if staying is None:
         return None
@@ -58,18 +58,15 @@ def make_room(
 
 
 def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> list[Holder] | None:
-    """Whom the policy lets it evict, in order. None if it may not even wait for those leaving."""
+    """Return the allowed victims in order, or None if it may not even wait for those leaving."""
     queue = preemptor.queue
     if preemptor.harmless or not queue.spec.preemption.ever:
         return None
     short = _contested(queue, usage)
     if not all(_may_preempt_for(queue, slot, usage[slot], fair) for slot in short):
         return None
-    candidates = [
-        holder
-        for holder in _holders_of(short, queue)
-        if _allowed(preemptor, holder, short) and not _again(preemptor, holder)
-    ]
+    allowed = (each for each in _holders_of(short, queue) if _allowed(preemptor, each, short))
+    candidates = [each for each in allowed if not _again(preemptor, each)]
     if not candidates and not preemptor.claims:
         return None
     unknown = {each for node in queue.root.subtree() if node.unreadable for each in node.subtree()}
@@ -78,18 +75,13 @@ def expendable(preemptor: Preemptor, usage: Usage, fair: FairSharing | None) -> 
 
 
 def _contested(queue: Queue, usage: Usage) -> set[FlavorResource]:
-    """What is short. If no quota is, it is a place to run that is wanted, for all of it."""
+    """Return the quota that is short. If none is, the Workload lacks a worker, so return all."""
     return {slot for slot, amount in usage.items() if amount > queue.free(slot)} or set(usage)
 
 
 def _holders_of(slots: set[FlavorResource], queue: Queue) -> list[Holder]:
-    return [
-        holder
-        for node in queue.root.subtree()
-        if isinstance(node, Queue)
-        for holder in node.holders.values()
-        if not slots.isdisjoint(holder.usage)
-    ]
+    holders = (holder for each in queues_under(queue.root) for holder in each.holders.values())
+    return [holder for holder in holders if not slots.isdisjoint(holder.usage)]
 
 
 def _may_preempt_for(
@@ -124,15 +116,13 @@ def _allowed(preemptor: Preemptor, holder: Holder, short: set[FlavorResource]) -
 
 
 def _again(preemptor: Preemptor, holder: Holder) -> bool:
-    """An eviction that was decided on and never landed does not count."""
-    cycle = holder.workload.cycle
-    return not holder.leaving and cycle > preemptor.preemption_history.get(
-        holder.workload.uid, cycle
-    )
+    """True if the preemptor has evicted this holder before, and that eviction has landed."""
+    uid, cycle = holder.workload.uid, holder.workload.cycle
+    return not holder.leaving and cycle > preemptor.preemption_history.get(uid, cycle)
 
 
 def _branch(node: Node, other: Node) -> list[Node]:
-    """The nodes from `node` up to, but without, the lowest cohort that it shares with `other`."""
+    """Return the nodes from `node` up to, but without, the lowest cohort shared with `other`."""
     shared = set(other.path())
     return [each for each in node.path() if each not in shared]
 
@@ -164,15 +154,15 @@ class _Search:
         self._alike: dict[Hashable, dict[Holder, None]] = {}
 
     def attempts(self, candidates: list[Holder]) -> Iterator[Iterable[Holder]]:
-        """Each attempt offers victims in order, and may look at the tree as they are taken."""
+        """Yield orders of victims to try. Each may look at the tree as its victims are taken."""
         raise NotImplementedError
 
     def justification(self, victim: Holder) -> str | None:
-        """Why a victim in another queue may go, with the Workload charged and the victims not."""
+        """Say why a victim in another queue may go. The preemptor is charged, and no victim is."""
         raise NotImplementedError
 
     def grounds(self, victim: Holder) -> Hashable:
-        """All that `justification` looks at in a victim, so that one can stand for its like."""
+        """Return all that `justification` looks at in a victim, so that like ones are grouped."""
         raise NotImplementedError
 
     def run(self, candidates: list[Holder], required: Sequence[Holder]) -> Eviction | None:
@@ -216,7 +206,7 @@ class _Search:
                 del self._alike[grounds]
 
     def _spare(self, required: int) -> None:
-        """Sparing one can lift a rule that another was taken for, so go round until none is."""
+        """Put back every victim that is not needed. Sparing one can free another, so repeat."""
         in_order, before = list(self._taken), None
         while before != (before := len(self._taken)):
             for holder in filter(self._taken.__contains__, in_order[required:][::-1]):
@@ -244,15 +234,15 @@ class _Search:
 
 class _ClassicSearch(_Search):
     def attempts(self, candidates: list[Holder]) -> Iterator[Iterable[Holder]]:
-        """First with everyone; then without those it could only reclaim from by not borrowing."""
+        """Try all candidates, and then drop those that may go only if the preemptor does not
+        borrow.
+        """
         yield candidates
         for node in self.queue.path()[:-1]:
             fewer = [
-                each
-                for each in candidates
-                if each.queue is self.queue
-                or self._waived(each)
-                or self._our_side(each) is not node
+                c
+                for c in candidates
+                if c.queue is self.queue or self._waived(c) or self._our_side(c) is not node
             ]
             if len(fewer) < len(candidates):
                 yield (candidates := fewer)
@@ -323,7 +313,7 @@ class _FairSearch(_Search):
         ours, theirs = self._our_side(victim).share(), _branch(victim.queue, self.queue)[-1]
         if test == "LessThanOrEqualToFinalShare" and ours > theirs.share():
             return False
-        # Also of the first test, or two queues with weight 0 would take turns for ever.
+        # The first test needs this too, or two queues with weight 0 would take turns for ever.
         with victim.queue.charged(victim.usage):
             return ours < theirs.share()
 

@@ -17,7 +17,7 @@ class PreemptionHistory:
 
     def note(self, root: Node, preemptor: Workload, victim: Workload) -> None:
         tree = self._trees.setdefault(root, {})
-        if preemptor.cycle == 1:  # a newcomer is part of no circle
+        if preemptor.cycle == 1:  # A newcomer is part of no circle.
             tree.pop(victim.uid, None)
         tree.setdefault(preemptor.uid, {})[victim.uid] = victim.cycle
 
@@ -28,7 +28,7 @@ class PreemptionHistory:
         return iter(self._trees.get(root, ()))
 
     def forget(self, root: Node) -> bool:
-        """Returns whether there were any."""
+        """Forget a tree's history, and return whether it had any."""
         return self._trees.pop(root, None) is not None
 
     def forget_all(self) -> list[Node]:
@@ -37,7 +37,7 @@ class PreemptionHistory:
 
 
 def is_external_change(old: Workload, new: Workload | None) -> bool:
-    """Whether a change comes from outside the scheduler, and may change who is entitled to what."""
+    """True if a change comes from outside the scheduler, and may change who is entitled to what."""
     if new is None or new.finished or new.priority != old.priority:
         return True
     if new.evicted and not old.evicted:

@@ -1,4 +1,4 @@
-"""A ClusterQueue's books: who holds its quota, and who waits in which line."""
+"""One ClusterQueue in the scheduler: who holds its quota, and who waits in which bucket."""
 
 import bisect
 from collections import Counter
@@ -16,7 +16,7 @@ from dispatcher.queueing.quota import FlavorResource, Node, Usage
 
 
 class Shape(NamedTuple):
-    """All that decides whether a Workload can have quota, other than its place in line."""
+    """All that decides whether a Workload can have quota, other than its place in the order."""
 
     local_queue: Key
     priority: int
@@ -37,7 +37,7 @@ class Waiter(NamedTuple):
 class Bucket:
     """Waiting Workloads of one shape, oldest first. If one does not fit, no later one does.
 
-    So freed quota costs one attempt per line, however many wait.
+    So freed quota costs one attempt for each bucket, however many Workloads wait.
     """
 
     queue: "Queue"
@@ -77,18 +77,18 @@ class Holder:
 
 
 class Queue(Node):
-    """It exists as long as anything names it, with or without a ClusterQueue."""
+    """A leaf of the quota tree. It exists while anything names it, even with no ClusterQueue."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.object: ClusterQueue | None = None
         self.holders: dict[str, Holder] = {}
         self.buckets: dict[Shape, Bucket] = {}
-        # The lines that are worth an attempt. The others are set aside until something changes.
+        # The buckets that are worth an attempt. The others wait until something changes.
         self.active: dict[Bucket, None] = {}
 
     def _forget_children(self) -> None:
-        """A queue's usage is its own."""
+        """Keep the usage, since a queue's is its own and not a sum over children."""
 
     @property
     def spec(self) -> ClusterQueueSpec:
@@ -100,16 +100,19 @@ class Queue(Node):
 
     @property
     def groups_with_choice(self) -> list[ResourceGroup]:
-        """Its resource groups that have more than one flavor."""
+        """The resource groups that have more than one flavor."""
         return [group for group in self.spec.resource_groups if len(group.flavors) > 1]
 
     @property
     def quota_sources(self) -> str | None:
-        """The workers whose quota this is the sum of, if it is."""
+        """The workers that an automated quota is the sum of, or None if it is not automated."""
         return self.object.annotations.get(names.QUOTA_FROM) if self.object else None
 
     def is_charged_for(self, workload: Workload) -> bool:
-        """A worker that drops out of the sum takes its jobs along, or they would crowd the rest."""
+        """False for a job on a worker that an automated quota leaves out.
+
+        It would crowd the rest.
+        """
         worker, sources = workload.status.cluster_name, self.quota_sources
         return not worker or sources is None or worker in sources.split(",")
 
@@ -123,7 +126,7 @@ def buckets_under(root: Node) -> Iterator[Bucket]:
 
 
 def usage_of(workload: Workload) -> Counter[FlavorResource]:
-    """What a Workload is charged: its admission, less the pods that it no longer needs."""
+    """Return what a Workload is charged: its admission, less the pods that it no longer needs."""
     usage: Counter[FlavorResource] = Counter()
     admission = workload.status.admission
     sizes = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
@@ -132,12 +135,10 @@ def usage_of(workload: Workload) -> Counter[FlavorResource]:
         admitted = sizes.get(assignment.name, 1) if assignment.count is None else assignment.count
         needed = admitted
         if assignment.name in reclaimed:
-            needed = max(
-                0, min(admitted, sizes.get(assignment.name, 0) - reclaimed[assignment.name])
-            )
+            left = sizes.get(assignment.name, 0) - reclaimed[assignment.name]
+            needed = max(0, min(admitted, left))
         for resource, flavor in assignment.flavors.items():
             if admitted and (total := assignment.resource_usage.get(resource)):
-                usage[FlavorResource(flavor, resource)] += (
-                    total.amount(resource) * needed // admitted
-                )
+                slot = FlavorResource(flavor, resource)
+                usage[slot] += total.amount(resource) * needed // admitted
     return +usage

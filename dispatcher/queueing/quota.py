@@ -43,7 +43,7 @@ class Node:
         self.used: Counter[FlavorResource] = Counter()
 
     def configure(self, groups: ResourceGroups, share: FairShare) -> None:
-        """Call `recount` on the root afterwards, as after `move_under`."""
+        """Set the quota and the weight. Call `recount` on the root after this or `move_under`."""
         self.weight = share.weight.value
         self.quotas = {
             FlavorResource(flavor.name, each.name): Quota(
@@ -77,7 +77,7 @@ class Node:
         self.used = Counter()
 
     def path(self) -> list["Node"]:
-        """From this node up to its root."""
+        """Return the nodes from this one up to its root."""
         nodes = [self]
         while nodes[-1].parent:
             nodes.append(nodes[-1].parent)
@@ -93,7 +93,7 @@ class Node:
             yield from child.subtree()
 
     def retained(self, slot: FlavorResource) -> int:
-        """What it does not lend."""
+        """Return the part of its quota that this node does not lend."""
         limit = self.quotas.get(slot, _NO_QUOTA).lending_limit
         return 0 if limit is None else max(0, self.total[slot] - limit)
 
@@ -101,7 +101,7 @@ class Node:
         return max(0, self._room(slot, idle=False))
 
     def capacity(self, slot: FlavorResource) -> int:
-        """What would be free if nothing ran anywhere in the tree."""
+        """Return what would be free if nothing ran anywhere in the tree."""
         return self._room(slot, idle=True)
 
     def _room(self, slot: FlavorResource, idle: bool) -> int:
@@ -130,7 +130,7 @@ class Node:
 
     @contextmanager
     def charged(self, usage: Usage, sign: int = 1) -> Iterator[None]:
-        """For asking what would be."""
+        """Charge a usage only while the block runs, to see what would happen."""
         self.charge(usage, sign)
         try:
             yield
@@ -141,7 +141,7 @@ class Node:
         return any(self.used[slot] > self.total[slot] for slot in slots)
 
     def borrowing_height(self, usage: Usage) -> int:
-        """How many levels up it must go to borrow for this usage; 0 for not at all."""
+        """Return how many levels up this usage must borrow from, or 0 if it need not borrow."""
         if self.parent is None:
             return 0
         with self.charged(usage):
@@ -150,7 +150,7 @@ class Node:
             return next(own, len(below_root))
 
     def share(self) -> Share:
-        """Its largest borrowed part of what its parent could lend of a resource, by weight."""
+        """Return the largest part of any lendable resource that it borrows, over its weight."""
         if self.parent is None:
             return Fraction(0)
         borrowed: Counter[str] = Counter()

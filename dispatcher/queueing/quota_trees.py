@@ -1,4 +1,4 @@
-"""All quota trees of a cluster, kept in step with its ClusterQueues and Cohorts."""
+"""Keeps all quota trees of a cluster in step with its ClusterQueues and Cohorts."""
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.queues import ClusterQueue, Cohort, CohortSpec

@@ -27,7 +27,7 @@ class Limits(NamedTuple):
 
 
 def admission_for(cache: Cache, workload: Workload, copy: Workload) -> Admission | None:
-    """The admission that it needs to run as this copy. None if the quota for that is not free."""
+    """Return the admission that a run as this copy needs, or None if that quota is not free."""
     ours = workload.status.admission
     if ours is None:
         return None
@@ -39,9 +39,9 @@ def admission_for(cache: Cache, workload: Workload, copy: Workload) -> Admission
 
 
 def limits_on(cache: Cache, workload: Workload, on_worker: Sequence[Demand] = ()) -> Limits | None:
-    """`on_worker` is what its pods request there, if that may differ from the hub's count.
+    """Return what the hub could not charge on a worker, or None if the charge cannot change.
 
-    None if its charge could not change, whatever quota comes free.
+    `on_worker` is what the pods request there, if that may differ from the hub's count.
     """
     ours = workload.status.admission
     queue = cache.trees.queue(ours.cluster_queue) if ours else None
@@ -60,7 +60,7 @@ def limits_on(cache: Cache, workload: Workload, on_worker: Sequence[Demand] = ()
 
 
 def _assignments_of(copy: Workload) -> Sequence[PodSetAssignment]:
-    """What its worker has given it, or says that it would be charged."""
+    """Return what a copy's worker has given it, or says that it would be charged."""
     if copy.status.admission:
         return copy.status.admission.pod_set_assignments
     requests = copy.status.resource_requests
@@ -68,7 +68,7 @@ def _assignments_of(copy: Workload) -> Sequence[PodSetAssignment]:
 
 
 def _unplaced(demand: Demand) -> PodSetAssignment:
-    """Its amounts, on no flavor."""
+    """Return a demand's amounts as an assignment that has no flavors."""
     usage = {name: Quantity.of(name, amount * demand.pods) for name, amount in demand.per_pod}
     return PodSetAssignment(demand.name, dict.fromkeys(usage, ""), usage, demand.pods)
 
@@ -78,7 +78,7 @@ def _amounts(assignments: Sequence[PodSetAssignment]) -> list[ResourceList]:
 
 
 def _own_share(cache: Cache, workload: Workload, ours: Admission) -> Admission:
-    """Without what was reserved for a worker that would have made its pods larger."""
+    """Return the admission without what was added for a worker that would enlarge the pods."""
     demands = cache.setup.demands_of(workload)
     if isinstance(demands, Why):
         return ours
@@ -98,7 +98,7 @@ def _resized(ours: Admission, theirs: Sequence[PodSetAssignment], queue: Queue) 
 
 
 def _following(ours: PodSetAssignment, theirs: PodSetAssignment, queue: Queue) -> PodSetAssignment:
-    """A flavor that the hub's queue does not list changes nothing, and no amount ever falls."""
+    """Follow a worker's assignment. An unlisted flavor changes nothing, and no amount falls."""
     for group in queue.spec.resource_groups:
         listed = [each.name for each in group.flavors]
         for resource in filter(theirs.flavors.__contains__, group.covered_resources):
@@ -127,7 +127,7 @@ def _moved(admission: Admission, group: ResourceGroup, flavor: str) -> Admission
 
 
 def _is_available(cache: Cache, workload: Workload, needed: Admission) -> bool:
-    """Whether it could have been given this admission now, without preempting anyone."""
+    """True if the Workload could be given this admission now, without preempting anyone."""
     queue, held = cache.trees.queue(needed.cluster_queue), workload.status.admission
     if queue.object is None or checks_for(queue.object, needed) != checks_for(queue.object, held):
         return False

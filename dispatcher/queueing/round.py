@@ -1,4 +1,4 @@
-"""One round over one quota tree: the queues bid, and the best bid is served, until none is left."""
+"""Runs one round over a quota tree: it serves the best of the queues' heads until none is left."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from dispatcher.queueing.demand import Demand, at_least
 from dispatcher.queueing.flavors import Fit, NoFit
 from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
-from dispatcher.queueing.queue import Bucket, Queue, Waiter
+from dispatcher.queueing.queue import Bucket, Queue, Waiter, queues_under
 from dispatcher.queueing.quota import Node, Share, Usage
 from dispatcher.queueing.setup import checks_for
 from dispatcher.queueing.workload_state import Pending
@@ -33,7 +33,7 @@ class _Head(NamedTuple):
 class Entry(NamedTuple):
     bucket: Bucket
     waiter: Waiter
-    # A Misfit bids only as the head of a StrictFIFO queue, to keep borrowers off its quota.
+    # A Workload that does not fit is an entry only as a StrictFIFO head, to keep borrowers off.
     fit: Fit | NoFit
     usage: Usage
     borrowing_height: int
@@ -52,13 +52,9 @@ class Round:
         self._served: set[str] = set()
         self._heads: dict[Queue, list[_Head]] = {}
         self._victims = set(cache.victims_of_waiters(root))
-        # If every line has its turn, none can miss what a lapsed claim frees.
-        self._complete = all(
-            len(each.active) == len(each.buckets)
-            for each in root.subtree()
-            if isinstance(each, Queue)
-        )
-        # Those that have begun preempting. They are at the front of their lines.
+        # If every bucket has its turn, none can miss the quota that a lapsed claim frees.
+        self._complete = all(len(each.active) == len(each.buckets) for each in queues_under(root))
+        # The Workloads that have begun preempting. They are at the front of their buckets.
         self._preemptors: dict[Queue, list[Pending]] = {}
         for uid, claim in cache.claims_in(root).items():
             if claim.preempting:
@@ -68,7 +64,7 @@ class Round:
         self._current: Workload | None = None
 
     def run(self, max_writes: int) -> list[Workload]:
-        """Returns Workloads to write, each already assumed in the books."""
+        """Return the Workloads to write. The cache already assumes each of them."""
         writes: list[Workload] = []
         entries: dict[Queue, Entry] = {}
         with self._until_the_end:
@@ -92,7 +88,7 @@ class Round:
                 goes_on = self._serve(entries[queue], writes)
                 current = set()
             else:
-                goes_on = True  # its bid predates the last one served
+                goes_on = True  # Its entry is older than the last one that was served.
             if goes_on and (entry := self._next_entry(queue)):
                 entries[queue] = entry
                 current.add(queue)
@@ -100,7 +96,7 @@ class Round:
                 del entries[queue]
 
     def _set_aside_current(self, error: Exception) -> None:
-        """Take out the Workload that met a bug, and have the round played again without it."""
+        """Set aside the Workload that met a bug, and have the round run again without it."""
         cache, workload = self._cache, self._current
         if workload is None:
             raise error
@@ -121,34 +117,28 @@ class Round:
     def _push_head(self, bucket: Bucket) -> None:
         if bucket.shape.local_queue.namespace in self._cache.skipped:
             return
-        ahead = (
-            each.waiter for each in self._preemptors.get(bucket.queue, ()) if each.bucket is bucket
-        )
+        ahead = (p.waiter for p in self._preemptors.get(bucket.queue, ()) if p.bucket is bucket)
         in_order = chain(sorted(ahead), bucket.waiters)
         if waiter := next((each for each in in_order if each.uid not in self._served), None):
             heapq.heappush(self._heads[bucket.queue], self._head(bucket, waiter))
 
     def _head(self, bucket: Bucket, waiter: Waiter) -> _Head:
         cache, past_usage = self._cache, 0.0
-        # Not while one of the queue preempts, or its victim could come before it.
-        if (
-            cache.usage_history
-            and bucket.queue.spec.orders_by_usage
-            and bucket.queue not in self._preemptors
-        ):
-            past_usage = cache.usage_history.weighted_usage(
-                cache.setup.local_queues[bucket.shape.local_queue]
-            )
+        # Usage does not count while a Workload preempts, or its victim could come before it.
+        by_usage = bucket.queue.spec.orders_by_usage and bucket.queue not in self._preemptors
+        if cache.usage_history and by_usage:
+            local = cache.setup.local_queues[bucket.shape.local_queue]
+            past_usage = cache.usage_history.weighted_usage(local)
         return _Head((past_usage, *self._order(waiter)), bucket, waiter)
 
     def _order(self, waiter: Waiter) -> tuple[int, bool, Instant, str]:
-        """One that has begun preempting keeps its place, but only among its own priority."""
+        """Return a sort key. One that has begun preempting goes first within its priority."""
         claim = self._cache.claims.get(waiter.uid)
         preempting = claim is not None and claim.preempting
         return -waiter.workload.priority, not preempting, waiter.since, waiter.uid
 
     def _next_entry(self, queue: Queue) -> Entry | None:
-        """For the first Workload that could have quota. The lines before it are set aside."""
+        """Return the first Workload that could have quota, and set aside the buckets before it."""
         heads = self._heads[queue]
         while heads:
             _, bucket, waiter = heads[0]
@@ -158,9 +148,8 @@ class Round:
                 return Entry(bucket, waiter, fit, fit.usage, fit.borrowing_height)
             self._explain(bucket, fit.why)
             if queue.is_strict and (fit.why.reason in flavors.BLOCKING_REASONS):
-                return Entry(
-                    bucket, waiter, fit, _withheld(queue, fit), queue.borrowing_height(fit.wish)
-                )
+                height = queue.borrowing_height(fit.wanted)
+                return Entry(bucket, waiter, fit, _withheld(queue, fit), height)
             heapq.heappop(heads)
         return None
 
@@ -169,7 +158,7 @@ class Round:
         if why := cache.closed_to(bucket):
             return NoFit(why, {})
         claim = cache.claims.get(waiter.uid)
-        asker = Preemptor(
+        preemptor = Preemptor(
             queue,
             bucket.shape.priority,
             waiter.since,
@@ -181,23 +170,27 @@ class Round:
             # How many of its pods it starts with is up to its worker.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
             options = charge_options(self._placer, waiter.workload, queue) or options
-        fits = [(self._fit(waiter.workload, asker, demands, each), each) for each in options]
+        fits = [(self._fit(waiter.workload, preemptor, demands, each), each) for each in options]
         fit, _ = min(fits, key=lambda each: _rank_fit(*each))
         if isinstance(fit, Fit) and bucket.shape.gated and fit.eviction and fit.eviction.victims:
             return NoFit(gates.GATED, fit.usage)
         return fit
 
     def _fit(
-        self, workload: Workload, asker: Preemptor, demands: Sequence[Demand], option: ChargeOption
+        self,
+        workload: Workload,
+        preemptor: Preemptor,
+        demands: Sequence[Demand],
+        option: ChargeOption,
     ) -> Fit | NoFit:
-        demands = at_least(demands, option.demands, asker.queue.spec.resource_groups)
-        fit = flavors.fit(asker, demands, self._cache.setup, option.flavors)
+        demands = at_least(demands, option.demands, preemptor.queue.spec.resource_groups)
+        fit = flavors.fit(preemptor, demands, self._cache.setup, option.flavors)
         if isinstance(fit, NoFit):
-            return self._best_explained(fit, workload, asker.queue)
-        return self._placed(fit, workload, asker, option)
+            return self._best_explained(fit, workload, preemptor.queue)
+        return self._placed(fit, workload, preemptor, option)
 
     def _best_explained(self, no_fit: NoFit, workload: Workload, queue: Queue) -> NoFit:
-        """If it lacks both quota and a place, the reason does not flip as quota comes and goes."""
+        """Prefer the placer's reason, so that the message does not flip as quota comes and goes."""
         if no_fit.why.reason != flavors.WAITING_FOR_QUOTA or queue.object is None:
             return no_fit
         proposal = Proposal(workload, queue.name, checks_for(queue.object, None), True)
@@ -205,32 +198,30 @@ class Round:
         return no_fit._replace(why=why) if why and why.reason == no_fit.why.reason else no_fit
 
     def _placed(
-        self, fit: Fit, workload: Workload, asker: Preemptor, option: ChargeOption
+        self, fit: Fit, workload: Workload, preemptor: Preemptor, option: ChargeOption
     ) -> Fit | NoFit:
-        """With the victims that it takes to have both the quota and a place to run."""
+        """Return the fit with the victims that it takes to have both quota and a place to run."""
         placer, fair = self._placer, self._cache.setup.config.fair_sharing
-        checks = _checks(asker.queue, fit)
-        proposal = Proposal(workload, asker.queue.name, checks, fit.eviction is None, option)
+        checks = _checks(preemptor.queue, fit)
+        proposal = Proposal(workload, preemptor.queue.name, checks, fit.eviction is None, option)
         why = placer.why_unplaceable(proposal)
         if why is None:
             return fit
         if why.reason != flavors.WAITING_FOR_QUOTA:
             return NoFit(why, {})
-        holders = preemption.expendable(asker, fit.usage, fair)
+        holders = preemption.expendable(preemptor, fit.usage, fair)
         by_uid = {each.workload.uid: each for each in holders or ()}
         offered = [each.workload for each in by_uid.values()]
         for victims in () if holders is None else placer.preemption_candidates(proposal, offered):
             required = [by_uid[each.uid] for each in victims]
-            if eviction := preemption.make_room(asker, fit.usage, fair, required):
+            if eviction := preemption.make_room(preemptor, fit.usage, fair, required):
                 return fit._replace(eviction=eviction, borrowing_height=eviction.borrowing_height)
         return NoFit(why, fit.usage)
 
     def _best(self, entries: dict[Queue, Entry], node: Node) -> Entry:
         if self._cache.setup.config.fair_sharing is None or len(entries) == 1:
-            return min(
-                entries.values(), key=lambda entry: self._rank(entry, entry.borrowing_height)
-            )
-        # Each cohort sends up its best bid, which then competes on the cohort's own share.
+            return min(entries.values(), key=lambda each: self._rank(each, each.borrowing_height))
+        # Each cohort sends up its best entry, which then competes on the cohort's own share.
         branches: dict[Node, dict[Queue, Entry]] = {}
         for queue, entry in entries.items():
             path = queue.path()
@@ -245,11 +236,11 @@ class Round:
         return finalists[min(finalists, key=by_share)]
 
     def _rank(self, entry: Entry, borrowing: Share, borrows: bool = False) -> tuple[object, ...]:
-        """A victim comes last, so that it cannot take back what it was evicted to free."""
+        """Return a sort key. A victim comes last, so that it cannot take back what it has freed."""
         return entry.waiter.uid in self._victims, borrows, borrowing, *self._order(entry.waiter)
 
     def _serve(self, entry: Entry, writes: list[Workload]) -> bool:
-        """Returns whether the queue may bid again."""
+        """Reserve, preempt or claim for an entry. Return whether its queue may go on."""
         bucket, queue, fit = entry.bucket, entry.bucket.queue, entry.fit
         heapq.heappop(self._heads[queue])
         self._served.add(entry.waiter.uid)
@@ -317,7 +308,7 @@ class Round:
         for uid, old in cache.claims_in(self._root).items():
             new = self._claims.get(uid)
             if new is None and unfinished:
-                continue  # it has not had its turn
+                continue  # The claimant has not had its turn.
             if new is None:
                 cache.set_claim(uid, None)
             if not self._complete and (new is None or new.usage != old.usage):
@@ -333,24 +324,19 @@ def charge_options(placer: Placer, workload: Workload, queue: Queue) -> list[Cha
 
 
 def _rank_fit(fit: Fit | NoFit, option: ChargeOption) -> tuple[bool, bool, int]:
-    """Quota for a place where it can run is worth more victims than quota for a full one."""
+    """Rank a fit. Quota for a worker with room is worth more victims than that for a full one."""
     if isinstance(fit, NoFit):
         return True, fit.why.reason != flavors.WAITING_FOR_QUOTA, 0
     return False, not option.has_room, len(fit.eviction.victims) if fit.eviction else 0
 
 
 def _behind(head: Entry) -> Why:
-    """The head is named only if it is stuck, or every new head would rewrite every message."""
+    """Say that a Workload waits behind a head. A new head must not rewrite every such message."""
     stuck = isinstance(head.fit, NoFit) and head.fit.why.reason in flavors.NO_FIT_REASONS[1:]
-    whom = (
-        f"Workload {head.waiter.workload.key}, which can never fit,"
-        if stuck
-        else "another Workload"
-    )
-    queue = head.bucket.queue.name
-    return Why(
-        flavors.WAITING_FOR_QUOTA, f"waits behind {whom} in the StrictFIFO ClusterQueue {queue}"
-    )
+    key, queue = head.waiter.workload.key, head.bucket.queue.name
+    whom = f"Workload {key}, which can never fit," if stuck else "another Workload"
+    message = f"waits behind {whom} in the StrictFIFO ClusterQueue {queue}"
+    return Why(flavors.WAITING_FOR_QUOTA, message)
 
 
 def _checks(queue: Queue, fit: Fit) -> list[str]:
@@ -358,10 +344,8 @@ def _checks(queue: Queue, fit: Fit) -> list[str]:
 
 
 def _withheld(queue: Queue, head: NoFit) -> Usage:
-    """The queue's own unused quota, which it could not take back if it were lent now."""
+    """Return the queue's own unused quota, which it could not take back if it were lent now."""
     if queue.spec.preemption.reclaim_within_cohort == "Any":
         return {}
-    unused = {slot: queue.total[slot] - queue.used[slot] for slot in head.wish}
-    return {
-        slot: min(amount, unused[slot]) for slot, amount in head.wish.items() if unused[slot] > 0
-    }
+    unused = {slot: queue.total[slot] - queue.used[slot] for slot in head.wanted}
+    return {slot: min(head.wanted[slot], left) for slot, left in unused.items() if left > 0}

@@ -13,7 +13,7 @@ from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.demand import at_least
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.preemption import Preemptor
-from dispatcher.queueing.queue import Bucket, Holder, Queue, buckets_under, usage_of
+from dispatcher.queueing.queue import Bucket, Holder, Queue, buckets_under, queues_under, usage_of
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.round import Round, charge_options
 from dispatcher.queueing.workload_state import Inadmissible, Pending
@@ -27,9 +27,9 @@ class Scheduler:
         self.rounds = 0
 
     def apply(self, old: Object | None, new: Object | None) -> None:
-        """A newer version of a Workload also ends what was assumed of it.
+        """Apply a change. A newer version of a Workload also ends what was assumed of it.
 
-        The write was conditional: either this version shows it, or it can no longer land.
+        The assumed write was conditional: either this version shows it, or it can no longer land.
         """
         self.cache.apply(old, new)
 
@@ -57,7 +57,7 @@ class Scheduler:
             self.cache.freed |= dict.fromkeys(self.cache.queues_used_by(namespace))
 
     def take_errors(self) -> list[tuple[Workload, Exception]]:
-        """The Workloads that have met a bug in a round since the last call."""
+        """Return the Workloads that have met a bug in a round since the last call."""
         errors, self.cache.errors = self.cache.errors, []
         return errors
 
@@ -68,7 +68,7 @@ class Scheduler:
         self.cache.refresh(decided.uid)
 
     def requeue_for_scheduling(self, workload: Workload) -> None:
-        """The placer's answer for it may have changed."""
+        """Try a Workload again, because the placer's answer for it may have changed."""
         cache = self.cache
         if isinstance(state := cache.states.get(workload.uid), Pending):
             if cache.traits_of(state.workload) == state.bucket.shape.traits:
@@ -77,18 +77,18 @@ class Scheduler:
                 self.forget(state.workload)
 
     def requeue_tree(self, local_queue: Key) -> None:
-        """All its queues at once, so that they bid in their usual order."""
+        """Try all queues of a LocalQueue's tree again together, so that their usual order holds."""
         if local := self.setup.local_queues.get(local_queue):
             self.cache.freed[self.queue(local.spec.cluster_queue)] = None
 
     def is_due(self, local_queue: Key) -> bool:
-        """Whether its ClusterQueue has a round to come."""
+        """True if the ClusterQueue behind a LocalQueue has a round to come."""
         local, cache = self.setup.local_queues.get(local_queue), self.cache
         queue = self.queue(local.spec.cluster_queue) if local else None
         return queue in cache.freed or queue in cache.dirty
 
     def may_preempt(self, uids: Iterable[str]) -> set[Key]:
-        """The LocalQueues in which one of these waits, or something that might preempt one."""
+        """Return the LocalQueues where one of these waits, or something that might preempt one."""
         states = [each for uid in uids if (each := self.cache.states.get(uid))]
         lowest: dict[Node, int] = {}
         for holder in states:
@@ -110,7 +110,7 @@ class Scheduler:
         )
 
     def decide(self, now: Instant, max_writes: int) -> list[Workload]:
-        """Play the next tree's round. Returns Workloads whose status is to be written."""
+        """Run the next tree's round, and return the Workloads whose status is to be written."""
         cache = self.cache
         self._activate_freed_trees()
         if not cache.dirty:
@@ -118,40 +118,35 @@ class Scheduler:
         root = next(iter(cache.dirty)).root
         for uid in cache.claims_in(root):
             cache.activate(cache.pending(uid).bucket)
-        queues = [
-            each for each in root.subtree() if isinstance(each, Queue) and each in cache.dirty
-        ]
+        queues = [each for each in queues_under(root) if each in cache.dirty]
         for queue in queues:
             del cache.dirty[queue]
         self.rounds += 1
         return Round(cache, self._placer, root, queues, now).run(max_writes)
 
     def preempting_queue(self, decided: Workload) -> str:
-        """The ClusterQueue of the Workload that this one is to make room for, if it is."""
+        """Return the ClusterQueue of the Workload that a victim is evicted for, if it is one."""
         admission = decided.status.admission if decided.evicted else None
         claims = self.cache.claims_in(self.queue(admission.cluster_queue).root) if admission else {}
         preemptors = (uid for uid, claim in claims.items() if decided.uid in claim.victims)
         return next((self.cache.pending(uid).queue.name for uid in preemptors), "")
 
     def contenders(self, per_bucket: int) -> dict[Node, list[Workload]]:
-        """By queue, the first of every line that fits in quota which is free now."""
+        """Return by queue the first Workloads of every bucket that fits in free quota."""
         self._activate_freed_trees()
         found: dict[Node, list[Workload]] = {}
         for queue in self.cache.trees.queues.values():
             for bucket in filter(self._fits_now, queue.buckets.values()):
-                found.setdefault(queue, []).extend(
-                    each.workload for each in bucket.waiters[:per_bucket]
-                )
+                first = bucket.waiters[:per_bucket]
+                found.setdefault(queue, []).extend(each.workload for each in first)
         return found
 
     def has_room_beside(self, decided: Workload, rivals: Iterable[Workload]) -> bool:
-        """Whether all these could also have quota, in the flavors that `decided` has been given."""
+        """True if all rivals could also have quota, in the flavors that `decided` was given."""
         with ExitStack() as afterwards:
             for rival in rivals:
-                local, demands = (
-                    self.setup.local_queues.get(rival.local_queue),
-                    self.setup.demands_of(rival),
-                )
+                local = self.setup.local_queues.get(rival.local_queue)
+                demands = self.setup.demands_of(rival)
                 if local is None or isinstance(demands, Why) or rival.holds_quota:
                     return False
                 if isinstance(assumed := self.cache.states.get(rival.uid), Holder):
@@ -170,18 +165,16 @@ class Scheduler:
         return True
 
     def _fits_now(self, bucket: Bucket) -> bool:
-        if not all(
-            name in self.setup.flavors
-            for name in (bucket.queue.object.flavor_names if bucket.queue.object else ())
+        queue, since = bucket.queue, bucket.waiters[0].since
+        if queue.object and not all(
+            name in self.setup.flavors for name in queue.object.flavor_names
         ):
             return False
-        asker = Preemptor(
-            bucket.queue, bucket.shape.priority, bucket.waiters[0].since, harmless=True
-        )
-        return isinstance(flavors.fit(asker, bucket.shape.demands, self.setup), flavors.Fit)
+        preemptor = Preemptor(queue, bucket.shape.priority, since, harmless=True)
+        return isinstance(flavors.fit(preemptor, bucket.shape.demands, self.setup), flavors.Fit)
 
     def take_changed_reasons(self) -> list[Workload]:
-        """The waiting Workloads whose reason has changed since the last call."""
+        """Return the waiting Workloads whose reason has changed since the last call."""
         changed, self.cache.changed_reasons = self.cache.changed_reasons, {}
         return [self.cache.states[uid].workload for uid in changed if uid in self.cache.states]
 

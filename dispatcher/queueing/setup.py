@@ -1,4 +1,4 @@
-"""The queue setup of one cluster, and what follows from it."""
+"""Holds a cluster's flavors, checks, classes and LocalQueues, and says what follows from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -90,9 +90,8 @@ class Setup:
         return bool(self._limit_ranges.get(namespace))
 
     def may_resize_pods(self, namespace: str) -> bool:
-        return self.has_limit_ranges(namespace) or any(
-            each.overhead.pod_fixed for each in self.runtime_classes.values()
-        )
+        overheads = (each.overhead.pod_fixed for each in self.runtime_classes.values())
+        return self.has_limit_ranges(namespace) or any(overheads)
 
     def exclusion(self, queue: ClusterQueue, namespace: str) -> Why | None:
         selector = queue.spec.namespace_selector
@@ -129,7 +128,7 @@ class Setup:
         return Priority(self._workload_classes[name].value, ref)
 
     def faults(self, queue: ClusterQueue) -> Iterator[Why]:
-        """Why a ClusterQueue is not active, the most basic reason first."""
+        """Yield why a ClusterQueue is not active, the most basic reason first."""
         flavors = filter(None, map(self.flavors.get, queue.flavor_names))
         for each in (queue, *flavors):
             if each.unreadable:
@@ -173,24 +172,16 @@ class Setup:
         for check in checks:
             if not check.active:
                 state = conditions.find(check.status.conditions, ACTIVE)
-                because = (
-                    state.message if state else f"{check.spec.controller_name} has not seen it"
-                )
-                yield Why(
-                    "AdmissionCheckInactive",
-                    f"AdmissionCheck {check.name} is not active: {because}",
-                )
+                cause = state.message if state else f"{check.spec.controller_name} has not seen it"
+                message = f"AdmissionCheck {check.name} is not active: {cause}"
+                yield Why("AdmissionCheckInactive", message)
         dispatching = [check.name for check in checks if check.dispatches]
         if len(dispatching) > 1:
-            yield Why(
-                "MultipleMultiKueueAdmissionChecks",
-                f"it has more than one MultiKueue check: {', '.join(dispatching)}",
-            )
+            message = f"it has more than one MultiKueue check: {', '.join(dispatching)}"
+            yield Why("MultipleMultiKueueAdmissionChecks", message)
         for name in set(dispatching) - set(checks_for(queue, None)):
-            yield Why(
-                "MultiKueueAdmissionCheckAppliedPerFlavor",
-                f"the MultiKueue check {name} does not cover all its flavors",
-            )
+            message = f"the MultiKueue check {name} does not cover all its flavors"
+            yield Why("MultiKueueAdmissionCheckAppliedPerFlavor", message)
 
 
 def lacking(feature: str, field: str) -> str:
@@ -198,21 +189,12 @@ def lacking(feature: str, field: str) -> str:
 
 
 def checks_for(queue: ClusterQueue, admission: Admission | None) -> list[str]:
-    """The checks on any flavor that is assigned; before any is, those on every flavor."""
-    if admission is None:
-        flavors = set(queue.flavor_names)
-        return [
-            rule.name
-            for rule in queue.check_rules
-            if not rule.on_flavors or flavors <= set(rule.on_flavors)
-        ]
-    flavors = {name for each in admission.pod_set_assignments for name in each.flavors.values()}
-    everywhere = checks_for(queue, None)
-    return [
-        rule.name
-        for rule in queue.check_rules
-        if rule.name in everywhere or flavors.intersection(rule.on_flavors)
-    ]
+    """Return the checks on any assigned flavor, or before an admission those on every flavor."""
+    rules, listed = queue.check_rules, set(queue.flavor_names)
+    assignments = admission.pod_set_assignments if admission else ()
+    assigned = {name for each in assignments for name in each.flavors.values()}
+    everywhere = {rule.name for rule in rules if listed <= set(rule.on_flavors or listed)}
+    return [r.name for r in rules if r.name in everywhere or assigned.intersection(r.on_flavors)]
 
 
 def _contradictions(spec: ClusterQueueSpec, dispatches: bool) -> Iterator[str]:
@@ -241,5 +223,5 @@ def _quota_contradictions(quota: ResourceQuota, in_cohort: bool, dispatches: boo
     if limits and not in_cohort:
         yield "borrowingLimit and lendingLimit need a cohortName"
     lends = quota.lending_limit.value if quota.lending_limit else 0
-    if lends > quota.nominal_quota.value and not dispatches:  # its quota may follow its workers
+    if lends > quota.nominal_quota.value and not dispatches:  # Its quota may follow its workers.
         yield "lendingLimit is above nominalQuota"

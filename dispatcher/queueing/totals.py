@@ -1,4 +1,4 @@
-"""The quota of several queues in one figure for each resource, by what their status says."""
+"""Sums the quota and usage of several queues for each resource, from their status."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,13 +15,9 @@ def totals(nodes: Iterable[ClusterQueue | Cohort]) -> tuple[Allowance, ...]:
     used: Counter[str] = Counter()
     for node in nodes:
         for flavor in (each for group in node.spec.resource_groups for each in group.flavors):
-            quota.update(
-                {each.name: each.nominal_quota.amount(each.name) for each in flavor.resources}
-            )
+            quota.update({r.name: r.nominal_quota.amount(r.name) for r in flavor.resources})
         for held in node.status.flavors_reservation if isinstance(node, ClusterQueue) else ():
-            used.update(
-                {each.name: each.total.amount(each.name) for each in held.resources if each.total}
-            )
+            used.update({r.name: r.total.amount(r.name) for r in held.resources if r.total})
     return tuple(
         Allowance(
             name, Quantity.of(name, used[name]), Quantity.of(name, max(0, amount - used[name]))

@@ -1,4 +1,4 @@
-"""Every change of a Workload's standing. Each is one status write."""
+"""The transitions of a Workload's status. Each is one write."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ STARTING = Why("WaitForStart", "Not all its pods have been ready yet")
 
 
 def with_checks(workload: Workload, names: Sequence[str], now: Instant) -> Workload:
-    """With exactly these checks. New ones are Pending."""
+    """Give a Workload exactly these checks. New ones are Pending."""
     if {check.name for check in workload.status.admission_checks} == set(names):
         return workload
     checks = (workload.check(name) or CheckState(name, "Pending", now, "") for name in names)
@@ -75,9 +75,8 @@ def evict(workload: Workload, why: Why, now: Instant, cause: str = "") -> Worklo
         why = why._replace(reason=f"{DEACTIVATED}DueTo{cause}")
     workload = gates.closed(workload, now)
     checks = tuple(_reset(check, now) for check in workload.status.admission_checks)
-    return workload.with_status(admission_checks=checks, nominated_cluster_names=()).with_condition(
-        EVICTED, True, why, now
-    )
+    workload = workload.with_status(admission_checks=checks, nominated_cluster_names=())
+    return workload.with_condition(EVICTED, True, why, now)
 
 
 def preempt(workload: Workload, why: Why, now: Instant) -> Workload:
@@ -86,7 +85,7 @@ def preempt(workload: Workload, why: Why, now: Instant) -> Workload:
 
 
 def deactivate(workload: Workload, now: Instant) -> Workload:
-    """The eviction of a Workload whose `spec.active` is false."""
+    """Evict a Workload whose `spec.active` is false."""
     target = workload.holding(DEACTIVATION_TARGET)
     why = Why(DEACTIVATED, target.message) if target else INACTIVE
     workload = (
@@ -111,7 +110,7 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
         workload = workload.with_status(accumulated_past_execution_time_seconds=ran)
         workload = workload.with_condition(PODS_READY, False, STARTING, now)
     if workload.status.cluster_name:
-        workload = workload.with_status(reclaimable_pods=())  # it starts afresh
+        workload = workload.with_status(reclaimable_pods=())  # A dispatched job starts afresh.
     return (
         workload.with_status(admission=None, cluster_name="")
         .with_condition(QUOTA_RESERVED, False, waiting, now)
@@ -124,7 +123,7 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
 
 
 def seconds_run(workload: Workload, now: Instant) -> float:
-    """For how long it has been admitted, over all its cycles."""
+    """Return for how long a Workload has been admitted, over all its cycles."""
     admitted = workload.admitted
     current = (now - admitted.last_transition_time).total_seconds() if admitted else 0
     return max(0, current) + (workload.status.accumulated_past_execution_time_seconds or 0)
@@ -144,7 +143,7 @@ def result(outcome: Outcome) -> Why:
 
 
 def outcome_of(workload: Workload) -> Outcome | None:
-    """The job's result, if that is what the Workload finished with."""
+    """Return the job's result, if that is what the Workload has finished with."""
     finished = workload.finished
     if finished and finished.reason in (SUCCEEDED, FAILED):
         return Outcome(finished.reason == SUCCEEDED, finished.message)
@@ -162,7 +161,7 @@ def requeue_at(workload: Workload) -> Instant | None:
 
 
 def evictions(workload: Workload) -> Counter[tuple[str, str]]:
-    """How often it was evicted, by reason and cause."""
+    """Count a Workload's evictions by reason and cause."""
     entries = workload.status.scheduling_stats.evictions
     return Counter({(entry.reason, entry.underlying_cause): entry.count for entry in entries})
 

@@ -1,4 +1,4 @@
-"""Where a Workload can stand with the scheduler, and the roll of each LocalQueue."""
+"""The states that a Workload can have in the scheduler's cache."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Pending(NamedTuple):
 
 
 class Inadmissible(NamedTuple):
-    """Not in any line, for a reason of its own."""
+    """A Workload that is in no bucket, because a rule in `waiting` keeps it out."""
 
     workload: Workload
     why: Why

@@ -1,4 +1,4 @@
-"""The webhook's certificate, which the API server is made to trust before it is served.
+"""Keeps the webhook's certificate, and makes the API server trust it before it is served.
 
 It is the one in `webhook.certDir`, or else one that is issued here and kept in a Secret.
 """
@@ -69,19 +69,15 @@ class CertificateController:
         hosts = sorted({*map(_host, configuration.webhooks), *relay_hosts})
         if directory and (given := await _read(Path(directory))):
             pair, authority = given
-            return await self._serve(
-                pair, hosts, _trusting(authority, configuration), configuration
-            )
+            bundle = _trusting(authority, configuration)
+            return await self._serve(pair, hosts, bundle, configuration)
         pair = KeyPair(secret.data.get("tls.crt", b""), secret.data.get("tls.key", b""))
         now, perform = self._context.clock(), self._context.cluster.perform
         if not pair.serves(hosts, now):
             new = issue(self._program, hosts, now)
             # Other replicas serve the old one for a moment longer.
-            data = {
-                "tls.crt": new.certificate,
-                "tls.key": new.key,
-                "previous.crt": pair.certificate,
-            }
+            data = {"tls.crt": new.certificate, "tls.key": new.key}
+            data["previous.crt"] = pair.certificate
             return await perform(Update(secret.but(data=data)))
         bundle = pair.certificate + secret.data.get("previous.crt", b"")
         await self._serve(pair, hosts, bundle, configuration)
@@ -106,7 +102,7 @@ class CertificateController:
 
 
 async def _read(directory: Path) -> tuple[KeyPair, bytes] | None:
-    """The pair in a directory, and what to trust for it. None if it has no certificate."""
+    """Return the pair in a directory and what to trust for it, or None if it has none."""
     certificate, key, authority = (
         anyio.Path(directory, name) for name in ("tls.crt", "tls.key", "ca.crt")
     )
@@ -117,7 +113,7 @@ async def _read(directory: Path) -> tuple[KeyPair, bytes] | None:
 
 
 def _trusting(authority: bytes, configuration: WebhookConfiguration) -> bytes:
-    """The last authority stays trusted, since other replicas may not have the new files yet."""
+    """Return a bundle that still has the last authority, which other replicas may serve."""
     trusted = b"".join(each.client_config.ca_bundle for each in configuration.webhooks[:1])
     if authority in trusted:
         return trusted

@@ -77,9 +77,9 @@ async def _run(
 
 def _tune_memory() -> None:
     """Suit the interpreter and the allocator to large caches and many connections."""
-    # By default, every quarter that the caches grow by costs a pause to go through them all.
+    # By default, each quarter that the caches grow by costs a pause to scan all of them.
     gc.set_threshold(10_000, 10, 100)
     if platform.libc_ver()[0] == "glibc":
-        # Long pages are then mapped apart. On the heap they would leave used memory behind, for
-        # the 256 KiB buffer of each TLS connection to keep. Any lower, and each read is mapped too.
+        # Large pages of a list are then mapped apart from the heap, where they would leave holes
+        # that TLS buffers pin. With a lower threshold, every 256 KiB read would be mapped too.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 384 << 10)

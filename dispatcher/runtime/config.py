@@ -10,7 +10,7 @@ from dispatcher.jobs import kinds
 class Settings(NamedTuple):
     config: Configuration
     source: bytes = b""
-    # Names all that the file asks for and hubq does not do.
+    # The warning names all that the file asks for and hubq does not do.
     warning: str = ""
 
 
@@ -27,6 +27,5 @@ def load(path: Path | None) -> Settings:
         raise ConfigError(f"{path}: {error}") from None
     if frameworks := kinds.unsupported(config):
         inert.append(f"integrations.frameworks ({', '.join(frameworks)})")
-    return Settings(
-        config, source, f"{path}: no effect in hubq: {', '.join(inert)}" if inert else ""
-    )
+    warning = f"{path}: no effect in hubq: {', '.join(inert)}" if inert else ""
+    return Settings(config, source, warning)

@@ -1,4 +1,4 @@
-"""A manager or an agent as a process: a replica, with its probes, metrics and webhook."""
+"""Runs a manager or an agent: its caches, its election, its servers and its controllers."""
 
 import logging
 import socket
@@ -33,9 +33,9 @@ class Role(NamedTuple):
     """What sets a manager apart from an agent."""
 
     program: names.Program
-    # Asks for the caches that only this role needs.
+    # This declares the caches that only this role needs.
     watch: Callable[[Cluster, Configuration], None]
-    # Runs the controllers, once the caches are full and this replica leads.
+    # This runs the controllers, once the caches are full and this replica leads.
     lead: Callable[[Context], Awaitable[None]]
     # What every replica serves beside the webhook, under the same TLS settings.
     routes: Callable[[Context, ssl.SSLContext], list[RouteDef]] = lambda context, tls: []
@@ -56,7 +56,7 @@ class Replica:
             self._election = Election(client, context.clock, lease, identity, settings)
 
     async def run(self) -> None:
-        """Until it is cancelled, or raises Deposed."""
+        """Run until cancelled, or raise LeadershipLost."""
         cluster, election = self._context.cluster, self._election
         try:
             async with anyio.create_task_group() as tasks:
@@ -76,7 +76,7 @@ class Replica:
                     await election.resign()
 
     async def _catch_up(self) -> None:
-        """Quota is counted from the caches, so they must show all that the last leader wrote."""
+        """Make the caches show all that the last leader wrote, since quota is counted from them."""
         insist = AsyncRetrying(
             anyio.sleep, wait=wait_fixed(1), retry=retry_if_exception_type(KubeError)
         )
@@ -95,7 +95,7 @@ class Process:
         ScopeController(context)
 
     async def run(self) -> None:
-        """Until it is cancelled, or deposed."""
+        """Run until cancelled, or raise LeadershipLost."""
         async with AsyncExitStack() as stack:
             await self._listen(stack)
             async with anyio.create_task_group() as tasks:

@@ -1,4 +1,4 @@
-"""The three things that a process serves: probes, metrics and the webhook."""
+"""Serves a process's probes, metrics and webhook."""
 
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -79,9 +79,7 @@ def metrics_routes(metrics: Metrics) -> list[web.RouteDef]:
 def webhook_routes(review: Callable[[bytes], Awaitable[bytes]]) -> list[web.RouteDef]:
     async def admit(request: web.Request) -> web.Response:
         try:
-            return web.Response(
-                body=await review(await request.read()), content_type="application/json"
-            )
+            return web.json_response(body=await review(await request.read()))
         except msgspec.DecodeError as error:
             return web.Response(status=400, text=f"hubq cannot read this request: {error}")
         except KubeError as error:
@@ -91,7 +89,7 @@ def webhook_routes(review: Callable[[bytes], Awaitable[bytes]]) -> list[web.Rout
 
 
 async def webhook_answers(settings: WebhookSection, certificates: CertificateController) -> bool:
-    """Call it as the API server will: by its public name, trusting only its `caBundle`."""
+    """Call the webhook as the API server will: by its public name, trusting only its `caBundle`."""
 
     async def anonymous() -> None:
         return None

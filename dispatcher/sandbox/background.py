@@ -47,7 +47,7 @@ def settings_file() -> Path:
 
 
 def _open_lock() -> IO[str]:
-    """Every process of the sandbox holds this lock, so it is free exactly when none is left."""
+    """Open the lock that all processes of the sandbox hold. It is free when none is left."""
     _home().mkdir(parents=True, exist_ok=True)
     return (_home() / "sandbox.lock").open("a+")
 
@@ -68,7 +68,7 @@ def find() -> Description | None:
 
 
 def start(workers: int, settings: Json, progress: Callable[[str], None]) -> Description:
-    """Leaves nothing running if it fails or is interrupted."""
+    """Start the sandbox. If that fails or is interrupted, nothing is left running."""
     with _open_lock() as lock:
         if not _take(lock):
             raise SandboxError("a sandbox is running already: stop it with `hubq sandbox down`")
@@ -114,7 +114,7 @@ def _follow(supervisor: subprocess.Popen[str], progress: Callable[[str], None]) 
 
 
 def stop(*, keep_files: bool = False) -> bool:
-    """Returns whether one was running."""
+    """Stop the sandbox, and return whether one was running."""
     with _open_lock() as lock:
         was_running = not _take(lock)
         if was_running:
@@ -126,7 +126,7 @@ def stop(*, keep_files: bool = False) -> bool:
 
 
 def _end(supervisor: int, lock: IO[str]) -> None:
-    """While the lock is held its group has members, so the id cannot have been reused."""
+    """End the supervisor's group. Its id cannot have been reused while the lock is held."""
     for send, number in ((os.kill, signal.SIGTERM), (os.killpg, signal.SIGKILL)):
         with suppress(ProcessLookupError):
             send(supervisor, number)

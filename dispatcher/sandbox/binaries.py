@@ -48,7 +48,7 @@ def fetch(packages: Sequence[str] = PACKAGES) -> None:
     _cache().mkdir(parents=True, exist_ok=True)
     with (_cache() / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        # In a process of its own, since py-rattler can crash the interpreter as that exits.
+        # It runs in a process of its own, since py-rattler can crash the interpreter at exit.
         command = [sys.executable, "-P", "-m", __name__, *packages]
         if not present(packages) and subprocess.run(command, check=False).returncode:
             raise SandboxError("could not download the sandbox's programs from conda-forge")

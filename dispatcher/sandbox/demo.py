@@ -24,10 +24,10 @@ from dispatcher.lifecycle import spans, status_text
 from dispatcher.sandbox import background, kubelet
 from dispatcher.sandbox.errors import SandboxError
 
-HERO = "train"
+MOVING_JOB = "train"
 _GPU = "nvidia.com/gpu"
 _GPUS_PER_JOB = 4
-_RUN_SECONDS = {HERO: "8", "evaluate": "14", "embed": "10", "report": "4"}
+_RUN_SECONDS = {MOVING_JOB: "8", "evaluate": "14", "embed": "10", "report": "4"}
 _TIMEOUT_SECONDS = 90
 
 
@@ -68,7 +68,7 @@ class Demo:
         self._workloads.listen(lambda _, new: show(row_of(new)) if new else None)
 
     async def play(self, narrate: Callable[[str], None]) -> str:
-        """Returns the trace id of the Job that moved."""
+        """Play the demo, and return the trace id of the Job that moved."""
         await self._set_up()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._hub.run)
@@ -76,15 +76,19 @@ class Demo:
             for name, seconds in _RUN_SECONDS.items():
                 await self._hub.client.create(self._job(name, seconds))
                 await anyio.sleep(0.5)
-            first = (await self._hero(lambda hero: hero.status.cluster_name)).status.cluster_name
+            first = (
+                await self._moving_job(lambda moving: moving.status.cluster_name)
+            ).status.cluster_name
             await anyio.sleep(2)
-            narrate(f"Someone submits an urgent Job directly to {first}, where {HERO} runs.")
+            narrate(f"Someone submits an urgent Job directly to {first}, where {MOVING_JOB} runs.")
             urgent = self._job("urgent", "inf", {names.PRIORITY_CLASS: self._name})
             urgent = await self._clients[first].create(urgent)
-            hero = await self._hero(lambda hero: all(each.finished for each in self._workloads))
+            moving = await self._moving_job(
+                lambda moving: all(each.finished for each in self._workloads)
+            )
             await self._clients[first].delete(urgent)
             tasks.cancel_scope.cancel()
-        return Position(hero.uid).trace_id
+        return Position(moving.uid).trace_id
 
     async def _set_up(self) -> None:
         name, workers = self._name, [each for each in self._clients if each != "hub"][:3]
@@ -100,10 +104,10 @@ class Demo:
             ):
                 await manifests.apply(client, manifest)
 
-    async def _hero(self, condition: Callable[[Workload], object]) -> Workload:
+    async def _moving_job(self, condition: Callable[[Workload], object]) -> Workload:
         while True:
             for workload in self._workloads:
-                if workload.owner and workload.owner.name == HERO and condition(workload):
+                if workload.owner and workload.owner.name == MOVING_JOB and condition(workload):
                     return workload
             await anyio.sleep(0.05)
 
@@ -122,7 +126,7 @@ class Demo:
 async def play(
     sandbox: background.Description, narrate: Callable[[str], None], show: Callable[[Row], None]
 ) -> str:
-    """Returns the URL of the trace of the Job that moved, once Jaeger has all of it."""
+    """Play the demo, and return the URL of the moved Job's trace once Jaeger has all of it."""
     with anyio.move_on_after(_TIMEOUT_SECONDS):
         async with AsyncExitStack() as connections:
             clients = {}

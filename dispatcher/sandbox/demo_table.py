@@ -24,7 +24,7 @@ _STYLES = {
 
 
 def show_demo(sandbox: Description) -> str:
-    """Returns the URL of the trace."""
+    """Show the demo, and return the URL of its trace."""
     console, began = Console(highlight=False), time.monotonic()
     rows: dict[str, Row] = {}
 

@@ -1,4 +1,4 @@
-"""The sandbox's one error."""
+"""The error that the sandbox raises."""
 
 
 class SandboxError(Exception):

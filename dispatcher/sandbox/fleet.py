@@ -1,4 +1,4 @@
-"""A hub, its workers and Jaeger, as processes of this one."""
+"""Runs a hub, its workers and Jaeger as child processes."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from dispatcher.sandbox.plane import Plane, answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 
 Progress = Callable[[str], None]
-# By cluster. The garbage collector takes 30 s to notice one that comes after it has started.
+# The CRDs for each cluster. The garbage collector takes 30 s to notice a later one.
 Crds = Mapping[str, Sequence[Json]]
 
 
@@ -86,7 +86,7 @@ async def running(
     inherit: Sequence[int] = (),
     crds: Crds | None = None,
 ) -> AsyncIterator[Fleet]:
-    """`settings` go into every program's configuration, and all files under `root`."""
+    """Run a fleet. `settings` go into every program's configuration, and all files under `root`."""
     (root / "logs").mkdir(parents=True)
     children = Children(root / "logs", inherit)
     try:

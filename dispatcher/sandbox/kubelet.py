@@ -114,7 +114,7 @@ def _natural_life(spec: Json) -> float:
 
 
 def _status(spec: Json, exit_code: int | None) -> Json:
-    """That of a pod which runs, or else which has exited."""
+    """Return the status of a pod that runs, or that has exited with this code."""
     now, running = wall_clock(), exit_code is None
     state = (
         {"running": {"startedAt": timestamp(now)}}

@@ -24,6 +24,7 @@ from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.http import connect
+from dispatcher.kube.kubeconfig import with_token
 from dispatcher.kube.transport import Request
 from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
@@ -71,21 +72,11 @@ class Plane:
         self.kubeconfig.write_text(self.kubeconfig_with(token))
 
     def kubeconfig_with(self, token: str, port: int | None = None) -> str:
-        name = self.name
         cluster = {
             "server": f"https://{LOOPBACK}:{port or self.port}",
             "certificate-authority-data": base64.b64encode(self.pair.certificate).decode(),
         }
-        return yaml.safe_dump(
-            {
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": name,
-                "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-                "clusters": [{"name": name, "cluster": cluster}],
-                "users": [{"name": name, "user": {"token": token}}],
-            }
-        )
+        return with_token(self.name, cluster, token)
 
     async def start_api_server(self, etcd_port: int, connections: AsyncExitStack) -> None:
         admin = read_untrusted(self.kubeconfig.read_bytes())
@@ -110,7 +101,7 @@ class Plane:
         await self.api_server.until(is_ready)
 
     def start_controller_manager(self) -> None:
-        """After the CRDs are there, or its garbage collector takes 30 s to notice them."""
+        """Call this once the CRDs exist, or the garbage collector takes 30 s to notice them."""
         self.children.start(f"{self.name}-controllers", servers.controller_manager(self.kubeconfig))
 
     async def apply(self, *objects: Json) -> None:
@@ -126,7 +117,7 @@ class Plane:
         return str(reply["status"]["token"])
 
     async def token_for_hub(self) -> str:
-        """That of an account with only the rights that a hub needs on a worker."""
+        """Return the token of an account with only the rights that a hub needs on a worker."""
         account = rbac.service_account("hub", self.config.namespace)
         await self.apply(account, rbac.binding(rbac.hub_access(self.config), account))
         return await self.token_of("hub")
@@ -150,7 +141,7 @@ class Plane:
             self._installed = plan.manifests()
 
     async def start_program(self, environment: Mapping[str, str], port: int | None = None) -> None:
-        """Under its own service account. With `port`, it reaches its API server through that."""
+        """Start the program under its own account. With `port`, it connects through that port."""
         kubeconfig = self.home / f"{self.program}.kubeconfig"
         kubeconfig.write_text(self.kubeconfig_with(await self.token_of(self.program), port))
         command: servers.Command = [sys.executable, "-P", "-m", _MODULES[self.program]]

@@ -24,7 +24,7 @@ _FOLLOW_SECONDS = 0.2
 
 @asynccontextmanager
 async def served(client: Client, cluster: str) -> AsyncIterator[int]:
-    """Yields the port."""
+    """Serve the logs of a cluster's pods, and yield the port."""
 
     async def container_logs(request: web.Request) -> web.StreamResponse:
         namespace, name, container = request.match_info.values()

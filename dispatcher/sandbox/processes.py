@@ -22,7 +22,7 @@ _reservations: list[socket.socket] = []
 
 
 def free_port() -> int:
-    """It stays reserved against other sandboxes for as long as this process lives."""
+    """Return a port that stays reserved against other sandboxes while this process lives."""
     while True:
         port, reservation = random.choice(_PORTS), socket.socket()
         try:
@@ -32,7 +32,7 @@ def free_port() -> int:
         except OSError:
             reservation.close()
             continue
-        # Only now, so that a server, which sets this too, can bind it and the line above cannot.
+        # A server sets this too, and can then bind the port. The `bind` above still cannot.
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         _reservations.append(reservation)
         return port
@@ -97,6 +97,6 @@ class Children:
         return [child for child in self._children if child.process.poll() is None]
 
     def kill_all(self) -> None:
-        """Their data is thrown away, so nothing is gained by asking first."""
+        """Kill the children at once. Their data is thrown away, so a clean stop gains nothing."""
         while self._children:
             self._children.pop().kill()

@@ -31,7 +31,7 @@ def etcd(data: Path, port: int) -> Command:
 
 
 def api_server(home: Path, name: str, port: int, etcd_port: int) -> Command:
-    """`home` holds `tls.crt`, `tls.key` and `tokens.csv`."""
+    """Return the API server's command. `home` holds `tls.crt`, `tls.key` and `tokens.csv`."""
     return [
         binaries.directory() / "kube-apiserver",
         f"--etcd-servers=http://{LOOPBACK}:{etcd_port}",
@@ -60,7 +60,7 @@ def api_server(home: Path, name: str, port: int, etcd_port: int) -> Command:
 
 
 def aggregation(home: Path) -> Command:
-    """The API server's flags for that. `home` holds `proxy.crt` and `proxy.key`."""
+    """Return the flags for API aggregation. `home` holds `proxy.crt` and `proxy.key`."""
     return [
         f"--proxy-client-cert-file={home / 'proxy.crt'}",
         f"--proxy-client-key-file={home / 'proxy.key'}",
@@ -92,7 +92,7 @@ def jaeger(ui_port: int, zipkin_port: int) -> Command:
         "collector.grpc-server.host-port": collector,
         "reporter.grpc.host-port": collector,
     }
-    # Unused, but each would otherwise listen on every interface.
+    # These ports are unused, but each would otherwise listen on every interface.
     for server in ("admin.http", "collector.http-server", "http-server", "query.grpc-server"):
         ports[f"{server}.host-port"] = free_port()
     for protocol in ("jaeger-binary", "jaeger-compact", "zipkin-compact"):

@@ -1,4 +1,4 @@
-"""Logs: one JSON object a line on standard error, so no user's text can forge a line."""
+"""Logs one JSON object a line on standard error, so that no user's text can forge a line."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ class _JsonLines(logging.Formatter):
 
 
 class _ExporterOncePerMinute(logging.Filter):
-    """A collector that is down is worth a line now and then, not one per batch."""
+    """Lets one line a minute through while the collector is down, and not one for each batch."""
 
     _next = 0.0
 
@@ -40,7 +40,7 @@ def _from_exporter(record: logging.LogRecord) -> bool:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """uvloop logs a traceback when TLS data arrives on a connection that is already closed."""
+    """False for uvloop's traceback when TLS data arrives on a connection that is closed."""
     return not (record.name == "asyncio" and str(record.msg).startswith("Fatal error on SSL"))
 
 

@@ -1,4 +1,4 @@
-"""What a process counts. Where Kueue has a metric, it has Kueue's name and labels."""
+"""Defines the metrics. Where Kueue has the same one, it has Kueue's name and labels."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal

@@ -49,7 +49,7 @@ class Tracing:
         self._tracer = self._provider.get_tracer("hubq")
 
     def emit(self, span: Span) -> None:
-        """Only queues the span. A thread exports it, and drops it if the collector is down."""
+        """Queue a span. A thread exports it, and drops it if the collector is down."""
         if not self.enabled:
             return
         # Every process asks the sampler about the trace as a whole, and so gets the same answer.

@@ -65,7 +65,7 @@ class WebhookHandler:
         self._kinds = {kind.resource.kind: kind for kind in kinds.intercepted(context.config)}
 
     async def review(self, body: bytes) -> bytes:
-        """An AdmissionReview in, and one out."""
+        """Answer an AdmissionReview."""
         request = decode(body, _Review).request
         response: Json = {"uid": request.uid, "allowed": True}
         if kind := self._kinds.get(request.kind.kind):
@@ -79,10 +79,10 @@ class WebhookHandler:
     async def judge(
         self, namespace: str, old: Submission | None, new: Submission, sender: Sender
     ) -> Verdict:
-        if not await self._has_a_say(namespace, old or new):
+        if not await self._is_managed(namespace, old or new):
             return Verdict(new)
         try:
-            if refusal := await self._false_parent(namespace, old, new, sender):
+            if refusal := await self._why_owner_is_false(namespace, old, new, sender):
                 return Verdict(new, refusal)
             if await owners.has_queued_ancestor(self._context, namespace, old or new):
                 return Verdict(new)
@@ -92,7 +92,7 @@ class WebhookHandler:
         except ValidationError as error:
             return Verdict(new, f"the {new.resource.kind} is malformed: {error}")
 
-    async def _has_a_say(self, namespace: str, job: Submission) -> bool:
+    async def _is_managed(self, namespace: str, job: Submission) -> bool:
         config = self._context.config
         found = await find(self._cluster, Namespace, Key("", namespace))
         if found is None or not config.managed_namespaces.matches(found.labels):
@@ -101,10 +101,10 @@ class WebhookHandler:
             return names.SUSPENDING_PARENT in job.annotations
         return True
 
-    async def _false_parent(
+    async def _why_owner_is_false(
         self, namespace: str, old: Submission | None, new: Submission, sender: Sender
     ) -> str:
-        """A job's quota covers only what its operator creates. Anyone can name it as an owner."""
+        """Refuse an object that names a job as its controller, unless its operator sent it."""
         if old and old.owner == new.owner:
             return ""
         parent = await owners.parent_of(self._context, namespace, new)
@@ -118,15 +118,13 @@ class WebhookHandler:
         return ""
 
     async def _is_controller(self, sender: Sender, of: Resource, namespace: str) -> bool:
-        """A kind's controller is whoever may write its status, which the role `edit` may not."""
+        """True if the sender may write the kind's status, which only its operator may."""
         access = {"group": of.group, "resource": of.plural, "subresource": "status"}
         spec = plain(sender.but(username="")) | {
             "user": sender.username,
             "resourceAttributes": access | {"verb": "update", "namespace": namespace},
         }
-        client = self._cluster.client
-        answer = await manifests.review(client, "authorization", "SubjectAccessReview", spec)
-        return answer.get("allowed") is True
+        return await manifests.is_allowed(self._cluster.client, spec)
 
     async def _belongs_to_a_node(self, namespace: str, job: Submission, sender: Sender) -> bool:
         if job.queue or not (isinstance(job, PodJob) and job.tied_to_a_node):
@@ -137,7 +135,7 @@ class WebhookHandler:
     async def _judge_new(self, namespace: str, job: Submission, sender: Sender) -> Verdict:
         if await self._belongs_to_a_node(namespace, job, sender):
             return Verdict(job)
-        # The part of a job that is not queued stays so too.
+        # If a parent job is not queued, the default queue does not apply to its children.
         parent = await owners.parent_of(self._context, namespace, job)
         has_parent = parent is not None and parent.resource.kind in self._kinds
         if names.QUEUE not in job.labels and not has_parent and self._has_default_queue(namespace):
@@ -190,7 +188,7 @@ class WebhookHandler:
         return self._cluster.cache(LocalQueue).get(Key(namespace, names.DEFAULT)) is not None
 
     async def _route(self, namespace: str, job: Submission) -> Route:
-        """A hub reads live before it keeps a job, since that cannot be undone either."""
+        """Say where a job's queue leads. A hub reads live before it keeps a job, which is final."""
         if not job.queue:
             return Route(True, f"its label {names.QUEUE}")
         queue = Key(namespace, job.queue)
@@ -201,7 +199,7 @@ class WebhookHandler:
 
 
 def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, str]:
-    """A manifest that is applied again says `suspend` as it did before the job was started."""
+    """Undo a change of `suspend`, which a manifest that is applied again would make."""
     if not (isinstance(old, Job) and isinstance(new, Job) and old.resumable):
         return new, ""
     if old.suspended == new.suspended or (old.owner and new.suspended):

@@ -7,17 +7,12 @@ from dispatcher.kube.errors import Refused, WebhookFailed
 
 
 async def failure_in(client: Client, namespace: str) -> str:
-    """Empty also if a policy refuses the Job, which says nothing about real ones."""
+    """Return why a webhook cannot be called. A policy that refuses the Job is no failure."""
     pod = {"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]}
-    metadata = {
-        "generateName": "hubq-probe-",
-        "namespace": namespace,
-        "labels": {names.QUEUE: "probe"},
-    }
+    metadata = {"generateName": "hubq-probe-", "namespace": namespace}
+    job = BatchJob.of({"metadata": metadata, "spec": {"template": {"spec": pod}}})
     try:
-        await client.create(
-            BatchJob.of({"metadata": metadata, "spec": {"template": {"spec": pod}}}), dry_run=True
-        )
+        await client.create(job.with_labels({names.QUEUE: "probe"}), dry_run=True)
     except Refused:
         pass
     except WebhookFailed as error:

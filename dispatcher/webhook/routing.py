@@ -1,4 +1,4 @@
-"""Whether a LocalQueue leads to workers, as the webhook must know before the job exists."""
+"""Finds out whether a LocalQueue leads to workers, before a job in it exists."""
 
 from typing import NamedTuple, TypeVar
 
@@ -33,6 +33,6 @@ async def route_of(cluster: Cluster, key: Key, *, live: bool) -> Route:
 
 
 async def find(cluster: Cluster, kind: type[T], key: Key, *, live: bool = False) -> T | None:
-    """What the cache lacks may have been applied a moment ago, from the job's own file."""
+    """Return a cached object, or read it live: it may have come in the job's own file."""
     cached = None if live else cluster.cache(kind).get(key)
     return cached or await cluster.read(kind, key)

@@ -9,7 +9,7 @@ from dispatcher.control.context import Context
 
 
 class ScopeController:
-    """`hubq install` owns the entry for labelled jobs. This one is derived from it."""
+    """Derives the webhook for unlabelled jobs from the one that `hubq install` has made."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -21,7 +21,8 @@ class ScopeController:
         self._configurations.on_change(lambda changed: self._queue.enqueue(changed.name))
 
     def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:
-        if [each.name for each in (old, new) if each] == [names.DEFAULT]:  # it came or went
+        # A LocalQueue named `default` came or went.
+        if [each.name for each in (old, new) if each] == [names.DEFAULT]:
             self._queue.enqueue(self._configurations.scope.name)
 
     async def _reconcile(self, name: str) -> None:

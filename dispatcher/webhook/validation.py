@@ -1,4 +1,4 @@
-"""Submissions and edits that hubq could not honour, and so refuses. Pure."""
+"""Yields the objections to submissions and edits that hubq could not honour."""
 
 import re
 from collections.abc import Iterator

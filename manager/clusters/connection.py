@@ -1,4 +1,4 @@
-"""A worker as the manager knows it: whether it can be used, and the link to it while it can."""
+"""Connects to one worker, reconnects after a failure, and says whether it can be used."""
 
 import logging
 from collections.abc import Callable
@@ -57,13 +57,13 @@ class ClusterConnection:
         self.heard = self._connected = context.clock()
 
     def use(self, kubeconfig: bytes | Why) -> None:
-        """A Why says why there is none."""
+        """Switch to this kubeconfig, or disconnect if there is only a reason why there is none."""
         if kubeconfig != self._kubeconfig:
             self._kubeconfig = kubeconfig
             self._attempt.cancel()
 
     def use_last_kubeconfig(self) -> None:
-        """Its Secret may have gone a moment before it, and its jobs still have to be stopped."""
+        """Reconnect to a removed worker, whose jobs must be stopped although its Secret is gone."""
         if self._last_usable:
             self.use(self._last_usable)
 
@@ -110,7 +110,10 @@ class ClusterConnection:
                 await anyio.sleep(max(left, _RETRY.seconds(1, self.name)))
 
     async def _serve(self, cluster: Cluster) -> str:
-        """Until the connection fails, and then says how. The next one starts from fresh lists."""
+        """Run a session until the connection fails, and return the error.
+
+        Each starts from lists.
+        """
         on_change = partial(self._on_state_change, self.name)
         session = RemoteSession(
             self.name, cluster, self._hub, self._context, self._note_contact, on_change
@@ -136,7 +139,7 @@ class ClusterConnection:
         return str(failure)
 
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
-        """A watch cannot tell a quiet cluster from a dead one."""
+        """Ping the worker, since a watch cannot tell a quiet cluster from a dead one."""
         while True:
             await anyio.sleep(_PING_SECONDS)
             await self._ping(cluster)

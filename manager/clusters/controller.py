@@ -65,7 +65,7 @@ class ClusterController:
             await set_active(self._context, cluster, state == CONNECTED, state)
 
     def _close_when_clean(self, connection: ClusterConnection) -> None:
-        """Stay connected to a removed worker until its jobs have moved and nothing is left there."""
+        """Stay connected to a removed worker until its jobs have moved and it is clean."""
         connection.use_last_kubeconfig()
         name, session = connection.name, connection.session
         answers = self._context.clock() < connection.heard + REMOVAL_TIMEOUT

@@ -1,4 +1,4 @@
-"""How the manager gets into a worker: by the kubeconfig in the Secret that its cluster names."""
+"""Reads a worker's credentials from the Secret that its MultiKueueCluster names."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -35,7 +35,9 @@ def kubeconfig_of(cluster: MultiKueueCluster, context: Context) -> bytes | Why:
     return secret.data[KUBECONFIG_KEY]
 
 
-def credentials_in(kubeconfig: bytes, context: Context) -> Credentials | Why:
+def credentials_in(kubeconfig: bytes | Why, context: Context) -> Credentials | Why:
+    if isinstance(kubeconfig, Why):
+        return kubeconfig
     try:
         return read_untrusted(kubeconfig, context.config.hubq.exec_plugins)
     except BadKubeconfig as error:
@@ -48,7 +50,7 @@ class ShortConnections:
     def __init__(self, context: Context, connect: Connector) -> None:
         self._context = context
         self._connect = connect
-        # By worker, with its kubeconfig. An exec plugin's token thus serves many visits.
+        # Credentials are kept by worker, so that one token of an exec plugin serves many calls.
         self._credentials: dict[str, tuple[bytes | Why, Credentials | Why]] = {}
 
     @asynccontextmanager
@@ -56,10 +58,10 @@ class ShortConnections:
         context = self._context
         kubeconfig, known = kubeconfig_of(cluster, context), self._credentials.get(cluster.name)
         if known is None or known[0] != kubeconfig:
-            read = (
-                kubeconfig if isinstance(kubeconfig, Why) else credentials_in(kubeconfig, context)
+            known = self._credentials[cluster.name] = (
+                kubeconfig,
+                credentials_in(kubeconfig, context),
             )
-            known = self._credentials[cluster.name] = kubeconfig, read
         if isinstance(credentials := known[1], Why):
             raise Refused(credentials.message)
         async with self._connect(credentials) as transport:

@@ -1,4 +1,4 @@
-"""Examines a worker when the `hubq` command asks, which has no credentials for it."""
+"""Examines a worker for `doctor`, `join` and `drain`, which have no credentials for it."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -25,7 +25,7 @@ from manager.dispatch.admission_check import config_behind
 from manager.dispatch.views import Views
 
 _CONCURRENCY = 16
-# So that all of it fits in a condition.
+# With these limits, the whole examination fits in a condition.
 _MAX_FINDINGS = 15
 _MAX_UNMOVABLE = 20
 _MAX_PROBLEM = 700
@@ -42,11 +42,8 @@ class DiagnosticsController:
 
     async def _answer(self, name: str) -> None:
         cluster = self._clusters.named(name)
-        if (
-            not cluster
-            or names.EXAMINE not in cluster.annotations
-            or reports.examination_of(cluster)
-        ):
+        asked = cluster is not None and names.EXAMINE in cluster.annotations
+        if not (cluster and asked) or reports.examination_of(cluster):
             return
         reached, findings = await self._examine(cluster)
         unmovable = sorted([each async for each in self._unmovable_on(name)])
@@ -57,9 +54,8 @@ class DiagnosticsController:
                 Finding(name, f"it has {more} more problems", "mend these, and look again")
             ]
         brief = tuple(each.but(problem=each.problem[:_MAX_PROBLEM]) for each in findings)
-        examination = Examination(
-            cluster.annotations[names.EXAMINE][:100], reached, brief, tuple(unmovable)
-        )
+        request = cluster.annotations[names.EXAMINE][:100]
+        examination = Examination(request, reached, brief, tuple(unmovable))
         if current := self._clusters.named(name):
             told = reports.telling(current, examination, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))
@@ -98,7 +94,7 @@ class DiagnosticsController:
         )
 
     async def _unmovable_on(self, name: str) -> AsyncIterator[str]:
-        """The jobs on a worker that could not go on elsewhere."""
+        """Describe the jobs on a worker that could not run on any other."""
         present: dict[tuple[str, Need], bool] = {}
         now = self._context.clock()
         for workload in self._views.workloads.running_on(name):
@@ -122,7 +118,7 @@ class DiagnosticsController:
     async def _lacks(
         self, name: str, workload: Workload, present: dict[tuple[str, Need], bool]
     ) -> Need | None:
-        """What the pods need and a worker is known not to have. The hub cannot see Secrets."""
+        """Return an object that the pods need and a worker lacks. The hub cannot see Secrets."""
         cluster = self._clusters.named(name)
         for need in _needs_of(workload):
             if cluster and (name, need) not in present:

@@ -1,4 +1,4 @@
-"""The gauges of workers."""
+"""Serves the gauges of workers."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +9,7 @@ from dispatcher.placement.eligibility import cordon_on
 from dispatcher.telemetry.metrics import Reading
 from manager.dispatch.views import Views
 
-# None for a worker of which it says nothing.
+# A measure returns None for a worker that has no such series.
 Measure = Callable[[MultiKueueCluster], float | None]
 
 

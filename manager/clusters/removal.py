@@ -1,4 +1,4 @@
-"""Sees off a worker that leaves: once nothing of the hub's is there, it gives up its account."""
+"""Completes `hubq leave`: once the worker is clean, it deletes the hub's account there."""
 
 from contextlib import suppress
 
@@ -49,7 +49,7 @@ class RemovalController:
                     await worker.delete(anchor)
 
     async def _say(self, name: str, *, left: bool) -> None:
-        """Insists, since the worker cannot be asked again."""
+        """Set or clear the condition Left. It retries, since the worker cannot be asked again."""
         while cluster := self._clusters.named(name):
             said = conditions.without(cluster.status.conditions, LEFT)
             if left:

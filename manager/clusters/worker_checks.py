@@ -22,12 +22,12 @@ from dispatcher.placement.cycle import fence, migration
 from dispatcher.webhook import probe
 from manager.dispatch.views import Views
 
-_AT_ONCE = 8
+_CONCURRENCY = 8
 _SEE_AGENT = f"see why with `kubectl describe pods -A -l app.kubernetes.io/component={names.AGENT}`"
 
 
 class Needs(NamedTuple):
-    """What the hub's jobs count on there."""
+    """What the hub's jobs need on the worker."""
 
     kinds: Sequence[type[Job]]
     local_queues: Sequence[Key]
@@ -56,16 +56,13 @@ class WorkerChecks:
 
     async def _rights(self) -> AsyncIterator[tuple[str, str]]:
         wanted = list(_attributes(rbac.hub_rules(self._needs.kinds)))
-        denied, room = set(), anyio.Semaphore(_AT_ONCE)
+        denied, room = set(), anyio.Semaphore(_CONCURRENCY)
 
         async def ask(position: int) -> None:
             spec = {"resourceAttributes": wanted[position]}
             async with room:
-                answer = await manifests.review(
-                    self._worker, "authorization", "SelfSubjectAccessReview", spec
-                )
-            if not answer.get("allowed"):
-                denied.add(position)
+                if not await manifests.is_allowed(self._worker, spec):
+                    denied.add(position)
 
         async with anyio.create_task_group() as questions:
             for position in range(len(wanted)):
@@ -92,7 +89,7 @@ class WorkerChecks:
                     f"install the operator of {kind.framework} there, or those jobs go elsewhere",
                 )
             except Forbidden:
-                pass  # that is a finding already
+                pass  # The missing right is a finding already.
 
     async def _queues(self) -> AsyncIterator[tuple[str, str]]:
         try:
@@ -160,11 +157,5 @@ def _attributes(rules: Sequence[dict[str, list[str]]]) -> Iterator[dict[str, str
     for rule in rules:
         (group,), (name,) = rule["apiGroups"], rule.get("resourceNames", [""])
         for resource, _, part in (each.partition("/") for each in rule["resources"]):
-            for verb in rule["verbs"]:
-                yield {
-                    "group": group,
-                    "resource": resource,
-                    "subresource": part,
-                    "name": name,
-                    "verb": verb,
-                }
+            target = {"group": group, "resource": resource, "subresource": part, "name": name}
+            yield from (target | {"verb": verb} for verb in rule["verbs"])

@@ -22,16 +22,12 @@ def multikueue_check(hub: Cluster, check_names: Iterable[str]) -> AdmissionCheck
 
 
 def config_of(hub: Cluster, check: AdmissionCheck) -> MultiKueueConfig | Why:
-    parameters, expected = (
-        check.spec.parameters,
-        (names.KUEUE_GROUP, MultiKueueConfig.resource.kind),
-    )
+    parameters = check.spec.parameters
+    expected = (names.KUEUE_GROUP, MultiKueueConfig.resource.kind)
     if parameters is None or (parameters.api_group, parameters.kind) != expected:
         return Why("BadConfig", f"its parameters must name a MultiKueueConfig of {expected[0]}")
-    config, title = (
-        hub.cache(MultiKueueConfig).named(parameters.name),
-        f"{expected[1]} {parameters.name}",
-    )
+    config = hub.cache(MultiKueueConfig).named(parameters.name)
+    title = f"{expected[1]} {parameters.name}"
     if config and config.unreadable:
         return Why("BadConfig", f"hubq cannot read {title}: {config.unreadable}")
     return config or Why("BadConfig", f"{title} does not exist")

@@ -30,9 +30,8 @@ class RemoteRunner:
             return self
         # An older Kueue admits a Pod without a `clusterName`, and leaves it gated.
         gated = job is not None and job.dispatchable and migration.is_unsettled(workload)
-        return (
-            self if (gated or not workload.admitted) and self._views.check_of(workload) else local
-        )
+        dispatches = (gated or not workload.admitted) and self._views.check_of(workload)
+        return self if dispatches else local
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if step := self._migrate(workload, now):
@@ -54,7 +53,7 @@ class RemoteRunner:
 
     async def stop(self, workload: Workload, job: Job | None, now: Instant) -> Action | None:
         if (step := self._migrate(workload, now)) or not workload.status.cluster_name:
-            return step  # an offer that never won has no pods
+            return step  # An offer that never won has no pods.
         return hub.await_stop(workload, job, self._views.winner(workload), now)
 
     def rest(self, job: Job, now: Instant) -> Action:
@@ -70,6 +69,5 @@ class RemoteRunner:
             return Wait() if found and not workload.status.cluster_name else None
         # Kueue knew nothing of pins, so the job may be on a worker that is no candidate.
         names = workload.status.nominated_cluster_names or config.spec.clusters
-        return migration.settle(
-            workload, [self._views.winner(workload, n) for n in names], found, now
-        )
+        workers = [self._views.winner(workload, name) for name in names]
+        return migration.settle(workload, workers, found, now)

@@ -1,4 +1,4 @@
-"""The spans of the race between workers: each nomination and each offer."""
+"""Emits the spans of the race between workers: each nomination and each offer."""
 
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.control.context import Context
@@ -29,7 +29,7 @@ class RaceTracer:
                 self._offer(old, cluster, won=bool(new and new.status.cluster_name == cluster))
 
     def _nomination(self, old: Workload, new: Workload, joined: list[str]) -> None:
-        """From the reservation or the last round, so it shows the wait for either."""
+        """Emit a span from the reservation or the last round, which shows the wait for either."""
         now, reserved = self._context.clock(), new.holding(QUOTA_RESERVED)
         since = reserved.last_transition_time if reserved else now
         if old.status.nominated_cluster_names:
@@ -51,6 +51,5 @@ class RaceTracer:
         }
         name = spans.offer_step(cluster)
         position = spans.position_of(workload).under(name)
-        self._context.tracing.emit(
-            position.span(f"{name} (won)" if won else name, since, now, about)
-        )
+        title = f"{name} (won)" if won else name
+        self._context.tracing.emit(position.span(title, since, now, about))

@@ -95,9 +95,8 @@ class Views:
             workers = tuple(each for each in workers if self._allows(pin, each.name))
         if awaits_worker(workload):
             usual = recharge.limits_on(self._cache, workload)
-            workers = tuple(
-                w.within(self._limits_if_resized(workload, w) or usual) for w in workers
-            )
+            limits = partial(self._limits_if_resized, workload)
+            workers = tuple(each.within(limits(each) or usual) for each in workers)
         return Candidates(
             check.name,
             strategy,
@@ -145,7 +144,7 @@ class Views:
         view = self.cluster(name, workload.uid, job_kind(workload))
         view = view.but(in_config=config is None or name in config.spec.clusters)
         if any(each and each.unreadable for each in (self._clusters.named(name), *view.jobs)):
-            return view  # what hubq cannot read never makes a worker count as lost
+            return view  # What hubq cannot read never makes a worker count as lost.
         connection = self.connections.get(name)
         contact = connection.contact(view) if connection else Contact(self._leading_since, True)
         lost_at, given_up_at = worker_loss.deadlines(workload, contact, self._context.config)

@@ -77,8 +77,7 @@ class LogRelay:
     async def _may_read_logs(self, caller: Json, namespace: str) -> bool:
         access = {"verb": "get", "resource": "pods", "subresource": "log", "namespace": namespace}
         spec, hub = caller | {"resourceAttributes": access}, self._context.cluster.client
-        answer = await manifests.review(hub, "authorization", "SubjectAccessReview", spec)
-        return answer.get("allowed") is True
+        return await manifests.is_allowed(hub, spec)
 
     async def _relay(
         self, request: web.Request, workload: Workload, wanted: LogRequest
@@ -103,7 +102,8 @@ class LogRelay:
             if not response.prepared:
                 return _failure(502, f"on worker {name}: {error}")
             if request.transport:
-                request.transport.abort()  # or a log that was cut short would pass for whole
+                # Otherwise a log that was cut short would pass for whole.
+                request.transport.abort()
             return response
         if missing:
             return _failure(409 if missing.yet else 404, f"on worker {name}, {missing.why}")

@@ -1,4 +1,4 @@
-"""Who asks. The hub's API server says so in headers, and shows a certificate to be believed."""
+"""Finds out who asks for a log, from the headers and the certificate of the hub's API server."""
 
 import logging
 import ssl
@@ -25,15 +25,14 @@ class FrontProxy:
         self._settings.listen(self._trust)
 
     def caller(self, request: web.Request) -> Json | None:
-        """In the fields of a SubjectAccessReview. None for anyone but the API server."""
-        certificate: Any = request.get_extra_info("peercert")  # only one that TLS has verified
+        """Return the caller as a SubjectAccessReview names one. None unless the API server asks."""
+        # This is set only if TLS has verified the certificate.
+        certificate: Any = request.get_extra_info("peercert")
         if not certificate:
             return None
-        common_name = dict(field for part in certificate["subject"] for field in part).get(
-            "commonName"
-        )
+        subject = dict(field for part in certificate["subject"] for field in part)
         allowed = self._listed("allowed-names")
-        if allowed and common_name not in allowed:
+        if allowed and subject.get("commonName") not in allowed:
             return None
         users = self._values(request, "username-headers")
         extra: dict[str, list[str]] = {}
@@ -60,4 +59,5 @@ class FrontProxy:
             except ssl.SSLError as error:
                 return log.warning("cannot relay logs: %s is unusable: %s", PROXY_AUTHORITY, error)
             self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-            self._tls.verify_mode = ssl.CERT_OPTIONAL  # calls to the webhook come without one
+            # Calls to the webhook come without a certificate.
+            self._tls.verify_mode = ssl.CERT_OPTIONAL

@@ -17,6 +17,7 @@ from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Conflict, KubeError, Refused, Unavailable
 from dispatcher.lifecycle import spans
 from dispatcher.placement.cycle import copies, state
+from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.placement.cycle.worker import (
     CheckPods,
     Keep,
@@ -90,10 +91,9 @@ class Executor:
         suffix = copies.new_suffix(context.random.choice)
         copy = copies.copy_of(workload, ownership, self._name, suffix, context.clock())
         if job and type(job) in self._resized:
-            with suppress(KubeError):  # the launch would meet the same error, and report it
-                draft = copies.job_for(
-                    workloads.unstarted(job, workload), copy, ownership, self._name
-                )
+            with suppress(KubeError):  # The launch would meet the same error, and report it.
+                job = workloads.unstarted(job, workload)
+                draft = copies.job_for(job, copy, ownership, self._name)
                 stored = await self._worker.client.create(draft, dry_run=True)
                 copy = workloads.sized_like(copy, stored)
         await self._create(copy, workload, progress)
@@ -103,7 +103,7 @@ class Executor:
     async def _launch(self, launch: Launch, progress: Progress) -> Instant | None:
         workload, job, context = launch.workload, launch.job, self._context
         if progress.failure and progress.failure.cycle == workload.cycle and progress.failure.final:
-            return None  # the hub is about to pass this worker over
+            return None  # The hub is about to pass this worker over.
         try:
             await self._create(job, workload, progress)
         except Conflict:
@@ -125,9 +125,7 @@ class Executor:
         holder, what = await self._worker.read(type(job), job.key), f"{job.resource.kind} {job.key}"
         if holder and not self._owned.is_ours(holder):
             self._note_not_created(workload, progress, f"someone else's {what} exists there", True)
-        elif (holder and copies.ownership_of(self._owned.marked(holder))) != copies.ownership_of(
-            job
-        ):
+        elif not holder or ownership_of(self._owned.marked(holder)) != ownership_of(job):
             why = f"an earlier {what} is still being removed there"
             self._note_not_created(workload, progress, why, False)
             return self._context.clock() + _NAME_RECHECK
@@ -172,11 +170,11 @@ class Executor:
             await self._worker.perform(Create(copies.signed(new, self._hub.identity)))
         except (Refused, Unavailable) as error:
             why = str(error)
-            if isinstance(new, Workload):  # its random name would make each refusal look new
+            if isinstance(new, Workload):  # Its random name would make each refusal look new.
                 why = why.replace(f' "{new.name}"', "").replace(new.name, "it")
             self._note_not_created(workload, progress, why, isinstance(error, Refused))
             raise
-        progress.failure = None  # the count stays, since the worker may still turn the copy down
+        progress.failure = None  # The count stays, since the worker may still turn the copy down.
 
     def _note_not_created(
         self, workload: Workload, progress: Progress, why: str, final: bool

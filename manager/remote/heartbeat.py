@@ -1,4 +1,4 @@
-"""Echoes the beat of a worker's agent, which keeps this hub's `Fence` jobs there running."""
+"""Acknowledges the heartbeats of a worker's agent, which keeps this hub's `Fence` jobs running."""
 
 from collections.abc import Callable
 
@@ -29,55 +29,51 @@ class HeartbeatAcker:
         self._name = name
         self._hub = hub
         self._worker = worker
-        self._settings = context.config.multi_kueue
+        self._lease_length = context.config.multi_kueue.worker_lost_timeout
         self._clock = context.clock
-        self._last_beat = context.clock()
+        self._last_heartbeat = context.clock()
         self._on_heard = on_heard
         self._on_agent_change = on_agent_change
-        self._queue = worker.controllers.add(f"worker {name}: Lease", self._echo)
-        # In any namespace, since the agent's need not be the manager's.
-        self._beats = worker.watch(Lease, Scope(name=names.BEAT))
-        self._beats.listen(self._on_beat)
+        self._queue = worker.controllers.add(f"worker {name}: Lease", self._acknowledge)
+        # The Lease may be in any namespace, since the agent's need not be the manager's.
+        self._heartbeats = worker.watch(Lease, Scope(name=names.BEAT))
+        self._heartbeats.listen(self._on_heartbeat)
 
     @property
     def has_agent(self) -> bool:
-        return len(self._beats) > 0
+        return len(self._heartbeats) > 0
 
     @property
     def agent(self) -> AgentState:
-        """Only people are told that it is down. No dispatch depends on that."""
+        """The agent's state. It only informs people, and no dispatch depends on it."""
         if not self.has_agent:
             return "Absent"
-        return "Up" if self._clock() - self._last_beat < _SILENCE else "Down"
+        return "Up" if self._clock() - self._last_heartbeat < _SILENCE else "Down"
 
     @property
     def version(self) -> str:
-        latest = max(
-            self._beats, key=lambda heartbeat: heartbeat.spec.renew_time or "", default=None
-        )
+        latest = max(self._heartbeats, key=lambda each: each.spec.renew_time or "", default=None)
         return latest.annotations.get(names.VERSION, "")[:64] if latest else ""
 
     @property
     def is_synced(self) -> bool:
         return self._worker.watchers[Lease].has_outcome
 
-    def _on_beat(self, old: Lease | None, new: Lease | None) -> None:
-        self._on_heard()  # before any echo, or the lease could outlast the hub's deadline
+    def _on_heartbeat(self, old: Lease | None, new: Lease | None) -> None:
+        # This must precede the ack, or the lease could outlast the hub's deadline.
+        self._on_heard()
         if new:
             self._queue.enqueue(new.key)
             if old is None:
-                self._last_beat = max(
-                    fence.heartbeat_time(each, self._clock()) for each in self._beats
-                )
+                times = (fence.heartbeat_time(each, self._clock()) for each in self._heartbeats)
+                self._last_heartbeat = max(times)
             elif old.spec != new.spec:
-                self._last_beat = self._clock()
+                self._last_heartbeat = self._clock()
         if not (old and new):
             self._on_agent_change()
 
-    async def _echo(self, key: Key) -> None:
-        if heartbeat := self._beats.get(key):
-            acknowledged = fence.acknowledged(
-                heartbeat, self._hub, self._name, self._settings.worker_lost_timeout
-            )
+    async def _acknowledge(self, key: Key) -> None:
+        if heartbeat := self._heartbeats.get(key):
+            acknowledged = fence.acknowledged(heartbeat, self._hub, self._name, self._lease_length)
             if acknowledged != heartbeat:
                 await self._worker.perform(Update(acknowledged))

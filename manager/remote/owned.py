@@ -1,4 +1,4 @@
-"""What this hub has on one worker, by the UID of its Workload. It changes nothing else there."""
+"""Finds this hub's objects on one worker, by the UID of their Workload."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from manager.remote.hub import Hub
 
 
 class OwnedObjects:
-    """What Kueue left is the hub's if it names a Workload here, or a copy that has been marked."""
+    """What Kueue left is the hub's too, if it names a Workload here or a copy that is marked."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class OwnedObjects:
         self._jobs = [store.index(self._marked_for) for store in jobs]
         self._left_jobs = [store.index(self._left_for) for store in jobs]
         self._left: list[Index[Key, Any]] = [self._left_copies, *self._left_jobs]
-        # Counted apart from the indexes, since for most Workloads most workers have nothing.
+        # These are counted apart from the indexes, since most workers have nothing of a Workload.
         self._marks: Counter[str] = Counter()
         self._unmarked = 0
         # The clone of an unsigned job can be told from it only while the hub has the Workload.
@@ -74,8 +74,8 @@ class OwnedObjects:
         return remote.uid not in self._others
 
     def uids(self) -> set[str]:
-        heirs = (self._heir_to(key) for index in self._left for key in index)
-        candidates = {*heirs, *self._marks}
+        inherited = (self._workload_uid_for(key) for index in self._left for key in index)
+        candidates = {*inherited, *self._marks}
         return {uid for uid in candidates if uid and any(self.of(uid))}
 
     def is_ours(self, job: Job) -> bool:
@@ -84,16 +84,16 @@ class OwnedObjects:
         return any(self._is_ours(marked, self._hub.workloads.get(uid)) for uid in uids)
 
     def whose(self, remote: Object) -> list[str]:
-        heirs = map(self._heir_to, self._left_for(remote))
-        return [*self._marked_for(remote), *filter(None, heirs)]
+        inherited = map(self._workload_uid_for, self._left_for(remote))
+        return [*self._marked_for(remote), *filter(None, inherited)]
 
     def marked(self, job: Job) -> Job:
-        """Kueue's job is only seen with a mark: an account made for Kueue cannot write one."""
-        for uid in filter(None, map(self._heir_to, self._left_for(job))):
+        """Add our labels to Kueue's job in memory, since an account for Kueue cannot patch it."""
+        for uid in filter(None, map(self._workload_uid_for, self._left_for(job))):
             return job.with_labels(Ownership(self._origin, uid, INHERITED).labels())
         return job
 
-    def _heir_to(self, key: Key) -> str | None:
+    def _workload_uid_for(self, key: Key) -> str | None:
         copy, workload = self._all_copies.get(key), self._hub.workloads.store.get(key)
         marked = self._marked_for(copy) if copy and _is_inherited(copy) else []
         return next(iter(marked), workload.uid if workload else None)
@@ -108,7 +108,7 @@ class OwnedObjects:
         return [key] if key and not _is_child(remote) else []
 
     def _is_here(self, remote: Object) -> bool:
-        """One cluster may be registered under two names. Each link minds its own objects."""
+        """False for an object that was sent to the same cluster under another registered name."""
         named = remote.annotations.get(names.CLUSTER, self._name)
         return named == self._name or named not in self._hub.clusters
 
@@ -119,6 +119,6 @@ def _is_inherited(copy: Workload) -> bool:
 
 
 def _is_child(remote: Object) -> bool:
-    """An operator may hand our labels down to what it creates, as KubeRay does to a RayCluster."""
+    """True for an object that an operator has created for a job, and may have given our labels."""
     owner = remote.owner if isinstance(remote, Job) else None
     return owner is not None and any(owner.is_a(kind.resource) for kind in kinds.KINDS)

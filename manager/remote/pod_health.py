@@ -36,25 +36,22 @@ class PodHealthReporter:
         self._context = context
         self._launched = launched
         self._obstacles: dict[str, Why] = {}
-        self._queue = worker.controllers.add(
-            f"worker {name}: pods", self._inspect, 2, namespace_of=namespace_of
-        )
+        self._queue = worker.controllers.add(f"worker {name}: pods", self._inspect, 2, namespace_of)
 
     def note(self, uid: str, job: Job) -> None:
-        """Its job has changed there. Most are ready or done before they would be looked at."""
+        """Look at a changed job's pods soon. Most are ready or done before that."""
         failed = job.outcome and not job.outcome.succeeded
         self._queue.enqueue_after(uid, 0 if failed else _MIN_INTERVAL.total_seconds())
 
     @contextmanager
     def following_eviction(self, uid: str) -> Iterator[None]:
-        """Goes around each step of one, so that a step that keeps failing is reported."""
+        """Wrap one step of an eviction, so that a step which keeps failing is reported."""
         self._queue.enqueue_after(uid, pods.STOP_SLACK.total_seconds())
         try:
             yield
         except (Refused, Unavailable) as error:
-            self._obstacles[uid] = Why(
-                pod_problems.NOT_STOPPING, f"hubq cannot stop it there: {error}"
-            )
+            message = f"hubq cannot stop it there: {error}"
+            self._obstacles[uid] = Why(pod_problems.NOT_STOPPING, message)
             raise
         self._obstacles.pop(uid, None)
 
@@ -74,11 +71,10 @@ class PodHealthReporter:
         healthy = job.outcome.succeeded if job.outcome else job.pods_ready
         if not (healthy or job.outcome) and workload.admitted:
             age = now - workload.admitted.last_transition_time
-            self._queue.enqueue_after(
-                uid, min(max(age / 4, _MIN_INTERVAL), _MAX_INTERVAL).total_seconds()
-            )
+            interval = min(max(age / 4, _MIN_INTERVAL), _MAX_INTERVAL)
+            self._queue.enqueue_after(uid, interval.total_seconds())
             if self._context.load.is_overloaded and age < _MAX_INTERVAL:
-                return  # in a rush pods are slow to start, and lists would slow them further
+                return  # Under load pods are slow to start, and lists would slow them further.
         trouble = None if healthy else await self._trouble_with(workload, job)
         # What was said last may be all there is to know of a failure.
         if healthy or trouble or not job.outcome:
@@ -106,9 +102,7 @@ class PodHealthReporter:
         return Why(pod_problems.NO_PODS, warning or f"no pod of {subject} has been created")
 
     async def _warnings(self, subject: Object) -> list[Event]:
-        scope = Scope(
-            subject.namespace, fields={"involvedObject.uid": subject.uid, "type": "Warning"}
-        )
-        with suppress(Refused):  # an account made for Kueue may not read them
-            return (await self._worker.list(Event, scope)).objects
+        fields = {"involvedObject.uid": subject.uid, "type": "Warning"}
+        with suppress(Refused):  # An account made for Kueue may not read them.
+            return (await self._worker.list(Event, Scope(subject.namespace, fields=fields))).objects
         return []

@@ -1,4 +1,4 @@
-"""Keeps the survey of one worker's quota up to date, with as much as the hub may read there."""
+"""Keeps the model of one worker's quota up to date, with as much as the hub may read there."""
 
 from collections.abc import Callable
 
@@ -52,7 +52,7 @@ class QuotaWatcher:
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         concerns_jobs = self._draft.apply_setup(old, new)
-        if self.model:  # the first lists are counted once, when they are complete
+        if self.model:  # The first lists are counted once, when they are complete.
             self.model.recount()
             if concerns_jobs:
                 self._on_setup_change()

@@ -56,7 +56,8 @@ class RemoteSession:
         self._progress: dict[str, Progress] = {}
         # By kind of job: the view that any Workload has if it has nothing on this worker.
         self._blank: dict[str, ClusterView] = {}
-        copies = worker.watch(Workload)  # the worker's own too, since they take up its quota
+        # The worker's own Workloads are watched too, since they take up its quota.
+        copies = worker.watch(Workload)
         ours = {names.ORIGIN: hub.identity.origin}
         self._jobs = {
             name: worker.watch(
@@ -97,7 +98,7 @@ class RemoteSession:
 
     @property
     def quota_model(self) -> QuotaModel | None:
-        """None until it is also known whether the worker has an agent, which decisions need."""
+        """The model, or None until it is also known whether the worker has an agent."""
         return self._quota.model if self._heartbeat.is_synced else None
 
     def view(self, uid: str, kind: str) -> ClusterView:
@@ -184,7 +185,7 @@ class RemoteSession:
         if not isinstance(action, Keep):
             progress.pods_ended = None
         if not (hub or progress.seen or self._context.config.multi_kueue.gc_interval):
-            return  # with `gcInterval: 0`, the objects of a Workload that we never saw stay
+            return  # With `gcInterval: 0`, the objects of a Workload that we never saw stay.
         stops = isinstance(action, StopRemote)
         with self._pod_health.following_eviction(uid) if stops else nullcontext():
             until = await self._executor.perform(action, view, progress)

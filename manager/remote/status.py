@@ -36,17 +36,18 @@ class StatusReporter:
 
     def _on_quota(self, old: object, new: object) -> None:
         self._quota = None
-        batch = max(_BATCH_SECONDS, len(self._clusters) / _WRITES_PER_SECOND)
-        self._queue.enqueue_after(self._name, batch)
+        self._report_after(_BATCH_SECONDS)
+
+    def _report_after(self, seconds: float) -> None:
+        spread = len(self._clusters) / _WRITES_PER_SECOND
+        self._queue.enqueue_after(self._name, max(seconds, spread))
 
     async def _report(self, name: str) -> None:
         await self._context.load.wait_while_overloaded(_MAX_DEFER_SECONDS)
         watchers, cluster = self._worker.watchers, self._clusters.named(name)
         if not (self._heartbeat.is_synced and watchers[ClusterQueue].has_outcome):
             return self._queue.enqueue_after(name, _BATCH_SECONDS / 10)
-        self._queue.enqueue_after(
-            name, max(_RECHECK_SECONDS, len(self._clusters) / _WRITES_PER_SECOND)
-        )
+        self._report_after(_RECHECK_SECONDS)
         if self._quota is None:
             self._quota = totals([*self._worker.cache(ClusterQueue), *self._worker.cache(Cohort)])
         agent = self._heartbeat.agent
@@ -58,6 +59,6 @@ class StatusReporter:
 
 
 def _is_kueues(queue: ClusterQueue) -> bool:
-    """The hub may not see what runs there, but an agent words this condition in its own way."""
+    """True if Kueue has activated the queue. An agent words that condition in its own way."""
     active = holding(queue.status.conditions, ACTIVE)
     return active is not None and active.message != READY.message

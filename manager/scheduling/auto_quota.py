@@ -14,10 +14,8 @@ class AutoQuotaController:
         self._context = context
         self._views = views
         self._queue = context.controllers.add("quota", self._reconcile)
-        self._queues, local_queues = (
-            context.cluster.cache(ClusterQueue),
-            context.cluster.cache(LocalQueue),
-        )
+        self._queues = context.cluster.cache(ClusterQueue)
+        local_queues = context.cluster.cache(LocalQueue)
         self._by_check = self._queues.index(lambda each: [rule.name for rule in each.check_rules])
         self._asking = self._queues.index(lambda each: [auto_quota.asked_by(each)])
         self._local_queues = local_queues.index(lambda each: [each.spec.cluster_queue])
@@ -48,7 +46,7 @@ class AutoQuotaController:
         if config and (auto_quota.asked_by(queue) or config.spec.quota_management) == "Automated":
             workers = [self._views.cluster(each) for each in config.spec.clusters]
             if any(worker.connecting for worker in workers):
-                return  # a restart changes no quota
+                return  # A restart changes no quota.
             found = auto_quota.capacity_of(workers, [each.key for each in self._local_queues[name]])
         if (followed := auto_quota.following(queue, found)) != queue:
             await hub.perform(Update(followed))

@@ -59,7 +59,10 @@ class FleetPlacer(LocalPlacer):
         self._timers = timers
 
     def _candidates(self, workload: Workload, checks: Iterable[str] | None) -> Candidates | None:
-        """None for a job that cannot be dispatched. It gets quota, so its check can reject it."""
+        """Return None for a job that cannot be dispatched.
+
+        It gets quota, so its check can reject it.
+        """
         job = self._caches.job_of(workload)
         found = self._views.candidates(workload, checks) if job and job.dispatchable else None
         return found if isinstance(found, Candidates) else None

@@ -37,7 +37,7 @@ class CapacityWaitlist:
         self._workload_queue = workload_queue
         # By worker: the LocalQueues that have gained room there.
         self._freed: defaultdict[str, set[Key]] = defaultdict(set)
-        self._queue = context.controllers.add("room on worker", self._share_out)
+        self._queue = context.controllers.add("room on worker", self._retry_waiting)
         self._requeue_queue = context.controllers.add("waitlist", self._requeue_all, 2)
         context.controllers.start(timers.run, self._on_timer)
 
@@ -59,7 +59,7 @@ class CapacityWaitlist:
             self._admitter.requeue_tree(key.local_queue)
         self._waiting.clear()
 
-    async def _share_out(self, cluster: str) -> None:
+    async def _retry_waiting(self, cluster: str) -> None:
         """Retry the highest and oldest first. Each is judged by the room that is left by then."""
         freed, model = self._freed.pop(cluster, set()), self._connections.quota_model(cluster)
         if model is None:

@@ -80,14 +80,14 @@ async def test_the_worker_gets_the_job_as_it_was_submitted(world):
 @pytest.mark.parametrize("propagation", ["Background", "Foreground", "Orphan"])
 async def test_deleting_a_job_stops_its_pods_and_only_then_frees_its_quota(world, propagation):
     await world.dispatch(hub=1, east=2)
-    doomed = await world.hub.submit("doomed", stops=1)
-    await doomed.running()
+    target = await world.hub.submit("doomed", stops=1)
+    await target.running()
     successor = await world.hub.submit("successor")
 
-    await doomed.delete(propagation)
+    await target.delete(propagation)
     await eventually(lambda: successor.workload and successor.workload.holds_quota)
     await successor.running()
-    assert doomed.pods == []
+    assert target.pods == []
     await eventually(lambda: [job.name for job in world.east.jobs] == ["successor"])
 
 

@@ -45,13 +45,13 @@ async def test_a_preempted_job_is_restored_and_later_resumes(world):
 
 async def test_a_deleted_job_holds_its_quota_until_its_pods_are_gone(world):
     await world.east.resize(1)
-    doomed = await world.east.submit("doomed", stops=2)
-    await doomed.running()
+    target = await world.east.submit("doomed", stops=2)
+    await target.running()
     successor = await world.east.submit("successor")
 
-    await doomed.delete()
+    await target.delete()
     await successor.running()
-    assert doomed.pods == []
+    assert target.pods == []
 
 
 async def test_a_change_of_suspend_by_hand_is_reverted(world):

@@ -110,11 +110,13 @@ class Story:
     def submit(self, name):
         random = self.random
         queue = random.choice(sorted(self.queues))
-        wish = {"gpu": random.randint(1, 5), "licence": random.choice([0, 0, 1, 3])}
-        self.wishes[name] = queue, wish
+        wanted = {"gpu": random.randint(1, 5), "licence": random.choice([0, 0, 1, 3])}
+        self.wishes[name] = queue, wanted
         local = queue + random.choice(["", "-too"])
         priority = random.randint(0, 3)
-        self.cluster.submit(name, local, priority=priority, pod_sets=[pod_set(wish)], settle=False)
+        self.cluster.submit(
+            name, local, priority=priority, pod_sets=[pod_set(wanted)], settle=False
+        )
 
     def settle(self):
         self.cluster.settle(max_writes=self.random.choice([1, 100]), on_round=self.check_round)
@@ -164,9 +166,9 @@ class Story:
             if workload.holds_quota or workload.finished:
                 continue
             assert self.cluster.why(name), f"{name} does not say why it waits"
-            queue, wish = self.wishes[name]
+            queue, wanted = self.wishes[name]
             for flavor in () if self.strict else FLAVORS:
-                more = Counter({(queue, (flavor, each)): n for each, n in wish.items()})
+                more = Counter({(queue, (flavor, each)): n for each, n in wanted.items()})
                 assert not self.root.within_limits(charges + more), f"{name} fits, and waits"
 
 

@@ -181,8 +181,8 @@ def test_a_query_leaves_the_model_as_it_was(seed):
         return [(+node.used, dict(getattr(node, "holders", {}))) for node in nodes]
 
     before, found = contents(), []
-    for asker in (*on_hub, *(asking(size, "a", 3) for size in range(1, 9))):
-        worker.estimator.estimate(asker)
-        found.append(worker.estimator.preemption_candidate(asker, on_hub))
+    for preemptor in (*on_hub, *(asking(size, "a", 3) for size in range(1, 9))):
+        worker.estimator.estimate(preemptor)
+        found.append(worker.estimator.preemption_candidate(preemptor, on_hub))
         assert contents() == before
     assert any(each and each.victims for each in found)

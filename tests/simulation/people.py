@@ -176,14 +176,14 @@ class People:
             if server in self._world.hubs
             else self._random.choice(["workloads", "pods", *self._world.layout.kinds])
         )
-        if doomed := self._one_of(server, plural):
-            self.referee.note_deletion_by_hand(doomed)
-            self._delete(server, plural, doomed)
+        if target := self._one_of(server, plural):
+            self.referee.note_deletion_by_hand(target)
+            self._delete(server, plural, target)
 
-    def _delete(self, server, plural, doomed):
+    def _delete(self, server, plural, target):
         how = self._random.choice(["Background", "Background", "Foreground", "Orphan"])
-        self._world.tell(f"someone deletes {plural} {key_of(doomed)[1]} on {server.name}, {how}")
-        server.delete(plural, key_of(doomed), {"propagationPolicy": how})
+        self._world.tell(f"someone deletes {plural} {key_of(target)[1]} on {server.name}, {how}")
+        server.delete(plural, key_of(target), {"propagationPolicy": how})
 
     def change_priority(self):
         if job := self._one_of(self._world.hub, "jobs"):

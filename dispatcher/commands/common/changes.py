@@ -1,4 +1,4 @@
-"""A command's writes to one cluster. In a dry run each is printed as YAML instead."""
+"""Makes a command's writes to one cluster, or in a dry run prints each as YAML."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Changes:
             self.say(f"{self._where}: {manifests.describe(manifest)} applied")
 
     async def ensure(self, manifest: Json) -> bool:
-        """Creates it unless there is one, and returns whether it did."""
+        """Create an object unless it exists, and return whether it was created."""
         if await manifests.find(self.client, manifest):
             return False
         if self._goes_ahead("create", manifests.describe(manifest), manifest):
@@ -47,7 +47,7 @@ class Changes:
     async def edit(
         self, kind: type[T], key: Key, change: Callable[[T], T], news: str = ""
     ) -> T | None:
-        """Tries again if someone else writes first. With no `news` it is done in silence."""
+        """Change an object, and retry on a conflict. It prints `news`, unless that is empty."""
         while found := await self.client.get(kind, key):
             changed = change(found)
             patch = merge_patch(found.document(), changed.document())
@@ -63,10 +63,10 @@ class Changes:
                 return written
         return None
 
-    async def delete(self, doomed: Object, *, unchanged: bool = False) -> None:
-        if self._goes_ahead("delete", _title(doomed)):
-            await self.client.delete(doomed, unchanged=unchanged)
-            self.say(f"{self._where}: {_title(doomed)} deleted")
+    async def delete(self, target: Object, *, unchanged: bool = False) -> None:
+        if self._goes_ahead("delete", _title(target)):
+            await self.client.delete(target, unchanged=unchanged)
+            self.say(f"{self._where}: {_title(target)} deleted")
 
     def _goes_ahead(self, verb: str, title: str, document: Json | None = None) -> bool:
         if self.dry_run:

@@ -1,4 +1,4 @@
-"""`hubq join --queue`: enough of a queue on both sides for a first job. What exists is kept."""
+"""Makes the queues for `hubq join --queue` on both sides, and keeps any that exist."""
 
 from collections import Counter
 
@@ -21,7 +21,7 @@ Quota = dict[str, str]
 
 
 async def capacity_of(worker: Session, key: Key) -> Quota:
-    """What its nodes have now. Nothing, if the LocalQueue is there already."""
+    """Return what a worker's nodes can allocate, or nothing if the LocalQueue exists there."""
     if await worker.client.get(LocalQueue, key):
         return {}
     total: Counter[str] = Counter()
@@ -44,7 +44,10 @@ async def open_on_worker(worker: Changes, key: Key, fleet: str, quota: Quota) ->
 
 
 async def open_on_hub(hub: Changes, key: Key, fleet: str, check: str, quota: Quota) -> None:
-    """The quota of a ClusterQueue that is made here follows the fleet. No other's is touched."""
+    """Make the hub's queues, with a quota that follows the fleet.
+
+    Others' queues stay as they are.
+    """
     local = await hub.client.get(LocalQueue, key)
     if local is None:
         config = await hub.client.get(MultiKueueConfig, Key("", fleet))
@@ -75,7 +78,7 @@ async def _open(
 
 
 def _covering(queue: ClusterQueue, quota: Quota) -> ClusterQueue:
-    """A later worker may have a resource that the first lacked."""
+    """Add to a queue the resources that a new worker has and the earlier ones lacked."""
     group, *others = queue.spec.resource_groups
     covered = {name for each in queue.spec.resource_groups for name in each.covered_resources}
     new = tuple(ResourceQuota(name, Quantity(quota[name])) for name in quota if name not in covered)

@@ -1,4 +1,4 @@
-"""What the commands on workers ask of the hub."""
+"""Looks up workers and the manager on the hub, for the commands that operate the fleet."""
 
 import secrets
 from contextlib import suppress
@@ -25,7 +25,7 @@ SEE_MANAGER = (
 )
 # A silent worker takes the manager 7 s, and a webhook that does not answer 10 s.
 EXAMINATION_SECONDS = 30
-# Far more than clocks differ by.
+# This is far more than two clocks differ by.
 _LAPSED = timedelta(minutes=1)
 
 
@@ -45,12 +45,12 @@ def trouble_with(cluster: MultiKueueCluster) -> str:
 
 
 def runs_on(workload: Workload) -> str:
-    """The worker that may have its pods."""
+    """Return the worker that may have a Workload's pods, if any."""
     return workload.status.cluster_name if workload.holds_quota else ""
 
 
 async def manager_is_gone(hub: Session) -> bool:
-    """False if there is no Lease to go by. One in another namespace may be long abandoned."""
+    """True if there are manager Leases and all have lapsed. One may be long abandoned."""
     leases = await hub.visible(Lease, Scope(name=names.MANAGER))
     return bool(leases) and all(map(_has_lapsed, leases))
 
@@ -65,7 +65,7 @@ def _has_lapsed(lease: Lease) -> bool:
 async def examine(
     hub: Session, name: str, seconds: float = EXAMINATION_SECONDS
 ) -> Examination | None:
-    """None if the manager does not answer. The answer to someone's later request will do."""
+    """Ask the manager to examine a worker, and return its answer, or None if it gives none."""
     key, request = Key("", name), secrets.token_hex(4)
     await Changes(hub.client, "hub", dry_run=False).edit(
         MultiKueueCluster, key, lambda cluster: cluster.with_annotation(names.EXAMINE, request)
@@ -78,7 +78,7 @@ async def examine(
 
 
 async def kinds_on(hub: Session) -> list[type[Job]]:
-    """The hub's configuration is a file, but its webhook shows which kinds that enables."""
+    """Return the kinds that the hub has enabled, as its webhook shows them."""
     hooks = await hub.client.get(WebhookConfiguration, Key("", names.MANAGER))
     rules = hooks.webhooks[0].rules if hooks and hooks.webhooks else ()
     seen = {(dig(rule, "apiGroups.0"), dig(rule, "resources.0")) for rule in rules}

@@ -61,7 +61,9 @@ def is_url(text: str, *schemes: str, with_path: bool = False) -> bool:
 Kubeconfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG, or else ~/.kube/config.")
 ]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current context.")]
+KubeContext = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Default: the current context.")
+]
 Namespace = Annotated[
     str | None,
     typer.Option(

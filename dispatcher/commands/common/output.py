@@ -1,4 +1,4 @@
-"""What commands print. Text from a cluster stays text: no markup, and no control characters."""
+"""Prints for the commands. Text from a cluster gets no markup and no control characters."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ def say(line: str = "", indent: int = 0) -> None:
 
 
 def remark(line: str) -> None:
-    """For people, where standard output may go to a program."""
+    """Print to standard error, since standard output may go to a program."""
     print(one_line(line), file=sys.stderr, flush=True)
 
 
@@ -48,7 +48,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: int
 
 
 def length(span: timedelta) -> str:
-    """In its largest unit of which there are at least two."""
+    """Format a length of time in the largest unit of which it has at least two."""
     seconds = max(0, int(span.total_seconds()))
     unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), _UNITS[-1])
     return f"{seconds // size}{unit}"

@@ -37,13 +37,13 @@ class Session(NamedTuple):
         return (await self.client.list(kind, scope)).objects
 
     async def visible(self, kind: type[K], scope: Scope = EVERYTHING) -> list[K]:
-        """Nothing, if the cluster has no such kind or the user may not list it."""
+        """List objects, or return none if the kind is missing or the user may not list it."""
         with suppress(NotFound, Forbidden):
             return await self.all(kind, scope)
         return []
 
     async def namespace_of(self, program: names.Program) -> str | None:
-        """None if the program is not installed."""
+        """Return the namespace of a program, or None if it is not installed."""
         binding = await self.client.get(Binding, Key("", program))
         return str(dig(binding.stored(), "subjects.0.namespace")) if binding else None
 
@@ -105,7 +105,7 @@ def with_way_out(error: KubeError) -> str:
 
 
 async def until(condition: Callable[[], Awaitable[T | None]], seconds: float) -> T | None:
-    """None if the time passes first. It is asked at least once, and again after an outage."""
+    """Poll a condition at least once and through outages. Return None if the time runs out."""
     deadline = anyio.current_time() + seconds
     while True:
         overdue = anyio.current_time() >= deadline

@@ -22,7 +22,7 @@ NO_PODS_WANTED = "NoPodsWanted"
 
 
 class Submitted(NamedTuple):
-    """At least one of the two exists."""
+    """A job and its Workload. At least one of the two exists."""
 
     job: Job | None
     workload: Workload | None
@@ -35,20 +35,15 @@ class Submitted(NamedTuple):
 
     @property
     def reference(self) -> str:
-        """As commands take it."""
+        """The job as commands take it, such as `job/train`."""
         owner = self.workload.owner if self.workload else None
-        kind, name = (
-            (owner.kind, owner.name) if owner else (self.subject.resource.kind, self.subject.name)
-        )
-        return f"{kind.lower()}/{name}"
+        kind = owner.kind if owner else self.subject.resource.kind
+        return f"{kind.lower()}/{(owner or self.subject).name}"
 
     @property
     def queue(self) -> str:
-        return (
-            self.workload.spec.queue_name
-            if self.workload
-            else self.subject.labels.get(names.QUEUE, "")
-        )
+        job, workload = self
+        return workload.spec.queue_name if workload else job.queue if job else ""
 
     @property
     def state(self) -> str:
@@ -66,7 +61,7 @@ class Submitted(NamedTuple):
 
     @property
     def reason(self) -> str | None:
-        """One word for what keeps it from doing its work, where its state would not tell."""
+        """One word for what keeps the job from working, where its state would not tell."""
         job, workload = self
         if job and names.PROBLEM in job.annotations:
             return "Problem"
@@ -88,7 +83,7 @@ class QueuePosition(NamedTuple):
 
 
 async def find(hub: Session, namespace: str | None, reference: str) -> Submitted:
-    """By `job/NAME`, as kubectl spells it. A bare name is a Job's."""
+    """Find a job by `KIND/NAME`, as kubectl spells it. A bare name is a Job's."""
     word, _, name = reference.rpartition("/")
     known: tuple[type[Job | Workload], ...] = (*kinds.KINDS, Workload)
     spelt = word.lower().partition(".")[0] or "job"
@@ -113,15 +108,12 @@ async def find(hub: Session, namespace: str | None, reference: str) -> Submitted
 
 
 async def all_in(hub: Session, namespace: str) -> list[Submitted]:
-    """Also jobs that have no Workload yet, or any more."""
-    workloads = {
-        w.labels.get(names.JOB_UID, w.uid): w for w in await hub.all(Workload, Scope(namespace))
-    }
-    found = []
+    """List the jobs in a namespace, also those that have no Workload yet or any more."""
+    listed, found = await hub.all(Workload, Scope(namespace)), []
+    workloads = {each.labels.get(names.JOB_UID, each.uid): each for each in listed}
     for kind in kinds.KINDS:
-        for job in await hub.visible(
-            kind, Scope(namespace, labels=kind.watched, having=(names.QUEUE,))
-        ):
+        queued = Scope(namespace, labels=kind.watched, having=(names.QUEUE,))
+        for job in await hub.visible(kind, queued):
             is_part = job.owner and any(job.owner.is_a(each.resource) for each in kinds.KINDS)
             if job.uid in workloads or not is_part:
                 found.append(Submitted(job, workloads.pop(job.uid, None)))
@@ -129,7 +121,7 @@ async def all_in(hub: Session, namespace: str) -> list[Submitted]:
 
 
 async def positions(hub: Session, namespace: str) -> dict[str, QueuePosition]:
-    """By UID, in the ClusterQueue. Who may read only this namespace learns the order within it."""
+    """Return by UID each Workload's place in its ClusterQueue, among those the user can read."""
     with suppress(Forbidden):
         return _in_order(await hub.all(Workload), await hub.all(LocalQueue))
     scope = Scope(namespace)

@@ -1,4 +1,4 @@
-"""Automated quota: a hub's ClusterQueue has the quota of the workers behind it."""
+"""Computes an automated ClusterQueue's quota from that of the workers behind it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -24,12 +24,12 @@ class Capacity(NamedTuple):
 
 
 def asked_by(queue: ClusterQueue) -> str:
-    """How a queue asks for its quota to be managed. Any word but Automated keeps it as written."""
+    """Return how a queue wants its quota managed. Any word but Automated keeps it as written."""
     return queue.annotations.get(names.QUOTA_MANAGEMENT, "")
 
 
 def capacity_of(workers: Sequence[ClusterView], local_queues: Iterable[Key]) -> Capacity:
-    """A job keeps its LocalQueue's name on a worker, so those names lead to the workers' queues."""
+    """Sum the workers' quota behind LocalQueues, whose names a job keeps on a worker."""
     capacity = Capacity(Counter(), [], {})
     for worker in workers:
         unusable = worker.cordon or worker.trouble or worker.quota_error
@@ -39,14 +39,13 @@ def capacity_of(workers: Sequence[ClusterView], local_queues: Iterable[Key]) -> 
         if queues:
             capacity.counted.append(worker.name)
         else:
-            capacity.left_out[worker.name] = (
-                unusable or "it has no open queue for these LocalQueues"
-            )
+            why = unusable or "it has no open queue for these LocalQueues"
+            capacity.left_out[worker.name] = why
     return capacity
 
 
 def following(queue: ClusterQueue, capacity: Capacity | None) -> ClusterQueue:
-    """With no capacity to follow, the quota stays as it is, and is the operator's again."""
+    """Write the capacity into a queue. With None, its quota stays and is the operator's again."""
     if capacity is None:
         return queue.without_annotation(names.QUOTA_FROM)
 

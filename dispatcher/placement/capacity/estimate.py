@@ -1,4 +1,4 @@
-"""What a worker would do with a Workload, and how to say that to a person."""
+"""The types that say what a worker would do with a Workload."""
 
 from collections.abc import Iterable
 from enum import IntEnum, auto
@@ -17,11 +17,11 @@ from dispatcher.queueing.quota import Usage
 
 
 class Room(IntEnum):
-    """The best first."""
+    """How much room a worker has for a Workload, from best to worst."""
 
     FREE = auto()
     BY_PREEMPTION = auto()
-    # Once those that are stopping have gone.
+    # There will be room once the Workloads that are stopping have gone.
     FREEING = auto()
     FULL = auto()
     NEVER = auto()
@@ -31,10 +31,10 @@ class Room(IntEnum):
 class FitEstimate(NamedTuple):
     room: Room
     reason: WorkerReason
-    # What it would be charged, unless there is no room in sight.
+    # What the Workload would be charged, unless there is no room in sight.
     usage: Usage = {}
     victims: tuple[Holder, ...] = ()
-    # Those that it would get, or waits for.
+    # The flavors that it would get, or waits for.
     flavors: frozenset[str] = frozenset()
     # Whether it would start with fewer pods than it asks for.
     partial: bool = False
@@ -50,7 +50,7 @@ class FitEstimate(NamedTuple):
 
     @property
     def has_preempted(self) -> bool:
-        """Or someone has for it. An older Kueue gives no other sign."""
+        """True if its victims are already being evicted. Older Kueue sets no condition for this."""
         return self.room is Room.BY_PREEMPTION and not self.victims
 
     @property
@@ -59,7 +59,7 @@ class FitEstimate(NamedTuple):
 
     @property
     def summary(self) -> tuple[Room, bool]:
-        """All that decides whether an offer is made."""
+        """The part of the estimate that decides whether an offer is made."""
         return self.room, self.has_victims
 
 
@@ -76,13 +76,13 @@ class PreemptionCandidate(NamedTuple):
 
 
 def harm_to(victims: Iterable[Workload]) -> Harm:
-    """Fewer victims are milder, and of equally many, lower ones."""
+    """Rank a set of victims: fewer are milder, and of equally many, lower priorities are."""
     priorities = sorted((each.priority for each in victims), reverse=True)
     return len(priorities), priorities
 
 
 class FitKey(NamedTuple):
-    """Workloads that ask alike have the same outlook on any worker."""
+    """Workloads with the same key get the same estimate on any worker."""
 
     local_queue: Key
     priority: int
@@ -105,7 +105,7 @@ class FitKeys:
 
 def fit_key_of(workload: Workload) -> FitKey:
     pod_sets = tuple(
-        (each.count, each.min_count, _essence(bytes(each.template)))
+        (each.count, each.min_count, _fit_relevant_part(bytes(each.template)))
         for each in workload.spec.pod_sets
     )
     key, excluded = workload.local_queue, excluded_flavors(workload)
@@ -113,13 +113,13 @@ def fit_key_of(workload: Workload) -> FitKey:
 
 
 def is_displaced(workload: Workload) -> bool:
-    """The hub has preempted it. If a worker let it evict the hub's jobs, they could take turns."""
+    """True if the hub has preempted it. It must not evict the hub's jobs, or they take turns."""
     requeued = workload.condition(REQUEUED)
     return requeued is not None and requeued.reason == PREEMPTED
 
 
 @lru_cache(maxsize=1024)
-def _essence(template: bytes) -> bytes:
+def _fit_relevant_part(template: bytes) -> bytes:
     def unnamed(containers: tuple[Container, ...]) -> tuple[Container, ...]:
         return tuple(each.but(name="") for each in containers)
 

@@ -82,7 +82,7 @@ class FitEstimator:
         if known := self._usage.estimates.get(alike):
             return known
         estimate, queue = self._compute(sample), self.queue_behind(key.local_queue)
-        if not (queue and queue.is_strict):  # or the answer depends on who asks
+        if not (queue and queue.is_strict):  # In a StrictFIFO queue the answer depends on who asks.
             self._usage.estimates[alike] = estimate
         return estimate
 
@@ -112,12 +112,15 @@ class FitEstimator:
             estimate, wanted = self._by_quota(workload, queue, demands)
         if estimate.room < Room.FULL and self._waits_behind(workload, queue):
             estimate = FitEstimate(Room.FULL, WorkerReason("BehindOthers", queue.name))
-        asker, fair = Preemptor(queue, workload.priority, NEWEST), self._setup.config.fair_sharing
+        preemptor = Preemptor(queue, workload.priority, NEWEST)
+        fair = self._setup.config.fair_sharing
         return estimate._replace(
             flavors=frozenset(slot.flavor for slot in wanted),
             may_preempt=queue.spec.preemption.ever,
             has_victims=estimate.room is Room.BY_PREEMPTION
-            or bool(estimate.room is not Room.FREE and preemption.expendable(asker, wanted, fair)),
+            or bool(
+                estimate.room is not Room.FREE and preemption.expendable(preemptor, wanted, fair)
+            ),
             has_checks=bool(queue.spec.admission_checks_strategy.admission_checks),
         )
 
@@ -128,7 +131,7 @@ class FitEstimator:
         backlog = self._backlog_of(queue)
         with self._after_backlog(backlog, queue):
             fit = self._fit(workload, queue, demands)
-            wanted = fit.usage if isinstance(fit, Fit) else fit.wish
+            wanted = fit.usage if isinstance(fit, Fit) else fit.wanted
             short = WorkerReason("NoRoom", shortages=shortages(queue, wanted))
         if isinstance(fit, Fit):
             return self._admitting(workload, fit, short), wanted
@@ -225,8 +228,8 @@ class FitEstimator:
     def _fit(
         self, workload: Workload, queue: Queue, demands: Sequence[Demand], harmless: bool = False
     ) -> Fit | NoFit:
-        asker = Preemptor(queue, workload.priority, NEWEST, harmless=harmless)
-        return flavors.fit(asker, demands, self._setup)
+        preemptor = Preemptor(queue, workload.priority, NEWEST, harmless=harmless)
+        return flavors.fit(preemptor, demands, self._setup)
 
     def _why_closed(self, local_queue: Key, queue: Queue) -> str:
         if queue.object is None:

@@ -1,4 +1,4 @@
-"""Who has room on one worker, who waits for it there, and to whom the hub has promised it."""
+"""Tracks who has room on one worker, who waits for it there, and who has reserved it."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -21,7 +21,7 @@ _WAITING = (*flavors.BLOCKING_REASONS, flavors.WAITING_FOR_VICTIMS, "Pending")
 
 @dataclass(eq=False, frozen=True, slots=True)
 class _Departing(Holder):
-    """Its hub has evicted it, which the worker may not know yet."""
+    """A copy that its hub has evicted, which the worker may not know yet."""
 
     @property
     def leaving(self) -> bool:
@@ -29,16 +29,14 @@ class _Departing(Holder):
 
 
 class QuotaUsage:
-    """The hub's Workloads go by their UID on the hub."""
-
     def __init__(self, hub: HubIdentity) -> None:
         self.trees = QuotaTrees()
         self._hub = hub
-        # By the worker's UIDs.
+        # These three are keyed by the UIDs on the worker.
         self.waiting: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
         self._holders: dict[str, Holder] = {}
         self._departing: set[str] = set()
-        # By the hub's UIDs: copies that hold quota, and room set aside.
+        # These three are keyed by the UIDs on the hub: copies that hold quota, and reservations.
         self.copies: dict[str, Holder] = {}
         self.assumed: dict[str, Holder] = {}
         self.nominated: dict[str, Holder] = {}
@@ -52,7 +50,7 @@ class QuotaUsage:
         return [*self.copies, *self.assumed, *self.nominated]
 
     def apply(self, old: Workload | None, new: Workload | None) -> list[Queue]:
-        """Returns the queues that have gained room."""
+        """Apply a change of a Workload, and return the queues that have gained room."""
         self.estimates.clear()
         was = self._remove(old) if old else None
         now = self._add(new) if new and not new.finished else None
@@ -65,7 +63,7 @@ class QuotaUsage:
         return gained
 
     def mark_outdated(self, uid: str, cycle: int) -> Workload | None:
-        """A copy from an earlier cycle is on its way out. Returns one that must be applied anew."""
+        """Mark a copy from an earlier cycle as leaving. Return it if it must be applied again."""
         copy = self.copies.get(uid)
         ownership = ownership_of(copy.workload) if copy else None
         outdated = ownership is not None and INHERITED < ownership.cycle < cycle
@@ -75,7 +73,7 @@ class QuotaUsage:
         return None
 
     def reserve(self, share: Holder, *, nominated: bool) -> None:
-        """Nobody can preempt an earmark, since nothing is on its way there yet."""
+        """Charge a reservation. A nominated one cannot be preempted, since no offer exists yet."""
         uid = share.workload.uid
         (self.nominated if nominated else self.assumed)[uid] = share
         share.queue.charge(share.usage)
@@ -95,7 +93,10 @@ class QuotaUsage:
         return self.copies.get(uid) or self.assumed.get(uid) or self.nominated.get(uid)
 
     def yielding_to(self, workload: Workload) -> list[Holder]:
-        """None for a victim of the hub's, or it could take back the room that it has just left."""
+        """Return the lower nominations that a Workload may take room from.
+
+        A victim may take none.
+        """
         return [
             each
             for uid, each in self.nominated.items()
@@ -104,7 +105,7 @@ class QuotaUsage:
         ]
 
     def hub_uid(self, workload: Workload) -> str:
-        """Empty for all but this hub's copies."""
+        """Return the UID of the hub's Workload if this is one of its copies, and else nothing."""
         ownership = ownership_of(workload)
         return ownership.workload_uid if ownership and is_ours(workload, self._hub) else ""
 

@@ -1,4 +1,4 @@
-"""What a hub creates on a worker, and how it knows it again."""
+"""Builds the copies and jobs that a hub creates on a worker, and recognises them again."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ _HUB_ONLY = (
     names.PRIORITY_CLASS,
     names.PREBUILT_WORKLOAD,
 )
-# By these a deployment tool knows what it manages. On a worker it would prune what carries them.
+# A deployment tool knows its objects by these keys, and would prune them on a worker.
 _TRACKING = re.compile(
     r"([^/]+\.)?(argocd\.argoproj\.io|fluxcd\.io|helm\.sh|applyset\.kubernetes\.io)/.*"
     r"|app\.kubernetes\.io/(instance|managed-by)"
@@ -43,7 +43,7 @@ _TRACKING = re.compile(
 
 
 class HubIdentity(NamedTuple):
-    """Hubs may have the same origin, but not the same UID."""
+    """Identifies a hub. Two hubs may have the same origin, but not the same UID."""
 
     origin: str
     uid: str = ""
@@ -60,12 +60,12 @@ class Ownership(NamedTuple):
         return self.pod_labels() | {names.CYCLE: str(self.cycle)}
 
     def pod_labels(self) -> dict[str, str]:
-        """Without the cycle: no pod of any cycle may be left when the next begins."""
+        """Pods carry no cycle, because no pod of any cycle may be left when the next begins."""
         return {names.ORIGIN: self.origin, names.HUB_WORKLOAD: self.workload_uid}
 
 
 def ownership_for(workload: Workload, origin: str) -> Ownership:
-    """That of its copies in the current cycle."""
+    """Return the ownership of a Workload's copies in its current cycle."""
     return Ownership(origin, workload.uid, workload.cycle)
 
 
@@ -96,19 +96,19 @@ def is_ours(remote: Object, hub: HubIdentity, workload: Workload | None = None) 
 
 
 def is_clone(remote: Object) -> bool:
-    """Whether it has a hub's labels, but not the name that the hub gave it."""
+    """True if an object has a hub's labels, but not the name that the hub gave it."""
     if names.HUB not in remote.labels and names.CREATED_AS not in remote.annotations:
         return False
     return remote.annotations.get(names.CREATED_AS) != _full_title(remote)
 
 
 def signed(new: T, hub: HubIdentity) -> T:
-    """With what proves it to be this hub's when its Workload has gone."""
+    """Add the marks that prove an object to be this hub's after its Workload has gone."""
     return new.with_labels({names.HUB: hub.uid}).with_annotation(names.CREATED_AS, _full_title(new))
 
 
 def job_named_by(workload: Workload) -> str:
-    """Its job as `Kind/name`, or nothing if that is no longer known."""
+    """Return a Workload's job as `Kind/name`, or nothing if that is no longer known."""
     owner, winner = workload.owner, state_of(workload).winner
     if owner:
         return f"{owner.kind}/{owner.name}"
@@ -128,7 +128,7 @@ def _full_title(found: Object) -> str:
 
 
 def _is_named_after(copy: Workload, workload: Workload) -> bool:
-    """Kueue gives a copy the very name of its Workload."""
+    """True if a copy has a name that hubq or Kueue would give a copy of this Workload."""
     named = copy.name == workload.name or copy.name[:-_SUFFIX_LENGTH] == _stem(workload)
     return named and copy.namespace == workload.namespace
 
@@ -144,7 +144,10 @@ def new_suffix(choose: Callable[[str], str]) -> str:
 def copy_of(
     workload: Workload, ownership: Ownership, cluster: str, suffix: str, now: Instant
 ) -> Workload:
-    """The random suffix keeps a create that lands late from passing for the copy that won."""
+    """Build a copy.
+
+    Its random suffix keeps a create that lands late from passing for the winner.
+    """
     metadata = _metadata(workload, _stem(workload) + suffix, ownership, cluster)
     gated = (PreemptionGate(names.MULTIKUEUE),)
     spec = workload.with_spec(priority_class_ref=None, preemption_gates=gated).document()["spec"]
@@ -158,7 +161,7 @@ def copy_of(
 
 
 def offered_at(copy: Workload) -> Instant | None:
-    """By the hub's clock."""
+    """Return when a copy was offered, by the hub's clock."""
     try:
         offered: Instant = msgspec.convert(copy.annotations.get(names.CREATED), Instant)
     except msgspec.ValidationError:
@@ -174,11 +177,8 @@ def job_for(job: Job, copy: Workload, ownership: Ownership, cluster: str) -> Job
 
 def _metadata(original: Object, name: str, ownership: Ownership, cluster: str) -> Metadata:
     def shared(entries: dict[str, str]) -> dict[str, str]:
-        return {
-            key: value
-            for key, value in entries.items()
-            if not (key in _HUB_ONLY or _TRACKING.fullmatch(key))
-        }
+        keys = (key for key in entries if not (key in _HUB_ONLY or _TRACKING.fullmatch(key)))
+        return {key: entries[key] for key in keys}
 
     return Metadata(
         name=name,

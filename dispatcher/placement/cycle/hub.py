@@ -37,11 +37,9 @@ _QUICK_RETRIES = 5
 
 
 def nominate(workload: Workload, job: Job, candidates: Candidates, now: Instant) -> Workload:
-    """Add the first nominees and the cycle's loss policy to a Workload that has been given quota."""
-    workload, ready = (
-        reasons.with_reasons(workload, None, now),
-        _is_ready(workload, job, candidates),
-    )
+    """Add the first nominees and the cycle's loss policy to a Workload that was given quota."""
+    ready = _is_ready(workload, job, candidates)
+    workload = reasons.with_reasons(workload, None, now)
     if ready and state_of(workload).loss_policy != candidates.loss_policy:
         workload = with_state(workload, now, loss_policy=candidates.loss_policy)
     choice = candidates.strategy.choose(workload, candidates, ready, now)
@@ -57,7 +55,7 @@ def place(
     if isinstance(candidates, BadConfig):
         explained = workload.with_check(candidates.check, "Pending", candidates.why.message, now)
         return Wait() if explained == workload else Deferred(UpdateStatus(explained))
-    if candidates.loss_policy_changed:  # copies carry the policy, so it is fixed for a cycle
+    if candidates.loss_policy_changed:  # Copies carry the policy, so it is fixed for a cycle.
         changed = Why("PolicyChanged", f"{names.ON_WORKER_LOST} changed before it started")
         return UpdateStatus(transitions.evict(workload, changed, now))
     if job and not job.suspended:
@@ -151,7 +149,7 @@ def commit(workload: Workload, job: Job, candidates: Candidates, now: Instant) -
 
 def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> Action:
     """Return the next step for a committed Workload: show its job's status, finish or evict it."""
-    if not job.dispatchable:  # someone has lifted a Pod's gate, so that it runs on the hub too
+    if not job.dispatchable:  # Someone has lifted a Pod's gate, so that it runs on the hub too.
         return workloads.halt(job, workload, now)
     if job.dispatched() is not job:
         until = head_start(workload, now)
@@ -304,9 +302,8 @@ def _requeue_in_place(workload: Workload, now: Instant) -> UpdateStatus:
     gone = Why("NoRoom", "The room that a worker had for it is gone")
     evicted = transitions.evict(workload, gone, now)
     recurs = transitions.evictions(evicted)[gone.reason, ""] > _QUICK_RETRIES
-    return UpdateStatus(
-        transitions.held_back(evicted, now + backoff(workload, 1)) if recurs else evicted
-    )
+    until = now + backoff(workload, 1)
+    return UpdateStatus(transitions.held_back(evicted, until) if recurs else evicted)
 
 
 def await_stop(

@@ -1,4 +1,4 @@
-"""Taking over from a Kueue that was stopped on the hub, wherever it stood with a Workload.
+"""Takes over the Workloads that a Kueue on the hub was dispatching when it was stopped.
 
 Kueue names a copy after its Workload and marks it with the origin alone. It creates the job on the
 winner first and records that afterwards, and forgets the winner as soon as an eviction begins. So
@@ -20,16 +20,15 @@ from dispatcher.queueing import transitions
 
 
 def claim_of(remote: Object, origin: str) -> Key | None:
-    """The name of the hub's Workload, for a copy or a job that Kueue made under this origin."""
+    """Return the key of the hub's Workload, for a copy or job that Kueue made with this origin."""
     if remote.labels.get(names.ORIGIN) != origin or names.HUB_WORKLOAD in remote.labels:
         return None
-    return (
-        Key(remote.namespace, remote.prebuilt_workload) if isinstance(remote, Job) else remote.key
-    )
+    name = remote.prebuilt_workload if isinstance(remote, Job) else remote.name
+    return Key(remote.namespace, name)
 
 
 def is_unsettled(workload: Workload) -> bool:
-    """Whether Kueue may have started its job on a worker that hubq has not recorded yet."""
+    """True if Kueue may have started the job on a worker that hubq has not recorded yet."""
     status = workload.status
     if not workload.holds_quota or names.CREATED in workload.annotations:
         return False

@@ -1,7 +1,7 @@
-"""What the cycle must remember across a restart.
+"""Stores what the cycle must remember across a restart.
 
-It is JSON in a condition: a status write cannot set annotations, and Kueue's CRDs would prune a
-new field.
+It is JSON in a condition: a status write cannot set annotations, and Kueue's CRDs would prune a new
+field.
 """
 
 from datetime import timedelta
@@ -30,7 +30,7 @@ LossAction = Literal["Redispatch", "Wait", "Fence"]
 
 
 class LossPolicy(Model, frozen=True):
-    """What happens if its worker is lost. They are fixed before a cycle's first offer."""
+    """What happens if the worker is lost. It is fixed before a cycle's first offer."""
 
     cycle: int
     action: LossAction = msgspec.field(name="policy")
@@ -38,7 +38,7 @@ class LossPolicy(Model, frozen=True):
 
 
 class Winner(Model, frozen=True):
-    """Enough to stop the job on its worker, even when the hub's job is gone."""
+    """The copy that won. This is enough to stop its job, even when the hub's job is gone."""
 
     cycle: int
     copy: str
@@ -55,7 +55,7 @@ class PreemptionTurn(Model, frozen=True):
     cluster: str
     since: Instant
     preempts: bool = False
-    # Those that have had the turn, and get it again only after a long while.
+    # The workers that have had the turn. They get it again only after a long while.
     earlier: tuple[str, ...] = ()
 
 
@@ -66,14 +66,14 @@ class PassedOver(Model, frozen=True):
 
 
 class DispatchState(Model, frozen=True):
-    # When the nominations last grew. Stands for as long as there are any.
+    # When the nominees last grew. This is valid for as long as there are any.
     round_started: Instant | None = None
     loss_policy: LossPolicy | None = msgspec.field(default=None, name="terms")
     turn: PreemptionTurn | None = None
-    # Stands for as long as `clusterName` is set.
+    # This is valid for as long as `clusterName` is set.
     winner: Winner | None = None
     passed_over: dict[str, PassedOver] = {}
-    # It gave up its quota because no worker could run it, and none has since.
+    # True if the Workload gave up its quota because no worker could run it, and none has since.
     stranded: bool = False
     # The cycle whose commit may change the admission. A new leader must reckon with that write.
     recharges: int = 0
@@ -94,14 +94,14 @@ def backoff(workload: Workload, times: int) -> timedelta:
 
 
 def state_of(workload: Workload) -> DispatchState:
-    """Blank if there is none. Whoever acts on it must ask `why_unreadable` first."""
+    """Return the stored state, or a blank one. Check `why_unreadable` before acting on it."""
     condition = workload.condition(CONDITION)
     state = _state_in(condition) if condition else _BLANK
     return state if isinstance(state, DispatchState) else _BLANK
 
 
 def why_unreadable(workload: Workload) -> Why | None:
-    """Set if this release cannot tell where the Workload stands, and so must leave it alone."""
+    """Say why this release cannot tell where a Workload stands, and must leave it alone."""
     condition = workload.condition(CONDITION)
     cause = workload.unreadable or (_state_in(condition) if condition else None)
     if not isinstance(cause, str):
@@ -124,7 +124,7 @@ def _state_in(condition: Condition) -> DispatchState | str:
 
 
 def winner_of(workload: Workload) -> Winner | None:
-    """With a `clusterName` that hubq did not write, that is what Kueue would have created."""
+    """Return the winner. For a `clusterName` that Kueue wrote, that is what Kueue would create."""
     winner, owner = state_of(workload).winner, workload.owner
     if winner or not workload.status.cluster_name:
         return winner
@@ -173,7 +173,7 @@ def head_start(workload: Workload, now: Instant) -> Instant | None:
 
 
 def job_kind(workload: Workload) -> str:
-    """Known also after a job's deletion has orphaned its Workload."""
+    """Return the kind of a Workload's job, also after a deletion has orphaned the Workload."""
     if workload.owner:
         return workload.owner.kind
     winner = state_of(workload).winner

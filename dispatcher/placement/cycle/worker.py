@@ -87,7 +87,7 @@ def next_action(hub: HubView | None, worker: ClusterView, now: Instant) -> Remot
         return offer(hub, worker, now)
     copy, _ = worker.winner(workload)
     if copy and ownership_of(copy) is None:
-        # Kueue made this copy. With our labels, it is still known as ours once the Workload is gone.
+        # Kueue made this copy. With our labels, it is known as ours once the Workload is gone.
         labels = worker.ownership_of_winner(workload).labels()
         return Update(copy.with_labels(labels).with_annotation(names.CLUSTER, worker.name))
     if workload.finished:
@@ -193,7 +193,7 @@ def clean_up(hub: HubView, worker: ClusterView, now: Instant) -> RemoteAction:
     """Delete a finished job and its copy, once the hub has the result and the logs have expired."""
     workload, job = hub.workload, hub.job
     if job and not job.outcome and names.IN_USE in workload.metadata.finalizers:
-        return Wait()  # the hub's job does not show the result yet
+        return Wait()  # The hub's job does not show the result yet.
     assert workload.finished is not None
     ended, (copy, remote) = workload.finished.last_transition_time, worker.winner(workload)
     wanted = job and not (job.deleting or workload.deleting) and now < ended + hub.keep_finished

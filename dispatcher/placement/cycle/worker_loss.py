@@ -1,4 +1,4 @@
-"""What happens to a job whose worker falls silent. Nobody can tell dead from unreachable."""
+"""Decides what happens to a job whose worker falls silent, be it dead or only unreachable."""
 
 from datetime import timedelta
 from typing import NamedTuple, get_args
@@ -19,12 +19,12 @@ class Contact(NamedTuple):
     # When its API server last said anything, or else when this manager began to lead.
     heard: Instant
     removed: bool = False
-    # Since when it has answered, and yet not shown us its jobs of this kind.
+    # Since when the worker has answered without listing its jobs of this kind.
     blind_since: Instant | None = None
 
 
 class Deadlines(NamedTuple):
-    # When the job is evicted, and when its pods count as gone. None is never.
+    # When the job is evicted, and when its pods count as gone. None means never.
     lost_at: Instant | None
     given_up_at: Instant | None
 
@@ -45,28 +45,24 @@ def action_for(job: Object | None, fleet: Object) -> LossAction | Why:
 def loss_policy_for(
     workload: Workload, job: Object | None, fleet: Object, config: Configuration
 ) -> LossPolicy | Why:
-    """Those of its current cycle: as recorded, or else as they would be now."""
+    """Return the policy that is recorded for the current cycle, or else the one asked for now."""
     recorded = state_of(workload).loss_policy
     if recorded and recorded.cycle == workload.cycle:
         return recorded
     action = action_for(job, fleet)
     if isinstance(action, Why):
         return action
-    return LossPolicy(
-        workload.cycle, action, config.multi_kueue.worker_lost_timeout.total_seconds()
-    )
+    timeout = config.multi_kueue.worker_lost_timeout
+    return LossPolicy(workload.cycle, action, timeout.total_seconds())
 
 
 def deadlines(workload: Workload, contact: Contact, config: Configuration) -> Deadlines:
-    policy = state_of(workload).loss_policy
-    lease = (
-        timedelta(seconds=policy.lease_seconds)
-        if policy
-        else config.multi_kueue.worker_lost_timeout
-    )
+    """Return when a silent worker's job is evicted, and when its pods count as gone."""
+    policy, timeout = state_of(workload).loss_policy, config.multi_kueue.worker_lost_timeout
+    lease = timedelta(seconds=policy.lease_seconds) if policy else timeout
     action = policy.action if policy else "Redispatch"
     if action == "Fence":
-        # The agent's lease runs from a beat that we have heard, so it ends no later than this.
+        # The agent's lease runs from a heartbeat that we have seen, so it ends no later than this.
         expired = contact.heard + lease
         return Deadlines(expired, expired + grace_period(workload) + config.hubq.fence_margin)
     since = contact.blind_since or contact.heard

@@ -23,10 +23,8 @@ def strategy_of(fleet: MultiKueueConfig, settings: config.MultiKueue) -> Strateg
     except ValueError as error:
         return Why("BadConfig", f"{names.ROUND_TIMEOUT} {where}: {error}")
     default = _BY_DISPATCHER.get(settings.dispatcher_name, "External")
-    name, known = (
-        fleet.annotations.get(names.STRATEGY, default),
-        {s.__name__: s for s in STRATEGIES},
-    )
+    name = fleet.annotations.get(names.STRATEGY, default)
+    known = {s.__name__: s for s in STRATEGIES}
     if name not in known:
         unknown = f"{name[:64]!r} is not one of {', '.join(known)}"
         return Why("BadConfig", f"{names.STRATEGY} {where}: {unknown}")

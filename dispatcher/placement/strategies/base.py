@@ -31,7 +31,7 @@ class Stalled(Model, frozen=True):
 
 
 class RoomGone(Model, frozen=True):
-    """The room that the Workload was given quota for is gone. It returns to its place in line."""
+    """The room that the Workload was given quota for is gone. It keeps its place in the queue."""
 
 
 Choice = Nominated | Stalled | RoomGone

@@ -43,7 +43,7 @@ class BestFit(Strategy, frozen=True):
         best = _best(workload, workers)
         if best and best.estimate(workload).room is Room.FREE:
             return None
-        cleared = (each for each in workers if _is_cleared_for(each, workload))
+        cleared = (each for each in workers if _is_nominated_on(each, workload))
         awaits_victims = any(each.estimate(workload).room is Room.FREEING for each in cleared)
         if best and proposal.quota_is_free and not awaits_victims:
             return None
@@ -55,7 +55,7 @@ class BestFit(Strategy, frozen=True):
     ) -> list[list[Workload]]:
         workers = charge_options.workers_for(proposal, candidates, now)
         if any(each.connecting for each in workers):
-            return []  # one of those may have room without any victim
+            return []  # One of those may have room without any victim.
         found = (
             each.quota.preemption_candidate(each.as_offered(proposal.workload), allowed)
             for each in workers
@@ -68,7 +68,7 @@ class BestFit(Strategy, frozen=True):
     ) -> dict[str, Reservation]:
         """Count on the chosen worker. While that one is slow, watch the others for room."""
         workers, turn = candidates.usable(workload, now), turn_of(workload)
-        if not workload.holds_quota:  # it preempts on the hub
+        if not workload.holds_quota:  # The Workload is preempting on the hub.
             destination = _destination(workload, workers)
             return {destination.name: Reservation.NOMINATED} if destination else {}
         chosen, slow = turn.cluster if turn else "", _may_take_long(workload, candidates)
@@ -158,7 +158,7 @@ class _Offer:
             noted = passing_over(workload, self.worker.name, why, now)
             return Stalled(noted, only, stranded=answer is not Answer.NONE)
         if answer is Answer.NONE and _backlog(other):
-            return Nominated(workload, now + _RECHECK)  # it would only wait behind others there
+            return Nominated(workload, now + _RECHECK)  # It would only wait behind others there.
         return self._move_to(other, why)
 
     def _best_other(self) -> ClusterView | None:
@@ -185,7 +185,7 @@ def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | N
     for worker in sorted(workers, key=_backlog):
         if worker.estimate(workload).admits:
             if rank(worker) == (Room.FREE, False, False, harm_to(())):
-                return worker  # none can be better
+                return worker  # None can be better.
             admitting.append(worker)
     best = min(admitting, key=rank, default=None)
     harmless = best and best.estimate(workload).room is Room.FREE
@@ -201,7 +201,7 @@ def _destination(workload: Workload, workers: Sequence[ClusterView]) -> ClusterV
         return (
             estimate.cost[-1],
             estimate.room is not Room.FREE,
-            not _is_cleared_for(worker, workload),
+            not _is_nominated_on(worker, workload),
         )
 
     return min((each for each in workers if each.estimate(workload).usage), key=rank, default=None)
@@ -211,7 +211,7 @@ def _backlog(worker: ClusterView) -> int:
     return worker.quota.assumed_count // _BACKLOG if worker.quota else 0
 
 
-def _is_cleared_for(worker: ClusterView, workload: Workload) -> bool:
+def _is_nominated_on(worker: ClusterView, workload: Workload) -> bool:
     """True if the Workload has preempted on the hub for room on this worker."""
     return worker.quota is not None and worker.quota.is_nominated(workload.uid)
 

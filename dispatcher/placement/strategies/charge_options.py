@@ -1,4 +1,4 @@
-"""Lists the flavors and sizes that the hub could charge a Workload, from what workers would give."""
+"""Lists the flavors and sizes that the hub could charge a Workload, by what workers would give."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from dispatcher.queueing.recharge import Limits
 def options(
     workload: Workload, candidates: Candidates, listed: frozenset[str], now: Instant
 ) -> list[ChargeOption]:
-    """Return the options, the best first, or none if every worker would give what the hub counts."""
+    """Return the options, the best first, or none if every worker agrees with the hub."""
     if not listed and not any(worker.resized(workload) for worker in candidates.workers):
         return []
     found = [

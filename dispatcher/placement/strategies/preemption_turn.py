@@ -62,9 +62,8 @@ def _deadlines(
         if answer in (Answer.QUOTA, Answer.MAKING_ROOM):
             yield began + TURN_LENGTH
         elif turn and turn.cluster == worker.name and answer is not Answer.NO:
-            yield (
-                began + TURN_LENGTH if estimate.has_preempted else candidates.answer_deadline(began)
-            )
+            answer_by = candidates.answer_deadline(began)
+            yield began + TURN_LENGTH if estimate.has_preempted else answer_by
         elif answer is Answer.NONE and estimate.room in (Room.FREE, Room.UNKNOWN):
             yield candidates.answer_deadline(began)
         elif answer is Answer.NONE and estimate.room is Room.BY_PREEMPTION:

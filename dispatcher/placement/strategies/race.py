@@ -20,7 +20,7 @@ from dispatcher.placement.views import Candidates, ClusterView
 _RECHECK = timedelta(seconds=5)
 
 
-class Round(NamedTuple):
+class RaceState(NamedTuple):
     """How the race for one Workload stands."""
 
     workload: Workload
@@ -35,7 +35,7 @@ class Round(NamedTuple):
 class Race(Strategy, frozen=True):
     """A race must implement `widen`. It gets preemption turns and worker reasons from here."""
 
-    def widen(self, race: Round, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+    def widen(self, race: RaceState, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
         """Return the untried workers to nominate as well, and when to be asked again."""
         raise NotImplementedError
 
@@ -70,7 +70,7 @@ class Race(Strategy, frozen=True):
         usable = [each for each in candidates.usable(workload, now) if _may_admit(each, workload)]
         running = [each for each in usable if each.name in nominated]
         untried = [each for each in usable if each.name not in nominated]
-        race = Round(workload, kept, state.round_started or now, running, untried)
+        race = RaceState(workload, kept, state.round_started or now, running, untried)
         added, look_again = self.widen(race, now)
         nominees = [*kept, *(each.name for each in added)]
         if len(nominees) > candidates.max_nominees:
@@ -99,14 +99,14 @@ class Race(Strategy, frozen=True):
 
 
 class AllAtOnce(Race, frozen=True):
-    def widen(self, race: Round, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+    def widen(self, race: RaceState, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
         return race.untried, None
 
 
 class Incremental(Race, frozen=True):
     """Adds `step` workers each round. A round ends early if no nominee could ever fit the job."""
 
-    def widen(self, race: Round, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+    def widen(self, race: RaceState, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
         ends = race.started + self.round_length
         hopeful = (each for each in race.running if not _never_fits(each, race.workload))
         if race.untried and now < ends and any(hopeful):

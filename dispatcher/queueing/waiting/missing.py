@@ -26,7 +26,6 @@ def classes(workload: Workload, setup: Setup) -> Why | None:
             ("RuntimeClass", spec.runtime_class_name, setup.runtime_classes),
         ):
             if name and name not in known:
-                return Why(
-                    "Misconfigured", f"its pods need {kind} {name}, which this cluster lacks"
-                )
+                message = f"its pods need {kind} {name}, which this cluster lacks"
+                return Why("Misconfigured", message)
     return None

@@ -1,17 +1,16 @@
-"""The worker's side of a join: an account for the hub, and a kubeconfig with only its token."""
+"""Makes the hub's account on a worker that joins, and finds the route to that worker."""
 
 import base64
 from contextlib import suppress
 from datetime import timedelta
 
 import msgspec
-import yaml
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import Namespace, Secret, ServiceAccountName
 from dispatcher.api.documents import Json, dig
-from dispatcher.api.meta import Key, Object
+from dispatcher.api.meta import Key, Object, decode
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session, until
@@ -27,7 +26,7 @@ _ENOUGH = _ASKED / 2
 _SECRET_SECONDS = 20
 
 
-class Enrolment:
+class HubAccount:
     def __init__(self, worker: Session, changes: Changes, name: str) -> None:
         self._worker = worker
         self._client = worker.client
@@ -35,7 +34,7 @@ class Enrolment:
         self._name = name
 
     async def token(self, kinds: list[type[Job]], earlier: str) -> str:
-        """Makes the account, or mends it. An `earlier` token that is still good is kept."""
+        """Make or mend the account, and return its token. An `earlier` one is kept if it works."""
         name, client = self._name, self._client
         namespace = await self._worker.namespace_of(names.AGENT) or Configuration().namespace
         if await client.get(Namespace, Key("", namespace)) is None:
@@ -55,12 +54,9 @@ class Enrolment:
     async def _still_serves(self, token: str, key: Key) -> bool:
         if not token or not _lasts(token):
             return False
-        answer = await manifests.review(
-            self._client, "authentication", "TokenReview", {"token": token}
-        )
-        return bool(
-            dig(answer, "user.username") == f"system:serviceaccount:{key.namespace}:{key.name}"
-        )
+        spec, wanted = {"token": token}, f"system:serviceaccount:{key.namespace}:{key.name}"
+        answer = await manifests.review(self._client, "authentication", "TokenReview", spec)
+        return bool(dig(answer, "user.username") == wanted)
 
     async def _requested(self, key: Key) -> str:
         request = {"spec": {"expirationSeconds": int(_ASKED.total_seconds())}}
@@ -86,15 +82,16 @@ class Enrolment:
 
 def _lasts(token: str) -> bool:
     with suppress(IndexError, ValueError, msgspec.DecodeError):
-        claims = msgspec.json.decode(
-            base64.urlsafe_b64decode(token.split(".")[1] + "=="), type=Json
-        )
+        claims = decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), Json)
         return "exp" not in claims or claims["exp"] > (wall_clock() + _ENOUGH).timestamp()
     return False
 
 
 def route(admin: Credentials, server: str) -> Json:
-    """The admin's name for TLS and proxy belong to the admin's address."""
+    """Return how to reach a worker.
+
+    The admin's TLS name and proxy suit only the admin's address.
+    """
     if server:
         return {"server": server}
     return {"server": admin.server, "tls-server-name": admin.server_name, "proxy-url": admin.proxy}
@@ -102,16 +99,3 @@ def route(admin: Credentials, server: str) -> Json:
 
 def trusting(route: Json, authority: bytes) -> Json:
     return route | {"certificate-authority-data": base64.b64encode(authority).decode()}
-
-
-def kubeconfig(name: str, cluster: Json, token: str) -> str:
-    return yaml.safe_dump(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": name,
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "clusters": [{"name": name, "cluster": {k: v for k, v in cluster.items() if v}}],
-            "users": [{"name": name, "user": {"token": token}}],
-        }
-    )
