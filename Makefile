@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-QUICK_STORIES := $(patsubst %,tests/simulation/test_%.py,charges oracles ownership stalls)
+QUICK_STORIES := $(addprefix tests/simulation/,test_oracles.py manager/test_ownership.py \
+	placement/test_charges.py placement/test_stalls.py)
 IMAGE ?= hubq:0.1.0
 
-.PHONY: check test test-all image repeat simulate compare bench scale soak chart demo down lint format
+.PHONY: check test test-all image docs repeat simulate compare bench scale soak chart demo down lint format
 
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/pure $(QUICK_STORIES)
@@ -20,8 +21,8 @@ image: .venv/installed
 	HUBQ_IMAGE=$(IMAGE) $(BIN)/pytest tests/image
 
 repeat: .venv/installed
-	HUBQ_SEEDS=5000 $(BIN)/pytest --numprocesses 2 --quiet tests/pure/test_properties.py
-	HUBQ_RUNS=50 $(BIN)/pytest --exitfirst --quiet tests/fleet/test_pods.py -k changes_its_queue
+	HUBQ_SEEDS=5000 $(BIN)/pytest --numprocesses 2 --quiet tests/pure/queueing/test_properties.py
+	HUBQ_RUNS=50 $(BIN)/pytest --exitfirst --quiet tests/fleet/jobs/test_pods.py -k changes_its_queue
 
 simulate: .venv/installed
 	$(BIN)/python -m tests.simulation 0 10000
@@ -40,6 +41,9 @@ soak: .venv/installed
 
 chart: .venv/installed
 	$(BIN)/python -m dispatcher.install.chart deploy/chart/files
+
+docs: .venv/installed
+	$(BIN)/python -m tests.references docs/reference
 
 demo: .venv/installed
 	@$(BIN)/hubq sandbox demo

@@ -12,7 +12,14 @@ from dispatcher.queueing import transitions
 from tests.fleet import invariants
 from tests.fleet.recorder import Write
 from tests.pure.cluster import Cluster
-from tests.pure.test_cycle import COMMITTED, EVICTED, NOW, OURS, QUOTA, admitted_copy
+from tests.pure.placement.cycle.test_cycle import (
+    COMMITTED,
+    EVICTED,
+    NOW,
+    OURS,
+    QUOTA,
+    admitted_copy,
+)
 
 RELEASED = transitions.release(EVICTED, True, NOW)
 RUNNING = [

@@ -15,8 +15,8 @@ from dispatcher.queueing import pod_admission, recharge
 from dispatcher.queueing.quota import Node
 from manager.remote import owned
 from tests.simulation import faults
+from tests.simulation.placement.test_charges import ON_WEST, two_models
 from tests.simulation.scene import play
-from tests.simulation.test_charges import ON_WEST, two_models
 from tests.simulation.world import LAB, Layout, Violation
 
 ONE = Layout("AllAtOnce", 2, {"east": 4})

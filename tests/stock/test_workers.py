@@ -14,7 +14,7 @@ from dispatcher.install import queues
 from dispatcher.kube.clock import wall_clock
 from tests import kueue
 from tests.fleet.basics import UNKEPT, eventually
-from tests.fleet.test_best_fit import BEST_FIT, offers, preempted
+from tests.fleet.placement.test_best_fit import BEST_FIT, offers, preempted
 
 STRATEGIES = pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
 

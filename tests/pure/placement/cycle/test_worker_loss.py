@@ -14,7 +14,7 @@ from dispatcher.api.multikueue import MultiKueueConfig, MultiKueueConfigSpec
 from dispatcher.placement.cycle import copies, fence, worker_loss
 from dispatcher.placement.cycle.state import LossPolicy, with_state
 from dispatcher.placement.cycle.worker_loss import Contact
-from tests.pure.test_cycle import COPY, EVICTED, JOB, NOW, OFFERED, OURS, place
+from tests.pure.placement.cycle.test_cycle import COPY, EVICTED, JOB, NOW, OFFERED, OURS, place
 
 MINUTE = timedelta(minutes=1)
 FENCE = LossPolicy(1, "Fence", 60)

@@ -12,8 +12,8 @@ from dispatcher.kube.controller import Controllers, WorkQueue
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.low_priority import LowPriorityQueue
 from dispatcher.kube.store import Store
-from tests.pure.test_client import Answers
-from tests.pure.test_store import at, event
+from tests.pure.kube.test_client import Answers
+from tests.pure.kube.test_store import at, event
 from tests.simulation import loop
 
 

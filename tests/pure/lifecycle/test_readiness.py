@@ -13,7 +13,7 @@ from dispatcher.lifecycle import readiness, retention
 from dispatcher.lifecycle.readiness import Observation
 from dispatcher.placement.cycle.copies import why_ended
 from dispatcher.queueing import transitions
-from tests.pure.test_cycle import COMMITTED, COMPLETE, COPY, NOW, RUNNING
+from tests.pure.placement.cycle.test_cycle import COMMITTED, COMPLETE, COPY, NOW, RUNNING
 
 USUAL = WaitForPodsReady()
 READY = RUNNING.but_at({"status.ready": 1})

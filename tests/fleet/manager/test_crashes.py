@@ -19,7 +19,7 @@ from dispatcher.kube.credentials import load_identity
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.fleet.basics import UNKEPT, eventually
-from tests.fleet.test_programs import start_another_agent
+from tests.fleet.runtime.test_programs import start_another_agent
 
 QUICK_LEASE = {"leaseDuration": "7s", "renewDeadline": "6s", "retryPeriod": "500ms"}
 
