@@ -5,13 +5,16 @@ import os
 import re
 import signal
 import subprocess
+import time
 import urllib.request
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from dispatcher.sandbox import binaries
+from tests import manual
 from tests.commands import fails, path_of, run
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -58,7 +61,29 @@ def kubectl(home, *arguments):
     return subprocess.check_output([*command, "--cache-dir", home / "cache", *arguments], text=True)
 
 
-def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
+def without_what_varies(printed):
+    varying = r"worker\d|\b\d+[sm]\b|\b[0-9a-f]{32}\b|(?<=transcribe-)\w{5}"
+    return re.sub(varying, "_", printed).split()
+
+
+def follow_the_tutorial(home):
+    """Runs each of its commands. One whose output is shown is repeated until it prints that."""
+    tools = f"{path_of('hubq').parent}:{binaries.directory()}:{os.environ['PATH']}"
+    own = {"PATH": tools, "KUBECONFIG": home / "hub.kubeconfig", "KUBECACHEDIR": home / "cache"}
+    shell = partial(subprocess.run, env=os.environ | own, cwd=manual.ROOT, text=True)
+    steps = list(manual.session(manual.DOCS / "tutorial.md"))
+    assert len(steps) > 5
+    for command, shown in steps:
+        deadline, wanted = time.monotonic() + 60, without_what_varies(shown)
+        while True:
+            done = shell(["bash", "-ec", command], capture_output=True)
+            if not shown or without_what_varies(done.stdout) == wanted:
+                break
+            assert time.monotonic() < deadline, (command, done.stdout, done.stderr)
+        assert done.returncode == 0, (command, done.stderr)
+
+
+def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
     done = run("hubq", "sandbox", "demo")
     assert done.returncode == 0, done.stderr
     assert "There is no kubelet" in done.stdout
@@ -78,6 +103,7 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
     assert "running already" in fails("hubq", "sandbox", "up")
     job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()
     kubectl(home, "wait", "--for=condition=Complete", "--timeout=60s", job)
+    follow_the_tutorial(home)
 
     assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
     assert processes(home) == []

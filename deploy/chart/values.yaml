@@ -9,7 +9,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# A Kueue Configuration: see docs/configuration.md. Its namespace is that of the release.
+# A Kueue Configuration: see docs/reference/configuration.md. Its namespace is that of the release.
 config: {}
 
 otlp:
