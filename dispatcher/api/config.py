@@ -145,7 +145,7 @@ class MultiKueue(Section, frozen=True):
     origin: Annotated[
         str, Meta(max_length=63, pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")
     ] = "multikueue"
-    # Strays are removed when they are seen. `0` spares those whose Workload was never seen.
+    # Only `0` matters: it spares the strays whose Workload this manager never saw.
     gc_interval: Duration = Duration(minutes=1)
     # How long a worker may be silent before it counts as lost.
     worker_lost_timeout: Duration = Duration(minutes=15)

@@ -101,7 +101,7 @@ async def join(
         Option(
             metavar="CONFIG",
             parser=options.name,
-            help="Its MultiKueueConfig. Default: the only one.",
+            help="Its MultiKueueConfig, if not the usual one.",
         ),
     ] = None,
     queue: Annotated[

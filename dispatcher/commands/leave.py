@@ -28,7 +28,7 @@ async def leave(
     hub: Session,
     name: Worker,
     force: Annotated[
-        bool, typer.Option("--force", help="Give up on it if it does not answer.")
+        bool, typer.Option("--force", help="Give up on it if it is silent or not empty.")
     ] = False,
     timeout: Timeout = "10m",
     dry_run: DryRun = False,

@@ -61,8 +61,8 @@ class ClusterView(Model, frozen=True):
     # Whether `copies` and `jobs` are known. Only then does their absence mean anything.
     synced: bool = True
     # If the worker stays silent: when the job is evicted, and when its pods count as gone.
-    lost_at: Instant | None = None
-    given_up_at: Instant | None = None
+    evict_at: Instant | None = None
+    release_at: Instant | None = None
     has_agent: bool = False
     # Why the worker takes no new work, and whether its jobs must leave too.
     cordon: str = ""
@@ -99,7 +99,7 @@ class ClusterView(Model, frozen=True):
     def resized(self, workload: Workload) -> tuple[Demand, ...]:
         return self.quota.resized(workload) if self.quota else ()
 
-    def within(self, limits: Limits | None) -> Self:
+    def with_limits(self, limits: Limits | None) -> Self:
         return self.but(**limits._asdict()) if limits else self
 
     def as_offered(self, workload: Workload) -> Workload:
@@ -115,7 +115,7 @@ class ClusterView(Model, frozen=True):
         if self.too_large or self.has_agent:
             return self.too_large
         if (excluded := self.excluded_flavors) and (
-            excluded & self.within(Limits()).estimate(workload).flavors
+            excluded & self.with_limits(Limits()).estimate(workload).flavors
         ):
             return True
         if may_preempt_on(self.name, workload):
@@ -151,10 +151,10 @@ class ClusterView(Model, frozen=True):
         return self.failure if self.failure and self.failure.cycle == cycle else None
 
     def is_lost(self, now: Instant) -> bool:
-        return self.lost_at is not None and now >= self.lost_at
+        return self.evict_at is not None and now >= self.evict_at
 
     def is_given_up(self, now: Instant) -> bool:
-        return self.given_up_at is not None and now >= self.given_up_at
+        return self.release_at is not None and now >= self.release_at
 
 
 def _answer_in(copy: Workload) -> Answer:

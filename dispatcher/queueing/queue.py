@@ -88,7 +88,7 @@ class Queue(Node):
         self.active: dict[Bucket, None] = {}
 
     def _forget_children(self) -> None:
-        """Keep the usage, since a queue's is its own and not a sum over children."""
+        """Do not reset the usage, since a queue has no children to sum it from."""
 
     @property
     def spec(self) -> ClusterQueueSpec:

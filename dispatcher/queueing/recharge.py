@@ -20,7 +20,7 @@ from dispatcher.queueing.setup import checks_for
 
 
 class Limits(NamedTuple):
-    """What the hub could not charge a Workload that holds quota, were it to run on some worker."""
+    """A worker's flavors and sizes for which the hub has no free quota, for one Workload."""
 
     excluded_flavors: frozenset[str] = frozenset()
     too_large: bool = False

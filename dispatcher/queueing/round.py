@@ -52,7 +52,7 @@ class Round:
         self._served: set[str] = set()
         self._heads: dict[Queue, list[_Head]] = {}
         self._victims = set(cache.victims_of_waiters(root))
-        # If every bucket has its turn, none can miss the quota that a lapsed claim frees.
+        # Unless every bucket is tried, quota that a claim gives up calls for another round.
         self._complete = all(len(each.active) == len(each.buckets) for each in queues_under(root))
         # The Workloads that have begun preempting. They are at the front of their buckets.
         self._preemptors: dict[Queue, list[Pending]] = {}
@@ -324,14 +324,14 @@ def charge_options(placer: Placer, workload: Workload, queue: Queue) -> list[Cha
 
 
 def _rank_fit(fit: Fit | NoFit, option: ChargeOption) -> tuple[bool, bool, int]:
-    """Rank a fit. Quota for a worker with room is worth more victims than that for a full one."""
+    """Rank a fit. A worker with room is preferred, even at the cost of more victims."""
     if isinstance(fit, NoFit):
         return True, fit.why.reason != flavors.WAITING_FOR_QUOTA, 0
     return False, not option.has_room, len(fit.eviction.victims) if fit.eviction else 0
 
 
 def _behind(head: Entry) -> Why:
-    """Say that a Workload waits behind a head. A new head must not rewrite every such message."""
+    """Say that a Workload waits behind the head. Only a stuck head is named, to save writes."""
     stuck = isinstance(head.fit, NoFit) and head.fit.why.reason in flavors.NO_FIT_REASONS[1:]
     key, queue = head.waiter.workload.key, head.bucket.queue.name
     whom = f"Workload {key}, which can never fit," if stuck else "another Workload"

@@ -87,7 +87,7 @@ class Scheduler:
         queue = self.queue(local.spec.cluster_queue) if local else None
         return queue in cache.freed or queue in cache.dirty
 
-    def may_preempt(self, uids: Iterable[str]) -> set[Key]:
+    def queues_affected_by(self, uids: Iterable[str]) -> set[Key]:
         """Return the LocalQueues where one of these waits, or something that might preempt one."""
         states = [each for uid in uids if (each := self.cache.states.get(uid))]
         lowest: dict[Node, int] = {}

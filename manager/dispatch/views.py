@@ -96,7 +96,7 @@ class Views:
         if awaits_worker(workload):
             usual = recharge.limits_on(self._cache, workload)
             limits = partial(self._limits_if_resized, workload)
-            workers = tuple(each.within(limits(each) or usual) for each in workers)
+            workers = tuple(each.with_limits(limits(each) or usual) for each in workers)
         return Candidates(
             check.name,
             strategy,
@@ -147,8 +147,8 @@ class Views:
             return view  # What hubq cannot read never makes a worker count as lost.
         connection = self.connections.get(name)
         contact = connection.contact(view) if connection else Contact(self._leading_since, True)
-        lost_at, given_up_at = worker_loss.deadlines(workload, contact, self._context.config)
-        return view.but(lost_at=lost_at, given_up_at=given_up_at)
+        evict_at, release_at = worker_loss.deadlines(workload, contact, self._context.config)
+        return view.but(evict_at=evict_at, release_at=release_at)
 
     def hub_view(self, uid: str, cluster: str) -> HubView | None:
         workload, registered = self.workloads.get(uid), self._clusters.named(cluster)

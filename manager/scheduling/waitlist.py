@@ -64,7 +64,7 @@ class CapacityWaitlist:
         freed, model = self._freed.pop(cluster, set()), self._connections.quota_model(cluster)
         if model is None:
             return
-        preemptors = self._admitter.scheduler.may_preempt(model.usage.hub_workloads())
+        preemptors = self._admitter.scheduler.queues_affected_by(model.usage.hub_workloads())
         keys = [key for key in self._waiting if key.local_queue in freed]
         keys.sort(key=lambda key: (-key.priority, self._waiting[key].metadata.creation_timestamp))
         for key in keys:
@@ -75,7 +75,7 @@ class CapacityWaitlist:
                 await self._admitter.schedule_tree(key.local_queue)
 
     async def _on_timer(self, key: Key) -> None:
-        """Look at a Workload again when a passed-over worker is due, or its figures are."""
+        """Look at a Workload again when a worker's backoff ends, or its message is due."""
         if workload := self._context.caches.workloads.get(key):
             self._admitter.requeue_for_scheduling(workload)
             self._workload_queue.enqueue_low_priority(workload)

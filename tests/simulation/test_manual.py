@@ -11,15 +11,17 @@ WORKERS = {"east": 4, "west": 4, "north": 4}
 
 
 def test_the_example_of_a_strategy_places_jobs(monkeypatch):
-    added = manual.example("A strategy", monkeypatch).LastFirst
+    added = manual.example("A strategy", monkeypatch).LastWithRoom
     monkeypatch.setattr(strategies, "STRATEGIES", [*strategies.STRATEGIES, added])
 
     async def story(scene):
-        await scene.submit("train")
-        assert scene.offers == [("north", "train")]
-        assert scene.running == {"train": "north"}
+        for name in "abcd":
+            await scene.submit(name, size=4)
+        assert scene.running == {"a": "north", "b": "west", "c": "east"}
+        await scene.delete("b", settle=15)
+        assert scene.running["d"] == "west"
 
-    play(story, Layout("LastFirst", 100, WORKERS))
+    play(story, Layout("LastWithRoom", 100, WORKERS))
 
 
 def test_the_example_of_a_reason_keeps_a_job_waiting_and_says_so(monkeypatch):

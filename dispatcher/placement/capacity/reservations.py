@@ -27,7 +27,7 @@ def ignores_gate(worker: ClusterView, workload: Workload) -> bool:
 
 
 def may_hold_room(worker: ClusterView, workload: Workload) -> bool:
-    """A fast filter: False if the Workload can at most be watching this worker."""
+    """A fast filter: False if the Workload cannot have room reserved on this worker."""
     if worker.quota is None:
         return False
     turn = turn_of(workload)

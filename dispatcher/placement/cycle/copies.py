@@ -189,7 +189,7 @@ def _metadata(original: Object, name: str, ownership: Ownership, cluster: str) -
 
 
 def has_ended(copy: Workload) -> bool:
-    """True if a copy has had its one chance. Its cycle shows an eviction even after readmission."""
+    """True for good once a copy was evicted, deactivated, finished or deleted."""
     return bool(copy.cycle > 1 or not copy.spec.active or copy.finished or _was_deleted(copy))
 
 

@@ -48,7 +48,7 @@ def acknowledged(heartbeat: Lease, hub: HubIdentity, cluster: str, length: timed
 
 
 def heartbeat_time(heartbeat: Lease, now: Instant) -> Instant:
-    """Return the time of a heartbeat by the agent's clock, for one that was not seen to arrive."""
+    """Return a heartbeat's time by the agent's clock, but no later than `now`."""
     try:
         beaten: Instant = msgspec.convert(heartbeat.spec.renew_time, Instant)
     except msgspec.ValidationError:

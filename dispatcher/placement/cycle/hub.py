@@ -14,7 +14,7 @@ from dispatcher.placement.cycle.copies import has_ended, why_ended
 from dispatcher.placement.cycle.state import (
     Winner,
     backoff,
-    head_start,
+    launch_first_until,
     other_checks_ready,
     passing_over,
     state_of,
@@ -152,7 +152,7 @@ def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> A
     if not job.dispatchable:  # Someone has lifted a Pod's gate, so that it runs on the hub too.
         return workloads.halt(job, workload, now)
     if job.dispatched() is not job:
-        until = head_start(workload, now)
+        until = launch_first_until(workload, now)
         return Wait(until) if until else Update(job.dispatched())
     copy, remote = worker.winner(workload)
     until = (remote or job).pods_stay_until
@@ -165,7 +165,7 @@ def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> A
     if departure := _why_worker_is_out(worker, now):
         return evict(workload, f"Worker {worker.name} {departure}", now)
     if not worker.synced:
-        return _show_reachability(workload, worker, now) or Wait(worker.lost_at)
+        return _show_reachability(workload, worker, now) or Wait(worker.evict_at)
     if copy is None or (has_ended(copy) and not transitions.outcome_of(copy)):
         return _evict_for_ended_copy(workload, worker.name, copy, now)
     if remote is None or not _has_started(remote, copy):
@@ -253,7 +253,7 @@ def conclude(workload: Workload, job: Job, worker: ClusterView, now: Instant) ->
         return UpdateStatus(job.mirroring(remote, now))
     if worker.synced or worker.is_lost(now):
         return UpdateStatus(job.ended(outcome, now))
-    return Wait(worker.lost_at)
+    return Wait(worker.evict_at)
 
 
 # Evict.
@@ -320,4 +320,4 @@ def await_stop(
     if worker.stopped_cycle == workload.cycle or worker.is_given_up(now):
         return None
     status = _show_job(job, job.mirroring(remote, now)) if job and remote else None
-    return _show_reachability(workload, worker, now) or status or Wait(worker.given_up_at)
+    return _show_reachability(workload, worker, now) or status or Wait(worker.release_at)

@@ -44,7 +44,7 @@ def settle(
     found = (w.name for w in workers if w.job_of(Ownership(w.origin, workload.uid, INHERITED)))
     if cluster := workload.status.cluster_name or next(found, ""):
         return UpdateStatus(_inherited(workload, cluster, candidates, now))
-    if unheard := [each.lost_at for each in workers if not (each.synced or each.is_lost(now))]:
+    if unheard := [each.evict_at for each in workers if not (each.synced or each.is_lost(now))]:
         return Wait(min(filter(None, unheard), default=None))
     if workload.admitted and not workload.evicted:
         gone = Why("AdmissionCheck", "Kueue had dispatched it, and no worker has its job")

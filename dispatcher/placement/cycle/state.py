@@ -165,7 +165,7 @@ def other_checks_ready(workload: Workload, check: str) -> bool:
     return all(c.state == "Ready" or c.name == check for c in workload.status.admission_checks)
 
 
-def head_start(workload: Workload, now: Instant) -> Instant | None:
+def launch_first_until(workload: Workload, now: Instant) -> Instant | None:
     """Return until when the other writes that follow a commit wait, so that the launch is first."""
     admitted = workload.admitted if not (workload.evicted or workload.finished) else None
     ends = admitted.last_transition_time + _HEAD_START if admitted else now

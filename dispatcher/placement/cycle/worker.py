@@ -13,7 +13,7 @@ from dispatcher.placement.cycle import migration
 from dispatcher.placement.cycle.copies import has_ended, job_for, ownership_of, why_ended
 from dispatcher.placement.cycle.state import (
     INHERITED,
-    head_start,
+    launch_first_until,
     may_preempt_on,
     other_checks_ready,
     state_of,
@@ -114,11 +114,14 @@ def offer(hub: HubView, worker: ClusterView, now: Instant) -> RemoteAction:
         and other_checks_ready(workload, hub.check)
     )
     passed_over = state.passed_over_at(now).get(worker.name) if wanted else None
-    if not wanted and worker.copies and (until := head_start(workload, now)):
+    if not wanted and worker.copies and (until := launch_first_until(workload, now)):
         return Wait(until)
     if not wanted or passed_over:
         return _remove_all(worker) or Wait(passed_over.until if passed_over else None)
-    worker, idle = worker.within(hub.limits), Wait(None if hub.limits is None else now + _RECHECK)
+    worker, idle = (
+        worker.with_limits(hub.limits),
+        Wait(None if hub.limits is None else now + _RECHECK),
+    )
     if worker.withholds_offer(workload):
         return (None if worker.connecting else _remove_all(worker)) or idle
     if live := [copy for copy in worker.copies_of(workload) if not has_ended(copy)]:

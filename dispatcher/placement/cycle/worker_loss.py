@@ -20,13 +20,13 @@ class Contact(NamedTuple):
     heard: Instant
     removed: bool = False
     # Since when the worker has answered without listing its jobs of this kind.
-    blind_since: Instant | None = None
+    unlisted_since: Instant | None = None
 
 
 class Deadlines(NamedTuple):
     # When the job is evicted, and when its pods count as gone. None means never.
-    lost_at: Instant | None
-    given_up_at: Instant | None
+    evict_at: Instant | None
+    release_at: Instant | None
 
 
 def action_on(annotated: Object) -> LossAction | Why | None:
@@ -65,7 +65,7 @@ def deadlines(workload: Workload, contact: Contact, config: Configuration) -> De
         # The agent's lease runs from a heartbeat that we have seen, so it ends no later than this.
         expired = contact.heard + lease
         return Deadlines(expired, expired + grace_period(workload) + config.hubq.fence_margin)
-    since = contact.blind_since or contact.heard
+    since = contact.unlisted_since or contact.heard
     if contact.removed:
         return Deadlines(since, since + min(lease, REMOVAL_TIMEOUT))
     return Deadlines(None, None) if action == "Wait" else Deadlines(since + lease, since + lease)

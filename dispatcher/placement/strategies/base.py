@@ -47,7 +47,7 @@ class Strategy(Model, frozen=True):
     def choose(
         self, workload: Workload, candidates: Candidates, ready: bool, now: Instant
     ) -> Choice:
-        """Nominate workers for a Workload that holds quota, but none until it is `ready`."""
+        """Nominate workers for a Workload with quota, but none until its checks are `ready`."""
         raise NotImplementedError
 
     def why_unplaceable(

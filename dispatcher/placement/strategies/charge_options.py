@@ -49,7 +49,7 @@ def needs_other_charge(workload: Workload, candidates: Candidates, now: Instant)
     """True if a worker could run the Workload, but only for hub quota that it must queue for."""
     return any(
         worker.estimate(workload).room is Room.NEVER
-        and worker.within(Limits()).estimate(workload).room is not Room.NEVER
+        and worker.with_limits(Limits()).estimate(workload).room is not Room.NEVER
         for worker in candidates.usable(workload, now)
         if worker.excluded_flavors or worker.too_large
     )

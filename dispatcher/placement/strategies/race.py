@@ -16,7 +16,7 @@ from dispatcher.placement.strategies import charge_options, preemption_turn
 from dispatcher.placement.strategies.base import Choice, Nominated, Stalled, Strategy
 from dispatcher.placement.views import Candidates, ClusterView
 
-# No event tells of room on a worker that has no offer, or of the hub's quota coming free.
+# Nothing wakes a Workload when the hub's quota or an untried worker's room comes free, so it polls.
 _RECHECK = timedelta(seconds=5)
 
 
@@ -28,15 +28,17 @@ class RaceState(NamedTuple):
     # When the nominees last grew.
     started: Instant
     # The workers that could take an offer now, in the config's order: nominees, and the others.
-    running: list[ClusterView]
+    trying: list[ClusterView]
     untried: list[ClusterView]
 
 
 class Race(Strategy, frozen=True):
-    """A race must implement `widen`. It gets preemption turns and worker reasons from here."""
+    """A race must implement `next_nominees`. It inherits preemption turns and worker reasons."""
 
-    def widen(self, race: RaceState, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
-        """Return the untried workers to nominate as well, and when to be asked again."""
+    def next_nominees(
+        self, race: RaceState, now: Instant
+    ) -> tuple[Sequence[ClusterView], Instant | None]:
+        """Return the untried workers to nominate as well, and when to be asked again, if at all."""
         raise NotImplementedError
 
     def choose(
@@ -55,8 +57,8 @@ class Race(Strategy, frozen=True):
             recharge = charge_options.needs_other_charge(workload, candidates, now)
             return Stalled(workload, reasons, stranded=not recharge, must_requeue=recharge)
         # A worker with Kueue gets no offer while the hub's quota limits it.
-        kueues = (each for each in candidates.workers if not each.has_agent)
-        limited = any(each.too_large or each.excluded_flavors for each in kueues)
+        without_agent = (each for each in candidates.workers if not each.has_agent)
+        limited = any(each.too_large or each.excluded_flavors for each in without_agent)
         passed_over = (each.until for each in state_of(workload).passed_over_at(now).values())
         times = (widened.look_again, turned.look_again, now + _RECHECK if limited else None)
         return Nominated(workload, min(filter(None, (*times, *passed_over)), default=None))
@@ -68,10 +70,10 @@ class Race(Strategy, frozen=True):
         nominated = (members - state.passed_over_at(now).keys()).intersection(current)
         kept = [name for name in current if name in nominated]
         usable = [each for each in candidates.usable(workload, now) if _may_admit(each, workload)]
-        running = [each for each in usable if each.name in nominated]
+        trying = [each for each in usable if each.name in nominated]
         untried = [each for each in usable if each.name not in nominated]
-        race = RaceState(workload, kept, state.round_started or now, running, untried)
-        added, look_again = self.widen(race, now)
+        race = RaceState(workload, kept, state.round_started or now, trying, untried)
+        added, look_again = self.next_nominees(race, now)
         nominees = [*kept, *(each.name for each in added)]
         if len(nominees) > candidates.max_nominees:
             nominees, look_again = _shortlist(nominees, workload, candidates), now + _RECHECK
@@ -84,7 +86,7 @@ class Race(Strategy, frozen=True):
     def reservations(
         self, workload: Workload, candidates: Candidates, now: Instant
     ) -> dict[str, Reservation]:
-        """Count on the worker whose turn it is, and on those that could preempt out of turn."""
+        """Reserve room on the worker that may preempt, and on Kueue's, which may do so anyway."""
         turn, found = turn_of(workload), {}
         for worker in candidates.usable(workload, now) if workload.holds_quota else ():
             if turn and turn.cluster == worker.name:
@@ -99,16 +101,20 @@ class Race(Strategy, frozen=True):
 
 
 class AllAtOnce(Race, frozen=True):
-    def widen(self, race: RaceState, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+    def next_nominees(
+        self, race: RaceState, now: Instant
+    ) -> tuple[Sequence[ClusterView], Instant | None]:
         return race.untried, None
 
 
 class Incremental(Race, frozen=True):
     """Adds `step` workers each round. A round ends early if no nominee could ever fit the job."""
 
-    def widen(self, race: RaceState, now: Instant) -> tuple[Sequence[ClusterView], Instant | None]:
+    def next_nominees(
+        self, race: RaceState, now: Instant
+    ) -> tuple[Sequence[ClusterView], Instant | None]:
         ends = race.started + self.round_length
-        hopeful = (each for each in race.running if not _never_fits(each, race.workload))
+        hopeful = (each for each in race.trying if not _never_fits(each, race.workload))
         if race.untried and now < ends and any(hopeful):
             return (), ends
         return sorted(race.untried, key=lambda w: _never_fits(w, race.workload))[: self.step], None

@@ -168,8 +168,8 @@ def test_copies_stay_until_the_result_is_on_the_hubs_job():
 
 def test_a_silent_worker_keeps_its_job_until_it_counts_as_lost():
     soon = NOW + timedelta(seconds=1)
-    assert mirror(synced=False, lost_at=soon) == Wait(soon)
-    assert "was lost" in mirror(synced=False, lost_at=NOW).object.evicted.message
+    assert mirror(synced=False, evict_at=soon) == Wait(soon)
+    assert "was lost" in mirror(synced=False, evict_at=NOW).object.evicted.message
 
 
 def test_a_worker_that_will_not_take_the_job_is_passed_over_for_longer_each_time():

@@ -29,13 +29,13 @@ def under(loss_policy):
     ("policy", "contact", "seconds"),
     [
         ("Redispatch", Contact(NOW), [60, 60]),
-        ("Redispatch", Contact(NOW + MINUTE, blind_since=NOW), [60, 60]),
+        ("Redispatch", Contact(NOW + MINUTE, unlisted_since=NOW), [60, 60]),
         ("Redispatch", Contact(NOW, removed=True), [0, 15]),
         ("Wait", Contact(NOW), [None, None]),
         ("Wait", Contact(NOW, removed=True), [0, 15]),
         ("Fence", Contact(NOW), [60, 100]),
         ("Fence", Contact(NOW, removed=True), [60, 100]),
-        ("Fence", Contact(NOW + MINUTE, blind_since=NOW), [120, 160]),
+        ("Fence", Contact(NOW + MINUTE, unlisted_since=NOW), [120, 160]),
     ],
 )
 def test_when_a_job_is_evicted_and_when_its_pods_count_as_gone(policy, contact, seconds):
