@@ -125,6 +125,14 @@ class WorkloadController:
         job, workloads = self._caches.job(key), self._workloads[key]
         own = next((each for each in workloads if job and self._caches.job_of(each)), None)
         for unreadable in filter(None, (_why_unreadable(job), *map(why_unreadable, workloads))):
+            now = self._context.clock()
+            if (
+                job
+                and own
+                and not why_unreadable(own)
+                and (stop := steps.despite_unreadable(job, own, now))
+            ):
+                return await self._write(key, stop)
             if self._problems.get(key) != unreadable:
                 failures.report("reconcile", key, msgspec.ValidationError(unreadable.message))
             return await self._report(key, unreadable)
@@ -277,7 +285,7 @@ class WorkloadController:
 
 
 def _why_unreadable(job: Job | None) -> Why | None:
-    if job is None or not job.unreadable:
+    if job is None or not job.unreadable or job.deleting:
         return None
     return Why("Unreadable", f"hubq cannot read the job, and leaves it as it is ({job.unreadable})")
 

@@ -158,7 +158,8 @@ def _credentials(context: SelectedContext, issued: Issued | None = None) -> Cred
 
 def _header_of(user: UserEntry) -> Callable[[], Awaitable[str | None]]:
     token = user.token.strip()
-    basic = encode_basic_auth(user.username, user.password) if user.username else None
+    by_password = user.username and not (token or user.token_file or user.exec)
+    basic = encode_basic_auth(user.username, user.password) if by_password else None
     if not re.fullmatch(HEADER_SAFE, token):
         raise BadKubeconfig("user.token has spaces or characters that a header cannot carry")
 

@@ -18,6 +18,8 @@ from dispatcher.kube.exec_plugin import Exec
 MAX_BYTES = 256 << 10
 
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+# YAML reads these as numbers if they are unquoted digits.
+_TEXTS = ("namespace", "token", "username", "password")
 
 
 class BadKubeconfig(Exception):
@@ -97,11 +99,15 @@ def first_document(source: bytes, largest: int = MAX_BYTES) -> Any:
 def select(
     documents: Mapping[Path, Any], name: str | None = None, forbidden: Sequence[str] = ()
 ) -> SelectedContext:
-    """Return the named or the current context. The first file that defines an entry wins."""
+    """Return the named or the current context. The first file that defines an entry wins.
+
+    A worker's kubeconfig, which has `forbidden` fields, may also leave its only context unnamed.
+    """
     parsed = {path: _convert(each, _File, "the kubeconfig") for path, each in documents.items()}
     contexts = [entry.get("name") for file in parsed.values() for entry in file.contexts]
     current = (file.current_context for file in parsed.values())
-    chosen = name or next(filter(None, current), contexts[0] if len(contexts) == 1 else None)
+    only = contexts[0] if forbidden and len(contexts) == 1 else None
+    chosen = name or next(filter(None, current), only)
     if not chosen or chosen not in contexts:
         raise BadKubeconfig(
             f"it has no context {name}" if name else "current-context is not set to any context"
@@ -130,7 +136,8 @@ def _parse_entry(
                 f"{kind}.{field} is not allowed: use an inline CA, token or client certificate"
             )
         paths = {key: str(file.parent / str(fields[key])) for key in _PATHS if fields.get(key)}
-        fields = fields | paths
+        numbers = {key: str(fields[key]) for key in _TEXTS if type(fields.get(key)) is int}
+        fields = fields | paths | numbers
     return _convert(fields, wanted, kind)
 
 

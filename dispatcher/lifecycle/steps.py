@@ -5,7 +5,16 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Create, Deferred, Delete, Update, UpdateStatus, Wait
+from dispatcher.api.actions import (
+    Action,
+    Create,
+    Deferred,
+    Delete,
+    Update,
+    UpdateStatus,
+    Wait,
+    Write,
+)
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.queues import ClusterQueue, LocalQueue
@@ -70,6 +79,16 @@ def release_finalizer(job: Job, workload: Workload | None) -> Update | None:
     if needed or names.MANAGED not in job.metadata.finalizers:
         return None
     return Update(job.without_finalizer(names.MANAGED))
+
+
+def despite_unreadable(job: Job, workload: Workload, now: Instant) -> Write | None:
+    """Suspend an unreadable job that must stop for another reason, such as an expired lease."""
+    if not job.unreadable:
+        return None
+    if step := _deactivation(workload, now):
+        return step
+    must_stop = workload.evicted and job.resumable and not job.suspended
+    return Update(job.stopping().but(unreadable="")) if must_stop else None
 
 
 def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) -> Action | Why:
@@ -138,7 +157,7 @@ def once_concluded(workload: Workload) -> Action:
     return Wait()
 
 
-def _deactivation(workload: Workload, now: Instant) -> Action | None:
+def _deactivation(workload: Workload, now: Instant) -> Write | None:
     target, evicted = workload.holding(DEACTIVATION_TARGET), workload.evicted
     if workload.spec.active:
         if target:

@@ -1,5 +1,6 @@
 """Suspends a job as it is submitted, and refuses edits that hubq could not honour."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Raw, ValidationError
@@ -159,8 +160,7 @@ class WebhookHandler:
         return Verdict(marked, warning=warning)
 
     async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
-        finished = isinstance(old, Job) and old.outcome
-        if finished or not (self._queues(old) or self._queues(new)):
+        if _is_finished(old) or not (self._queues(old) or self._queues(new)):
             return Verdict(new)
         if refusal := next(
             validation.to_changing(old, new, self._has_default_queue(namespace)), ""
@@ -196,6 +196,13 @@ class WebhookHandler:
         if self._on_hub and not route.dispatches:
             return await route_of(self._cluster, queue, live=True)
         return route
+
+
+def _is_finished(job: Submission) -> bool:
+    """False too if its status is unreadable, which must not keep its owner from editing it."""
+    with suppress(ValidationError):
+        return isinstance(job, Job) and job.outcome is not None
+    return False
 
 
 def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, str]:

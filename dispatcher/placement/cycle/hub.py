@@ -319,5 +319,7 @@ def await_stop(
         return workloads.halt(job, workload, now)
     if worker.stopped_cycle == workload.cycle or worker.is_given_up(now):
         return None
-    status = _show_job(job, job.mirroring(remote, now)) if job and remote else None
+    status = (
+        _show_job(job, job.mirroring(remote, now)) if job and remote and worker.synced else None
+    )
     return _show_reachability(workload, worker, now) or status or Wait(worker.release_at)

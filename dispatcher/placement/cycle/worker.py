@@ -200,6 +200,8 @@ def clean_up(hub: HubView, worker: ClusterView, now: Instant) -> RemoteAction:
     assert workload.finished is not None
     ended, (copy, remote) = workload.finished.last_transition_time, worker.winner(workload)
     wanted = job and not (job.deleting or workload.deleting) and now < ended + hub.keep_finished
+    if wanted and remote and remote.unreadable:
+        return Wait(ended + hub.keep_finished)
     if not (wanted and remote and remote.outcome and not remote.deleting):
         return _remove_all(worker) or Wait()
     keep = Keep(workload, remote, ended + _POD_CLEANUP_TIMEOUT, ended + hub.keep_finished)
@@ -231,6 +233,8 @@ def stop(
     if copy and copy.spec.active and not copy.finished:
         return Update(copy.with_spec(active=False))
     if live_job and (found := ownership_of(live_job)) and found.pod_labels() == ours.pod_labels():
+        if live_job.unreadable and workload.deleting and not live_job.deleting:
+            return Delete(live_job, propagation="Foreground")  # Its owner wants no result.
         if live_job.deleting or live_job.unreadable or (live_job.outcome and found == ours):
             return Wait()
         if live_job.outcome or live_job.stopped or not live_job.resumable:

@@ -143,3 +143,24 @@ def test_text_that_no_request_could_carry_is_refused(cluster, plugin):
     }
     with pytest.raises(BadKubeconfig):
         read_untrusted(json.dumps(document).encode(), [AllowedPlugin("token")])
+
+
+async def test_only_a_workers_kubeconfig_may_leave_its_one_context_unnamed(tmp_path):
+    unnamed = kubeconfig(**{"current-context": ""})
+    source = yaml.safe_dump(unnamed | {"contexts": unnamed["contexts"][1:]}).encode()
+    assert read_untrusted(source).server == "https://127.0.0.1:6443"
+    (tmp_path / "kubeconfig").write_bytes(source)
+    with pytest.raises(BadKubeconfig, match="current-context is not set"):
+        await from_kubeconfig(tmp_path / "kubeconfig")
+
+
+async def test_unquoted_digits_are_text(read):
+    document = kubeconfig(user={"token": 1234})
+    document["contexts"][1]["context"]["namespace"] = 2026
+    credentials = await read(yaml.safe_dump(document).encode())
+    assert (await credentials.authorization(), credentials.namespace) == ("Bearer 1234", "2026")
+
+
+async def test_a_username_beside_a_token_is_ignored(tmp_path):
+    (tmp_path / "own").write_text(yaml.safe_dump(kubeconfig(user={"username": "system:admin"})))
+    assert await (await from_kubeconfig(tmp_path / "own")).authorization() == f"Bearer {TOKEN}"

@@ -6,7 +6,9 @@ import pytest
 from dispatcher.api import names
 from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.install import queues
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import failures
+from dispatcher.webhook.handler import Sender
 from tests.pure.cluster import resource_groups
 from tests.simulation import faults
 from tests.simulation.scene import play
@@ -141,5 +143,70 @@ def test_an_eviction_whose_copy_cannot_be_read_leaves_it_alone_and_says_so():
         scene.east.patch("workloads", copy, {"status": {"unhealthyNodes": None}}, status=True)
         await anyio.sleep(15)
         assert scene.running == {"urgent": "east"}
+
+    play(story, Layout("AllAtOnce", 1, {"east": 2}))
+
+
+def garble_status(server, name):
+    """As an operator would that writes a field in another form, whatever else it reports."""
+    patch = server.patch
+
+    def garbling(plural, key, change, status=False):
+        if status and (plural, key[1]) == ("jobs", name):
+            change = {"status": change["status"] | {"ready": "some"}}
+        return patch(plural, key, change, status)
+
+    server.patch = garbling
+    server.patch("jobs", (NAMESPACE, name), {"status": {}}, status=True)
+    return lambda: delattr(server, "patch")
+
+
+def test_a_job_whose_status_cannot_be_read_is_still_fenced():
+    async def story(scene):
+        await scene.submit("train", **{names.ON_WORKER_LOST: "Fence"})
+        assert scene.running == {"train": "east"}
+        scene.resize(scene.west, 2)
+        undo = garble_status(scene.east, "train")
+        await anyio.sleep(60)
+        assert scene.running == {"train": "east"}
+
+        scene.cut_off(scene.east, 90)
+        await anyio.sleep(80)
+        assert scene.running == {"train": "west"}
+        undo()
+
+    play(story, Layout("AllAtOnce", 1, {"east": 2, "west": 0}))
+
+
+def test_a_job_whose_status_cannot_be_read_on_its_worker_can_be_deleted():
+    async def story(scene):
+        await scene.submit("train")
+        garble_status(scene.east, "train")
+        await scene.submit("next")
+        await scene.delete("train", settle=15)
+        assert scene.running == {"next": "east"}
+
+    play(story, Layout("AllAtOnce", 1, {"east": 2}))
+
+
+def test_a_finished_job_is_kept_for_its_logs_though_its_status_cannot_be_read():
+    async def story(scene):
+        await scene.submit("train", runs=1, settle=10)
+        scene.east.patch("jobs", (NAMESPACE, "train"), {"status": {"ready": "some"}}, status=True)
+        await anyio.sleep(20)
+        assert (NAMESPACE, "train") in scene.east.objects["jobs"]
+        await anyio.sleep(40)
+        assert not scene.east.objects["jobs"]
+
+    play(story, Layout("AllAtOnce", 1, {"east": 2}, keep_finished="1m"))
+
+
+def test_the_webhook_lets_a_job_whose_status_cannot_be_read_be_edited():
+    async def story(scene):
+        await scene.submit("train")
+        old = BatchJob.of(scene.job("train") | {"status": {"ready": "some"}})
+        new = old.with_labels({"run": "second"})
+        verdict = await scene.world.managers[0].webhook.judge(NAMESPACE, old, new, Sender())
+        assert (verdict.job, verdict.refusal) == (new, "")
 
     play(story, Layout("AllAtOnce", 1, {"east": 2}))
