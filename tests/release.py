@@ -13,19 +13,14 @@ from types import ModuleType
 
 import pytest
 
+from dispatcher.kube import errors
+
 COMMIT = "5f8e315"
 PACKAGES = ("dispatcher", "manager", "worker_agent")
 ROOT = Path(__file__).parents[1]
-# Both releases must agree on these, to use the simulation's network. Each is given with
-# the names that the first release has for what was renamed since.
-SHARED = {
-    "dispatcher.kube.errors": {
-        "Stale": "Conflict",
-        "Unanswered": "Unavailable",
-        "Denied": "Forbidden",
-    },
-    "dispatcher.kube.transport": {},
-}
+# Both releases must raise the same errors, to use the simulation's network. These are the
+# first release's names for them.
+ERRORS = {"Stale": "Conflict", "Unanswered": "Unavailable", "Denied": "Forbidden"}
 
 
 @functools.cache
@@ -64,10 +59,8 @@ def modules():
 
     sys.path.insert(0, str(source()))
     current = take_out()
-    for name, renamed in SHARED.items():
-        sys.modules[name] = shared = ModuleType(name)
-        vars(shared).update(vars(current[name]))
-        vars(shared).update({old: getattr(shared, new) for old, new in renamed.items()})
+    shared = sys.modules[errors.__name__] = ModuleType(errors.__name__)
+    vars(shared).update(vars(errors), **{old: getattr(errors, new) for old, new in ERRORS.items()})
     try:
         for name in ("manager.main", "worker_agent.main"):
             importlib.import_module(name)

@@ -126,7 +126,7 @@ async def test_a_fence_job_goes_only_to_a_worker_with_an_agent(world):
     finally:
         await east.start_program()
     await job.running()
-    assert state_of(job.workload).terms.policy == "Fence"
+    assert state_of(job.workload).loss_policy.action == "Fence"
 
 
 @pytest.mark.slow
