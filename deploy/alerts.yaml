@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: The agent on worker {{ $labels.cluster }} is down, so nothing starts there.
           description: Look at the pods of hubq-agent there.
+      - alert: HubqTokenNotRenewed
+        expr: hubq_worker_token_remaining_seconds < hubq_worker_token_lifetime_seconds / 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub's token for worker {{ $labels.cluster }} has less than half its life left.
+          description: The manager's log says why it is not renewed. hubq join issues a new one.
       - alert: HubqClusterQueueInactive
         expr: kueue_cluster_queue_status{status="pending"} == 1
         for: 15m

@@ -29,11 +29,14 @@ from manager.clusters.controller import ClusterController
 from manager.clusters.credentials import Connector
 from manager.clusters.diagnostics import DiagnosticsController
 from manager.clusters.removal import RemovalController
+from manager.clusters.tokens import TokenController
 from manager.dispatch.events import FleetEvents
 from manager.dispatch.runner import RemoteRunner
+from manager.dispatch.source_events import SourceEvents
 from manager.dispatch.spans import RaceTracer
 from manager.dispatch.views import Views
 from manager.logs import api
+from manager.managed.sources import HubSources
 from manager.remote.hub import Hub, HubWorkloads
 from manager.scheduling.placer import FleetPlacer, traits_of
 from manager.scheduling.reservations import Reservations
@@ -52,8 +55,9 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         # The work queues and tables that several parts share.
         queue, timers = WorkloadQueue(context), WorkQueue[Key]("requeue")
         workloads, connections, waiting = HubWorkloads(context, queue), Connections(), Waiting()
-        cache = Cache(context.config, partial(traits_of, context))
-        views = Views(context, cache, workloads, connections)
+        sources = HubSources(context)
+        cache = Cache(context.config, partial(traits_of, context, sources))
+        views = Views(context, cache, workloads, connections, sources)
 
         # Scheduling gives out the hub's quota.
         scheduler = Scheduler(cache, FleetPlacer(context, views, waiting, timers))
@@ -66,8 +70,12 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         local = LocalRunner(context, cache.setup)
         core.add_controllers(context, scheduler, queue, partial(remote.or_else, local))
         events = FleetEvents(context, views, admitter, reservations, waitlist)
-        hub = Hub(views.identity, FitKeys(), workloads, connections, views.hub_view, events)
+        SourceEvents(context, views, admitter)
+        hub = Hub(
+            views.identity, FitKeys(), workloads, connections, views.hub_view, events, sources
+        )
         ClusterController(context, hub, connections, connect)
+        TokenController(context, connect)
 
         # What only informs people.
         DiagnosticsController(context, views, connect)

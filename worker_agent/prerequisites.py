@@ -1,6 +1,7 @@
 """Finds the objects that a copy's pods need and this worker lacks. Only names are watched."""
 
-from dispatcher.api.core import SecretName
+from dispatcher.api import names
+from dispatcher.api.core import PersistentVolumeClaimName, SecretName
 from dispatcher.api.meta import Object
 from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
@@ -13,7 +14,10 @@ from dispatcher.kube.errors import Refused
 
 def needs_of(workload: Workload) -> tuple[Need, ...]:
     """Return nothing for a job that was submitted here: it has nowhere else to go."""
-    return prerequisites.needs_of(workload) if workload.is_copy else ()
+    needs = prerequisites.needs_of(workload) if workload.is_copy else ()
+    if names.HUB_PROVIDES in workload.annotations:
+        return tuple(need for need in needs if need.kind is PersistentVolumeClaimName)
+    return needs
 
 
 def missing(cluster: Cluster, workload: Workload) -> list[Need]:

@@ -1,9 +1,20 @@
 """The built-in kinds that hubq reads or writes, other than pods and jobs."""
 
+from typing import Self
+
+from msgspec import Raw
+
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import Instant, Model, Object, Resource
+from dispatcher.api.meta import Instant, Metadata, Model, Object, Resource, decode, encode, members
 from dispatcher.api.pods import ResourceList, Toleration
 from dispatcher.api.selector import LabelSelector
+
+# The annotation on a Secret that holds a service account's token.
+TOKEN_OF = "kubernetes.io/service-account.name"
+
+
+class LocalReference(Model, frozen=True):
+    name: str = ""
 
 
 class Namespace(Object, frozen=True):
@@ -30,6 +41,17 @@ class OnlyName(Object, frozen=True):
 
     metadata_only = True
 
+    @classmethod
+    def received(cls, source: bytes | Raw) -> Self:
+        """Drop the annotations of other tools, since kubectl's holds a Secret's whole content."""
+        metadata = decode(members(source).get("metadata", b"{}"), Metadata)
+        kept = {
+            key: text
+            for key, text in metadata.annotations.items()
+            if key.startswith("hubq.dev/") or key == TOKEN_OF
+        }
+        return super().received(encode({"metadata": metadata.but(annotations=kept)}))
+
 
 class SecretName(OnlyName, frozen=True):
     resource = Secret.resource
@@ -45,6 +67,12 @@ class PersistentVolumeClaimName(OnlyName, frozen=True):
 
 class ServiceAccountName(OnlyName, frozen=True):
     resource = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+
+class ServiceAccount(Object, frozen=True):
+    resource = ServiceAccountName.resource
+
+    image_pull_secrets: tuple[LocalReference, ...] = ()
 
 
 class Limit(Model, frozen=True):
@@ -64,6 +92,10 @@ class LimitRange(Object, frozen=True):
     resource = Resource("v1", "LimitRange", "limitranges")
 
     spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class ResourceQuota(Object, frozen=True):
+    resource = Resource("v1", "ResourceQuota", "resourcequotas")
 
 
 class Overhead(Model, frozen=True):

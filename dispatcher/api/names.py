@@ -43,11 +43,26 @@ ACCOUNT = "hubq.dev/account"
 CLUSTER_ID = "hubq.dev/cluster-id"
 EXAMINE = "hubq.dev/examine"
 LEAVE = "hubq.dev/leave"
+# "true" on a managed worker, and "false" on one that was managed and still has hubq's objects.
+MANAGED_WORKER = "hubq.dev/managed"
+# The namespaces that the hub may use on a worker, and the quota that a managed one lends.
+NAMESPACES = "hubq.dev/namespaces"
+QUOTA = "hubq.dev/quota"
 
-# Set by operators, on a ClusterQueue: Automated or Manual.
+# Set by anyone on a ConfigMap, Secret or ServiceAccount: "true" keeps it from being copied.
+KEEP_ON_HUB = "hubq.dev/keep-on-hub"
+
+# Set by operators, on a ClusterQueue or a Cohort: Automated or Manual.
 QUOTA_MANAGEMENT = "hubq.dev/quota-management"
-# On a ClusterQueue whose quota is automated: the workers that it is the sum of.
+# On one whose quota is automated: the workers that it is the sum of.
 QUOTA_FROM = "hubq.dev/quota-from"
+# On a Cohort whose quota is automated: all that the fleet has.
+CAPACITY = "hubq.dev/capacity"
+# Set by operators, on a ClusterQueue in such a Cohort: its percentages of that.
+SHARE = "hubq.dev/share"
+# On such a queue: when its share last shrank while it had jobs, and what the share was.
+SHRUNK_AT = "hubq.dev/shrunk-at"
+SHARE_BEFORE = "hubq.dev/share-before"
 
 # On a job: where it runs or why it waits, for `kubectl describe`.
 STATUS = "hubq.dev/status"
@@ -83,6 +98,14 @@ CREATED_AS = "hubq.dev/created-as"
 # On a copy: the one job that may adopt it, and the flavors that its hub has no quota for.
 FOR_JOB = "hubq.dev/for-job"
 EXCLUDED_FLAVORS = "hubq.dev/excluded-flavors"
+# On a copy whose ConfigMaps, Secrets and ServiceAccount the hub sends once it has won.
+HUB_PROVIDES = "hubq.dev/hub-provides"
+# On all else that a hub makes on a managed worker: the name of its ClusterQueue there.
+POOL = "hubq.dev/pool"
+# The ResourceQuota that tells a hub for a moment whether a namespace there is empty.
+COUNTING_QUOTA = "hubq-count"
+# On a dependency there: the UID and the version of the hub's object.
+COPIED_FROM = "hubq.dev/copied-from"
 
 # On a Workload or a job. It is set only to make a write fail that may still be under way.
 SEAL = "hubq.dev/seal"

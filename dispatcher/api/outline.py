@@ -4,6 +4,7 @@ from typing import Self
 
 from msgspec import Raw
 
+from dispatcher.api import names
 from dispatcher.api.meta import Metadata, Model, decode, shared
 from dispatcher.api.queues import LocalQueue, LocalQueueSpec
 
@@ -15,6 +16,8 @@ class _Identity(Model, frozen=True):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
 
 
 class _Outline(Model, frozen=True):
@@ -23,7 +26,7 @@ class _Outline(Model, frozen=True):
 
 
 class LocalQueueOutline(LocalQueue, frozen=True):
-    """A LocalQueue with only its name and spec, to save memory. It cannot be written."""
+    """Only a LocalQueue's name, its spec and a hub's marks, to save memory. It cannot be written."""
 
     @classmethod
     def received(cls, source: bytes | Raw) -> Self:
@@ -35,4 +38,7 @@ class LocalQueueOutline(LocalQueue, frozen=True):
             uid=seen.metadata.uid,
             resource_version=seen.metadata.resource_version,
         )
+        if names.POOL in seen.metadata.labels:
+            marks = {names.CREATED_AS: seen.metadata.annotations.get(names.CREATED_AS, "")}
+            metadata = metadata.but(labels=seen.metadata.labels, annotations=marks)
         return cls(metadata=metadata, spec=shared(seen.spec))

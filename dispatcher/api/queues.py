@@ -25,6 +25,10 @@ from dispatcher.api.selector import LabelSelector
 ACTIVE = "Active"
 READY = Why("Ready", "It can admit Workloads")
 
+DEFAULT_FLAVOR = "default-flavor"
+# Kueue's API has no word for a quota without a limit, so hubq writes these amounts.
+UNLIMITED = {"cpu": Quantity("1T"), "memory": Quantity("1E"), "ephemeral-storage": Quantity("1E")}
+
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 
 

@@ -11,6 +11,8 @@ REPORT = "hubq.dev/Report"
 EXAMINATION = "hubq.dev/Examination"
 # Holds once nothing of the hub's is left on a worker that leaves, its account included.
 LEFT = "hubq.dev/Left"
+# Beside that: the namespaces that the hub made there and has not deleted, each with the reason.
+KEPT = "hubq.dev/KeptNamespaces"
 
 AgentState = Literal["Up", "Down", "Absent"]
 
@@ -21,6 +23,11 @@ class Allowance(Model, frozen=True):
     free: Quantity
 
 
+class FlavorAllowance(Model, frozen=True):
+    flavor: str
+    quota: tuple[Allowance, ...]
+
+
 class Report(Model, frozen=True):
     """A worker's agent and quota. The manager keeps this up to date while it is connected."""
 
@@ -29,6 +36,8 @@ class Report(Model, frozen=True):
     quota: tuple[Allowance, ...] = ()
     # True if the worker has no agent, and something else has activated a ClusterQueue there.
     kueue: bool = False
+    # The same quota by flavor. This is empty if there is only one.
+    flavors: tuple[FlavorAllowance, ...] = ()
 
 
 class Finding(Model, frozen=True):
@@ -45,6 +54,8 @@ class Examination(Model, frozen=True):
     findings: tuple[Finding, ...] = ()
     # The worker's jobs that could not run on any other worker.
     cornered: tuple[str, ...] = ()
+    # Whether the manager renews the worker's token.
+    renews: bool = False
 
 
 def report_on(cluster: MultiKueueCluster) -> Report | None:

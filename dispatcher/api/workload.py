@@ -37,6 +37,8 @@ DEACTIVATION_TARGET = "DeactivationTarget"
 BLOCKED = "BlockedOnPreemptionGates"
 UNREACHABLE = "hubq.dev/WorkerUnreachable"
 POD_TROUBLE = "hubq.dev/PodTrouble"
+# It lists the dependencies that the job's worker had already, and that the hub has left alone.
+WORKERS_OWN = "hubq.dev/WorkersOwn"
 
 MAX_POD_SETS = 18
 MAX_CLUSTERS = 1000

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -25,21 +25,32 @@ def load(name: str) -> Any:
     single = typer.Typer(**_PLAIN)
     if isinstance(found, typer.Typer):
         single = typer.Typer(name=name, help=summary, no_args_is_help=True, **_PLAIN)
-        single.add_typer(found)
+        single.callback()(_pass_defaults_on)
+        for each in found.registered_commands:
+            assert each.callback is not None
+            single.command(each.name, help=inspect.getdoc(each.callback))(
+                _connecting(each.callback)
+            )
     else:
-        function = _connecting(found) if inspect.iscoroutinefunction(found) else found
-        single.command(name, help=f"{summary}\n\n{inspect.getdoc(found) or ''}")(function)
+        single.command(name, help=f"{summary}\n\n{inspect.getdoc(found) or ''}")(_connecting(found))
     return typer.main.get_command(single)
 
 
-def _connecting(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """Replace a command's first parameter, its session, with the options that open one."""
+def _pass_defaults_on(group: typer.Context) -> None:
+    group.default_map = {group.invoked_subcommand or "": group.default_map}
+
+
+def _connecting(command: Callable[..., Any]) -> Callable[..., None]:
+    """Replace an async command's first parameter, its session, with the options that open one."""
+    if not inspect.iscoroutinefunction(command):
+        return command
     from dispatcher.commands.common import session
 
     def run(kubeconfig: Kubeconfig = None, context: KubeContext = None, **given: Any) -> None:
         session.run_on(Target(kubeconfig, context), lambda opened: command(opened, **given))
 
     own, added = (list(inspect.signature(each).parameters.values()) for each in (command, run))
+    run.__name__ = command.__name__
     vars(run)["__signature__"] = inspect.Signature(own[1:] + added[:-1])
     return run
 

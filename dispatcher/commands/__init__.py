@@ -11,6 +11,7 @@ COMMANDS = {
     "logs": ("logs", "Print a job's log, from whichever worker runs it."),
     "status": ("status", "Show the workers and the queues."),
     "doctor": ("doctor", "Find what would strand a job, and how to fix it."),
+    "team": ("team", "Set teams up on the hub, and list their shares."),
     "join": ("join", "Register a worker with the hub. Safe to repeat."),
     "leave": ("leave", "Drain a worker, and undo its join."),
     "cordon": ("cordon", "Send a worker no new jobs."),

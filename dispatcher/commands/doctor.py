@@ -9,9 +9,9 @@ from dispatcher.api.core import ApiService, Namespace, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
-from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, LocalQueue
+from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.reports import Examination, Finding
-from dispatcher.commands.common import fleet, output
+from dispatcher.commands.common import fleet, output, team_checks
 from dispatcher.commands.common.options import Format, Output
 from dispatcher.commands.common.session import Session
 from dispatcher.control import operator_versions
@@ -39,7 +39,7 @@ async def doctor(hub: Session, output_format: Output = Format.TEXT) -> None:
     kinds = await fleet.kinds_on(hub)
     problems += [each async for each in operator_versions.outdated(hub.client, kinds)]
     problems += _of_fleets(clusters, await hub.all(MultiKueueConfig))
-    problems += [each async for each in _of_queues(hub)]
+    problems += [each async for each in _of_queues(hub, clusters)]
     findings = [Finding("hub", *each) for each in problems]
     for _, examination in sorted(examinations.items()):
         findings += examination.findings if examination else ()
@@ -121,7 +121,7 @@ def _of_fleets(
         yield f"no MultiKueueConfig lists {name}, so it gets no job", f"run `hubq join {name}`"
 
 
-async def _of_queues(hub: Session) -> AsyncIterator[Problem]:
+async def _of_queues(hub: Session, clusters: list[MultiKueueCluster]) -> AsyncIterator[Problem]:
     """Yield the problems of queues and checks, each only for the object where it begins."""
     checks, queues = await hub.all(AdmissionCheck), await hub.all(ClusterQueue)
     local_queues = await hub.all(LocalQueue)
@@ -145,9 +145,15 @@ async def _of_queues(hub: Session) -> AsyncIterator[Problem]:
             )
     dispatching = {each.name for each in checks if each.dispatches}
     feeding = {q.name for q in queues if any(rule.name in dispatching for rule in q.check_rules)}
-    if dispatching and not any(each.spec.cluster_queue in feeding for each in local_queues):
+    feeders = [each for each in local_queues if each.spec.cluster_queue in feeding]
+    for problem in (
+        *team_checks.of_shares(queues, await hub.visible(Cohort)),
+        *team_checks.of_namespaces(feeders, clusters),
+    ):
+        yield problem
+    if dispatching and not feeders:
         yield (
             "no LocalQueue leads to a worker",
             f"give a ClusterQueue the AdmissionCheck {min(dispatching)} and a LocalQueue, "
-            "or run `hubq join` with --queue",
+            "or run `hubq team add`, or `hubq join` with --queue",
         )

@@ -5,9 +5,16 @@ from datetime import timedelta
 
 import msgspec
 
-from dispatcher.api import history, names
+from dispatcher.api import conditions, history, names
 from dispatcher.api.spans import Position as InTrace
-from dispatcher.api.workload import POD_TROUBLE, PODS_READY, QUOTA_RESERVED, UNREACHABLE, Workload
+from dispatcher.api.workload import (
+    POD_TROUBLE,
+    PODS_READY,
+    QUOTA_RESERVED,
+    UNREACHABLE,
+    WORKERS_OWN,
+    Workload,
+)
 from dispatcher.commands.common import fleet, output, submissions
 from dispatcher.commands.common.errors import one_line
 from dispatcher.commands.common.options import Format, JobReference, Namespace, Output
@@ -64,6 +71,9 @@ def explanation_of(submitted: Submitted) -> Explanation:
             if stored.more:
                 workers["others"] = f"{stored.more} more workers are not shown"
     details.append(subject.annotations.get(names.PROBLEM, ""))
+    if own := conditions.recorded(workload.status.conditions, WORKERS_OWN, list[str]):
+        worker = workload.status.cluster_name
+        details.append(f"it uses worker {worker}'s own {', '.join(own)}, which hubq leaves alone")
     return Explanation(
         state,
         f"{title} {predicate}.",

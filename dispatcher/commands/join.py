@@ -1,6 +1,7 @@
 """`hubq join`: registers a worker with the hub."""
 
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -9,25 +10,33 @@ import anyio
 import typer
 from typer import Option
 
-from dispatcher.api import names
+from dispatcher.api import amounts, names
 from dispatcher.api.core import Namespace, Secret
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import KUBECONFIG_KEY, MultiKueueCluster, MultiKueueConfig
-from dispatcher.api.queues import AdmissionCheck
 from dispatcher.api.workload import Workload
-from dispatcher.commands.common import first_queue, fleet, hub_account, options, output
+from dispatcher.commands.common import (
+    first_queue,
+    fleet,
+    hub_account,
+    managed_access,
+    options,
+    output,
+)
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.options import DryRun, KubeContext, Target, Timeout
 from dispatcher.commands.common.session import Session, opened, until, with_way_out
 from dispatcher.install import account, queues
 from dispatcher.install.installer import signs_of_kueue
+from dispatcher.kube import tokens
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.kubeconfig import MAX_BYTES, BadKubeconfig, first_document, with_token
+from dispatcher.placement.managed.settings import AllowedNamespaces, pool_name
 
-_FIRST_FLEET = "fleet"
+_SETTINGS = (names.MANAGED_WORKER, names.NAMESPACES, names.QUOTA)
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL = rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}=({_WORD})?"
 
@@ -43,6 +52,8 @@ class JoinRequest(NamedTuple):
     dry_run: bool
     # A file with the CA of `server`, where that is not the one in the admin's kubeconfig.
     authority: Path | None = None
+    # The annotations that flags have set. An empty one is removed, and any other stays as it was.
+    settings: Mapping[str, str] = {}
 
 
 class _Stored(NamedTuple):
@@ -63,6 +74,14 @@ def _local_queue(text: str) -> str:
     if text and text.count("/") != 1:
         raise typer.BadParameter("must be NAMESPACE/NAME")
     return text and "/".join(map(options.name, text.split("/")))
+
+
+def _namespaces(text: str) -> str:
+    try:
+        AllowedNamespaces.parse(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text.strip()
 
 
 def _server(text: str) -> str:
@@ -109,7 +128,31 @@ async def join(
         Option(
             metavar="NAMESPACE/NAME",
             parser=_local_queue,
-            help="Also make this LocalQueue on both sides. Repeatable.",
+            help="Also make this LocalQueue, and what it needs on both sides. Repeatable.",
+        ),
+    ] = None,
+    managed: Annotated[
+        bool | None,
+        Option(
+            "--managed/--no-managed",
+            show_default=False,
+            help="Let the hub keep its queues and namespaces, and send what jobs need.",
+        ),
+    ] = None,
+    namespaces: Annotated[
+        str | None,
+        Option(
+            metavar="A,B,TEAM-*",
+            parser=_namespaces,
+            help="The only namespaces that the hub may use there. '' allows all but the system's.",
+        ),
+    ] = None,
+    quota: Annotated[
+        list[str] | None,
+        Option(
+            metavar=options.AMOUNT,
+            parser=options.amount,
+            help="What a managed worker lends, if not all that it has. Repeatable. '' undoes it.",
         ),
     ] = None,
     timeout: Timeout = "2m",
@@ -120,46 +163,119 @@ async def join(
     keys = [Key(*each.split("/")) for each in queue or () if each]
     seconds = options.seconds(timeout)
     request = JoinRequest(name, worker, server, labels, fleet or "", keys, seconds, dry_run)
-    await _join(hub, request._replace(authority=certificate_authority))
+    given = {
+        names.MANAGED_WORKER: None if managed is None else str(managed).lower(),
+        names.NAMESPACES: namespaces,
+        names.QUOTA: quota and amounts.as_text(options.amounts_in(quota, "--quota")),
+    }
+    settings = {key: text for key, text in given.items() if isinstance(text, str)}
+    await _join(hub, request._replace(authority=certificate_authority, settings=settings))
 
 
 async def _join(hub: Session, request: JoinRequest) -> None:
     name, namespace = request.name, await hub.manager_namespace()
     on_hub = Changes(hub.client, "hub", request.dry_run)
     stored = await _stored(hub, name, namespace)
-    config, hub_id = request.fleet or await _usual_fleet(hub, name), await _identity(hub)
-    check = await _check_for(hub, config)
-    anchor = account.name_for(hub_id, name)
+    config, hub_id = request.fleet or await fleet.usual_config(hub, name), await _identity(hub)
+    check, settings = await fleet.check_for(hub, config), _settings(request, stored)
+    anchor, grant = (
+        account.name_for(hub_id, name),
+        await _grant(hub, pool_name(hub_id, name), settings),
+    )
     async with opened(request.worker) as worker:
         worker_id = await _validate(hub, worker, request, stored, hub_id)
-        quotas = {key: await first_queue.capacity_of(worker, key) for key in request.queues}
+        quotas = {
+            key: await first_queue.capacity_of(worker, key, grant.managed) for key in request.queues
+        }
         stock = await _runs_kueue(worker)
+        if grant.managed:
+            await managed_access.grant_reading(on_hub, namespace)
         on_worker = Changes(worker.client, name, request.dry_run)
-        kinds = await fleet.kinds_on(hub)
-        token = await hub_account.HubAccount(worker, on_worker, anchor).token(kinds, stored.token)
-        for queue, quota in quotas.items():
+        token = await hub_account.HubAccount(worker, on_worker, anchor).token(grant, stored.token)
+        for queue, quota in () if grant.managed else quotas.items():
             await first_queue.open_on_worker(on_worker, queue, config, quota)
     kubeconfig = with_token(name, _route(worker, request, stored), token)
-    secret, cluster = queues.worker(name, kubeconfig, namespace, f"hubq-worker-{name}")
-    if request.dry_run:  # The admin's proxy may have a password.
-        secret["data"] = {KUBECONFIG_KEY: f"(a kubeconfig with the token of {anchor})"}
-    cluster["metadata"] |= {
-        "labels": (stored.cluster.labels if stored.cluster else {}) | request.labels,
-        "annotations": {names.ACCOUNT: anchor, names.CLUSTER_ID: worker_id},
-    }
-    await on_hub.apply(account.marked(secret))
-    await on_hub.apply(cluster)
-    await on_hub.edit(MultiKueueCluster, Key("", name), _not_leaving, "no longer leaves")
+    made = {names.ACCOUNT: anchor, names.CLUSTER_ID: worker_id}
+    await _register(
+        on_hub, request._replace(settings=settings | made), stored, kubeconfig, namespace
+    )
     await _add_to_config(on_hub, name, config, check)
+    if grant.managed is False:
+        await managed_access.revoke_unless_needed(hub, on_hub, namespace, name)
     for queue, quota in quotas.items():
-        await first_queue.open_on_hub(on_hub, queue, config, check, quota)
+        if grant.managed:
+            await first_queue.open_in_cohort(
+                on_hub, queue, await fleet.offered_to_teams(hub, config), quota
+            )
+        else:
+            await first_queue.open_on_hub(on_hub, queue, config, check, quota)
     if not request.dry_run:
         await _until_active(hub, request)
         output.say(
             f"{name} has joined {config}. Queues dispatch to it through AdmissionCheck {check}."
         )
-        if stock:
-            output.say(f"{name} runs Kueue, so it takes every job but those that need a Fence.")
+        for note in _notes(request, grant, token, stock):
+            output.say(note)
+
+
+def _settings(request: JoinRequest, stored: _Stored) -> dict[str, str]:
+    earlier = stored.cluster.annotations if stored.cluster else {}
+    settings = {key: request.settings.get(key, earlier.get(key, "")) for key in _SETTINGS}
+    if settings[names.MANAGED_WORKER] != "true" and request.settings.get(names.QUOTA):
+        raise Failure("--quota is for a managed worker: add --managed")
+    if settings[names.MANAGED_WORKER] == "false" and names.MANAGED_WORKER not in earlier:
+        del settings[names.MANAGED_WORKER]  # The hub has made nothing there.
+    return {key: text for key, text in settings.items() if text}
+
+
+async def _grant(hub: Session, pool: str, settings: Mapping[str, str]) -> hub_account.Grant:
+    try:
+        allowed = AllowedNamespaces.parse(settings.get(names.NAMESPACES, ""))
+    except ValueError as error:
+        raise Failure(f"its {names.NAMESPACES} is wrong ({error}): give --namespaces") from None
+    is_managed = (
+        settings[names.MANAGED_WORKER] == "true" if names.MANAGED_WORKER in settings else None
+    )
+    return hub_account.Grant(await fleet.kinds_on(hub), pool, allowed, is_managed)
+
+
+async def _register(
+    hub: Changes, request: JoinRequest, stored: _Stored, kubeconfig: str, namespace: str
+) -> None:
+    def settled(cluster: MultiKueueCluster) -> MultiKueueCluster:
+        for key in set(_SETTINGS) - request.settings.keys():
+            cluster = cluster.without_annotation(key)  # Someone may have set it with kubectl.
+        return cluster
+
+    name, key = request.name, Key("", request.name)
+    secret, cluster = queues.worker(name, kubeconfig, namespace, f"hubq-worker-{name}")
+    if request.dry_run:  # The admin's proxy may have a password.
+        about = f"(a kubeconfig with the token of {request.settings[names.ACCOUNT]})"
+        secret["data"] = {KUBECONFIG_KEY: about}
+    labels = (stored.cluster.labels if stored.cluster else {}) | request.labels
+    cluster["metadata"] |= {"labels": labels, "annotations": dict(request.settings)}
+    await hub.apply(account.marked(secret))
+    await hub.apply(cluster)
+    await hub.edit(MultiKueueCluster, key, settled)
+    await hub.edit(MultiKueueCluster, key, _not_leaving, "no longer leaves")
+
+
+def _notes(
+    request: JoinRequest, grant: hub_account.Grant, token: str, stock: bool
+) -> Iterator[str]:
+    name = request.name
+    if stock:
+        yield f"{name} runs Kueue, so it takes every job but those that need a Fence."
+    if grant.managed:
+        yield f"{name} is managed: add teams with `hubq team add`, on the hub alone."
+    elif grant.managed is False and names.MANAGED_WORKER in request.settings:
+        yield f"{name} is not managed. What hubq has made there stays as it is, until `hubq leave`."
+    validity = tokens.validity_of(token)
+    if validity and validity.lifetime < tokens.LIFETIME:
+        yield (
+            f"{name} grants tokens for only {output.length(validity.lifetime)}: after an outage of "
+            f"more than {output.length(validity.expires - validity.renew_at)}, join it again."
+        )
 
 
 async def _runs_kueue(worker: Session) -> bool:
@@ -254,27 +370,6 @@ async def _is_another(hub: Session, stored: _Stored, worker_id: str, server: str
     return moved and stored.cluster.name in map(fleet.runs_on, await hub.all(Workload))
 
 
-async def _usual_fleet(hub: Session, name: str) -> str:
-    configs = await hub.all(MultiKueueConfig)
-    member_of = [each.name for each in configs if name in each.spec.clusters]
-    if len(configs) > 1 and not member_of:
-        named = ", ".join(each.name for each in configs[:10])
-        raise Failure(f"the hub has several MultiKueueConfigs ({named}): choose one with --fleet")
-    return next(iter(member_of or (each.name for each in configs)), _FIRST_FLEET)
-
-
-async def _check_for(hub: Session, config: str) -> str:
-    checks = await hub.all(AdmissionCheck)
-    for check in checks:
-        if check.dispatches and check.spec.parameters and check.spec.parameters.name == config:
-            return check.name
-    if any(check.name == config for check in checks):
-        raise Failure(
-            f"AdmissionCheck {config} is in use for something else: choose another --fleet"
-        )
-    return config
-
-
 def _not_leaving(cluster: MultiKueueCluster) -> MultiKueueCluster:
     """Undo a `hubq leave` that was cut short. An operator's own cordon stays."""
     if names.LEAVE not in cluster.annotations:
@@ -310,5 +405,7 @@ async def _until_active(hub: Session, request: JoinRequest) -> None:
     if not await until(is_active, deadline - anyio.current_time()):
         trouble = fleet.trouble_with(await fleet.registered(hub, name))
         raise Failure(f"{name} is registered, but not Active ({trouble}): run `hubq doctor`")
+    if not examination.renews:
+        output.warn(f"this manager does not renew tokens: upgrade it, or {name} will be cut off")
     for finding in examination.findings:
         output.warn(f"{name}: {finding.problem}. Fix: {finding.fix}")

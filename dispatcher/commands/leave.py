@@ -11,9 +11,9 @@ from dispatcher.api.core import Secret
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue
-from dispatcher.api.reports import LEFT
+from dispatcher.api.reports import KEPT, LEFT
 from dispatcher.commands import cordon
-from dispatcher.commands.common import fleet, options, output
+from dispatcher.commands.common import fleet, managed_access, options, output
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.options import DryRun, Timeout, Worker
@@ -21,7 +21,7 @@ from dispatcher.commands.common.session import Session, until
 from dispatcher.install import account
 from dispatcher.kube.errors import Conflict
 
-_CLEANING_SECONDS = 30
+_CLEANING_SECONDS = 60
 
 
 async def leave(
@@ -38,6 +38,8 @@ async def leave(
     try:
         if not _has_left(cluster):
             await _drain_and_clean(hub, changes, cluster, timeout)
+        if names.MANAGED_WORKER in cluster.annotations:
+            _say_removed(changes, await fleet.registered(hub, name))
         if anchor:
             changes.say(f"{name}: {'would delete' if dry_run else 'deleted'} the hub's account")
     except Failure as failure:
@@ -46,6 +48,8 @@ async def leave(
         remains = f"`kubectl delete clusterrole {anchor}` there" if anchor else "its admin"
         output.warn(f"giving up on {name}, since {str(failure).rpartition(': ')[0]}")
         output.warn(f"jobs may still run there, and the hub's account is left for {remains}")
+        if names.MANAGED_WORKER in cluster.annotations:
+            output.warn(f"all that the hub has made there stays, with the label {names.POOL}")
     for config in await hub.all(MultiKueueConfig):
         await _remove_from_config(hub, changes, config.key, name)
     source = cluster.spec.cluster_source.kube_config
@@ -54,10 +58,22 @@ async def leave(
             await changes.delete(secret)
         else:
             changes.say(f"hub: Secret {secret.key} and its account stay: no join made them")
+    if names.MANAGED_WORKER in cluster.annotations:
+        await managed_access.revoke_unless_needed(hub, changes, namespace, name)
     # This comes last, so that whatever fails before it can be tried again.
     await changes.delete(cluster)
     if not dry_run:
         output.say(f"{name} has left the fleet.")
+
+
+def _say_removed(changes: Changes, cluster: MultiKueueCluster) -> None:
+    verb = "would delete" if changes.dry_run else "deleted"
+    changes.say(
+        f"{cluster.name}: {verb} the queues, flavors and empty namespaces that the hub made"
+    )
+    kept = conditions.recorded(cluster.status.conditions, KEPT, dict[str, str]) or {}
+    for namespace, why in kept.items():
+        changes.say(f"{cluster.name}: namespace {namespace} stays, since {why}")
 
 
 def _has_left(cluster: MultiKueueCluster) -> bool:

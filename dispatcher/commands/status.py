@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -12,8 +12,9 @@ import typer
 
 from dispatcher.api import conditions, names, reports
 from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.quantity import amount_of
 from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue
-from dispatcher.api.reports import AgentState, Allowance
+from dispatcher.api.reports import AgentState, Allowance, FlavorAllowance
 from dispatcher.api.workload import Workload
 from dispatcher.commands.common import fleet, output
 from dispatcher.commands.common.errors import one_line
@@ -23,7 +24,9 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Unavailable
 from dispatcher.placement import eligibility
-from dispatcher.queueing.totals import totals
+from dispatcher.placement.managed.settings import is_managed
+from dispatcher.queueing.quota import is_unlimited
+from dispatcher.queueing.totals import totals, totals_by_flavor
 
 _REFRESH_SECONDS = 1
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -40,6 +43,8 @@ class WorkerRow(msgspec.Struct, rename="camel"):
     quota: tuple[Allowance, ...]
     jobs: int
     kueue: bool = False
+    managed: bool = False
+    flavors: tuple[FlavorAllowance, ...] = ()
 
 
 class QueueRow(msgspec.Struct, rename="camel"):
@@ -50,6 +55,11 @@ class QueueRow(msgspec.Struct, rename="camel"):
     admitted: int
     quota: tuple[Allowance, ...]
     local_queues: list[str]
+    flavors: tuple[FlavorAllowance, ...]
+
+
+_Row = WorkerRow | QueueRow
+_Cells = Sequence[object]
 
 
 class FleetStatus(msgspec.Struct):
@@ -112,12 +122,23 @@ def _by_name(row: WorkerRow | QueueRow) -> str:
 def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
     report = reports.report_on(cluster)
     if trouble := fleet.trouble_with(cluster):
-        return WorkerRow(cluster.name, "Unreachable", trouble, None, "", (), jobs)
+        return WorkerRow(
+            cluster.name, "Unreachable", trouble, None, "", (), jobs, managed=is_managed(cluster)
+        )
     agent = report.agent if report else None
     health, message = next(_problems(cluster, agent, jobs), ("Ready", ""))
     known = report or reports.Report("Absent")
     return WorkerRow(
-        cluster.name, health, message, agent, known.version, known.quota, jobs, known.kueue
+        cluster.name,
+        health,
+        message,
+        agent,
+        known.version,
+        known.quota,
+        jobs,
+        known.kueue,
+        is_managed(cluster),
+        known.flavors,
     )
 
 
@@ -144,30 +165,48 @@ def _queue(queue: ClusterQueue, local_queues: list[str]) -> QueueRow:
         counts.admitted_workloads or 0,
         totals([queue]),
         local_queues,
+        totals_by_flavor([queue]),
     )
+
+
+def _table(headings: Sequence[str], rows: Sequence[tuple[_Row, _Cells, _Cells]]) -> str:
+    """Draw rows with these cells before and after their quota, which has a line per flavor."""
+    by_flavor = any(row.flavors for row, _, _ in rows)
+    lines = []
+    for row, before, after in rows:
+        for flavor in row.flavors or [FlavorAllowance("", row.quota)]:
+            quota = [each for each in flavor.quota if not _is_unlimited(each)]
+            used, free = output.amounts(quota, "used"), output.amounts(quota, "free")
+            lines.append((*before, *[flavor.flavor] * by_flavor, used, free, *after))
+            before, after = ((output.BLANK,) * len(each) for each in (before, after))
+    return output.table([each for each in headings if by_flavor or each != "FLAVOR"], lines)
+
+
+def _is_unlimited(quota: Allowance) -> bool:
+    whole = amount_of(quota.resource, quota.used.value + quota.free.value)
+    return is_unlimited(quota.resource, whole)
 
 
 def _tables(status: FleetStatus) -> str:
-    def quota(row: WorkerRow | QueueRow) -> tuple[str, str]:
-        return output.amounts(row.quota, "used"), output.amounts(row.quota, "free")
-
     def agent(row: WorkerRow) -> str:
-        return "Kueue" if row.kueue else "none" if row.agent == "Absent" else row.agent_version
+        name = "Kueue" if row.kueue else "none" if row.agent == "Absent" else row.agent_version
+        return f"{name},managed".lstrip(",") if row.managed else name
 
-    workers = ((w.name, w.health, agent(w), w.jobs, *quota(w)) for w in status.workers)
-    queues = (
-        (q.name, q.health, q.waiting, q.admitted, *quota(q), ",".join(q.local_queues))
+    workers = [(w, (w.name, w.health, agent(w), w.jobs), ()) for w in status.workers]
+    queues = [
+        (q, (q.name, q.health, q.waiting, q.admitted), (",".join(q.local_queues),))
         for q in status.queues
-    )
+    ]
     rows: list[WorkerRow | QueueRow] = [*status.workers, *status.queues]
     notes = [f"{row.name}: {row.message}" for row in rows if row.message]
     notes += (f"warning: {each}" for each in status.warnings)
     parts = (
-        output.table(["WORKER", "HEALTH", "AGENT", "JOBS", "USED", "FREE"], workers)
+        _table(["WORKER", "HEALTH", "AGENT", "JOBS", "FLAVOR", "USED", "FREE"], workers)
         if status.workers
         else "There is no worker: add one with `hubq join`.",
-        output.table(
-            ["QUEUE", "HEALTH", "WAITING", "ADMITTED", "USED", "FREE", "LOCAL QUEUES"], queues
+        _table(
+            ["QUEUE", "HEALTH", "WAITING", "ADMITTED", "FLAVOR", "USED", "FREE", "LOCAL QUEUES"],
+            queues,
         )
         if status.queues
         else "There is no ClusterQueue.",

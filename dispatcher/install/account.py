@@ -4,12 +4,12 @@ A ClusterRole, its anchor, owns all the other parts and lets the account delete 
 undo a join with no more than that account.
 """
 
-import hashlib
-
+from dispatcher.api.core import ServiceAccountName
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object
 from dispatcher.install import rbac
 from dispatcher.kube.manifests import labelled, untyped
+from dispatcher.placement.managed.settings import suffix_for
 
 FROM_JOIN = {"app.kubernetes.io/managed-by": "hubq-join"}
 
@@ -17,8 +17,7 @@ Anchor = untyped("rbac.authorization.k8s.io/v1", "ClusterRole", namespaced=False
 
 
 def name_for(hub_id: str, worker: str) -> str:
-    """Return a name that differs for each hub that shares a worker, and for each name of it."""
-    return f"hubq-hub-{hashlib.sha256(f'{hub_id}/{worker}'.encode()).hexdigest()[:10]}"
+    return f"hubq-hub-{suffix_for(hub_id, worker)}"
 
 
 def is_from_join(found: Object) -> bool:
@@ -30,7 +29,10 @@ def marked(manifest: Json) -> Json:
 
 
 def anchor(name: str, rules: list[Json]) -> Json:
-    return marked(rbac.role(name, "", rules + rbac.allow("get delete", [Anchor], name=name)))
+    renewing = rbac.allow("create", [ServiceAccountName], part="token", name=name)
+    return marked(
+        rbac.role(name, "", rules + renewing + rbac.allow("get delete", [Anchor], name=name))
+    )
 
 
 def parts(name: str, namespace: str, shared_role: bool) -> list[Json]:
@@ -41,16 +43,6 @@ def parts(name: str, namespace: str, shared_role: bool) -> list[Json]:
         shared = rbac.binding(rbac.role(rbac.HUB_ACCESS, "", []), account)
         bindings.append(shared | {"metadata": {"name": f"{name}-access"}})
     return [account, *bindings]
-
-
-def token_secret(name: str, namespace: str) -> Json:
-    annotations = {"kubernetes.io/service-account.name": name}
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
-        "type": "kubernetes.io/service-account-token",
-    }
 
 
 def owned(part: Json, name: str, anchor_uid: str) -> Json:

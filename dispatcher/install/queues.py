@@ -7,8 +7,9 @@ from typing import Any
 from dispatcher.api import names
 from dispatcher.api.documents import Json
 from dispatcher.api.multikueue import KUBECONFIG_KEY
+from dispatcher.api.queues import DEFAULT_FLAVOR
 
-FLAVOR = "default-flavor"
+FLAVOR = DEFAULT_FLAVOR
 
 
 def kueue(kind: str, name: str, namespace: str = "", **body: Any) -> Json:

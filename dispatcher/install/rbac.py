@@ -14,6 +14,7 @@ from dispatcher.api.core import (
     Namespace,
     PersistentVolumeClaimName,
     PriorityClass,
+    ResourceQuota,
     RuntimeClass,
     Secret,
     ServiceAccountName,
@@ -22,6 +23,7 @@ from dispatcher.api.core import (
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.nodes import Node
 from dispatcher.api.pods import Pod
 from dispatcher.api.queues import (
     AdmissionCheck,
@@ -38,6 +40,12 @@ from dispatcher.jobs.base import Job
 from dispatcher.placement.capacity.model import QUOTA_KINDS
 
 HUB_ACCESS = "hubq-hub-access"
+DEPENDENCIES = f"{names.MANAGER}-dependencies"
+# What a hub makes on a managed worker, other than dependencies.
+POOL_KINDS: tuple[type[Object], ...] = (
+    *(Namespace, LimitRange, PriorityClass),
+    *(LocalQueue, ClusterQueue, ResourceFlavor),
+)
 
 _API = "rbac.authorization.k8s.io"
 _READ = "get list watch"
@@ -86,6 +94,7 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         rules += allow("list watch", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName])
     else:
         rules += allow(_READ, [MultiKueueCluster, MultiKueueConfig])
+        rules += allow("patch", [Cohort])
         rules += allow("list watch", [CustomResourceDefinition], name=CRD_NAME)
         rules += allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
     return rules
@@ -94,7 +103,7 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
 def _namespace_rules(program: names.Program) -> list[Json]:
     own = allow(f"{_READ} patch", [Secret], name=names.certificate_secret(program))
     if program == names.MANAGER:
-        return own + allow(_READ, [Secret])
+        return own + allow(f"{_READ} patch", [Secret])  # It renews the tokens in them.
     return own + allow("create", [Lease]) + allow(f"{_READ} patch", [Lease], name=names.BEAT)
 
 
@@ -154,6 +163,31 @@ def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
         *allow("get", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName]),
         *allow("get", [PriorityClass, RuntimeClass]),
     ]
+
+
+def removal_rules() -> list[Json]:
+    """Return what a hub needs to remove all that it has made on a managed worker."""
+    return [
+        *allow("list delete", POOL_KINDS),
+        *allow("get create delete", [ResourceQuota]),
+    ]
+
+
+def managing_rules() -> list[Json]:
+    """Return what else a hub needs on a managed worker. An admission policy narrows the writes."""
+    return [
+        *allow("list watch", [Node, Pod]),
+        *allow("get watch create patch", POOL_KINDS),
+        # A patch can copy a Secret's content into an error, before any policy sees the request.
+        *allow("create update delete", [Secret, ConfigMapName, ServiceAccountName]),
+    ]
+
+
+def for_dependencies(namespace: str) -> list[Json]:
+    """Return the role that lets the manager read what jobs refer to, and its binding."""
+    rules = allow(_READ, [Secret, ConfigMapName, ServiceAccountName])
+    reading = role(DEPENDENCIES, "", rules)
+    return [reading, binding(reading, service_account(names.MANAGER, namespace))]
 
 
 def secret_check() -> Json:

@@ -128,8 +128,8 @@ def configuration(program: names.Program, config: Configuration, client: Json) -
 
 def policies(program: names.Program) -> list[Json]:
     return [
-        *_policy(f"{program}-workload-edits", _workload_edits(), {"": {}}),
-        *_policy(
+        *policy(f"{program}-workload-edits", _workload_edits(), {"": {}}),
+        *policy(
             f"{program}-label-edits",
             _label_edits(),
             {"-pods": _having(names.WORKLOAD_UID), "-jobs": _having(names.HUB_WORKLOAD)},
@@ -173,7 +173,7 @@ def _having(label: str) -> Json:
     return {"matchResources": {"objectSelector": selector}}
 
 
-def _policy(name: str, spec: Json, bindings: dict[str, Json]) -> Iterator[Json]:
+def policy(name: str, spec: Json, bindings: dict[str, Json]) -> Iterator[Json]:
     kind, denying = "ValidatingAdmissionPolicy", {"policyName": name, "validationActions": ["Deny"]}
     yield {"apiVersion": _API, "kind": kind, "metadata": {"name": name}, "spec": spec}
     for suffix, scope in bindings.items():

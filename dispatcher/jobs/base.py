@@ -1,7 +1,7 @@
 """What hubq needs of any kind of job. An adapter mostly says where its kind keeps things."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from msgspec import convert
@@ -127,6 +127,10 @@ class Job(Submission, frozen=True):
     def template(self, group: PodGroup) -> Json:
         """Return a pod set's template as a Workload carries it."""
         return self.read(group.template_path, Json, {})
+
+    def added_by_operator(self) -> list[Json]:
+        """Return, as containers, the variables that its operator adds to the templates."""
+        return []
 
     def resized(self, pods: int) -> Self:
         """Return the job with this size for the pod group that has a `fewest`."""
@@ -259,6 +263,17 @@ class Job(Submission, frozen=True):
                     path = _within(group, field)
                     changes[path] = _joined(self.at(path), extra)
         return self.but_at(changes)
+
+    def with_pod_field(self, field: str, change: Callable[[str, Json], Any]) -> Self:
+        """Set a field of each template to what `change` makes of its pod set's name and spec."""
+        return self.but_at(
+            {
+                _within(group, f"spec.{field}"): change(
+                    group.name.lower(), self.read(_within(group, "spec"), Json, {})
+                )
+                for group in self.pod_groups()
+            }
+        )
 
     def restored(self, pod_sets: Sequence[PodSet]) -> Self:
         """Return the job with its templates as they were before it was started."""

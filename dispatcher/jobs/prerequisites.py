@@ -1,7 +1,8 @@
-"""Lists the objects that a Workload's pods refer to and cannot start without."""
+"""Lists the objects that pods refer to, and says which of them they cannot start without."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -12,10 +13,12 @@ from dispatcher.api.core import (
     SecretName,
     ServiceAccountName,
 )
-from dispatcher.api.meta import Key, Model, Object, decode
+from dispatcher.api.meta import Key, Model, Object, decode, encode
 from dispatcher.api.workload import Workload
+from dispatcher.jobs.base import Job
 
 KINDS = (ConfigMapName, PersistentVolumeClaimName, ServiceAccountName, SecretName)
+DEFAULT_ACCOUNT = "default"
 
 
 class Need(NamedTuple):
@@ -26,11 +29,23 @@ class Need(NamedTuple):
         return f"{self.kind.resource.kind} {self.key.name}"
 
 
+class References(NamedTuple):
+    """All that a job's pods refer to."""
+
+    # Each object, and whether a pod waits for it.
+    required: dict[Need, bool]
+    # The ServiceAccounts whose image pull Secrets are used, since their pods name none.
+    pulling_as: frozenset[Key]
+
+
 class _Reference(Model, frozen=True):
     name: str = ""
     secret_name: str = ""
     claim_name: str = ""
     optional: bool = False
+
+
+_Named = tuple[type[Object], str, bool]
 
 
 class _Part(Model, frozen=True):
@@ -42,29 +57,46 @@ class _Part(Model, frozen=True):
     secret: _Reference | None = None
     secret_ref: _Reference | None = None
     secret_key_ref: _Reference | None = None
+    node_publish_secret_ref: _Reference | None = None
+    azure_file: _Reference | None = None
     persistent_volume_claim: _Reference | None = None
     projected: "_Part | None" = None
     value_from: "_Part | None" = None
     sources: "tuple[_Part, ...] | None" = None
     env: "tuple[_Part, ...]" = ()
     env_from: "tuple[_Part, ...]" = ()
+    # These kinds of volume log in to their storage with a Secret.
+    csi: "_Part | None" = None
+    cephfs: "_Part | None" = None
+    cinder: "_Part | None" = None
+    flex_volume: "_Part | None" = None
+    iscsi: "_Part | None" = None
+    rbd: "_Part | None" = None
+    scale_io: "_Part | None" = msgspec.field(default=None, name="scaleIO")
+    storageos: "_Part | None" = None
 
-    def needs(self) -> Iterator[tuple[type[Object], str]]:
-        for kind, references in (
-            (ConfigMapName, (self.config_map, self.config_map_ref, self.config_map_key_ref)),
-            (SecretName, (self.secret, self.secret_ref, self.secret_key_ref)),
-            (PersistentVolumeClaimName, (self.persistent_volume_claim,)),
-        ):
-            for each in references:
-                if each and not each.optional:
-                    yield kind, each.name or each.secret_name or each.claim_name
-        inner = (self.projected, self.value_from, *(self.sources or ()), *self.env, *self.env_from)
-        for part in filter(None, inner):
-            yield from part.needs()
+    def named(self) -> Iterator[_Named]:
+        for field in self.__struct_fields__:
+            value = getattr(self, field)
+            if isinstance(value, _Reference):
+                name = value.name or value.secret_name or value.claim_name
+                yield _kind_in(field), name, not value.optional
+            elif value:
+                for part in value if isinstance(value, tuple) else (value,):
+                    yield from part.named()
+
+
+def _kind_in(field: str) -> type[Object]:
+    if field.startswith("config_map"):
+        return ConfigMapName
+    return PersistentVolumeClaimName if field == "persistent_volume_claim" else SecretName
 
 
 class _Spec(Model, frozen=True):
     service_account_name: str = ""
+    # This is the older name of the field above.
+    service_account: str = ""
+    image_pull_secrets: tuple[_Reference, ...] = ()
     volumes: tuple[_Part, ...] = ()
     containers: tuple[_Part, ...] = ()
     init_containers: tuple[_Part, ...] = ()
@@ -75,13 +107,42 @@ class _Template(Model, frozen=True):
 
 
 def needs_of(workload: Workload) -> tuple[Need, ...]:
-    found: list[tuple[type[Object], str]] = []
-    for pod_set in workload.spec.pod_sets:
-        with suppress(msgspec.ValidationError):  # The cluster will refuse its job, and say why.
-            spec = decode(pod_set.template, _Template).spec
-            if spec.service_account_name != "default":
-                found.append((ServiceAccountName, spec.service_account_name))
-            parts = (*spec.volumes, *spec.init_containers, *spec.containers)
-            found += (need for part in parts for need in part.needs())
-    needs = (Need(kind, Key(workload.namespace, name)) for kind, name in found if name)
-    return tuple(dict.fromkeys(needs))
+    """Return what a Workload's pods cannot start without."""
+    templates = (bytes(pod_set.template) for pod_set in workload.spec.pod_sets)
+    found = _references(workload.namespace, templates).required
+    return tuple(need for need in found if found[need])
+
+
+def references_of(job: Job) -> References:
+    templates = [bytes(pod_set.template) for pod_set in job.pod_sets()]
+    if added := job.added_by_operator():
+        beside = {"containers": added, "imagePullSecrets": [{}]}  # They use no account's Secrets.
+        templates.append(encode({"spec": beside}))
+    return _references(job.namespace, templates)
+
+
+def _references(namespace: str, templates: Iterable[bytes]) -> References:
+    required: dict[Need, bool] = {}
+    accounts = set()
+    for named, account in map(_named_in, templates):
+        for kind, name, waits in named:
+            need = Need(kind, Key(namespace, name))
+            required[need] = waits or required.get(need, False)
+        if account:
+            accounts.add(Key(namespace, account))
+    return References(required, frozenset(accounts))
+
+
+@lru_cache(maxsize=256)
+def _named_in(template: bytes) -> tuple[tuple[_Named, ...], str]:
+    """Return what a template names, and its account if that one's pull Secrets are used."""
+    with suppress(msgspec.ValidationError):  # The cluster will refuse its job, and say why.
+        spec = decode(template, _Template).spec
+        account = spec.service_account_name or spec.service_account or DEFAULT_ACCOUNT
+        named: list[_Named] = [(ServiceAccountName, account, True)] * (account != DEFAULT_ACCOUNT)
+        for part in (*spec.volumes, *spec.init_containers, *spec.containers):
+            named += part.named()
+        # A kubelet goes on without a pull Secret that is missing.
+        named += ((SecretName, each.name, False) for each in spec.image_pull_secrets)
+        return tuple(each for each in named if each[1]), "" if spec.image_pull_secrets else account
+    return (), ""

@@ -84,6 +84,14 @@ class Ray(Job, frozen=True):
                 _request_at_least(containers[0], _REDIS_CLEANUP)
         return template
 
+    def added_by_operator(self) -> list[Json]:
+        redis = f"{self.cluster_spec}.gcsFaultToleranceOptions"
+        logins = (self.at(f"{redis}.{field}") for field in ("redisUsername", "redisPassword"))
+        token = self.at(f"{self.cluster_spec}.authOptions.secretName")
+        added = {"env": [*filter(None, logins)], "envFrom": [{"secretRef": {"name": token or ""}}]}
+        autoscaler = self.read(f"{self.cluster_spec}.autoscalerOptions", Json, {})
+        return [added, autoscaler] if self._autoscales else [added]
+
     def flaws(self) -> Iterator[str]:
         yield from super().flaws()
         if self._autoscales and self.annotations.get(names.ELASTIC) != "true":

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -38,6 +38,8 @@ WATCH_SECONDS = 300
 _NOT_KUBERNETES = "the reply is not that of a Kubernetes API server"
 _WEBHOOK_FAILED = "Internal error occurred: failed calling webhook"
 _AS_HUBQ = {"fieldManager": names.FIELD_MANAGER}
+_DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+_STORED_VERBS = {"create", "list", "watch", "delete"}
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
 
 
@@ -52,6 +54,9 @@ class Scope(NamedTuple):
     fields: Mapping[str, str] = {}
     # A server cannot select on these, so they only thin out what it sends.
     annotations: Mapping[str, str] = {}
+    # The values that labels and fields must not have. Replies to writes are not checked for these.
+    except_labels: Sequence[tuple[str, str]] = ()
+    except_fields: Sequence[tuple[str, str]] = ()
 
     def covers(self, found: Object) -> bool:
         return (
@@ -66,10 +71,14 @@ class Scope(NamedTuple):
             if not _LABEL_VALUE.fullmatch(value):
                 raise Refused(f"{value!r} cannot be selected on")
         selectors = {
-            "labelSelector": ",".join([*map("=".join, self.labels.items()), *self.having]),
-            "fieldSelector": ",".join(map("=".join, fields.items())),
+            "labelSelector": [*_terms(self.labels, self.except_labels), *self.having],
+            "fieldSelector": _terms(fields, self.except_fields),
         }
-        return {key: value for key, value in selectors.items() if value}
+        return {key: ",".join(terms) for key, terms in selectors.items() if terms}
+
+
+def _terms(equal: Mapping[str, str], unequal: Sequence[tuple[str, str]]) -> list[str]:
+    return [*map("=".join, equal.items()), *map("!=".join, unequal)]
 
 
 EVERYTHING = Scope()
@@ -168,6 +177,38 @@ class Client:
         except NotFound:
             return None
 
+    async def document(self, resource: Resource, key: Key) -> Json | None:
+        """Read an object as plain JSON, of which nothing is kept or shared."""
+        with suppress(NotFound):
+            return _read(await self._call(Request("GET", _path(resource, key))), Json)
+        return None
+
+    async def peek(self, kind: type[T], key: Key) -> T | None:
+        """Return an object's metadata, to an account that may delete it and may not read it.
+
+        A dry run of a deletion in the foreground changes nothing, and answers with the object.
+        """
+        body = encode({"dryRun": ["All"], "propagationPolicy": "Foreground"})
+        with suppress(NotFound):
+            path = _path(kind.resource, key)
+            request = Request("DELETE", path, {"dryRun": "All"}, body, accept=_form(kind))
+            return _reply(kind, await self._call(request))
+        return None
+
+    async def namespaced_resources(self) -> Sequence[str]:
+        """Return all that can be stored in a namespace, each as `plural.group`."""
+        found = []
+        for root in ("/api", "/apis"):
+            listing = _read(await self._call(Request("GET", root, accept=_DISCOVERY)), Json)
+            found += [
+                f"{each['resource']}.{dig(group, 'metadata.name', '')}".removesuffix(".")
+                for group in listing["items"]
+                for version in group["versions"]
+                for each in version.get("resources", ())
+                if each["scope"] == "Namespaced" and {*each["verbs"]} >= _STORED_VERBS
+            ]
+        return sorted(set(found))
+
     async def list(
         self,
         kind: type[T],
@@ -230,6 +271,15 @@ class Client:
         query = _AS_HUBQ | ({"dryRun": "All"} if dry_run else {})
         request = Request("POST", path, query, encode(new.document()))
         return _reply(type(new), await self._call(request))
+
+    async def put(self, kind: type[T], document: Json) -> T:
+        """Create an object, or replace the whole of the version that `document` names."""
+        metadata = document["metadata"]
+        exists = "resourceVersion" in metadata
+        path = _path(kind.resource, Key(metadata["namespace"], metadata["name"] if exists else ""))
+        method = "PUT" if exists else "POST"
+        request = Request(method, path, _AS_HUBQ, encode(document), accept=_form(kind))
+        return _reply(kind, await self._call(request))
 
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""

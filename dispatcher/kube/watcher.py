@@ -41,6 +41,11 @@ class Watcher(Generic[T]):
         """True once the first list has either arrived or failed."""
         return self.synced.is_set() or self.problem is not None
 
+    @property
+    def is_known(self) -> bool:
+        """True if the store has been filled, and the cluster does not refuse to list it."""
+        return self.synced.is_set() and not isinstance(self.problem, Refused)
+
     async def run(self) -> NoReturn:
         failures = 0
         start = None if self.synced.is_set() else self.relist

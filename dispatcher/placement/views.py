@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
+from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import BLOCKED, MAX_CLUSTERS, QUOTA_RESERVED, Admission, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.capacity.estimate import FitEstimate, Room
@@ -14,6 +15,7 @@ from dispatcher.placement.capacity.estimator import FitEstimator
 from dispatcher.placement.cycle.copies import Ownership, has_ended, ownership_for, ownership_of
 from dispatcher.placement.cycle.fence import FENCED
 from dispatcher.placement.cycle.state import LossPolicy, may_preempt_on, state_of, winner_of
+from dispatcher.placement.managed import flavors
 from dispatcher.placement.reasons import WorkerReason
 from dispatcher.queueing.demand import Demand, excluding
 from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
@@ -50,6 +52,15 @@ class CreateFailure(Model, frozen=True):
     retry_at: Instant | None = None
 
 
+class Managed(Protocol):
+    """What only a managed worker's view is asked."""
+
+    def why_not_ready_for(self, workload: Workload) -> str:
+        """Say what the Workload needs on the worker and the hub cannot put there, if anything."""
+
+    def hub_queue(self, workload: Workload) -> ClusterQueue | None: ...
+
+
 class ClusterView(Model, frozen=True):
     """One worker, as one Workload sees it."""
 
@@ -82,6 +93,7 @@ class ClusterView(Model, frozen=True):
     # The flavors there, and the larger pods there, for which the hub has no free quota.
     excluded_flavors: frozenset[str] = frozenset()
     too_large: bool = False
+    managed: Managed | None = None
 
     @property
     def connecting(self) -> bool:
@@ -92,6 +104,8 @@ class ClusterView(Model, frozen=True):
         if self.too_large:
             return FitEstimate(Room.NEVER, WorkerReason("LargerThere"))
         if self.quota and self.synced:
+            if why := self.managed and self.managed.why_not_ready_for(workload):
+                return FitEstimate(Room.NEVER, WorkerReason("Lacks", why))
             return self.quota.estimate(self.as_offered(workload))
         why = self.quota_error or "the hub is connecting to it"
         return FitEstimate(Room.UNKNOWN, WorkerReason("Unknown", why))
@@ -103,7 +117,18 @@ class ClusterView(Model, frozen=True):
         return self.but(**limits._asdict()) if limits else self
 
     def as_offered(self, workload: Workload) -> Workload:
-        return excluding(workload, self.excluded_flavors) if self.excluded_flavors else workload
+        excluded = self.excluded_flavors | self.barred_flavors(workload)
+        return excluding(workload, excluded) if excluded else workload
+
+    def barred_flavors(self, workload: Workload) -> frozenset[str]:
+        """Return the flavors of a managed worker that this Workload must not be given."""
+        if self.managed and self.quota and (pool := self.quota.pool_behind(workload.local_queue)):
+            team = self.managed.hub_queue(workload)
+            return flavors.barred(pool, team, workload) if team else frozenset()
+        return frozenset()
+
+    def is_barred(self, copy: Workload, workload: Workload) -> bool:
+        return not self.barred_flavors(workload).isdisjoint(flavors.assigned_to(copy))
 
     def withholds_offer(self, workload: Workload) -> bool:
         """True if an offer there could not win, or could preempt before its turn.
@@ -112,6 +137,8 @@ class ClusterView(Model, frozen=True):
         """
         if any(copy.holds_quota for copy in self.copies):
             return False
+        if self.managed and (self.connecting or self.estimate(workload).room is Room.NEVER):
+            return True  # An offer would make a namespace there in vain.
         if self.too_large or self.has_agent:
             return self.too_large
         if (excluded := self.excluded_flavors) and (

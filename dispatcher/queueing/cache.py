@@ -30,6 +30,8 @@ from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup
 from dispatcher.queueing.workload_state import Inadmissible, Members, Pending, WorkloadState
 
+_QUOTA_ANNOTATIONS = (names.QUOTA_FROM, names.SHRUNK_AT, names.SHARE_BEFORE)
+
 
 @dataclass
 class Claim:
@@ -322,7 +324,7 @@ class Cache:
 
 def matters(old: Object, new: Object) -> bool:
     """True if an update of a setup object changes more than a queue's counters."""
-    if old.annotations.get(names.QUOTA_FROM) != new.annotations.get(names.QUOTA_FROM):
+    if any(old.annotations.get(key) != new.annotations.get(key) for key in _QUOTA_ANNOTATIONS):
         return True
     if old.unreadable != new.unreadable:
         return True

@@ -19,6 +19,8 @@ class ChargeOption(NamedTuple):
     has_room: bool = True
     # Those workers, each with the flavors that it must not use for this.
     workers: Mapping[str, frozenset[str]] | None = None
+    # Whether the fleet has managed workers, on which the hub chooses the flavor.
+    in_pool: bool = False
 
 
 class Proposal(NamedTuple):

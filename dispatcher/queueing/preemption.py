@@ -129,6 +129,8 @@ def _branch(node: Node, other: Node) -> list[Node]:
 
 def _over_quota(holder: Holder, queue: Queue, short: set[FlavorResource]) -> bool:
     slots = short.intersection(holder.usage)
+    if holder.queue is not queue and holder.queue.is_within_earlier_share(holder, slots):
+        return False
     return all(node.borrows(slots) for node in _branch(holder.queue, queue))
 
 

@@ -2,11 +2,14 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dispatcher.api import names
+from msgspec import ValidationError, convert
+
+from dispatcher.api import amounts, names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key
 from dispatcher.api.queues import ClusterQueue, ClusterQueueSpec, ResourceGroup
@@ -108,6 +111,14 @@ class Queue(Node):
         """The workers that an automated quota is the sum of, or None if it is not automated."""
         return self.object.annotations.get(names.QUOTA_FROM) if self.object else None
 
+    def is_within_earlier_share(self, holder: Holder, slots: Iterable[FlavorResource]) -> bool:
+        """True if a holder borrows only because the fleet has shrunk since it was given quota."""
+        shrunk_at = shrink_time(self.object) if self.object else None
+        if self.object is None or shrunk_at is None or holder.reserved_at > shrunk_at:
+            return False
+        before = amounts.units_in(self.object.annotations.get(names.SHARE_BEFORE, ""))
+        return all(self.used[s] <= max(self.total[s], before.get(s, 0)) for s in slots)
+
     def is_charged_for(self, workload: Workload) -> bool:
         """False for a job on a worker that an automated quota leaves out.
 
@@ -115,6 +126,14 @@ class Queue(Node):
         """
         worker, sources = workload.status.cluster_name, self.quota_sources
         return not worker or sources is None or worker in sources.split(",")
+
+
+def shrink_time(queue: ClusterQueue) -> Instant | None:
+    with suppress(ValidationError):
+        if text := queue.annotations.get(names.SHRUNK_AT):
+            shrunk_at: Instant = convert(text, Instant)
+            return shrunk_at
+    return None
 
 
 def queues_under(root: Node) -> Iterator[Queue]:

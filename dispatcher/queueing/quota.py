@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import NamedTuple
 
-from dispatcher.api.queues import FairShare, ResourceGroups
+from dispatcher.api.quantity import Quantity
+from dispatcher.api.queues import UNLIMITED, FairShare, FlavorQuotas, ResourceGroups
 
 
 class FlavorResource(NamedTuple):
@@ -26,6 +27,34 @@ class Quota(NamedTuple):
 
 
 _NO_QUOTA = Quota()
+
+
+def is_unlimited(resource: str, amount: int) -> bool:
+    return resource in UNLIMITED and amount >= UNLIMITED[resource].amount(resource)
+
+
+def nominal_in(groups: ResourceGroups) -> Counter[FlavorResource]:
+    flavors = (flavor for group in groups for flavor in group.flavors)
+    return Counter(
+        {
+            FlavorResource(flavor.name, each.name): each.nominal_quota.amount(each.name)
+            for flavor in flavors
+            for each in flavor.resources
+        }
+    )
+
+
+def with_nominal(groups: ResourceGroups, sizes: Mapping[FlavorResource, int]) -> ResourceGroups:
+    def resized(flavor: FlavorQuotas) -> FlavorQuotas:
+        quotas = (
+            each
+            if (size := sizes.get(FlavorResource(flavor.name, each.name))) is None
+            else each.but(nominal_quota=Quantity.of(each.name, size))
+            for each in flavor.resources
+        )
+        return flavor.but(resources=tuple(quotas))
+
+    return tuple(group.but(flavors=tuple(map(resized, group.flavors))) for group in groups)
 
 
 class Node:

@@ -323,11 +323,12 @@ def charge_options(placer: Placer, workload: Workload, queue: Queue) -> list[Cha
     return list(placer.charge_options(Proposal(workload, queue.name, checks, True), listed))
 
 
-def _rank_fit(fit: Fit | NoFit, option: ChargeOption) -> tuple[bool, bool, int]:
+def _rank_fit(fit: Fit | NoFit, option: ChargeOption) -> tuple[bool, bool, int, int]:
     """Rank a fit. A worker with room is preferred, even at the cost of more victims."""
     if isinstance(fit, NoFit):
-        return True, fit.why.reason != flavors.WAITING_FOR_QUOTA, 0
-    return False, not option.has_room, len(fit.eviction.victims) if fit.eviction else 0
+        return True, fit.why.reason != flavors.WAITING_FOR_QUOTA, 0, 0
+    victims = len(fit.eviction.victims) if fit.eviction else 0
+    return False, not option.has_room, victims, fit.borrowing_height if option.in_pool else 0
 
 
 def _behind(head: Entry) -> Why:

@@ -17,6 +17,7 @@ from dispatcher.api.workload import (
     QUOTA_RESERVED,
     REQUEUED,
     UNREACHABLE,
+    WORKERS_OWN,
     Admission,
     CheckState,
     EvictionCount,
@@ -117,6 +118,7 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
         .with_condition(ADMITTED, False, Why("NoReservation", "It holds no quota"), now)
         .without_condition(UNREACHABLE)
         .without_condition(POD_TROUBLE)
+        .without_condition(WORKERS_OWN)
         .without_condition(REQUEUED)
         .with_condition(REQUEUED, requeue, cause, now)
     )

@@ -11,13 +11,13 @@ from dispatcher.api import pods
 from dispatcher.api.actions import UpdateStatus
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key, Object
+from dispatcher.api.nodes import Node
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.kube import credentials
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.http import connect
-from dispatcher.kube.manifests import untyped
 from dispatcher.kube.tasks import run_until_signalled
 from dispatcher.sandbox import pod_log
 from dispatcher.sandbox.processes import LOOPBACK
@@ -31,7 +31,7 @@ EXIT_CODE = "sandbox.hubq.dev/exit-code"
 WAITING = "sandbox.hubq.dev/waiting"
 
 NODE = "stand-in"
-ALLOCATABLE = {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "4"}
+ALLOCATABLE = {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "4", "pods": "110"}
 
 _DEFAULT_RUN_SECONDS = 5
 _KILLED = 143
@@ -42,6 +42,12 @@ class RawPod(Object, frozen=True):
 
     spec: Json = {}
     status: Json = {}
+
+
+class RawNode(Object, frozen=True):
+    resource = Node.resource
+
+    spec: Json = {}
 
 
 class Kubelet:
@@ -136,22 +142,24 @@ def _containers(spec: Json, state: Json) -> Json:
     return {"containerStatuses": statuses}
 
 
-def _node(port: int) -> Object:
+async def _register(client: Client, port: int) -> None:
     status = {
+        "capacity": ALLOCATABLE,
         "allocatable": ALLOCATABLE,
+        "conditions": [new_condition("Ready", True, "StandIn", "", wall_clock())],
         "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
     }
-    return untyped("v1", "Node", namespaced=False).of(
-        {"metadata": {"name": NODE}, "status": status}
-    )
+    node = await client.create(RawNode.of({"metadata": {"name": NODE}, "status": status}))
+    # An API server taints a new node as not ready, and no controller here would lift that.
+    await client.update(node.but(spec=node.spec | {"taints": None}))
 
 
 async def _serve(kubeconfig: Path) -> None:
     async with connect(await credentials.from_kubeconfig(kubeconfig)) as transport:
         client = Client(transport)
         async with pod_log.served(client, kubeconfig.stem) as port:
-            await client.create(_node(port))
+            await _register(client, port)
             await Kubelet(Cluster(client)).run()
 
 

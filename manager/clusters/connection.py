@@ -20,6 +20,7 @@ from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.worker_loss import Contact
 from dispatcher.placement.views import ClusterView
 from manager.clusters.credentials import Connector, credentials_in
+from manager.managed.worker import ManagedWorker
 from manager.remote.hub import Hub, clusters_of
 from manager.remote.session import RemoteSession
 
@@ -54,18 +55,19 @@ class ClusterConnection:
         self._kubeconfig: bytes | Why | None = None
         self._attempt = anyio.CancelScope()
         self._last_usable = b""
+        self._is_managed = False
         self.heard = self._connected = context.clock()
 
-    def use(self, kubeconfig: bytes | Why) -> None:
+    def use(self, kubeconfig: bytes | Why, is_managed: bool) -> None:
         """Switch to this kubeconfig, or disconnect if there is only a reason why there is none."""
-        if kubeconfig != self._kubeconfig:
-            self._kubeconfig = kubeconfig
+        if (kubeconfig, is_managed) != (self._kubeconfig, self._is_managed):
+            self._kubeconfig, self._is_managed = kubeconfig, is_managed
             self._attempt.cancel()
 
     def use_last_kubeconfig(self) -> None:
         """Reconnect to a removed worker, whose jobs must be stopped although its Secret is gone."""
         if self._last_usable:
-            self.use(self._last_usable)
+            self.use(self._last_usable, is_managed=False)
 
     def view(self, uid: str, kind: str) -> ClusterView:
         if self.session:
@@ -116,7 +118,13 @@ class ClusterConnection:
         """
         on_change = partial(self._on_state_change, self.name)
         session = RemoteSession(
-            self.name, cluster, self._hub, self._context, self._note_contact, on_change
+            self.name,
+            cluster,
+            self._hub,
+            self._context,
+            self._note_contact,
+            on_change,
+            self._is_managed,
         )
 
         async def connect() -> None:
@@ -174,6 +182,10 @@ class Connections(dict[str, ClusterConnection]):
 
     def quota_model(self, name: str) -> QuotaModel | None:
         return session.quota_model if (session := self.session(name)) else None
+
+    def managed(self) -> list[ManagedWorker]:
+        sessions = (each.session for each in self.values())
+        return [each.managed for each in sessions if each and each.managed]
 
     def enqueue(self, workload: Workload) -> None:
         """Enqueue a Workload on each worker that it is nominated or committed to."""

@@ -10,8 +10,9 @@ from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ACTIVE, AdmissionCheck
 from dispatcher.control.context import Context
 from dispatcher.placement.cycle.worker_loss import REMOVAL_TIMEOUT
+from dispatcher.placement.managed.settings import is_managed
 from manager.clusters.connection import CONNECTED, ClusterConnection, Connections
-from manager.clusters.credentials import Connector, kubeconfig_of
+from manager.clusters.credentials import Connector, kubeconfig_of, secret_names
 from manager.remote.hub import Hub
 
 _REMOVAL_RECHECK_SECONDS = 1
@@ -28,7 +29,7 @@ class ClusterController:
         self._running: dict[str, anyio.CancelScope] = {}
         self._queue = context.controllers.add("MultiKueueCluster", self._reconcile, 2)
         self._clusters = context.cluster.cache(MultiKueueCluster)
-        self._by_secret = self._clusters.index(_secret_names)
+        self._by_secret = self._clusters.index(secret_names)
         self._clusters.on_change(self._on_cluster)
         context.cluster.cache(Secret).on_change(self._on_secret)
 
@@ -57,7 +58,7 @@ class ClusterController:
             self._hub.events.on_cluster_change(name)
         if cluster is None:
             return self._close_when_clean(connection)
-        connection.use(kubeconfig_of(cluster, self._context))
+        connection.use(kubeconfig_of(cluster, self._context), is_managed(cluster))
         if name not in self._running:
             self._running[name] = anyio.CancelScope()
             self._context.controllers.start(_run_within, self._running[name], connection)
@@ -80,11 +81,6 @@ class ClusterController:
 async def _run_within(scope: anyio.CancelScope, connection: ClusterConnection) -> None:
     with scope:
         await connection.run()
-
-
-def _secret_names(cluster: MultiKueueCluster) -> list[str]:
-    source = cluster.spec.cluster_source.kube_config
-    return [source.location] if source else []
 
 
 async def set_active(

@@ -17,6 +17,11 @@ from dispatcher.kube.transport import Credentials, Transport
 Connector = Callable[[Credentials], AbstractAsyncContextManager[Transport]]
 
 
+def secret_names(cluster: MultiKueueCluster) -> list[str]:
+    source = cluster.spec.cluster_source.kube_config
+    return [source.location] if source else []
+
+
 def kubeconfig_of(cluster: MultiKueueCluster, context: Context) -> bytes | Why:
     source = cluster.spec.cluster_source.kube_config
     if source is None and cluster.unreadable:

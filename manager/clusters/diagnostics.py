@@ -8,20 +8,25 @@ from dispatcher.api.actions import UpdateStatus
 from dispatcher.api.core import PriorityClass, RuntimeClass, Secret, SecretName
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.nodes import Node
 from dispatcher.api.queues import ClusterQueue, LocalQueue
 from dispatcher.api.reports import Examination, Finding
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs import prerequisites
 from dispatcher.jobs.prerequisites import Need
-from dispatcher.kube.errors import KubeError, NotFound
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.tasks import first_of
 from dispatcher.placement.capacity.estimate import Room
+from dispatcher.placement.managed.settings import is_managed, pool_name
 from dispatcher.placement.views import Candidates
+from manager.clusters import pool_checks
 from manager.clusters.connection import NO_CRD, PING_TIMEOUT
 from manager.clusters.credentials import Connector, ShortConnections
+from manager.clusters.tokens import token_of
 from manager.clusters.worker_checks import Needs, WorkerChecks
-from manager.dispatch.admission_check import config_behind
+from manager.configs import config_behind
 from manager.dispatch.views import Views
 
 _CONCURRENCY = 16
@@ -55,7 +60,7 @@ class DiagnosticsController:
             ]
         brief = tuple(each.but(problem=each.problem[:_MAX_PROBLEM]) for each in findings)
         request = cluster.annotations[names.EXAMINE][:100]
-        examination = Examination(request, reached, brief, tuple(unmovable))
+        examination = Examination(request, reached, brief, tuple(unmovable), renews=True)
         if current := self._clusters.named(name):
             told = reports.telling(current, examination, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))
@@ -70,8 +75,9 @@ class DiagnosticsController:
                 await worker.ping(Workload, PING_TIMEOUT)
                 session = self._views.connections.session(name)
                 agent = session.agent if session else None
-                checks = WorkerChecks(name, worker, self._needs(name), agent, self._views)
-                return True, await checks.findings()
+                checks = WorkerChecks(name, worker, self._needs(cluster), agent, self._views)
+                pool = [Finding(name, *each) async for each in self._of_pool(cluster, worker)]
+                return True, [*await checks.findings(), *pool]
         except* KubeError as failures:
             failure = first_of(failures)
         if isinstance(failure, NotFound):
@@ -83,14 +89,43 @@ class DiagnosticsController:
         fix = f"see that it is up and that the hub may reach it, or run {rejoin}"
         return False, [Finding(name, f"the manager cannot use it: {failure}", fix)]
 
-    def _needs(self, name: str) -> Needs:
-        hub = self._context.cluster
+    async def _of_pool(
+        self, cluster: MultiKueueCluster, worker: Client
+    ) -> AsyncIterator[tuple[str, str]]:
+        name, context = cluster.name, self._context
+        if stored := token_of(cluster, context):
+            async for problem in pool_checks.of_account(
+                name, worker, stored.validity, context.clock()
+            ):
+                yield problem
+        if not is_managed(cluster):
+            return
+        pool = Key("", pool_name(self._views.identity.uid, name))
+        with suppress(Forbidden):  # The missing right is a finding already.
+            queue, nodes = await worker.get(ClusterQueue, pool), (await worker.list(Node)).objects
+            for problem in pool_checks.of_pool(name, queue, nodes):
+                yield problem
+        session, sources = self._views.connections.session(name), self._views.sources
+        for trouble in session.managed.pool.problems if session and session.managed else ():
+            yield (
+                f"its pool is not as asked: {trouble}",
+                f"mend that, or run `hubq join {name} --quota` again",
+            )
+        if sources.has_outcome and sources.problem:
+            yield (
+                f"no job's dependencies can be sent: {sources.problem}",
+                f"run `hubq join {name} --managed` again",
+            )
+
+    def _needs(self, cluster: MultiKueueCluster) -> Needs:
+        hub, name = self._context.cluster, cluster.name
         configs = ((queue.name, config_behind(hub, queue)) for queue in hub.cache(ClusterQueue))
         feeding = {queue for queue, config in configs if config and name in config.spec.clusters}
         kinds = (store.kind for store in self._context.caches.jobs.values())
         return Needs(
             [kind for kind in kinds if not isinstance(hub.watchers[kind].problem, NotFound)],
             sorted(q.key for q in hub.cache(LocalQueue) if q.spec.cluster_queue in feeding),
+            is_managed(cluster),
         )
 
     async def _unmovable_on(self, name: str) -> AsyncIterator[str]:
@@ -121,6 +156,8 @@ class DiagnosticsController:
         """Return an object that the pods need and a worker lacks. The hub cannot see Secrets."""
         cluster = self._clusters.named(name)
         for need in _needs_of(workload):
+            if cluster and is_managed(cluster) and need.kind is not RuntimeClass:
+                continue  # The hub would send it, or else the worker's estimate has said no.
             if cluster and (name, need) not in present:
                 present[name, need] = True
                 with suppress(KubeError):

@@ -31,6 +31,7 @@ class Needs(NamedTuple):
 
     kinds: Sequence[type[Job]]
     local_queues: Sequence[Key]
+    is_managed: bool
 
 
 class WorkerChecks:
@@ -55,7 +56,8 @@ class WorkerChecks:
         return [Finding(self._name, *each) for check in checks async for each in check]
 
     async def _rights(self) -> AsyncIterator[tuple[str, str]]:
-        wanted = list(_attributes(rbac.hub_rules(self._needs.kinds)))
+        managing = [*rbac.removal_rules(), *rbac.managing_rules()] if self._needs.is_managed else []
+        wanted = list(_attributes([*rbac.hub_rules(self._needs.kinds), *managing]))
         denied, room = set(), anyio.Semaphore(_CONCURRENCY)
 
         async def ask(position: int) -> None:
@@ -101,6 +103,8 @@ class WorkerChecks:
             join = f"`hubq join {self._name} --queue {key}` with its kubeconfig"
             local = present.get(key)
             active = conditions.find(local.status.conditions, ACTIVE) if local else None
+            if local is None and self._needs.is_managed:
+                continue  # The hub makes it for the first job.
             if key.namespace not in namespaces:
                 yield (
                     f"it has no namespace {key.namespace}, for LocalQueue {key.name}",
@@ -117,7 +121,9 @@ class WorkerChecks:
     async def _programs(self) -> AsyncIterator[tuple[str, str]]:
         if self._agent == "Down":
             yield "its agent is down, so nothing starts there", f"{_SEE_AGENT} there"
-        for key in self._needs.local_queues[:1] or [Key("default", "")]:
+        # A managed worker may have none of the teams' namespaces yet.
+        present = () if self._needs.is_managed else self._needs.local_queues
+        for key in present[:1] or [Key("default", "")]:
             if failure := await probe.failure_in(self._worker, key.namespace):
                 yield (
                     f"its API server cannot reach a webhook: {failure}",

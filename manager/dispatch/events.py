@@ -14,6 +14,7 @@ from manager.dispatch.admission_check import AdmissionCheckController
 from manager.dispatch.views import Views
 from manager.scheduling.auto_quota import AutoQuotaController
 from manager.scheduling.reservations import Reservations
+from manager.scheduling.shares import ShareController
 from manager.scheduling.waitlist import CapacityWaitlist
 
 
@@ -32,6 +33,7 @@ class FleetEvents:
         self._waitlist = waitlist
         self._checks = AdmissionCheckController(context, views.connections)
         self._quotas = AutoQuotaController(context, views)
+        self._shares = ShareController(context, views, admitter.scheduler.cache)
         hub, workloads = context.cluster, context.caches.workloads
         self._of_job = workloads.index(lambda each: [each.owner.uid] if each.owner else [])
         self._unplaced = workloads.index(lambda each: [True] if _is_unplaced(each) else [])
@@ -49,6 +51,7 @@ class FleetEvents:
         self._views.invalidate()
         self._checks.enqueue_all()
         self._quotas.enqueue_all()
+        self._shares.enqueue_all()
         self._waitlist.on_cluster_change(cluster)
         self._reservations.on_cluster_change(cluster)
         for workload in self._unplaced[True]:

@@ -22,16 +22,23 @@ from dispatcher.placement.views import BadConfig, Candidates, ClusterView, HubVi
 from dispatcher.queueing import recharge
 from dispatcher.queueing.cache import Cache
 from manager.clusters.connection import UNKNOWN_WORKER, Connections
-from manager.dispatch.admission_check import config_of, multikueue_check
+from manager.configs import config_of, multikueue_check
+from manager.managed.sources import HubSources
 from manager.remote.hub import HubWorkloads
 
 
 class Views:
     def __init__(
-        self, context: Context, cache: Cache, workloads: HubWorkloads, connections: Connections
+        self,
+        context: Context,
+        cache: Cache,
+        workloads: HubWorkloads,
+        connections: Connections,
+        sources: HubSources,
     ) -> None:
         self.workloads = workloads
         self.connections = connections
+        self.sources = sources
         self._context = context
         self._hub = hub = context.cluster
         self._cache = cache
@@ -84,7 +91,8 @@ class Views:
         settings, job = self._context.config, self._context.caches.job_of(workload)
         if isinstance(config := config_of(self._hub, check), Why):
             return config
-        if isinstance(strategy := strategy_of(config, settings.multi_kueue), Why):
+        all_managed = self.sources.are_managed(config.spec.clusters)
+        if isinstance(strategy := strategy_of(config, settings.multi_kueue, all_managed), Why):
             return strategy
         if isinstance(policy := worker_loss.loss_policy_for(workload, job, config, settings), Why):
             return policy

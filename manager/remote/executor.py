@@ -1,6 +1,7 @@
 """Performs on one worker the actions that `placement.cycle.worker` returns."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -29,6 +30,7 @@ from dispatcher.placement.cycle.worker import (
     stop,
 )
 from dispatcher.placement.views import ClusterView, CreateFailure
+from manager.managed.worker import ManagedWorker
 from manager.remote.hub import Hub
 from manager.remote.owned import OwnedObjects
 
@@ -52,8 +54,15 @@ class Progress:
 
 class Executor:
     def __init__(
-        self, name: str, worker: Cluster, owned: OwnedObjects, hub: Hub, context: Context
+        self,
+        name: str,
+        worker: Cluster,
+        owned: OwnedObjects,
+        hub: Hub,
+        context: Context,
+        managed: ManagedWorker | None,
     ) -> None:
+        self._managed = managed
         self._name = name
         self._worker = worker
         self._owned = owned
@@ -68,13 +77,13 @@ class Executor:
         """Perform one action, and return when to look again if no event would say so."""
         match action:
             case Offer():
-                await self._offer(action, progress)
+                await self._offer(action, view, progress)
             case Withdraw(workload, copy, why):
                 await self._worker.perform(Delete(copy))
                 pause = state.backoff(workload, progress.failures + 1)
                 self._note_failure(workload, progress, why, pause)
             case Launch():
-                return await self._launch(action, progress)
+                return await self._launch(action, view, progress)
             case Keep():
                 return await self._keep(action, progress)
             case StopRemote(workload):
@@ -85,11 +94,15 @@ class Executor:
                 return until
         return None
 
-    async def _offer(self, offer: Offer, progress: Progress) -> None:
+    async def _offer(self, offer: Offer, view: ClusterView, progress: Progress) -> None:
         workload, job, context = offer.workload, offer.job, self._context
         ownership = copies.ownership_for(workload, self._hub.identity.origin)
         suffix = copies.new_suffix(context.random.choice)
         copy = copies.copy_of(workload, ownership, self._name, suffix, context.clock())
+        if self._managed:
+            with self._noting_failure(workload, progress):
+                await self._managed.namespaces.prepare(workload)
+            copy = self._managed.adapted_copy(copy, workload, view)
         if job and type(job) in self._resized:
             with suppress(KubeError):  # The launch would meet the same error, and report it.
                 job = workloads.unstarted(job, workload)
@@ -100,10 +113,21 @@ class Executor:
         if admission := workload.status.admission:
             context.metrics.offered.labels(admission.cluster_queue, self._name).inc()
 
-    async def _launch(self, launch: Launch, progress: Progress) -> Instant | None:
+    async def _launch(
+        self, launch: Launch, view: ClusterView, progress: Progress
+    ) -> Instant | None:
         workload, job, context = launch.workload, launch.job, self._context
         if progress.failure and progress.failure.cycle == workload.cycle and progress.failure.final:
             return None  # The hub is about to pass this worker over.
+        if self._managed:
+            if view.connecting:
+                return None
+            job = self._managed.adapted_job(job, launch.copy, view)
+            self._managed.dependencies.track(workload.uid, launch.copy, job)
+            if obstacle := self._managed.dependencies.obstacle_for(workload.uid):
+                if obstacle.why:
+                    self._note_not_created(workload, progress, *obstacle)
+                return None
         try:
             await self._create(job, workload, progress)
         except Conflict:
@@ -166,15 +190,24 @@ class Executor:
         return [pod for pod in listed if not pod.finished]
 
     async def _create(self, new: Object, workload: Workload, progress: Progress) -> None:
-        try:
+        with self._noting_failure(
+            workload, progress, new.name if isinstance(new, Workload) else ""
+        ):
             await self._worker.perform(Create(copies.signed(new, self._hub.identity)))
+        progress.failure = None  # The count stays, since the worker may still turn the copy down.
+
+    @contextmanager
+    def _noting_failure(
+        self, workload: Workload, progress: Progress, copy: str = ""
+    ) -> Iterator[None]:
+        try:
+            yield
         except (Refused, Unavailable) as error:
             why = str(error)
-            if isinstance(new, Workload):  # Its random name would make each refusal look new.
-                why = why.replace(f' "{new.name}"', "").replace(new.name, "it")
+            if copy:  # Its random name would make each refusal look new.
+                why = why.replace(f' "{copy}"', "").replace(copy, "it")
             self._note_not_created(workload, progress, why, isinstance(error, Refused))
             raise
-        progress.failure = None  # The count stays, since the worker may still turn the copy down.
 
     def _note_not_created(
         self, workload: Workload, progress: Progress, why: str, final: bool

@@ -11,6 +11,7 @@ from dispatcher.placement.capacity.estimate import FitKeys
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.placement.views import HubView
+from manager.managed.sources import HubSources
 
 
 class HubWorkloads:
@@ -61,3 +62,4 @@ class Hub(NamedTuple):
     # Returns a Workload, given by its UID, as one worker sees it.
     view: Callable[[str, str], HubView | None]
     events: WorkerEvents
+    sources: HubSources

@@ -19,13 +19,14 @@ class QuotaWatcher:
         worker: Cluster,
         config: Configuration,
         hub: Hub,
+        pool: str,
         on_setup_change: Callable[[], None],
         on_workload_change: Callable[[Workload], None],
     ) -> None:
         # Neither is set while the first lists are under way.
         self.model: QuotaModel | None = None
         self.error = ""
-        self._draft = QuotaModel(config, hub.identity, hub.fit_keys)
+        self._draft = QuotaModel(config, hub.identity, hub.fit_keys, pool)
         self._watchers = worker.watchers
         self._on_setup_change = on_setup_change
         self._on_workload_change = on_workload_change
@@ -46,7 +47,7 @@ class QuotaWatcher:
 
     def _unreadable(self, kind: type[Object]) -> str:
         watcher = self._watchers[kind]
-        if isinstance(watcher.problem, Refused) or not watcher.synced.is_set():
+        if not watcher.is_known:
             return f"the hub cannot read its {kind.resource.kind}s: {watcher.problem}"
         return ""
 

@@ -18,7 +18,9 @@ from dispatcher.kube.errors import NotFound, Refused
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.state import job_kind, why_unreadable
 from dispatcher.placement.cycle.worker import Keep, StopRemote, next_action
+from dispatcher.placement.managed.settings import pool_name
 from dispatcher.placement.views import ClusterView
+from manager.managed.worker import ManagedWorker
 from manager.remote.executor import Executor, Progress
 from manager.remote.heartbeat import HeartbeatAcker
 from manager.remote.hub import Hub
@@ -41,6 +43,7 @@ class RemoteSession:
         context: Context,
         on_heard: Callable[[], None],
         on_state_change: Callable[[], None],
+        is_managed: bool = False,
     ) -> None:
         self._name = name
         self._worker = worker
@@ -66,19 +69,26 @@ class RemoteSession:
             for name, each in context.caches.jobs.items()
         }
         self.owned = OwnedObjects(name, hub, copies, self._jobs.values())
-        self._executor = Executor(name, worker, self.owned, hub, context)
         copies.on_change(self._on_object)
         for store in self._jobs.values():
             store.on_change(self._on_object)
         self._heartbeat = HeartbeatAcker(
-            name, worker, context, hub.identity, on_heard, self._on_worker_change
+            name, worker, context, hub.identity, on_heard, self.on_worker_change
         )
         for watcher in worker.watchers.values():
-            watcher.listeners.append(self._on_worker_change)
+            watcher.listeners.append(self.on_worker_change)
+        pool = pool_name(hub.identity.uid, name) if is_managed else ""
         self._quota = QuotaWatcher(
-            worker, context.config, hub, self._on_worker_change, self._on_workload
+            worker, context.config, hub, pool, self.on_worker_change, self._on_workload
         )
-        StatusReporter(name, worker, self._heartbeat, context)
+        self.managed: ManagedWorker | None = None
+        if pool:
+            self.managed = ManagedWorker(
+                name, pool, worker, hub.sources, context, hub.workloads.get, self.enqueue
+            )
+            self.managed.on_sync(self.on_worker_change)
+        self._executor = Executor(name, worker, self.owned, hub, context, self.managed)
+        StatusReporter(name, worker, self._heartbeat, context, pool)
 
     async def run(self) -> None:
         """Run the session's controllers. Call this once the copies are listed."""
@@ -98,8 +108,9 @@ class RemoteSession:
 
     @property
     def quota_model(self) -> QuotaModel | None:
-        """The model, or None until it is also known whether the worker has an agent."""
-        return self._quota.model if self._heartbeat.is_synced else None
+        """The model, or None until all else that an estimate depends on is known too."""
+        is_known = self._heartbeat.is_synced and (self.managed is None or self.managed.has_outcome)
+        return self._quota.model if is_known else None
 
     def view(self, uid: str, kind: str) -> ClusterView:
         """Return this worker as one Workload sees it. `kind` is that of the Workload's job."""
@@ -127,6 +138,7 @@ class RemoteSession:
             has_agent=self._heartbeat.has_agent,
             quota=model.estimator if model else None,
             quota_error=self._quota.error,
+            managed=self.managed,
         )
 
     def enqueue(self, uid: str) -> None:
@@ -144,7 +156,7 @@ class RemoteSession:
             self.enqueue(uid)
             self._hub.workloads.enqueue(uid)
 
-    def _on_worker_change(self) -> None:
+    def on_worker_change(self) -> None:
         self._blank.clear()
         self._enqueue_all()
         self._on_state_change()
@@ -181,6 +193,8 @@ class RemoteSession:
             progress.stopped_cycle = 0
             if self._name not in status.nominated_cluster_names:
                 progress.failure, progress.failures = None, 0
+        if self.managed:
+            self.managed.follow(uid, hub.workload if hub else None, view)
         action = next_action(hub, view, now)
         if not isinstance(action, Keep):
             progress.pods_ended = None

@@ -8,7 +8,7 @@ from dispatcher.api.queues import ACTIVE, READY, ClusterQueue, Cohort
 from dispatcher.api.reports import Report
 from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
-from dispatcher.queueing.totals import totals
+from dispatcher.queueing.totals import totals, totals_by_flavor
 from manager.remote.heartbeat import HeartbeatAcker
 
 _BATCH_SECONDS = 2
@@ -21,15 +21,16 @@ _MAX_DEFER_SECONDS = 10
 
 class StatusReporter:
     def __init__(
-        self, name: str, worker: Cluster, heartbeat: HeartbeatAcker, context: Context
+        self, name: str, worker: Cluster, heartbeat: HeartbeatAcker, context: Context, pool: str
     ) -> None:
+        self._pool = pool
         self._name = name
         self._worker = worker
         self._heartbeat = heartbeat
         self._context = context
         self._clusters = context.cluster.cache(MultiKueueCluster)
         self._queue = worker.controllers.add("report on worker", self._report)
-        self._quota: tuple[reports.Allowance, ...] | None = None
+        self._quota: Report | None = None
         for kind in (ClusterQueue, Cohort):
             worker.cache(kind).listen(self._on_quota)
         self._queue.enqueue(name)
@@ -42,6 +43,15 @@ class StatusReporter:
         spread = len(self._clusters) / _WRITES_PER_SECOND
         self._queue.enqueue_after(self._name, max(seconds, spread))
 
+    def _count_quota(self) -> Report:
+        """A pool stands for the whole worker, since other queues' jobs are taken off it."""
+        queues = self._worker.cache(ClusterQueue)
+        pool = queues.named(self._pool)
+        nodes: list[ClusterQueue | Cohort] = (
+            [pool] if pool else [*queues, *self._worker.cache(Cohort)]
+        )
+        return Report("Absent", quota=totals(nodes), flavors=totals_by_flavor(nodes))
+
     async def _report(self, name: str) -> None:
         await self._context.load.wait_while_overloaded(_MAX_DEFER_SECONDS)
         watchers, cluster = self._worker.watchers, self._clusters.named(name)
@@ -49,10 +59,10 @@ class StatusReporter:
             return self._queue.enqueue_after(name, _BATCH_SECONDS / 10)
         self._report_after(_RECHECK_SECONDS)
         if self._quota is None:
-            self._quota = totals([*self._worker.cache(ClusterQueue), *self._worker.cache(Cohort)])
+            self._quota = self._count_quota()
         agent = self._heartbeat.agent
         kueue = agent == "Absent" and any(map(_is_kueues, self._worker.cache(ClusterQueue)))
-        report = Report(agent, self._heartbeat.version, self._quota, kueue)
+        report = self._quota.but(agent=agent, version=self._heartbeat.version, kueue=kueue)
         if cluster and report != reports.report_on(cluster):
             told = reports.telling(cluster, report, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))

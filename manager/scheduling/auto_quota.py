@@ -5,7 +5,7 @@ from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.control.context import Context
 from dispatcher.placement.capacity import auto_quota
-from manager.dispatch.admission_check import config_behind, config_of
+from manager.configs import config_behind, config_of
 from manager.dispatch.views import Views
 
 

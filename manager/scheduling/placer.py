@@ -18,8 +18,9 @@ from dispatcher.placement.strategies import charge_options
 from dispatcher.placement.views import Candidates
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import ChargeOption, Proposal
-from manager.dispatch.admission_check import multikueue_check
+from manager.configs import multikueue_check
 from manager.dispatch.views import Views
+from manager.managed.sources import HubSources
 from manager.scheduling.waitlist import Waiting
 
 _MAY_NOT_PREEMPT = Why(
@@ -28,7 +29,7 @@ _MAY_NOT_PREEMPT = Why(
 _CONNECTING_SECONDS = 5
 
 
-def traits_of(context: Context, workload: Workload) -> Hashable:
+def traits_of(context: Context, sources: HubSources, workload: Workload) -> Hashable:
     """Return all that the placer's answers depend on, so that like Workloads share one answer."""
     job = context.caches.job_of(workload)
     asked = job.annotations if job else {}
@@ -37,6 +38,7 @@ def traits_of(context: Context, workload: Workload) -> Hashable:
         _may_preempt(workload, job),
         fit_key_of(workload),
         job_kind(workload),
+        tuple(sources.not_copied(workload)),
         tuple(asked.get(key) for key in (*names.PINS, names.ON_WORKER_LOST)),
         tuple(state_of(workload).passed_over_at(context.clock())),
     )

@@ -16,6 +16,8 @@ from manager.scheduling.waitlist import CapacityWaitlist
 
 class _Entry(NamedTuple):
     model: QuotaModel
+    # The Workload as that worker is offered it.
+    offered: Workload
     # The summary of the Workload's estimate there, when the Workload was last enqueued for it.
     summary: object
 
@@ -83,9 +85,9 @@ class Reservations:
         """Enqueue the Workloads whose estimate on a worker has changed, which no write shows."""
         entries = self._by_cluster[cluster]
         for uid in sorted(entries, key=self._precedence):
-            model, summary = entries[uid]
-            if (current := model.estimator.estimate(self._followed[uid]).summary) != summary:
-                entries[uid] = _Entry(model, current)
+            model, offered, summary = entries[uid]
+            if (current := model.estimator.estimate(offered).summary) != summary:
+                entries[uid] = _Entry(model, offered, current)
                 self._update(uid)
                 if stored := self._views.workloads.get(uid):
                     self._views.workloads.queue.enqueue(stored)
@@ -112,8 +114,8 @@ class Reservations:
             elif model.release(uid):
                 self._changed.enqueue(cluster)
             earlier = self._by_cluster[cluster].get(uid)
-            current = earlier or model.estimator.estimate(self._followed[uid])
-            self._by_cluster[cluster][uid] = _Entry(model, current.summary)
+            current = earlier or model.estimator.estimate(offered)
+            self._by_cluster[cluster][uid] = _Entry(model, offered, current.summary)
             self._clusters_of.setdefault(uid, []).append(cluster)
 
     def _wanted(self, workload: Workload) -> dict[str, tuple[Workload, QuotaModel, Reservation]]:

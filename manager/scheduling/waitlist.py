@@ -42,7 +42,8 @@ class CapacityWaitlist:
         context.controllers.start(timers.run, self._on_timer)
 
     def on_room(self, cluster: str, model: QuotaModel) -> None:
-        if (freed := model.take_freed()) and self._waiting:
+        freed = model.take_freed(key.local_queue for key in self._waiting)
+        if freed and self._waiting:
             self._freed[cluster].update(freed)
             self._queue.enqueue(cluster)
 

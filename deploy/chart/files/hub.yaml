@@ -48,6 +48,9 @@
   - apiGroups: [kueue.x-k8s.io]
     resources: [multikueueclusters, multikueueconfigs]
     verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [cohorts]
+    verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
@@ -216,7 +219,7 @@
     resourceNames: [hubq-manager-webhook-certificate]
   - apiGroups: ['']
     resources: [secrets]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: Role
   metadata:

@@ -11,7 +11,7 @@ from dispatcher.api.queues import ClusterQueue, LocalQueue, ResourceQuota
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session
-from dispatcher.install import account, queues
+from dispatcher.install import account, queues, teams
 from dispatcher.kube.manifests import untyped
 
 _Node = untyped("v1", "Node", namespaced=False)
@@ -20,9 +20,9 @@ _BASIC = ("cpu", "memory", "ephemeral-storage")
 Quota = dict[str, str]
 
 
-async def capacity_of(worker: Session, key: Key) -> Quota:
-    """Return what a worker's nodes can allocate, or nothing if the LocalQueue exists there."""
-    if await worker.client.get(LocalQueue, key):
+async def capacity_of(worker: Session, key: Key, is_managed: bool | None) -> Quota:
+    """Return what a worker's nodes can allocate, or nothing if its own LocalQueue is used."""
+    if not is_managed and await worker.client.get(LocalQueue, key):
         return {}
     total: Counter[str] = Counter()
     for node in (each.stored() for each in await worker.all(_Node)):
@@ -31,7 +31,7 @@ async def capacity_of(worker: Session, key: Key) -> Quota:
         ):
             if name in _BASIC or "/" in name:
                 total[name] += Quantity(amount).amount(name)
-    if not +total:
+    if not (+total or is_managed):
         raise Failure(
             "the worker has no node to take a quota from: leave out --queue, and create its queues"
         )
@@ -61,6 +61,29 @@ async def open_on_hub(hub: Changes, key: Key, fleet: str, check: str, quota: Quo
         await hub.edit(
             ClusterQueue, Key("", fleet), lambda each: _covering(each, quota), "covers more"
         )
+
+
+async def open_in_cohort(hub: Changes, key: Key, fleet: teams.Fleet, quota: Quota) -> None:
+    """Make a queue that has no share of its own, and borrows all that the teams leave idle."""
+    local = await hub.client.get(LocalQueue, key)
+    if local and local.spec.cluster_queue != fleet.name:
+        return
+    await hub.ensure(queues.namespace(key.namespace))
+    if fleet.flavors == [queues.FLAVOR]:
+        await hub.ensure(account.marked(queues.kueue("ResourceFlavor", queues.FLAVOR)))
+    earlier = await hub.client.get(ClusterQueue, Key("", fleet.name))
+    if earlier is None or (
+        earlier.spec.cohort_name == fleet.name and account.is_from_join(earlier)
+    ):
+        covered = {
+            name
+            for g in (earlier.spec.resource_groups if earlier else ())
+            for name in g.covered_resources
+        }
+        fleet = fleet._replace(resources={*fleet.resources, *quota, *covered})
+        await hub.ensure(teams.cohort(fleet))
+        await hub.apply(account.marked(teams.cluster_queue(teams.Team(fleet.name), fleet)))
+    await hub.ensure(account.marked(queues.local_queue(key.name, key.namespace, fleet.name)))
 
 
 async def _open(

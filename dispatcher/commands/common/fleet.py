@@ -8,18 +8,22 @@ from dispatcher.api import conditions, names, reports
 from dispatcher.api.core import Lease, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
-from dispatcher.api.multikueue import MultiKueueCluster
-from dispatcher.api.queues import ACTIVE
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.queues import ACTIVE, DEFAULT_FLAVOR, AdmissionCheck, Cohort, ResourceFlavor
 from dispatcher.api.reports import Examination
 from dispatcher.api.workload import Workload
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session, until
+from dispatcher.install import teams
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
+from dispatcher.placement.capacity import shares
+from dispatcher.placement.managed.pool import is_for_jobs
 
+_FIRST_FLEET = "fleet"
 SEE_MANAGER = (
     f"see why with `kubectl describe pods -A -l app.kubernetes.io/component={names.MANAGER}`"
 )
@@ -83,3 +87,39 @@ async def kinds_on(hub: Session) -> list[type[Job]]:
     rules = hooks.webhooks[0].rules if hooks and hooks.webhooks else ()
     seen = {(dig(rule, "apiGroups.0"), dig(rule, "resources.0")) for rule in rules}
     return [kind for kind in kinds.KINDS if (kind.resource.group, kind.resource.plural) in seen]
+
+
+async def usual_config(hub: Session, worker: str = "") -> str:
+    """Return the MultiKueueConfig that lists a worker, or else the only one."""
+    configs = await hub.all(MultiKueueConfig)
+    member_of = [each.name for each in configs if worker in each.spec.clusters]
+    if len(configs) > 1 and not member_of:
+        named = ", ".join(each.name for each in configs[:10])
+        raise Failure(f"the hub has several MultiKueueConfigs ({named}): choose one with --fleet")
+    return next(iter(member_of or (each.name for each in configs)), _FIRST_FLEET)
+
+
+async def check_for(hub: Session, config: str) -> str:
+    checks = await hub.all(AdmissionCheck)
+    for check in checks:
+        if check.dispatches and check.spec.parameters and check.spec.parameters.name == config:
+            return check.name
+    if any(check.name == config for check in checks):
+        raise Failure(
+            f"AdmissionCheck {config} is in use for something else: choose another --fleet"
+        )
+    return config
+
+
+async def offered_to_teams(hub: Session, config: str) -> teams.Fleet:
+    """Return the hub's flavors, and what a fleet is known to have of each."""
+    found = await hub.client.get(MultiKueueConfig, Key("", config))
+    members = [
+        c for c in await hub.all(MultiKueueCluster) if found and c.name in found.spec.clusters
+    ]
+    known = filter(None, map(reports.report_on, members))
+    resources = {each.resource for report in known for each in report.quota}
+    flavors = sorted(each.name for each in await hub.all(ResourceFlavor) if not each.deleting)
+    capacity = shares.capacity_in(await hub.client.get(Cohort, Key("", config)))
+    check, usable = await check_for(hub, config), set(filter(is_for_jobs, resources))
+    return teams.Fleet(config, check, flavors or [DEFAULT_FLAVOR], usable, capacity)

@@ -1,29 +1,32 @@
 """Makes the hub's account on a worker that joins, and finds the route to that worker."""
 
 import base64
-from contextlib import suppress
-from datetime import timedelta
-
-import msgspec
+from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
-from dispatcher.api.core import Namespace, Secret, ServiceAccountName
-from dispatcher.api.documents import Json, dig
-from dispatcher.api.meta import Key, Object, decode
+from dispatcher.api.core import Namespace, ServiceAccountName
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Key, Object
 from dispatcher.commands.common.changes import Changes
-from dispatcher.commands.common.errors import Failure
-from dispatcher.commands.common.session import Session, until
-from dispatcher.install import account, queues, rbac
+from dispatcher.commands.common.session import Session
+from dispatcher.install import account, confinement, queues, rbac
 from dispatcher.jobs.base import Job
-from dispatcher.kube import manifests
+from dispatcher.kube import manifests, tokens
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.tokens import Validity
 from dispatcher.kube.transport import Credentials
+from dispatcher.placement.managed.settings import AllowedNamespaces
 
-_ASKED = timedelta(days=3650)
-# Nobody renews the token. Clouds grant a requested one for a day or two.
-_ENOUGH = _ASKED / 2
-_SECRET_SECONDS = 20
+
+class Grant(NamedTuple):
+    """What the hub may do on a worker."""
+
+    kinds: list[type[Job]]
+    pool: str
+    namespaces: AllowedNamespaces
+    # None for a worker that was never managed.
+    managed: bool | None
 
 
 class HubAccount:
@@ -33,58 +36,46 @@ class HubAccount:
         self._changes = changes
         self._name = name
 
-    async def token(self, kinds: list[type[Job]], earlier: str) -> str:
+    async def token(self, grant: Grant, earlier: str) -> str:
         """Make or mend the account, and return its token. An `earlier` one is kept if it works."""
-        name, client = self._name, self._client
-        namespace = await self._worker.namespace_of(names.AGENT) or Configuration().namespace
-        if await client.get(Namespace, Key("", namespace)) is None:
-            await self._changes.ensure(queues.namespace(namespace))
+        name, client, changes = self._name, self._client, self._changes
+        key = Key(await self._worker.namespace_of(names.AGENT) or Configuration().namespace, name)
+        if await client.get(Namespace, Key("", key.namespace)) is None:
+            await changes.ensure(queues.namespace(key.namespace))
         shared = await client.get(account.Anchor, Key("", rbac.HUB_ACCESS)) is not None
-        await self._changes.apply(account.anchor(name, [] if shared else rbac.hub_rules(kinds)))
+        await changes.ensure(account.anchor(name, []))
         anchor = await client.get(account.Anchor, Key("", name)) or Object()
-        for part in account.parts(name, namespace, shared):
-            await self._changes.apply(account.owned(part, name, anchor.uid))
-        key = Key(namespace, name)
-        if self._changes.dry_run:
+        # The policy comes before the rights that it narrows.
+        for part in confinement.policy(key, grant.pool, grant.namespaces):
+            await changes.apply(account.owned(part, name, anchor.uid))
+        await changes.apply(account.anchor(name, _rules(grant, shared)))
+        validity = await self._validity_of(earlier, key)
+        if validity is None and (outdated := await client.get(ServiceAccountName, key)):
+            await changes.delete(outdated)  # Only this ends the tokens that were issued for it.
+        for part in account.parts(name, key.namespace, shared):
+            await changes.apply(account.owned(part, name, anchor.uid))
+        if changes.dry_run:
             return ""
-        if await self._still_serves(earlier, key):
-            return earlier
-        return await self._requested(key) or await self._from_secret(key, anchor.uid)
+        is_fresh = validity and wall_clock() < validity.renew_at
+        return earlier if is_fresh else await tokens.request(client, key)
 
-    async def _still_serves(self, token: str, key: Key) -> bool:
-        if not token or not _lasts(token):
-            return False
-        spec, wanted = {"token": token}, f"system:serviceaccount:{key.namespace}:{key.name}"
-        answer = await manifests.review(self._client, "authentication", "TokenReview", spec)
-        return bool(dig(answer, "user.username") == wanted)
-
-    async def _requested(self, key: Key) -> str:
-        request = {"spec": {"expirationSeconds": int(_ASKED.total_seconds())}}
-        reply = await self._client.post(ServiceAccountName.resource, key, "token", request)
-        token = str(reply["status"]["token"])
-        return token if _lasts(token) else ""
-
-    async def _from_secret(self, key: Key, anchor_uid: str) -> str:
-        secret = account.token_secret(key.name, key.namespace)
-        await self._changes.apply(account.owned(secret, key.name, anchor_uid))
-
-        async def filled() -> bytes | None:
-            found = await self._client.get(Secret, key)
-            return found.data.get("token") if found else None
-
-        if token := await until(filled, _SECRET_SECONDS):
-            return token.decode()
-        raise Failure(
-            f"the worker grants only short tokens, and put none in Secret {key}: enable its token "
-            "controller, or register it with a kubeconfig of your own"
+    async def _validity_of(self, token: str, key: Key) -> Validity | None:
+        """Return None unless it is a token of this account that works and can be renewed."""
+        validity = tokens.validity_of(token)
+        if validity is None or validity.account != key:
+            return None
+        answer = await manifests.review(
+            self._client, "authentication", "TokenReview", {"token": token}
         )
+        return validity if answer.get("authenticated") else None
 
 
-def _lasts(token: str) -> bool:
-    with suppress(IndexError, ValueError, msgspec.DecodeError):
-        claims = decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), Json)
-        return "exp" not in claims or claims["exp"] > (wall_clock() + _ENOUGH).timestamp()
-    return False
+def _rules(grant: Grant, has_shared_role: bool) -> list[Json]:
+    return [
+        *([] if has_shared_role else rbac.hub_rules(grant.kinds)),
+        *([] if grant.managed is None else rbac.removal_rules()),
+        *(rbac.managing_rules() if grant.managed else []),
+    ]
 
 
 def route(admin: Credentials, server: str) -> Json:

@@ -1,6 +1,7 @@
 """The options that commands share, and the checks on their values."""
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -8,7 +9,10 @@ from urllib.parse import urlsplit
 
 import typer
 
+from dispatcher.api import amounts
 from dispatcher.api.duration import Duration
+
+AMOUNT = "[FLAVOR:]RESOURCE=N"
 
 _NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _MAX_NAME = 63
@@ -45,6 +49,18 @@ def seconds(text: str) -> float:
 def _duration(text: str) -> str:
     seconds(text)
     return text
+
+
+def amount(text: str) -> str:
+    amounts_in([text])
+    return text
+
+
+def amounts_in(texts: Sequence[str] | None, flag: str | None = None) -> list[amounts.Amount]:
+    try:
+        return amounts.parse(",".join(texts or ()))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
 
 
 def is_url(text: str, *schemes: str, with_path: bool = False) -> bool:

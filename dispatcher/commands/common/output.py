@@ -10,6 +10,8 @@ from dispatcher.api.meta import encode_scalar
 from dispatcher.api.reports import Allowance
 from dispatcher.commands.common.errors import one_line
 
+# An empty cell is shown as a dash, and this one as nothing.
+BLANK = " "
 # A table is never cut to fit, since its last column may be the one that matters.
 _WIDE = 1 << 16
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))

@@ -1,16 +1,17 @@
 """Computes an automated ClusterQueue's quota from that of the workers behind it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dispatcher.api import conditions, names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key
-from dispatcher.api.quantity import Quantity
-from dispatcher.api.queues import ClusterQueue, FlavorQuotas, ResourceQuota
+from dispatcher.api.queues import ClusterQueue, Cohort
+from dispatcher.placement.capacity.estimator import FitEstimator
 from dispatcher.placement.views import ClusterView
-from dispatcher.queueing.quota import FlavorResource
+from dispatcher.queueing.queue import Queue
+from dispatcher.queueing.quota import FlavorResource, nominal_in, with_nominal
 
 CONDITION = "MultiKueueManagerQuotaAutomation"
 _MAX_NAMED = 20
@@ -23,17 +24,17 @@ class Capacity(NamedTuple):
     left_out: dict[str, str]
 
 
-def asked_by(queue: ClusterQueue) -> str:
+def asked_by(queue: ClusterQueue | Cohort) -> str:
     """Return how a queue wants its quota managed. Any word but Automated keeps it as written."""
     return queue.annotations.get(names.QUOTA_MANAGEMENT, "")
 
 
-def capacity_of(workers: Sequence[ClusterView], local_queues: Iterable[Key]) -> Capacity:
+def capacity_of(workers: Sequence[ClusterView], local_queues: Collection[Key]) -> Capacity:
     """Sum the workers' quota behind LocalQueues, whose names a job keeps on a worker."""
     capacity = Capacity(Counter(), [], {})
     for worker in workers:
         unusable = worker.cordon or worker.trouble or worker.quota_error
-        queues = worker.quota.open_queues(local_queues) if worker.quota and not unusable else set()
+        queues = _queues_of(worker.quota, local_queues) if worker.quota and not unusable else set()
         for node in {node for queue in queues for node in queue.path()}:
             capacity.quota.update({slot: each.nominal for slot, each in node.quotas.items()})
         if queues:
@@ -44,23 +45,18 @@ def capacity_of(workers: Sequence[ClusterView], local_queues: Iterable[Key]) -> 
     return capacity
 
 
+def _queues_of(worker: FitEstimator, local_queues: Collection[Key]) -> set[Queue]:
+    """Return the queues to count. A pool stands for all, since it has all of the worker's nodes."""
+    pooled = next(filter(worker.pool_behind, local_queues), None) if worker.pool else None
+    return worker.open_queues([pooled] if pooled else local_queues)
+
+
 def following(queue: ClusterQueue, capacity: Capacity | None) -> ClusterQueue:
     """Write the capacity into a queue. With None, its quota stays and is the operator's again."""
     if capacity is None:
         return queue.without_annotation(names.QUOTA_FROM)
-
-    def summed(flavor: FlavorQuotas, quota: ResourceQuota) -> ResourceQuota:
-        amount = capacity.quota[FlavorResource(flavor.name, quota.name)]
-        unchanged = quota.nominal_quota.amount(quota.name) == amount
-        return quota if unchanged else quota.but(nominal_quota=Quantity.of(quota.name, amount))
-
-    def resized(flavor: FlavorQuotas) -> FlavorQuotas:
-        return flavor.but(resources=tuple(summed(flavor, each) for each in flavor.resources))
-
-    groups = tuple(
-        group.but(flavors=tuple(map(resized, group.flavors)))
-        for group in queue.spec.resource_groups
-    )
+    listed = queue.spec.resource_groups
+    groups = with_nominal(listed, {slot: capacity.quota[slot] for slot in nominal_in(listed)})
     followed = queue.but(spec=queue.spec.but(resource_groups=groups))
     return followed.with_annotation(names.QUOTA_FROM, ",".join(capacity.counted))
 

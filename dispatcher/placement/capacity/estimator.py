@@ -2,14 +2,14 @@
 
 import bisect
 import heapq
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
 from dispatcher.api import conditions
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Key, Object
-from dispatcher.api.queues import ACTIVE, ClusterQueue
+from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue, LocalQueueSpec, ResourceFlavor
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.capacity.estimate import (
     FitEstimate,
@@ -41,7 +41,10 @@ _Backlog = list[tuple[Workload, Sequence[Demand]]]
 class FitEstimator:
     """The read-only side of a `QuotaModel`. Every query leaves the model as it found it."""
 
-    def __init__(self, setup: Setup, usage: QuotaUsage, keys: FitKeys) -> None:
+    def __init__(self, setup: Setup, usage: QuotaUsage, keys: FitKeys, pool: str) -> None:
+        """`pool` names a managed worker's ClusterQueue, to which the hub adds LocalQueues."""
+        self.flavors: Mapping[str, ResourceFlavor] = setup.flavors
+        self._to_pool = LocalQueue(spec=LocalQueueSpec(pool)) if pool else None
         self._setup = setup
         self._usage = usage
         self._keys = keys
@@ -54,8 +57,23 @@ class FitEstimator:
     def is_nominated(self, uid: str) -> bool:
         return uid in self._usage.nominated
 
+    @property
+    def pool(self) -> Queue | None:
+        return self._usage.trees.queue(self._to_pool.spec.cluster_queue) if self._to_pool else None
+
+    def pool_behind(self, local_queue: Key) -> Queue | None:
+        """Return the pool, unless the worker has a LocalQueue of its own that leads elsewhere."""
+        return pool if (pool := self.pool) and self.queue_behind(local_queue) is pool else None
+
+    def runs_outside_pool(self, uid: str) -> bool:
+        copy = self._usage.copies.get(uid)
+        return copy is not None and self.pool not in (None, copy.queue)
+
+    def _local(self, local_queue: Key) -> LocalQueue | None:
+        return self._setup.local_queues.get(local_queue, self._to_pool)
+
     def queue_behind(self, local_queue: Key) -> Queue | None:
-        local = self._setup.local_queues.get(local_queue)
+        local = self._local(local_queue)
         return self._usage.trees.queue(local.spec.cluster_queue) if local else None
 
     def open_queues(self, local_queues: Iterable[Key]) -> set[Queue]:
@@ -88,7 +106,7 @@ class FitEstimator:
 
     def _route(self, local_queue: Key) -> Hashable:
         """Return a key that is equal for LocalQueues in which equal requests fare alike."""
-        local, plain = self._setup.local_queues.get(local_queue), self._usage.plain_routes
+        local, plain = self._local(local_queue), self._usage.plain_routes
         if local is None or local.spec.stop_policy != "None":
             return local_queue
         name, namespace = route = local.spec.cluster_queue, local_queue.namespace
@@ -234,7 +252,7 @@ class FitEstimator:
     def _why_closed(self, local_queue: Key, queue: Queue) -> str:
         if queue.object is None:
             return f"ClusterQueue {queue.name} does not exist"
-        if self._setup.local_queues[local_queue].spec.stop_policy != "None":
+        if (local := self._local(local_queue)) and local.spec.stop_policy != "None":
             return f"LocalQueue {local_queue.name} is stopped"
         if inactive := why_inactive(queue.object):
             return f"ClusterQueue {queue.name} is not active: {inactive}"

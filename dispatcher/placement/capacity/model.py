@@ -1,5 +1,7 @@
 """Keeps the hub's model of one worker's quota in step with that worker's objects."""
 
+from collections.abc import Iterable
+
 from dispatcher.api.config import Configuration, FairSharing
 from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
 from dispatcher.api.meta import Key, Metadata, Object
@@ -33,11 +35,13 @@ class _AnyFlavor(dict[str, ResourceFlavor]):
 class QuotaModel:
     """Takes every change. Decisions get only its `estimator`. All UIDs are those on the hub."""
 
-    def __init__(self, config: Configuration, hub: HubIdentity, keys: FitKeys) -> None:
+    def __init__(
+        self, config: Configuration, hub: HubIdentity, keys: FitKeys, pool: str = ""
+    ) -> None:
         self._setup = Setup(config.but(fair_sharing=None))
         self._setup.flavors = _AnyFlavor()
         self.usage = QuotaUsage(hub)
-        self.estimator = FitEstimator(self._setup, self.usage, keys)
+        self.estimator = FitEstimator(self._setup, self.usage, keys, pool)
         # The queues that have gained room since `take_freed` was last called.
         self._freed: dict[Node, None] = {}
 
@@ -102,8 +106,14 @@ class QuotaModel:
             self._freed[share.queue] = None
         return share is not None
 
-    def take_freed(self) -> list[Key]:
-        """Return the LocalQueues that have gained room since the last call."""
+    def take_freed(self, waiting: Iterable[Key] = ()) -> list[Key]:
+        """Return the LocalQueues that have gained room since the last call.
+
+        Of those that a managed worker does not have yet, only the `waiting` ones are returned.
+        """
         roots, self._freed = dict.fromkeys(node.root for node in self._freed), {}
-        queues = (queue for root in roots for queue in queues_under(root))
-        return [key for queue in queues for key in self._setup.local_queues_of.get(queue.name, ())]
+        queues = [queue for root in roots for queue in queues_under(root)]
+        freed = [key for queue in queues for key in self._setup.local_queues_of.get(queue.name, ())]
+        if self.estimator.pool in queues:
+            freed += (key for key in waiting if key not in self._setup.local_queues)
+        return freed

@@ -176,16 +176,18 @@ def job_for(job: Job, copy: Workload, ownership: Ownership, cluster: str) -> Job
 
 
 def _metadata(original: Object, name: str, ownership: Ownership, cluster: str) -> Metadata:
-    def shared(entries: dict[str, str]) -> dict[str, str]:
-        keys = (key for key in entries if not (key in _HUB_ONLY or _TRACKING.fullmatch(key)))
-        return {key: entries[key] for key in keys}
-
     return Metadata(
         name=name,
         namespace=original.namespace,
-        labels=shared(original.labels) | ownership.labels(),
-        annotations=shared(original.annotations) | {names.CLUSTER: cluster},
+        labels=portable(original.labels) | ownership.labels(),
+        annotations=portable(original.annotations) | {names.CLUSTER: cluster},
     )
+
+
+def portable(entries: dict[str, str]) -> dict[str, str]:
+    """Return the labels or annotations that go with an object to a worker."""
+    keys = (key for key in entries if not (key in _HUB_ONLY or _TRACKING.fullmatch(key)))
+    return {key: entries[key] for key in keys}
 
 
 def has_ended(copy: Workload) -> bool:

@@ -50,6 +50,7 @@ class Launch(Model, frozen=True):
 
     workload: Workload
     job: Job
+    copy: Workload
 
 
 class Keep(Model, frozen=True):
@@ -145,9 +146,11 @@ def _update_offer(
 ) -> RemoteAction | None:
     copy, may_preempt = live[0], may_preempt_on(worker.name, hub.workload)
     # The charge is checked before a gate opens too, or victims would stop for a copy that loses.
-    if (copy.holds_quota or (may_preempt and copy.holding(BLOCKED))) and not hub.can_charge(copy):
+    is_decided = copy.holds_quota or (may_preempt and copy.holding(BLOCKED))
+    if is_decided and (worker.is_barred(copy, hub.workload) or not hub.can_charge(copy)):
         return Withdraw(hub.workload, copy, _NOT_CHARGED)
-    current = copy if copy.holds_quota else excluding(copy, worker.excluded_flavors)
+    excluded = worker.excluded_flavors | worker.barred_flavors(hub.workload)
+    current = copy if copy.holds_quota else excluding(copy, excluded)
     return (
         _remove_all(worker, keep=live)
         or (None if current is copy else Update(current))
@@ -183,7 +186,8 @@ def launch(hub: HubView, worker: ClusterView) -> RemoteAction:
     # A copy gets one job. A second would run beside any pods that the first has left.
     if remote is None and not copy.adopted and job:
         ownership = worker.ownership_of_winner(workload)
-        return Launch(workload, job_for(unstarted(job, workload), copy, ownership, worker.name))
+        new = job_for(unstarted(job, workload), copy, ownership, worker.name)
+        return Launch(workload, new, copy)
     if remote and job and (edited := remote.with_edits_of(job)) is not remote:
         return Update(edited)
     return _sync_priority(copy, workload) or Wait()

@@ -15,7 +15,9 @@ STRATEGIES = [race.AllAtOnce, race.Incremental, best_fit.BestFit, race.External]
 _BY_DISPATCHER = {config.ALL_AT_ONCE: "AllAtOnce", config.INCREMENTAL: "Incremental"}
 
 
-def strategy_of(fleet: MultiKueueConfig, settings: config.MultiKueue) -> Strategy | Why:
+def strategy_of(
+    fleet: MultiKueueConfig, settings: config.MultiKueue, all_managed: bool = False
+) -> Strategy | Why:
     """Return the strategy that a MultiKueueConfig or else the configuration file asks for."""
     where = f"on MultiKueueConfig {fleet.name}"
     try:
@@ -23,6 +25,8 @@ def strategy_of(fleet: MultiKueueConfig, settings: config.MultiKueue) -> Strateg
     except ValueError as error:
         return Why("BadConfig", f"{names.ROUND_TIMEOUT} {where}: {error}")
     default = _BY_DISPATCHER.get(settings.dispatcher_name, "External")
+    if all_managed and default == "AllAtOnce":
+        default = "BestFit"  # An offer to every worker would make the job's namespace on each.
     name = fleet.annotations.get(names.STRATEGY, default)
     known = {s.__name__: s for s in STRATEGIES}
     if name not in known:

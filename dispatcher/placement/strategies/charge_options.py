@@ -24,12 +24,13 @@ def options(
         if estimate.room is not Room.NEVER
     ]
     found.sort(key=lambda each: (each[0].cost, bool(each[1])))
+    in_pool = any(worker.managed for worker in candidates.workers)
     alike: dict[tuple[frozenset[str], tuple[Demand, ...]], ChargeOption] = {}
     for estimate, demands, cluster, excluded in found:
         flavors, has_room = estimate.flavors & listed, estimate.room <= Room.FREEING
         first = alike.get((flavors, demands), ChargeOption(flavors, demands, has_room))
         workers = {cluster: excluded, **(first.workers or {})}
-        alike[flavors, demands] = first._replace(workers=workers)
+        alike[flavors, demands] = first._replace(workers=workers, in_pool=in_pool)
     return list(alike.values())
 
 
@@ -47,11 +48,12 @@ def workers_for(proposal: Proposal, candidates: Candidates, now: Instant) -> lis
 
 def needs_other_charge(workload: Workload, candidates: Candidates, now: Instant) -> bool:
     """True if a worker could run the Workload, but only for hub quota that it must queue for."""
+    uncharged = workload.with_status(admission=None)
     return any(
         worker.estimate(workload).room is Room.NEVER
-        and worker.with_limits(Limits()).estimate(workload).room is not Room.NEVER
+        and worker.with_limits(Limits()).estimate(uncharged).room is not Room.NEVER
         for worker in candidates.usable(workload, now)
-        if worker.excluded_flavors or worker.too_large
+        if worker.excluded_flavors or worker.too_large or worker.barred_flavors(workload)
     )
 
 
@@ -66,5 +68,5 @@ def _estimates(
         if estimate.flavors not in seen:
             seen.add(estimate.flavors)
             yield estimate, excluded
-            if worker.has_agent:
+            if worker.has_agent or worker.managed:
                 pending += (excluded | {name} for name in sorted(estimate.flavors & listed))

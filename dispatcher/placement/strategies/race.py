@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
+from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement import explain
@@ -14,7 +15,9 @@ from dispatcher.placement.cycle.state import state_of, turn_of, with_state
 from dispatcher.placement.reasons import WorkerReason
 from dispatcher.placement.strategies import charge_options, preemption_turn
 from dispatcher.placement.strategies.base import Choice, Nominated, Stalled, Strategy
+from dispatcher.placement.strategies.best_fit import BestFit
 from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.queueing.placer import Proposal
 
 # Nothing wakes a Workload when the hub's quota or an untried worker's room comes free, so it polls.
 _RECHECK = timedelta(seconds=5)
@@ -40,6 +43,22 @@ class Race(Strategy, frozen=True):
     ) -> tuple[Sequence[ClusterView], Instant | None]:
         """Return the untried workers to nominate as well, and when to be asked again, if at all."""
         raise NotImplementedError
+
+    def why_unplaceable(
+        self, proposal: Proposal, candidates: Candidates, now: Instant
+    ) -> Why | None:
+        """With managed workers, wait for room as BestFit does, so that victims free a worker."""
+        workload = proposal.workload
+        if not any(each.managed for each in candidates.workers) or any(
+            each.quota_error for each in candidates.usable(workload, now)
+        ):
+            return None
+        return BestFit().why_unplaceable(proposal, candidates, now)
+
+    def preemption_candidates(
+        self, proposal: Proposal, candidates: Candidates, allowed: Sequence[Workload], now: Instant
+    ) -> list[list[Workload]]:
+        return BestFit().preemption_candidates(proposal, candidates, allowed, now)
 
     def choose(
         self, workload: Workload, candidates: Candidates, ready: bool, now: Instant
@@ -88,6 +107,8 @@ class Race(Strategy, frozen=True):
     ) -> dict[str, Reservation]:
         """Reserve room on the worker that may preempt, and on Kueue's, which may do so anyway."""
         turn, found = turn_of(workload), {}
+        if not workload.holds_quota and any(each.managed for each in candidates.workers):
+            return BestFit().reservations(workload, candidates, now)
         for worker in candidates.usable(workload, now) if workload.holds_quota else ():
             if turn and turn.cluster == worker.name:
                 found[worker.name] = counting_on(worker, workload)

@@ -1,0 +1,203 @@
+"""Works out a managed worker's ResourceFlavors and ClusterQueue from its nodes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from dispatcher.api.actions import Create, Delete, Update, Write
+from dispatcher.api.amounts import Amount
+from dispatcher.api.meta import Metadata
+from dispatcher.api.nodes import BoundPod, Node
+from dispatcher.api.pods import Taint
+from dispatcher.api.quantity import Quantity, amount_of
+from dispatcher.api.queues import (
+    ClusterQueue,
+    ClusterQueueSpec,
+    FlavorQuotas,
+    ResourceFlavor,
+    ResourceFlavorSpec,
+    ResourceGroup,
+    ResourceQuota,
+)
+from dispatcher.api.selector import LabelSelector
+from dispatcher.placement.managed.settings import is_made_by, marked
+from dispatcher.queueing.pod_admission import request_of
+from dispatcher.queueing.quota import FlavorResource
+
+# A resource group can hold this many.
+_MAX_RESOURCES = 64
+_BASIC = ("cpu", "memory", "ephemeral-storage")
+# Other taints are left to the jobs, which commonly tolerate that of a GPU node.
+_NOT_FOR_JOBS = (
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "ToBeDeletedByClusterAutoscaler",
+)
+
+
+class Group(NamedTuple):
+    """Flavors that offer the same resources. A node lends these to only one of them."""
+
+    resources: frozenset[str]
+    flavors: frozenset[str]
+
+
+class Quota(NamedTuple):
+    groups: tuple[ResourceGroup, ...]
+    # What is wrong with the stated amounts.
+    problems: tuple[str, ...]
+
+
+def groups_of(queue: ClusterQueue) -> tuple[Group, ...]:
+    return tuple(
+        Group(frozenset(group.covered_resources), frozenset(each.name for each in group.flavors))
+        for group in queue.spec.resource_groups
+    )
+
+
+def merged(groups: Iterable[Group]) -> list[Group]:
+    """Join the groups of several queues that share a resource or a flavor."""
+    result: list[Group] = []
+    for group in groups:
+        for other in [
+            g for g in result if g.resources & group.resources or g.flavors & group.flavors
+        ]:
+            result.remove(other)
+            group = Group(group.resources | other.resources, group.flavors | other.flavors)
+        result.append(group)
+    return sorted(result, key=lambda each: ("cpu" not in each.resources, min(each.resources)))
+
+
+def taken_by(pod: BoundPod) -> Counter[str]:
+    requests = {name: amount_of(name, value) for name, value in request_of(pod.spec).items()}
+    return Counter(requests | {"pods": 1})
+
+
+def quota_of(
+    groups: Sequence[Group],
+    flavors: Mapping[str, ResourceFlavorSpec],
+    nodes: Sequence[Node],
+    taken: Mapping[str, Counter[str]],
+    stated: Sequence[Amount],
+) -> Quota:
+    """Return the pool's quota. `taken` is by node what the pods outside the pool request."""
+    groups = _covering(groups, nodes, stated)
+    ordered = [(group, _most_specific_first(group, flavors)) for group in groups]
+    offered: Counter[FlavorResource] = Counter()
+    for node in nodes:
+        for group, names in ordered:
+            name = next(
+                (n for n in names if flavors[n].node_labels.items() <= node.labels.items()), ""
+            )
+            if name:
+                free = _free_on(node, flavors[name], taken.get(node.name, Counter()))
+                offered.update(
+                    {FlavorResource(name, r): free[r] for r in free.keys() & group.resources}
+                )
+    amounts, problems = dict(offered), []
+    for amount in sorted(stated, key=lambda each: bool(each.flavor)):
+        slots = _slots_for(amount, groups, offered)
+        is_clear = len(slots) == 1 or (amount.is_percentage and bool(slots))
+        amounts |= {slot: amount.out_of(offered[slot]) if is_clear else 0 for slot in slots}
+        if not is_clear:
+            several = f"could be of {' or '.join(slot.flavor for slot in slots)}, so it lends none"
+            problems.append(
+                f"{amount} {several if slots else 'is of a flavor that no queue lists'}"
+            )
+    listed = (as_group(names, group.resources, amounts) for group, names in ordered if names)
+    return Quota(tuple(listed), tuple(problems))
+
+
+def as_group(
+    flavors: Sequence[str], resources: Iterable[str], amounts: Mapping[FlavorResource, int]
+) -> ResourceGroup:
+    covered = tuple(sorted(resources))
+
+    def quota(flavor: str, resource: str) -> ResourceQuota:
+        amount = amounts.get(FlavorResource(flavor, resource), 0)
+        return ResourceQuota(resource, Quantity.of(resource, amount))
+
+    listed = (FlavorQuotas(name, tuple(quota(name, each) for each in covered)) for name in flavors)
+    return ResourceGroup(covered, tuple(listed))
+
+
+def is_for_jobs(resource: str) -> bool:
+    return resource in _BASIC or "/" in resource or resource.startswith("hugepages-")
+
+
+def _covering(
+    groups: Sequence[Group], nodes: Sequence[Node], stated: Sequence[Amount]
+) -> list[Group]:
+    """Add the resources that no hub queue covers, or the worker would refuse a job for them."""
+    present = {
+        name for node in nodes for name, size in node.status.allocatable.items() if size.value
+    }
+    wanted = {*filter(is_for_jobs, present), *(each.resource for each in stated)}
+    first, *others = groups
+    room = max(0, _MAX_RESOURCES - len(first.resources))
+    added = sorted(wanted.difference(*(each.resources for each in groups)))[:room]
+    return [first._replace(resources=first.resources.union(added)), *others]
+
+
+def _most_specific_first(group: Group, flavors: Mapping[str, ResourceFlavorSpec]) -> list[str]:
+    return sorted(group.flavors & flavors.keys(), key=lambda n: (-len(flavors[n].node_labels), n))
+
+
+def _free_on(node: Node, flavor: ResourceFlavorSpec, taken: Counter[str]) -> dict[str, int]:
+    """Return what a node has for the pool. One that takes no pods has 0 of each resource."""
+    closed = node.spec.unschedulable or any(_repels(each, flavor) for each in node.spec.taints)
+    return {
+        name: max(0, size.amount(name) - taken[name]) if node.ready and not closed else 0
+        for name, size in node.status.allocatable.items()
+        if size.value
+    }
+
+
+def _repels(taint: Taint, flavor: ResourceFlavorSpec) -> bool:
+    tolerated = any(each.tolerates(taint) for each in flavor.tolerations)
+    return taint.key in _NOT_FOR_JOBS and taint.effect != "PreferNoSchedule" and not tolerated
+
+
+def _slots_for(
+    amount: Amount, groups: Sequence[Group], offered: Mapping[FlavorResource, int]
+) -> list[FlavorResource]:
+    """Return the quota that an amount may mean. Without a flavor, the nodes here decide."""
+    flavors = (
+        name for group in groups if amount.resource in group.resources for name in group.flavors
+    )
+    slots = [FlavorResource(name, amount.resource) for name in sorted(flavors)]
+    if amount.flavor:
+        return [slot for slot in slots if slot.flavor == amount.flavor]
+    return [slot for slot in slots if slot in offered] or slots
+
+
+def flavors_for(
+    pool: str, on_hub: Mapping[str, ResourceFlavor], on_worker: Mapping[str, ResourceFlavor]
+) -> dict[str, ResourceFlavorSpec]:
+    """Return each hub flavor as the worker is to have it. One of its own stays as it is."""
+    own = {name: each.spec for name, each in on_worker.items() if not is_made_by(each, pool)}
+    return {name: own.get(name, each.spec.but(topology_name="")) for name, each in on_hub.items()}
+
+
+def writes(
+    pool: str,
+    flavors: Mapping[str, ResourceFlavorSpec],
+    groups: tuple[ResourceGroup, ...],
+    on_worker: Mapping[str, ResourceFlavor],
+    queue: ClusterQueue | None,
+) -> Iterator[Write]:
+    """Yield the writes in an order that never has the queue list a flavor which is missing."""
+    for name, spec in sorted(flavors.items()):
+        if (found := on_worker.get(name)) is None:
+            yield Create(marked(ResourceFlavor(metadata=Metadata(name), spec=spec), pool))
+        elif found.spec != spec:
+            yield Update(found.but(spec=spec))
+    # The pool preempts nobody, since only the hub knows which team is entitled to what.
+    wanted = ClusterQueueSpec(groups, namespace_selector=LabelSelector())
+    if queue is None:
+        yield Create(marked(ClusterQueue(metadata=Metadata(pool), spec=wanted), pool))
+    elif queue.spec.resource_groups != groups and is_made_by(queue, pool):
+        yield Update(queue.but(spec=queue.spec.but(resource_groups=groups)))
+    for name, found in on_worker.items():
+        if name not in flavors and is_made_by(found, pool) and not found.deleting:
+            yield Delete(found)
