@@ -26,7 +26,7 @@ class _Outline(Model, frozen=True):
 
 
 class LocalQueueOutline(LocalQueue, frozen=True):
-    """Only a LocalQueue's name, its spec and a hub's marks, to save memory. It cannot be written."""
+    """Only a LocalQueue's name, spec and marks, to save memory. It cannot be written."""
 
     @classmethod
     def received(cls, source: bytes | Raw) -> Self:

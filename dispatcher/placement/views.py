@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
+from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.queues import ClusterQueue
@@ -129,6 +130,10 @@ class ClusterView(Model, frozen=True):
 
     def is_barred(self, copy: Workload, workload: Workload) -> bool:
         return not self.barred_flavors(workload).isdisjoint(flavors.assigned_to(copy))
+
+    def is_outdated(self, copy: Workload) -> bool:
+        """True for a copy from before the worker became managed, or ceased to be."""
+        return (names.HUB_PROVIDES in copy.annotations) != (self.managed is not None)
 
     def withholds_offer(self, workload: Workload) -> bool:
         """True if an offer there could not win, or could preempt before its turn.

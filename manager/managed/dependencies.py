@@ -194,7 +194,7 @@ class DependencyController:
         while True:
             match dependencies.next_step(original, found, using):
                 case Remove(ours):
-                    await worker.delete(ours)
+                    await worker.delete(ours, unchanged=True)  # It may land after a new owner.
                     found = None
                 case Copy(owners):
                     await self._copy(need, found, owners)

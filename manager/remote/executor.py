@@ -14,6 +14,7 @@ from dispatcher.control import pods
 from dispatcher.control.context import Context
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.prerequisites import needs_of
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Conflict, KubeError, Refused, Unavailable
 from dispatcher.lifecycle import spans
@@ -128,6 +129,9 @@ class Executor:
                 if obstacle.why:
                     self._note_not_created(workload, progress, *obstacle)
                 return None
+        elif view.is_outdated(launch.copy) and needs_of(workload):
+            self._note_not_created(workload, progress, "it has just ceased to be managed", True)
+            return None
         try:
             await self._create(job, workload, progress)
         except Conflict:

@@ -125,14 +125,14 @@ class World:
 
 
 @asynccontextmanager
-async def world_in(fleet):
+async def world_in(fleet, only_on_hub=False):
     """Afterwards the invariants must have held after every write, and nothing be left over."""
     name = f"test-{os.urandom(3).hex()}"
     async with anyio.create_task_group() as tasks:
         recorder = Recorder(fleet, name)
         await recorder.start(tasks)
         world = World(fleet, recorder, name)
-        for plane in fleet.planes:
+        for plane in [fleet.hub] if only_on_hub else fleet.planes:
             await plane.apply(queues.namespace(name))
         yield world
         try:

@@ -13,8 +13,10 @@ from dispatcher.sandbox import kubelet
 from tests.simulation.server import FOREGROUND, ORPHAN, key_of
 from tests.simulation.validation import FINAL, holding
 
-OWNED = ("workloads", "pods", "jobs", "pytorchjobs")
+DEPENDENCIES = ("configmaps", "secrets", "serviceaccounts")
+OWNED = ("workloads", "pods", "jobs", "pytorchjobs", *DEPENDENCIES)
 KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob}
+NODE = "node"
 REPLICAS = "spec.pytorchReplicaSpecs.Worker"
 
 
@@ -82,17 +84,22 @@ class Controllers:
 
     def _collect(self):
         server = self._server
-        owners = {uid_of(each): each for kind in (*KINDS, "namespaces") for each in self._all(kind)}
+        kinds = (*KINDS, "workloads", "namespaces")
+        owners = {uid_of(each): each for kind in kinds for each in self._all(kind)}
+
+        def is_deleted(owner, how):
+            return how in dig(owners.get(owner["uid"]), "metadata.finalizers", [])
+
         for plural in OWNED:
             for owned in self._all(plural):
-                uids = owners_of(owned)
-                held = [dig(owners.get(uid), "metadata.finalizers", []) for uid in uids]
-                if any(ORPHAN in each for each in held):
-                    server.patch(plural, key_of(owned), {"metadata": {"ownerReferences": None}})
-                elif uids and (
-                    owners.keys().isdisjoint(uids) or any(FOREGROUND in h for h in held)
-                ):
+                had = dig(owned, "metadata.ownerReferences", [])
+                held = [each for each in had if not is_deleted(each, ORPHAN)]
+                solid = [o for o in held if o["uid"] in owners and not is_deleted(o, FOREGROUND)]
+                if held and not solid:
                     server.delete(plural, key_of(owned))
+                elif solid != had:
+                    change = {"metadata": {"ownerReferences": solid or None}}
+                    server.patch(plural, key_of(owned), change)
         needed = {uid for plural in OWNED for each in self._all(plural) for uid in owners_of(each)}
         for plural in OWNED:
             for each in self._all(plural):
@@ -178,7 +185,8 @@ class Controllers:
             return
         if not dig(pod, "spec.nodeName"):
             if not deleting(pod):
-                self._server.patch("pods", key_of(pod), {"spec": {"nodeName": "node"}})
+                node = dig(pod, "spec.nodeSelector.gpu", NODE)
+                self._server.patch("pods", key_of(pod), {"spec": {"nodeName": node}})
                 self._set_phase(pod, "Running")
                 final = "Failed" if int(script[kubelet.EXIT_CODE]) else "Succeeded"
                 self._stage(pod, "run", float(script[kubelet.RUN_SECONDS]), final)

@@ -11,6 +11,7 @@ from dispatcher.api.documents import dig
 from dispatcher.jobs.submission import timestamp
 from dispatcher.kube.errors import KubeError
 from tests.fleet.basics import pod_template
+from tests.simulation import pools
 from tests.simulation.controllers import KINDS, deleting, is_over
 from tests.simulation.server import Refusal, key_of
 from tests.simulation.tenant import CarelessTenant
@@ -47,7 +48,10 @@ class People:
             self.ask_for_retry,
             self.cordon,
         ]
-        if self._world.layout.careless and self._random.random() < 0.4:
+        if self._world.layout.managed and self._random.random() < 0.35:
+            others = [self.fail_node, self.stop_managing]
+            self._random.choice([self.referee.dependencies.do_something] * 4 + others)()
+        elif self._world.layout.careless and self._random.random() < 0.4:
             await self._random.choice([self.tenant.forge, self.tenant.clone])()
         elif self._random.random() < 0.5:
             await self.submit(self._random.choice([self._world.hub, *self._world.servers]))
@@ -56,11 +60,12 @@ class People:
 
     async def submit(self, server, namespace=None):
         """Names are few, so that they clash on workers and are used again on the hub."""
-        plural, document = self.draft(namespace)
+        plural, document = self.draft(server, namespace)
         await self.create(server, plural, document)
 
-    def draft(self, namespace=None):
+    def draft(self, server, namespace=None):
         random, layout = self._random, self._world.layout
+        namespace = pools.OWN if server.name in layout.managed else namespace
         plural = random.choice(layout.kinds)
         template = pod_template(
             runs=random.choice(self._runs),
@@ -68,6 +73,8 @@ class People:
             exits=random.choice([0, 0, 0, 1]),
             terminationGracePeriodSeconds=GRACE_SECONDS,
         )
+        if layout.managed and server is self._world.hub:
+            self.referee.dependencies.refer_to_some(template["spec"])
         if layout.flavors:
             sizes = [{"requests": {"cpu": "1"}}, {"limits": {"cpu": "2"}}, {}]
             template["spec"]["containers"][0]["resources"] = random.choice(sizes)
@@ -199,11 +206,21 @@ class People:
 
     def cordon(self):
         worker = self._random.choice(list(self._world.workers))
-        self._set_cordon(worker, self._random.choice(["NoDispatch", "Drain", None]))
+        self._annotate(worker, names.CORDON, self._random.choice(["NoDispatch", "Drain", None]))
 
-    def _set_cordon(self, worker, cordon):
-        patch = {"metadata": {"annotations": cordon and {names.CORDON: cordon}}}
+    def _annotate(self, worker, key, value):
+        patch = {"metadata": {"annotations": {key: value}}}
         self._world.hub.patch("multikueueclusters", ("", worker), patch)
+
+    def stop_managing(self):
+        worker = self._random.choice(self._world.layout.managed)
+        self._annotate(worker, names.MANAGED_WORKER, self._random.choice(["false", "true"]))
+
+    def fail_node(self):
+        worker = self._world.workers[self._random.choice(self._world.layout.managed)]
+        node = key_of(self._one_of(worker, "nodes"))
+        self._world.tell(f"node {node[1]} of {worker.name} fails")
+        worker.patch("nodes", node, {"status": pools.readiness(False)})
 
     def stop_queue(self):
         policy = {"spec": {"stopPolicy": self._random.choice(["None", "Hold", "HoldAndDrain"])}}
@@ -245,7 +262,12 @@ class People:
         world = self._world
         self._set_fleet(list(world.workers))
         for worker in world.workers:
-            self._set_cordon(worker, None)
+            self._annotate(worker, names.CORDON, None)
+        for name in world.layout.managed:
+            self._annotate(name, names.MANAGED_WORKER, "true")
+            for node in world.all(worker := world.workers[name], "nodes"):
+                worker.patch("nodes", key_of(node), {"status": pools.readiness(True)})
+        self.referee.dependencies.restore()
         for server in world.servers:
             server.patch("clusterqueues", ("", QUEUE), {"spec": {"stopPolicy": None}})
         for workload in world.all(world.hub, "workloads"):

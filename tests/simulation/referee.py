@@ -1,6 +1,6 @@
 """The invariants, checked after every write, by one who sees everything at once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from msgspec import ValidationError
 
@@ -22,7 +22,9 @@ from tests.simulation.controllers import (
     request_of,
     uid_of,
 )
+from tests.simulation.dependencies import Dependencies
 from tests.simulation.people import GRACE_SECONDS
+from tests.simulation.pools import pool_of
 from tests.simulation.server import key_of
 from tests.simulation.validation import holding
 from tests.simulation.wire import LATEST_WRITE
@@ -76,6 +78,8 @@ class Referee:
         self._results = {}
         # Runs whose result need not reach the hub.
         self._discarded = set()
+        # By UID: the most that each queue and Cohort has had.
+        self._most_quota = defaultdict(Counter)
         self._offerable = defaultdict(set)
         self._waiting_since = {}
         # By hub and worker: when the worker's quota last began to count again.
@@ -85,10 +89,23 @@ class Referee:
         self.containment = Containment(world)
         for server in world.servers:
             server.observers.append(lambda change, server=server: self._on_change(server, change))
+        # The names of the copies that a hub has committed to.
+        self.winners = set()
+        self.dependencies = Dependencies(world, self)
 
     def sender_of(self, document):
         """The hub that created it on a worker, whatever its labels say."""
         return self._senders.get(uid_of(document))
+
+    def is_running_on(self, uid, copy):
+        """True while a hub's Workload stands by the copy of this name."""
+        workload = self._workloads[uid]
+        is_live = workload.admitted and not (
+            workload.evicted or workload.finished or workload.deleting
+        )
+        return (
+            is_live and uid not in self._world.unreadable and state_of(workload).winner.copy == copy
+        )
 
     def note_clone(self, server, key):
         self._clone_names.add((server, key))
@@ -124,7 +141,11 @@ class Referee:
             self._tell(server, plural, document, describe(after) if after else "gone")
             self._check_workload(server, before, after)
             self._note_offer(server, uid_of(document), after)
-        elif plural == "clusterqueues":
+        elif plural in ("clusterqueues", "cohorts"):
+            node = (Cohort if plural == "cohorts" else ClusterQueue).of(document)
+            if (before := self._most_quota[node.uid]) != quota.quota_in(node):
+                self._tell(server, plural, document, +quota.quota_in(node))
+            self._most_quota[node.uid] = before | quota.quota_in(node)
             for worker in self._left_out(old) - self._left_out(new):
                 self._back_since[server, worker] = self._world.now()
         elif plural in KINDS:
@@ -291,8 +312,13 @@ class Referee:
                 *map(ClusterQueue.of, world.all(server, "clusterqueues")),
                 *map(Cohort.of, world.all(server, "cohorts")),
             ]
-            over = quota.excess(old, new, workloads, nodes)
+            over = quota.excess(old, new, workloads, nodes, self._quota_in)
         self._require(not over, "quota is true", f"{new.name} is {over} beyond the quota")
+
+    def _quota_in(self, node):
+        """A quota that follows nodes may have shrunk since a write was decided."""
+        follows = {names.SHARE, names.CAPACITY, names.POOL} & {*node.annotations, *node.labels}
+        return self._most_quota[node.uid] if follows else quota.quota_in(node)
 
     def _is_left_out(self, hub, worker):
         """Or was so lately that a write which was decided then may still land."""
@@ -326,6 +352,7 @@ class Referee:
             self._require(fresh, "fresh cycle", f"{new.name} was nominated during its eviction")
         if new.status.cluster_name and not old.status.cluster_name:
             winner = state_of(new).winner.copy
+            self.winners.add(winner)
             runs = [run for uid, run in self._run_of.items() if self._workloads[uid].name == winner]
             self._require(
                 runs == [(new.uid, new.cycle)], "fresh cycle", f"the old copy {winner} won"
@@ -379,12 +406,22 @@ class Referee:
                 request_of(container, s, workload.namespace) for s in (world.hub, server)
             )
             owed = world.layout.strategy == "AllAtOnce" and there <= here
+            owed = owed and (name not in world.layout.managed or self._could_run(workload, server))
         else:
             owed = any(copy.admitted for copy in copies.values())
         return owed and name not in state_of(workload).passed_over
 
+    def _could_run(self, workload, worker):
+        """A pool gets no offer that it could never admit."""
+        world = self._world
+        pool = worker.objects["clusterqueues"].get(("", pool_of(world.hub, worker)))
+        sizes = quota.quota_in(ClusterQueue.of(pool)) if pool else Counter()
+        is_whole = worker.name in world.managed_now() and not self.dependencies.disturbed
+        return is_whole and not quota.reserved_by(workload) - sizes
+
     def unfinished_business(self):
         world = self._world
+        yield from self.dependencies.strays()
         for server in world.servers:
             for plural in (*KINDS, "workloads"):
                 for each in world.all(server, plural):

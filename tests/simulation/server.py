@@ -16,6 +16,7 @@ from tests.simulation import validation
 PATH = re.compile(
     r"/(?:api|apis/[^/]+)/[^/]+/(?:namespaces/([^/]+)/)?([^/]+)(?:/([^/]+))?(/status)?"
 )
+TERM = re.compile(r"([^,!=]+)(!=|=|)([^,]*)")
 WITH_STATUS = (
     "jobs pods pytorchjobs workloads clusterqueues localqueues cohorts admissionchecks "
     "multikueueclusters"
@@ -41,18 +42,15 @@ class Change(NamedTuple):
 class Selection(NamedTuple):
     plural: str
     namespace: str
-    fields: dict
-    labels: dict
+    # Each term is a key, an operator, which may be empty, and a value.
+    fields: list
+    labels: list
 
     @classmethod
     def of(cls, request):
         namespace, plural, *_ = PATH.fullmatch(request.path).groups("")
         fields, labels = (
-            dict(
-                term.partition("=")[::2]
-                for term in request.query.get(selector, "").split(",")
-                if term
-            )
+            TERM.findall(request.query.get(selector, ""))
             for selector in ("fieldSelector", "labelSelector")
         )
         return cls(plural, namespace, fields, labels)
@@ -63,10 +61,8 @@ class Selection(NamedTuple):
         return bool(
             metadata
             and self.namespace in ("", metadata.get("namespace"))
-            and all(dig(document, path) == value for path, value in self.fields.items())
-            and all(
-                key in labels and value in ("", labels[key]) for key, value in self.labels.items()
-            )
+            and all(_meets(dig(document, path, ""), *term) for path, *term in self.fields)
+            and all(_meets(labels.get(key), *term) for key, *term in self.labels)
         )
 
     def event(self, change):
@@ -78,6 +74,10 @@ class Selection(NamedTuple):
             last = with_metadata(change.old, resourceVersion=str(change.version))
             return json.encode({"type": "DELETED", "object": last})
         return None
+
+
+def _meets(found, operator, value):
+    return (found == value) == (operator == "=") if operator else found is not None
 
 
 def with_metadata(document, **changes):
@@ -113,6 +113,8 @@ class Server:
         self._unread, self._tokens = {}, itertools.count(1)
         # By namespace: the ends of the paths to which writes get a 500, and its message.
         self.broken = {}
+        # It raises a Refusal, as a role or an admission policy would.
+        self.authorize = lambda request, plural, key: None
 
     def handle(self, request):
         namespace, plural, name, status = PATH.fullmatch(request.path).groups("")
@@ -121,6 +123,7 @@ class Server:
             ends, message = self.broken.get(namespace, ((), ""))
             if request.method != "GET" and plural + status in ends:
                 raise Refusal(500, message)
+            self.authorize(request, plural, key)
             match request.method:
                 case "POST" if plural == "subjectaccessreviews":
                     reply = body | {"status": {"allowed": body["spec"]["user"] == OPERATOR}}
@@ -130,6 +133,10 @@ class Server:
                     reply = self.create(plural, body)
                 case "PATCH":
                     reply = self.patch(plural, key, body, status=bool(status))
+                case "PUT":
+                    reply = self.replace(plural, key, body)
+                case "DELETE" if request.query.get("dryRun"):
+                    reply = self._get(plural, key)
                 case "DELETE":
                     reply = self.delete(plural, key, body)
         except Refusal as refusal:
@@ -175,6 +182,13 @@ class Server:
         if new.get("spec") != old.get("spec"):
             new = with_metadata(new, generation=old["metadata"]["generation"] + 1)
         return self._store(plural, old, new)
+
+    def replace(self, plural, key, document):
+        old, metadata = self._get(plural, key), document["metadata"]
+        self._require(old, uid=metadata.get("uid"), resourceVersion=metadata["resourceVersion"])
+        kept = ("uid", "creationTimestamp", "generation")
+        new = with_metadata(document, **{field: old["metadata"][field] for field in kept})
+        return old if new == old else self._store(plural, old, new)
 
     def delete(self, plural, key, options=None):
         old, options = self._get(plural, key), options or {}

@@ -90,9 +90,8 @@ def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
 async def _play(world, referee, mischief):
     people = world.people = People(world, referee)
     async with anyio.create_task_group() as routine:
-        routine.start_soon(
-            _every_second, referee.check_isolation, referee.containment.check, people.approve_checks
-        )
+        checks = referee.check_isolation, referee.containment.check, referee.dependencies.check
+        routine.start_soon(_every_second, *checks, people.approve_checks)
         await anyio.sleep(0.5)
         await mischief(world, people)
         world.tell("peace")

@@ -23,7 +23,7 @@ class CarelessTenant:
         """Whatever it claims, the job must be queued like any other, or be refused."""
         random = self._random
         server = server or random.choice(self._world.servers)
-        plural, document = self._people.draft()
+        plural, document = self._people.draft(server)
         metadata = document["metadata"]
         others = [
             j for j in self._world.all(server, "jobs") if key_of(j)[0] == metadata["namespace"]

@@ -16,7 +16,8 @@ from dispatcher.jobs.submission import new_condition
 from dispatcher.kube import manifests
 from dispatcher.kube.certificates import issue
 from tests.pure.cluster import resource_groups
-from tests.simulation.controllers import KINDS, Controllers
+from tests.simulation import pools
+from tests.simulation.controllers import KINDS, NODE, Controllers
 from tests.simulation.replica import EPOCH, Process, clock
 from tests.simulation.server import Server
 
@@ -50,6 +51,10 @@ def put(server, *documents):
         server.create(manifests.kind_of(document).resource.plural, document)
 
 
+def _annotation(document, key):
+    return dig(document, "metadata.annotations", {}).get(key)
+
+
 class Layout(NamedTuple):
     strategy: str
     # Quotas. With None, the hub's follows the fleet.
@@ -75,13 +80,17 @@ class Layout(NamedTuple):
     first_release: bool = False
     # Tenants forge labels and owners, and clone what the hub has sent.
     careless: bool = False
+    # These workers have nodes, and none of the teams' namespaces. Jobs refer to dependencies.
+    managed: tuple[str, ...] = ()
+    # Each team has half of the fleet, in a Cohort that follows it.
+    shares: bool = False
 
     @classmethod
     def at_random(cls, random):
         workers = ("east", "west", "north")[: random.choice([1, 2, 2, 2, 3])]
         hub, mixed = random.choice([2, 2, 3, 6, 6, None]), random.random() < 0.1
         others = [kind for kind in ("pods", "pytorchjobs") if random.random() < 0.25]
-        return cls(
+        layout = cls(
             random.choice(["AllAtOnce", "AllAtOnce", "Incremental", "BestFit", "BestFit"]),
             hub=hub,
             workers={name: random.randint(2, 3) for name in workers},
@@ -96,6 +105,14 @@ class Layout(NamedTuple):
             namesake=not mixed and random.random() < 0.15,
             careless=not mixed and random.random() < 0.3,
         )
+        return layout if mixed or random.random() < 0.6 else layout.with_pools(random)
+
+    def with_pools(self, random):
+        """East is always managed, so every job can run somewhere."""
+        managed = tuple(name for name in self.workers if name == "east" or random.random() < 0.7)
+        shares = len(managed) == len(self.workers) and random.random() < 0.5
+        layout = self._replace(managed=managed, shares=shares, namesake=False)
+        return layout._replace(cohort=True, hub=6) if shares else layout
 
 
 class World:
@@ -167,7 +184,15 @@ class World:
         """Those that may be offered work."""
         listed = dig(self.hub.objects["multikueueconfigs"]["", FLEET], "spec.clusters")
         registered = self.hub.objects["multikueueclusters"]
-        return [name for name in listed if not dig(registered["", name], "metadata.annotations")]
+        return [name for name in listed if not _annotation(registered["", name], names.CORDON)]
+
+    def managed_now(self):
+        registered = self.hub.objects["multikueueclusters"]
+        return [
+            name
+            for name in self.layout.managed
+            if _annotation(registered["", name], names.MANAGED_WORKER) == "true"
+        ]
 
     def _vary(self, plain, *others):
         return plain if self.layout.plain else self.random.choice([plain, *others])
@@ -186,30 +211,56 @@ class World:
         put(
             server,
             queues.namespace("kube-system"),
-            queues.namespace(NAMESPACE),
-            queues.namespace(LAB),
-            queues.local_queue(QUEUE, LAB, shared),
             queues.kueue("ResourceFlavor", queues.FLAVOR),
             queues.cluster_queue(QUEUE, {self.layout.resource: quota}, **spec),
-            queues.local_queue(QUEUE, NAMESPACE, QUEUE),
             *(
                 queues.kueue("WorkloadPriorityClass", each, value=n)
                 for each, n in PRIORITIES.items()
             ),
         )
+        teams = (
+            {pools.OWN: QUEUE} if name in self.layout.managed else {NAMESPACE: QUEUE, LAB: shared}
+        )
+        for namespace, queue in teams.items():
+            put(server, queues.namespace(namespace), queues.local_queue(QUEUE, namespace, queue))
+        if name in self.layout.managed:
+            self._add_nodes(server, quota)
+        elif name == "hub" and self.layout.shares:
+            self._share_out(server)
         return server
+
+    def _add_nodes(self, server, size):
+        """There is one for each flavor of the worker's own queue."""
+        pools.confine(self, server)
+        flavors = dig(server.objects["clusterqueues"]["", QUEUE], "spec.resourceGroups.0.flavors")
+        for name in (each["name"] for each in flavors):
+            name, labels = (NODE, {}) if name == queues.FLAVOR else (name, {"gpu": name})
+            put(server, pools.node(name, labels, **{self.layout.resource: size}))
+
+    def _share_out(self, hub):
+        flavors = ["a100", "h100"] if self.layout.flavors else [queues.FLAVOR]
+        for name in (QUEUE, LAB):
+            cohort, queue = pools.team(name, FLEET, f"{self.layout.resource}=50%", flavors)
+            checks = [{"name": each} for each in self.layout.checks]
+            queue["spec"]["admissionChecksStrategy"] = {"admissionChecks": checks}
+            hub.delete("clusterqueues", ("", name))
+            put(hub, queue)
+        put(hub, cohort)
 
     def _flavors(self, server, quota, is_hub):
         """Any job can run on east's a100, so all can end whatever the hub's h100 quota is."""
         random = self.random
         for name in ("a100", "h100"):
             put(server, queues.kueue("ResourceFlavor", name, spec={"nodeLabels": {"gpu": name}}))
-        if is_hub:
-            return resource_groups({"a100": quota, "h100": random.choice([0, 2, 2])})
-        if random.random() < 0.5:
+        is_copied = server.name == "hub" and self.layout.managed
+        if (
+            is_copied or not (is_hub or server.name in self.layout.managed)
+        ) and random.random() < 0.5:
             limit = {"type": "Container", "defaultRequest": {"cpu": "1"}}
             metadata = {"name": "defaults", "namespace": NAMESPACE}
             server.create("limitranges", {"metadata": metadata, "spec": {"limits": [limit]}})
+        if is_hub:
+            return resource_groups({"a100": quota, "h100": random.choice([0, 2, 2])})
         models = [["a100"], ["h100", "a100"], *[["h100"]] * 2 * (server.name != "east")]
         return resource_groups(dict.fromkeys(random.choice(models), quota))
 
@@ -226,7 +277,10 @@ class World:
         active = {"status": {"conditions": [new_condition("Active", True, "Up", "", EPOCH)]}}
         hub.patch("admissionchecks", ("", OUTSIDE_CHECK), active, status=True)
         for name in self.workers:
-            put(hub, *queues.worker(name, kubeconfig(name), "kueue-system"))
+            secret, cluster = queues.worker(name, kubeconfig(name), "kueue-system")
+            if name in self.layout.managed:
+                cluster["metadata"]["annotations"] = {names.MANAGED_WORKER: "true"}
+            put(hub, secret, cluster)
 
     def _processes(self, server, replicas, skew):
         elects = replicas > 1 or (server is self.hub and self._vary(False, False, True))

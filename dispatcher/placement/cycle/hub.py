@@ -125,7 +125,8 @@ def commit(workload: Workload, job: Job, candidates: Candidates, now: Instant) -
         for worker in candidates.nominees(workload)
         if not (worker.trouble or worker.cordon)
         for copy in worker.copies_of(workload)
-        if copy.admitted and candidates.may_win(copy) and not worker.is_barred(copy, workload)
+        if copy.admitted and candidates.may_win(copy)
+        if not (worker.is_outdated(copy) or worker.is_barred(copy, workload))
         if (admission := candidates.admission_for(workload, copy))
     ]
     if not admitted:

@@ -145,6 +145,8 @@ def _update_offer(
     hub: HubView, worker: ClusterView, live: list[Workload], now: Instant
 ) -> RemoteAction | None:
     copy, may_preempt = live[0], may_preempt_on(worker.name, hub.workload)
+    if worker.is_outdated(copy):
+        return Delete(copy)
     # The charge is checked before a gate opens too, or victims would stop for a copy that loses.
     is_decided = copy.holds_quota or (may_preempt and copy.holding(BLOCKED))
     if is_decided and (worker.is_barred(copy, hub.workload) or not hub.can_charge(copy)):

@@ -184,7 +184,7 @@ def test_a_pod_that_has_outlived_its_job_holds_its_quota_and_is_named():
 def test_a_class_that_is_missing_by_the_time_a_job_has_quota_does_not_keep_evicting_it():
     async def story(scene):
         await scene.submit("first", 2)
-        plural, document = scene.people.draft()
+        plural, document = scene.people.draft(scene.hub)
         del document["metadata"]["labels"][names.PRIORITY_CLASS]
         await scene.people.create(scene.hub, plural, document)
         await anyio.sleep(2)
