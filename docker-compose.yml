@@ -93,5 +93,5 @@ services:
         for worker in east west; do
           sed "s|//127.0.0.1:|//$$worker:|" /fleet/$$worker.kubeconfig > /tmp/$$worker.kubeconfig
           hubq join $$worker --kubeconfig /fleet/hub.kubeconfig \
-            --worker-kubeconfig /tmp/$$worker.kubeconfig --queue default/user-queue
+            --worker-kubeconfig /tmp/$$worker.kubeconfig --managed --queue default/user-queue
         done

@@ -66,12 +66,12 @@ def without_what_varies(printed):
     return re.sub(varying, "_", printed).split()
 
 
-def follow_the_tutorial(home):
+def follow(page, home):
     """Runs each of its commands. One whose output is shown is repeated until it prints that."""
     tools = f"{path_of('hubq').parent}:{binaries.directory()}:{os.environ['PATH']}"
     own = {"PATH": tools, "KUBECONFIG": home / "hub.kubeconfig", "KUBECACHEDIR": home / "cache"}
     shell = partial(subprocess.run, env=os.environ | own, cwd=manual.ROOT, text=True)
-    steps = list(manual.session(manual.DOCS / "tutorial.md"))
+    steps = list(manual.session(manual.DOCS / page))
     assert len(steps) > 5
     for command, shown in steps:
         deadline, wanted = time.monotonic() + 60, without_what_varies(shown)
@@ -103,11 +103,17 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
     assert "running already" in fails("hubq", "sandbox", "up")
     job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()
     kubectl(home, "wait", "--for=condition=Complete", "--timeout=60s", job)
-    follow_the_tutorial(home)
+    follow("tutorial.md", home)
 
     assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
     assert processes(home) == []
     assert run("hubq", "sandbox", "down").stdout == "No sandbox is running.\n"
+
+
+@pytest.mark.slow
+def test_three_teams_share_two_gpu_models_as_the_guide_says(home):
+    assert run("hubq", "sandbox", "up").returncode == 0
+    follow("teams.md", home)
 
 
 @pytest.mark.parametrize("victim", ["the command", "the supervisor"])

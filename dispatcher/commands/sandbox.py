@@ -48,7 +48,7 @@ def down() -> None:
 
 @sandbox.command()
 def demo() -> None:
-    """Watch a Job be evicted from one worker and finish on another."""
+    """Watch a team take back its GPUs, and the borrower's Job finish on another worker."""
     from dispatcher.sandbox.demo_table import show_demo
 
     with _explained(SandboxError, KubeError):

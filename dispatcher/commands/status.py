@@ -175,16 +175,18 @@ def _table(headings: Sequence[str], rows: Sequence[tuple[_Row, _Cells, _Cells]])
     lines = []
     for row, before, after in rows:
         for flavor in row.flavors or [FlavorAllowance("", row.quota)]:
-            quota = [each for each in flavor.quota if not _is_unlimited(each)]
+            quota = [each for each in flavor.quota if _is_worth_showing(each, row)]
             used, free = output.amounts(quota, "used"), output.amounts(quota, "free")
             lines.append((*before, *[flavor.flavor] * by_flavor, used, free, *after))
             before, after = ((output.BLANK,) * len(each) for each in (before, after))
     return output.table([each for each in headings if by_flavor or each != "FLAVOR"], lines)
 
 
-def _is_unlimited(quota: Allowance) -> bool:
+def _is_worth_showing(quota: Allowance, row: _Row) -> bool:
+    """A pool lists every resource that any team has quota for, also those that it lacks."""
     whole = amount_of(quota.resource, quota.used.value + quota.free.value)
-    return is_unlimited(quota.resource, whole)
+    is_lacking = not whole and isinstance(row, WorkerRow) and row.managed
+    return not (is_lacking or is_unlimited(quota.resource, whole))
 
 
 def _tables(status: FleetStatus) -> str:

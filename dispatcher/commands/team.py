@@ -200,13 +200,22 @@ class TeamRow(msgspec.Struct, rename="camel"):
 
 
 @team.command("list")
-async def list_teams(hub: Session, output_format: Output = Format.TEXT) -> None:
+async def list_teams(
+    hub: Session,
+    only: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", parser=options.name, help="Default: all."),
+    ] = None,
+    output_format: Output = Format.TEXT,
+) -> None:
     """Show each team's share, use, borrowing and backlog."""
     dispatching = {each.name for each in await hub.all(AdmissionCheck) if each.dispatches}
     found = [
         q for q in await hub.all(ClusterQueue) if any(r.name in dispatching for r in q.check_rules)
     ]
-    rows = list(map(_team_row, found))
+    for name in sorted(set(only or ()) - {each.name for each in found}):
+        raise Failure(f"there is no team {name}: see `hubq team list`")
+    rows = [_team_row(each) for each in found if not only or each.name in only]
     if output_format is Format.JSON:
         print(output.as_json({"teams": rows}))
     elif rows:

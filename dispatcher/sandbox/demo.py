@@ -1,7 +1,8 @@
-"""The demo's script: four Jobs on three workers, one of which is preempted and moves."""
+"""The demo's script: two teams share three managed workers, and a borrower's Job has to move."""
 
 import secrets
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
@@ -9,14 +10,14 @@ import aiohttp
 import anyio
 
 from dispatcher.api import names
-from dispatcher.api.documents import Json, dig
+from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.api.spans import Position
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import manifests
-from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.http import connect
@@ -27,8 +28,10 @@ from dispatcher.sandbox.errors import SandboxError
 MOVING_JOB = "train"
 _GPU = "nvidia.com/gpu"
 _GPUS_PER_JOB = 4
-_RUN_SECONDS = {MOVING_JOB: "8", "evaluate": "14", "embed": "10", "report": "4"}
-_TIMEOUT_SECONDS = 90
+# The third of the borrower's Jobs is beyond its share.
+_BORROWERS_JOBS = {"evaluate": "14", "embed": "10", MOVING_JOB: "8"}
+_TIMEOUT_SECONDS = 150
+_CLEANUP_SECONDS = 5
 
 
 class Row(NamedTuple):
@@ -60,67 +63,97 @@ def row_of(workload: Workload) -> Row:
 
 
 class Demo:
-    def __init__(self, clients: Mapping[str, Client], show: Callable[[Row], None]) -> None:
+    def __init__(
+        self, hub: Client, narrate: Callable[[str], None], show: Callable[[Row], None]
+    ) -> None:
         self._name = f"demo-{secrets.token_hex(2)}"
-        self._clients = clients
-        self._hub = Cluster(clients["hub"])
-        self._workloads = self._hub.watch(Workload, Scope(self._name))
-        self._workloads.listen(lambda _, new: show(row_of(new)) if new else None)
+        self._borrower, self._owner = f"{self._name}-vision", f"{self._name}-speech"
+        self._narrate, self._show = narrate, show
+        self._hub = Cluster(hub)
+        self._workloads = self._hub.watch(Workload)
+        self._workloads.listen(self._on_workload)
 
-    async def play(self, narrate: Callable[[str], None]) -> str:
+    async def play(self, workers: Sequence[str]) -> str:
         """Play the demo, and return the trace id of the Job that moved."""
-        await self._set_up()
-        async with anyio.create_task_group() as tasks:
+        async with AsyncExitStack() as cleanup, anyio.create_task_group() as tasks:
+            cleanup.push_async_callback(self._remove_queues)
+            await self._set_up(workers)
             tasks.start_soon(self._hub.run)
-            narrate(f"Each worker has {_GPUS_PER_JOB} GPUs. Four Jobs of that size go to the hub.")
-            for name, seconds in _RUN_SECONDS.items():
-                await self._hub.client.create(self._job(name, seconds))
-                await anyio.sleep(0.5)
-            first = (
-                await self._moving_job(lambda moving: moving.status.cluster_name)
-            ).status.cluster_name
-            await anyio.sleep(2)
-            narrate(f"Someone submits an urgent Job directly to {first}, where {MOVING_JOB} runs.")
-            urgent = self._job("urgent", "inf", {names.PRIORITY_CLASS: self._name})
-            urgent = await self._clients[first].create(urgent)
-            moving = await self._moving_job(
-                lambda moving: all(each.finished for each in self._workloads)
+            self._narrate(
+                "Vision submits three Jobs of 4 GPUs, so it borrows what speech leaves idle."
             )
-            await self._clients[first].delete(urgent)
+            for name, seconds in _BORROWERS_JOBS.items():
+                await self._submit(self._borrower, name, seconds)
+                await self._until(name, lambda workload: workload.admitted)
+            await anyio.sleep(2)
+            self._narrate("Speech submits a Job, and takes its GPUs back.")
+            await self._submit(self._owner, "transcribe", "12")
+            for name in ("transcribe", *_BORROWERS_JOBS):
+                last = await self._until(name, lambda workload: workload.finished)
             tasks.cancel_scope.cancel()
-        return Position(moving.uid).trace_id
+        return Position(last.uid).trace_id
 
-    async def _set_up(self) -> None:
-        name, workers = self._name, [each for each in self._clients if each != "hub"][:3]
-        for cluster, client in self._clients.items():
-            on_hub = cluster == "hub"
-            gpus = _GPUS_PER_JOB * (len(workers) if on_hub else 1)
-            for manifest in (
-                queues.namespace(name),
-                *(queues.fleet(name, workers) if on_hub else ()),
-                queues.kueue("WorkloadPriorityClass", name, value=1000),
-                queues.cluster_queue(name, {_GPU: gpus}, [name] if on_hub else []),
-                queues.local_queue("gpus", name, name),
-            ):
-                await manifests.apply(client, manifest)
+    async def _set_up(self, workers: Sequence[str]) -> None:
+        self._narrate(
+            f"Three workers of {_GPUS_PER_JOB} GPUs join as managed: `hubq join NAME --managed`."
+        )
+        async with anyio.create_task_group() as tasks:
+            for name in workers:
+                kubeconfig = f"--worker-kubeconfig={background.kubeconfig(name)}"
+                tasks.start_soon(self._run, "join", name, "--managed", kubeconfig)
+        self._narrate(
+            "On the hub alone, team vision gets 8 GPUs and speech gets 4: `hubq team add`."
+        )
+        for team, gpus in ((self._borrower, 8), (self._owner, 4)):
+            await self._run(
+                "team", "add", team, f"--flavor={queues.FLAVOR}", f"--quota={_GPU}={gpus}"
+            )
+        await manifests.apply(
+            self._hub.client, queues.kueue("WorkloadPriorityClass", self._name, value=-1)
+        )
 
-    async def _moving_job(self, condition: Callable[[Workload], object]) -> Workload:
+    async def _run(self, *arguments: str) -> None:
+        command = [sys.executable, "-P", "-m", "dispatcher.cli.main", *arguments]
+        command += [f"--kubeconfig={background.kubeconfig('hub')}", f"--fleet={self._name}"]
+        if (done := await anyio.run_process(command, check=False)).returncode:
+            raise SandboxError(done.stderr.decode().strip().removeprefix("hubq: "))
+
+    async def _remove_queues(self) -> None:
+        """Leave the whole fleet to other teams. The Jobs stay, for `hubq jobs` and `hubq logs`."""
+        teams = self._borrower, self._owner
+        made = [
+            *(queues.kueue("LocalQueue", names.DEFAULT, team) for team in teams),
+            *(queues.kueue("ClusterQueue", team) for team in teams),
+            queues.kueue("Cohort", self._name),
+        ]
+        with anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
+            for manifest in (*made, *queues.fleet(self._name, [])):
+                if found := await manifests.find(self._hub.client, manifest):
+                    await self._hub.client.delete(found)
+
+    def _on_workload(self, _: Workload | None, new: Workload | None) -> None:
+        if new and new.namespace.startswith(self._name):
+            self._show(row_of(new))
+
+    async def _until(self, job: str, condition: Callable[[Workload], object]) -> Workload:
         while True:
-            for workload in self._workloads:
-                if workload.owner and workload.owner.name == MOVING_JOB and condition(workload):
-                    return workload
+            for each in self._workloads:
+                is_ours = each.namespace.startswith(self._name)
+                if is_ours and each.owner and each.owner.name == job and condition(each):
+                    return each
             await anyio.sleep(0.05)
 
-    def _job(self, name: str, seconds: str, labels: Json | None = None) -> BatchJob:
+    async def _submit(self, team: str, name: str, seconds: str) -> None:
         container = {"name": name, "image": name, "resources": {"limits": {_GPU: _GPUS_PER_JOB}}}
         template = {
             "metadata": {"annotations": {kubelet.RUN_SECONDS: seconds, kubelet.STOP_SECONDS: "3"}},
             "spec": {"restartPolicy": "Never", "containers": [container]},
         }
-        metadata = Key(self._name, name)._asdict() | {
-            "labels": {names.QUEUE: "gpus", **(labels or {})}
-        }
-        return BatchJob.of({"metadata": metadata, "spec": {"template": template}})
+        low = {names.PRIORITY_CLASS: self._name} if name == MOVING_JOB else {}
+        metadata = Key(team, name)._asdict() | {"labels": {names.QUEUE: names.DEFAULT, **low}}
+        await self._hub.client.create(
+            BatchJob.of({"metadata": metadata, "spec": {"template": template}})
+        )
 
 
 async def play(
@@ -128,12 +161,8 @@ async def play(
 ) -> str:
     """Play the demo, and return the URL of the moved Job's trace once Jaeger has all of it."""
     with anyio.move_on_after(_TIMEOUT_SECONDS):
-        async with AsyncExitStack() as connections:
-            clients = {}
-            for name in ("hub", *sandbox.workers):
-                admin = read_untrusted(background.kubeconfig(name).read_bytes())
-                clients[name] = Client(await connections.enter_async_context(connect(admin)))
-            trace_id = await Demo(clients, show).play(narrate)
+        async with connect(read_untrusted(background.kubeconfig("hub").read_bytes())) as hub:
+            trace_id = await Demo(Client(hub), narrate, show).play(sandbox.workers[:3])
         while not await _has_root_span(f"{sandbox.jaeger_url}/api/traces/{trace_id}"):
             await anyio.sleep(0.2)
         return f"{sandbox.jaeger_url}/trace/{trace_id}"

@@ -34,7 +34,7 @@ def show_demo(sandbox: Description) -> str:
     def show(row: Row) -> None:
         earlier, rows[row.job] = rows.get(row.job), row
         if earlier is None or earlier.state != row.state:
-            when = f"{time.monotonic() - began:5.1f}s  {row.job:<9}"
+            when = f"{time.monotonic() - began:5.1f}s  {row.job:<11}"
             console.print(Text.assemble(when, (f"{row.state:<12}", _STYLES[row.state]), row.worker))
         live.update(_table(rows))
 

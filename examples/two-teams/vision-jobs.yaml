@@ -1,11 +1,17 @@
-# Three jobs of 4 GPUs each, for a team whose own quota is 4.
+# Three jobs of 4 GPUs each, for a team whose own quota is 4. One has a low priority.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: WorkloadPriorityClass
+metadata:
+  name: low
+value: -10
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: detect
   namespace: vision
   labels:
-    kueue.x-k8s.io/queue-name: gpus
+    kueue.x-k8s.io/queue-name: default
 spec:
   template:
     spec:
@@ -23,7 +29,7 @@ metadata:
   name: segment
   namespace: vision
   labels:
-    kueue.x-k8s.io/queue-name: gpus
+    kueue.x-k8s.io/queue-name: default
 spec:
   template:
     spec:
@@ -41,7 +47,7 @@ metadata:
   name: sweep
   namespace: vision
   labels:
-    kueue.x-k8s.io/queue-name: gpus
+    kueue.x-k8s.io/queue-name: default
     kueue.x-k8s.io/priority-class: low
 spec:
   template:

@@ -49,7 +49,7 @@ class People:
             self.cordon,
         ]
         if self._world.layout.managed and self._random.random() < 0.35:
-            others = [self.fail_node, self.stop_managing]
+            others = [self.fail_nodes, self.stop_managing]
             self._random.choice([self.referee.dependencies.do_something] * 4 + others)()
         elif self._world.layout.careless and self._random.random() < 0.4:
             await self._random.choice([self.tenant.forge, self.tenant.clone])()
@@ -206,21 +206,24 @@ class People:
 
     def cordon(self):
         worker = self._random.choice(list(self._world.workers))
-        self._annotate(worker, names.CORDON, self._random.choice(["NoDispatch", "Drain", None]))
+        self.annotate(worker, names.CORDON, self._random.choice(["NoDispatch", "Drain", None]))
 
-    def _annotate(self, worker, key, value):
+    def annotate(self, worker, key, value):
         patch = {"metadata": {"annotations": {key: value}}}
         self._world.hub.patch("multikueueclusters", ("", worker), patch)
 
     def stop_managing(self):
         worker = self._random.choice(self._world.layout.managed)
-        self._annotate(worker, names.MANAGED_WORKER, self._random.choice(["false", "true"]))
+        self.annotate(worker, names.MANAGED_WORKER, self._random.choice(["false", "true"]))
 
-    def fail_node(self):
-        worker = self._world.workers[self._random.choice(self._world.layout.managed)]
-        node = key_of(self._one_of(worker, "nodes"))
-        self._world.tell(f"node {node[1]} of {worker.name} fails")
-        worker.patch("nodes", node, {"status": pools.readiness(False)})
+    def fail_nodes(self):
+        name = self._random.choice(self._world.layout.managed)
+        self._world.tell(f"the nodes of {name} fail")
+        self.set_nodes(self._world.workers[name], ready=False)
+
+    def set_nodes(self, worker, ready):
+        for node in self._world.all(worker, "nodes"):
+            worker.patch("nodes", key_of(node), {"status": pools.readiness(ready)})
 
     def stop_queue(self):
         policy = {"spec": {"stopPolicy": self._random.choice(["None", "Hold", "HoldAndDrain"])}}
@@ -262,11 +265,10 @@ class People:
         world = self._world
         self._set_fleet(list(world.workers))
         for worker in world.workers:
-            self._annotate(worker, names.CORDON, None)
+            self.annotate(worker, names.CORDON, None)
         for name in world.layout.managed:
-            self._annotate(name, names.MANAGED_WORKER, "true")
-            for node in world.all(worker := world.workers[name], "nodes"):
-                worker.patch("nodes", key_of(node), {"status": pools.readiness(True)})
+            self.annotate(name, names.MANAGED_WORKER, "true")
+            self.set_nodes(world.workers[name], ready=True)
         self.referee.dependencies.restore()
         for server in world.servers:
             server.patch("clusterqueues", ("", QUEUE), {"spec": {"stopPolicy": None}})

@@ -16,7 +16,6 @@ from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.install import account, crds, queues
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Scope
-from dispatcher.sandbox import servers
 from tests.fleet.basics import eventually
 from tests.fleet.command import Hubq
 from tests.fleet.relay import Cable
@@ -134,6 +133,7 @@ async def test_a_dry_run_prints_what_a_join_would_apply_and_changes_nothing(worl
     assert {each["kind"] for each in printed} == {
         *("ClusterRole", "ServiceAccount", "ClusterRoleBinding", "ClusterQueue", "LocalQueue"),
         *("Secret", "MultiKueueCluster", "MultiKueueConfig", "AdmissionCheck"),
+        *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
     }
     assert await from_join(world.north.plane) == before
     assert await world.hub.get(MultiKueueCluster, name) is None
@@ -231,17 +231,10 @@ async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(wor
         *joining(world, name, plane.kubeconfig)
     )
     await plane.apply(*map(crds.crd, crds.KINDS))
-    tokens = [
-        *servers.controller_manager(plane.kubeconfig),
-        "--controllers=serviceaccount-token",
-        f"--service-account-private-key-file={plane.home / 'tls.key'}",
-    ]
-    yard.children.start("tokens", tokens)
 
     said = await world.hub.hubq(*joining(world, name, plane.kubeconfig))
 
-    (secret,) = (await plane.client.list(Secret, Scope("kueue-system"))).objects
-    assert secret.data["token"].decode() in await stored_kubeconfig(world, name)
+    assert "grants tokens for only 1d: after an outage of more than 16h, join it again" in said
     assert "may not" not in said and "it has no CRD for JobSet" in said
 
     async def row():

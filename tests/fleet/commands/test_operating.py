@@ -55,6 +55,7 @@ async def test_status_shows_workers_and_queues_and_follows_them(world):
         "admitted": 1,
         "quota": [{"resource": "cpu", "used": "3", "free": "1"}],
         "localQueues": [f"{world.name}/queue"],
+        "flavors": [],
     }
     async with hub.hubq.started("status", "--watch") as watch:
         await watch.prints("Ready")

@@ -183,7 +183,7 @@ async def test_management_begins_and_ends_under_a_running_job_and_others_objects
     assert "ClusterRole hubq-manager-dependencies deleted" in said
     assert (await operator.as_hub(east, "auth", "can-i", "create", "secrets")).startswith("no")
     assert await (await hub.submit("second")).running() is east
-    assert job.workload.cycle == 1
+    assert len(job.pods_ever) == 1
 
     await east.apply(core("Secret", "theirs", world.name))
     assert f"namespace {world.name} stays, since it holds secrets" in await hub.hubq("leave", name)

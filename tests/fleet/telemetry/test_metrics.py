@@ -1,14 +1,18 @@
 """The metrics, as a real Prometheus sees them, with the alerts and the dashboard of `deploy/`."""
 
+import base64
 import json
 import re
+import time
+from functools import partial
 
 import aiohttp
 import anyio
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from dispatcher.install import queues
+from dispatcher.api import names
+from dispatcher.install import account, queues
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 from tests import tools
@@ -115,6 +119,16 @@ async def test_kueues_metrics_have_its_names_and_labels_and_count_what_happened(
     assert total("hubq_api_requests_total", cluster="east", method="POST", code="201") == 6
 
 
+def joined_long_ago(name, plane):
+    """A worker that refuses its token, of which 14 days are left."""
+    issued = int(time.time()) - 16 * 86400
+    claims = {"sub": f"system:serviceaccount:a:{name}", "iat": issued, "exp": issued + 30 * 86400}
+    token = f"a.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode()}.b"
+    secret, cluster = queues.worker(name, plane.kubeconfig_with(token), "kueue-system")
+    cluster["metadata"]["annotations"] = {names.ACCOUNT: name}
+    return account.marked(secret), cluster
+
+
 async def test_every_metric_of_the_alerts_and_the_dashboard_is_served(world, tmp_path):
     scraping = {
         "job_name": "hub",
@@ -134,7 +148,7 @@ async def test_every_metric_of_the_alerts_and_the_dashboard_is_served(world, tmp
     await prometheus.until(lambda: answers(f"http://{address}/-/ready"))
     await a_day_in_the_life(world)
     ghost = world.named("ghost")
-    await world.temporarily(world.hub, queues.worker(ghost, "", "kueue-system")[1])
+    await world.temporarily(world.hub, *joined_long_ago(ghost, world.east.plane))
 
     async def query(expression):
         async with aiohttp.request(
@@ -142,9 +156,8 @@ async def test_every_metric_of_the_alerts_and_the_dashboard_is_served(world, tmp
         ) as reply:
             return (await reply.json())["data"]["result"]
 
-    await eventually(
-        lambda: query(f'ALERTS{{alertname="HubqWorkerUnreachable", cluster="{ghost}"}}')
-    )
+    for alert in ("HubqWorkerUnreachable", "HubqTokenNotRenewed"):
+        await eventually(partial(query, f'ALERTS{{alertname="{alert}", cluster="{ghost}"}}'))
     expressions = [*PANELS, *(rule["expr"] for rule in ALERTS)]
     for metric in {name for each in expressions for name in re.findall(METRIC, each)}:
         assert await query(metric), metric

@@ -1,0 +1,157 @@
+"""Teams' shares hold across managed workers."""
+
+import anyio
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.queues import ClusterQueue
+from dispatcher.install import queues
+from tests import quota
+from tests.simulation import pools
+from tests.simulation.scene import play
+from tests.simulation.world import FLEET, LAB, NAMESPACE, QUEUE, Layout, put
+
+every_strategy = pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce", "Incremental"])
+
+
+def halves(strategy="BestFit", **workers):
+    """Each of the two teams has half of these workers."""
+    return Layout(strategy, 99, workers, cohort=True, managed=tuple(workers), shares=True)
+
+
+def on(worker, **more):
+    return {names.CLUSTERS: worker} | more
+
+
+def share_of(scene, team):
+    queue = ClusterQueue.of(scene.hub.objects["clusterqueues"]["", team])
+    return quota.quota_in(queue)[queues.FLAVOR, "cpu"]
+
+
+@every_strategy
+def test_a_team_reclaims_on_one_worker_although_the_latest_borrowers_are_on_two(strategy):
+    async def story(scene):
+        for number, worker in enumerate(["east", "west"] * 2):
+            await scene.submit(f"{worker}-{number}", 2, namespace=LAB, **on(worker))
+
+        await scene.submit("owner", 4, settle=10)
+
+        emptied = scene.running["owner"]
+        assert {job.partition("-")[0] for _, job in scene.preempted} == {emptied}
+        assert len(scene.preempted) == 2 and len(scene.running) == 3
+
+    play(story, halves(strategy, east=4, west=4))
+
+
+@every_strategy
+def test_nobody_is_evicted_for_a_job_that_would_fit_on_no_worker_even_then(strategy):
+    async def story(scene):
+        for worker in ("east", "west"):
+            await scene.submit(f"own-{worker}", 1, "high", **on(worker))
+            await scene.submit(f"borrower-{worker}", 7, namespace=LAB, **on(worker))
+
+        await scene.submit("wide", 4, pods=2, settle=30)
+
+        assert scene.preempted == [] and "wide" not in scene.running
+
+    play(story, halves(strategy, east=8, west=8, north=4))
+
+
+@every_strategy
+def test_an_urgent_job_displaces_one_of_its_own_team_on_any_worker(strategy):
+    async def story(scene):
+        await scene.submit("theirs", 2, namespace=LAB, **on("east"))
+        await scene.submit("ours", 2, **on("west"))
+
+        await scene.submit("urgent", 2, "high", settle=10)
+
+        assert scene.running == {"theirs": "east", "urgent": "west"}
+
+    play(story, halves(strategy, east=2, west=2))
+
+
+def test_idle_quota_is_shared_by_weight():
+    async def story(scene):
+        for team, weight in ((QUEUE, "3"), (LAB, "1")):
+            _, queue = pools.team(team, FLEET, "cpu=0", [queues.FLAVOR], weight=weight)
+            queue["metadata"]["annotations"][names.SHARE] = None
+            scene.hub.patch("clusterqueues", ("", team), queue)
+        for team in (LAB, NAMESPACE):
+            for number in range(8):
+                await scene.submit(f"{team}-{number}", namespace=team, settle=1)
+        await anyio.sleep(20)
+
+        assert sorted(job.partition("-")[0] for job in scene.running) == [LAB] * 2 + [NAMESPACE] * 6
+
+    play(story, halves(east=4, west=4), {"fairSharing": {}})
+
+
+@pytest.mark.parametrize("how", ["cut off", "cordoned", "without nodes"])
+def test_losing_a_worker_shrinks_the_shares_and_evicts_nobody_elsewhere(how):
+    async def story(scene):
+        for number in range(4):
+            await scene.submit(f"lab-{number}", namespace=LAB, **on("east"))
+        await scene.submit("stranded", 2, **on("west", **{names.ON_WORKER_LOST: "Wait"}))
+        assert share_of(scene, LAB) == share_of(scene, QUEUE) == 4
+
+        if how == "cut off":
+            scene.cut_off(scene.west, 100)
+        elif how == "cordoned":
+            scene.people.annotate("west", names.CORDON, "NoDispatch")
+        else:
+            scene.people.set_nodes(scene.west, ready=False)
+        await anyio.sleep(30)
+        assert share_of(scene, LAB) == share_of(scene, QUEUE) == 2
+        await scene.delete("stranded")
+        await scene.submit("late", 2, settle=30)
+        assert scene.preempted == [] and "late" not in scene.running
+
+        for number in range(2):
+            scene.hub.delete("jobs", (LAB, f"lab-{number}"))
+        await anyio.sleep(80)
+        assert "late" in scene.running
+
+    play(story, halves(east=4, west=4))
+
+
+def test_a_job_on_a_lost_worker_takes_no_room_from_the_rest():
+    async def story(scene):
+        await scene.submit("stranded", 4, **on("west", **{names.ON_WORKER_LOST: "Wait"}))
+        scene.cut_off(scene.west, 100)
+        await anyio.sleep(30)
+
+        await scene.submit("next", 4, namespace=LAB, settle=5)
+
+        assert scene.running["next"] == "east"
+
+    play(story, halves(east=4, west=4))
+
+
+def test_a_restart_changes_no_share():
+    async def story(scene):
+        await scene.submit("train")
+        before = dict(scene.hub.objects["clusterqueues"]), dict(scene.hub.objects["cohorts"])
+        await scene.restart_manager(settle=20)
+        assert (scene.hub.objects["clusterqueues"], scene.hub.objects["cohorts"]) == before
+
+    play(story, halves(east=4, west=4))
+
+
+def test_a_team_stays_on_its_flavor_although_the_pool_has_another_free():
+    async def story(scene):
+        for name in ("a100", "h100"):
+            spec = {"nodeLabels": {"gpu": name}}
+            put(scene.hub, queues.kueue("ResourceFlavor", name, spec=spec))
+            put(scene.east, pools.node(name, {"gpu": name}, cpu=2))
+        for team, flavor in ((QUEUE, "h100"), (LAB, "a100")):
+            scene.hub.patch(
+                "clusterqueues", ("", team), pools.team(team, FLEET, "cpu=100%", [flavor])[1]
+            )
+        await anyio.sleep(3)
+
+        for name in ("first", "second"):
+            await scene.submit(name, 2)
+
+        assert scene.running == {"first": "east"} and scene.charge("first") == ("h100", 2)
+
+    play(story, halves(east=4))
