@@ -85,6 +85,8 @@ class DependencyController:
         self._users: dict[str, _User] = {}
         self._users_of: defaultdict[Need, dict[str, _User]] = defaultdict(dict)
         self._outcomes: dict[Need, _Outcome] = {}
+        # Those of which the hub may have a copy on the worker. No other is looked for in vain.
+        self._may_be_there: set[Need] = set()
         add = worker.controllers.add
         self._queue = add(f"worker {cluster}: dependency", self._sync, _CONCURRENCY, _namespace_of)
         self._reports = add(f"worker {cluster}: own objects", self._report)
@@ -154,6 +156,7 @@ class DependencyController:
             self._queue.enqueue(need)
         for need in (each for each in needs if each not in user.needs):
             self._users_of[need][uid] = user
+            self._may_be_there.add(need)
             self._queue.enqueue(need)
         user.needs = needs
 
@@ -161,13 +164,21 @@ class DependencyController:
         users = {uid: user for uid, user in self._users_of[need].items() if user.is_live}
         if not self._users_of[need]:
             del self._users_of[need]
+        if not (users or need in self._may_be_there):
+            return
+        self._may_be_there.discard(need)
+        found = Found.COPIED
         try:
-            self._note(need, users, await self._bring_in_step(need, list(users.values())))
+            found = await self._bring_in_step(need, list(users.values()))
+            self._note(need, users, found)
         except KubeError as error:
             if not isinstance(error, Conflict):
                 why = f"the hub cannot put {need} there: {error}"
                 self._note(need, users, Obstacle(why, isinstance(error, Refused)))
             raise
+        finally:
+            if users or found is Found.COPIED:
+                self._may_be_there.add(need)
         if not all(user.is_ready for user in users.values()):
             self._queue.enqueue_after(need, _RECHECK_SECONDS)
 

@@ -103,7 +103,8 @@ class Dependencies:
         if plural == "workloads" and old is None and self._referee.sender_of(new):
             spec = dig(new, "spec.podSets.0.template.spec")
             self._copies[uid_of(new)] = key_of(new)[1], named_in(spec)
-            if ("", key_of(new)[0]) not in worker.objects["namespaces"]:
+            is_managed = names.HUB_PROVIDES in new["metadata"]["annotations"]
+            if is_managed and ("", key_of(new)[0]) not in worker.objects["namespaces"]:
                 self._world.fail(f"namespace first: {key_of(new)} came before its namespace")
         elif plural in DEPENDENCIES and new and self._world.author:
             self._check_owners(worker, plural, old, new)

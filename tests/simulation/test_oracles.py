@@ -8,16 +8,21 @@ import pytest
 from dispatcher.api.meta import Key
 from dispatcher.control import admission, owners, workload
 from dispatcher.control.admission_writes import write_decision
+from dispatcher.jobs.batch import BatchJob
+from dispatcher.kube.transport import Response
 from dispatcher.placement.cycle import worker
 from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.placement.strategies import charge_options
 from dispatcher.queueing import pod_admission, recharge
 from dispatcher.queueing.quota import Node
+from manager.managed.dependencies import DependencyController
+from manager.managed.worker import ManagedWorker
 from manager.remote import owned
-from tests.simulation import faults
+from tests.simulation import controllers, faults
+from tests.simulation.dependencies import REFERENCES, dependency
 from tests.simulation.placement.test_charges import ON_WEST, two_models
 from tests.simulation.scene import play
-from tests.simulation.world import LAB, Layout, Violation
+from tests.simulation.world import LAB, NAMESPACE, Layout, Violation
 
 ONE = Layout("AllAtOnce", 2, {"east": 4})
 
@@ -78,6 +83,37 @@ async def a_job_names_a_stale_owner(scene):
 async def a_cohort_fills_up(scene):
     for n in range(5):
         await scene.submit(f"job-{n}")
+
+
+async def a_secret_is_edited_under_a_job_that_two_workers_admit(scene):
+    await scene.submit("train", pod_spec=REFERENCES["secrets", "key"])
+    scene.hub.patch("secrets", (NAMESPACE, "key"), dependency("secrets", NAMESPACE, "key", "new"))
+    await anyio.sleep(10)
+
+
+async def a_secret_lands_after_its_job_has_gone(scene):
+    """The manager that sent it is dead, and the next cannot list Secrets there."""
+    (manager,), handle, held = scene.world.managers, scene.east.handle, []
+
+    def hold_secrets(request):
+        if request.method == "POST" and request.path.endswith("/secrets"):
+            held.append((request, scene.world.author))
+            manager.downtime = 1
+            manager.kill()
+            scene.hub.delete("jobs", (NAMESPACE, "train"))
+            return Response(504, b"")
+        return handle(request)
+
+    scene.east.handle = hold_secrets
+    await scene.submit("train", pod_spec=REFERENCES["secrets", "key"], settle=20)
+    scene.east.handle = handle
+    manager.deliver(scene.east, *held[0])
+    assert scene.east.objects["secrets"] and not scene.east.objects["workloads"]
+
+
+def send_to_nominees(self, uid, workload, view):
+    if workload and view.copies and (job := self._hub.cache(BatchJob).get(Key(NAMESPACE, "train"))):
+        self.dependencies.track(uid, view.copies[0], job)
 
 
 async def parent_by_name(context, namespace, child):
@@ -147,12 +183,28 @@ OVERBOOKING = Case(
     Layout("AllAtOnce", 2, {"east": 9}, cohort=True),
 )
 
+POOLS = Layout("AllAtOnce", 2, {"east": 4, "west": 4}, managed=("east", "west"))
+SYNCING = [
+    Case(a_secret_is_edited_under_a_job_that_two_workers_admit, complaint, [sabotage], POOLS)
+    for complaint, sabotage in {
+        "only the winner": (ManagedWorker, "follow", send_to_nominees),
+        "dependencies first": (DependencyController, "obstacle_for", lambda *_: None),
+        "edits follow": (DependencyController, "on_source_change", lambda *_: None),
+    }.items()
+]
+STRAY = Case(
+    a_secret_lands_after_its_job_has_gone,
+    "convergence: secrets key on east",
+    [(controllers, "OWNED", tuple(set(controllers.OWNED) - {"secrets"}))],
+    Layout("AllAtOnce", 2, {"east": 4}, managed=("east",)),
+)
+
 
 def name_of(case):
     return case.story.__name__
 
 
-@pytest.mark.parametrize("case", [*CASES, OVERBOOKING], ids=name_of)
+@pytest.mark.parametrize("case", [*CASES, OVERBOOKING, *SYNCING, STRAY], ids=name_of)
 def test_a_check_fails_only_without_its_safeguard(monkeypatch, case):
     play(case.story, case.layout)
     for holder, name, replacement in case.sabotage:

@@ -11,6 +11,8 @@ from dispatcher.placement.reasons import WorkerReason, WorkerReasons
 from dispatcher.placement.views import Candidates, ClusterView
 from dispatcher.queueing.placer import Proposal
 
+TOO_SLOW = "it took too long to admit the job"
+
 
 class Nominated(Model, frozen=True):
     """The Workload with its nominees. It is the very same object if there is nothing to write."""

@@ -19,7 +19,14 @@ from dispatcher.placement.cycle.state import (
 )
 from dispatcher.placement.reasons import WorkerReason, WorkerReasons
 from dispatcher.placement.strategies import charge_options
-from dispatcher.placement.strategies.base import Choice, Nominated, RoomGone, Stalled, Strategy
+from dispatcher.placement.strategies.base import (
+    TOO_SLOW,
+    Choice,
+    Nominated,
+    RoomGone,
+    Stalled,
+    Strategy,
+)
 from dispatcher.placement.strategies.preemption_turn import TURN_LENGTH
 from dispatcher.placement.views import NO_AGENT, Answer, Candidates, ClusterView
 from dispatcher.queueing.placer import Proposal
@@ -128,12 +135,13 @@ class _Offer:
         gated = answer is Answer.GATED and not turn.preempts
         return self.now if gated else self.candidates.answer_deadline(turn.since)
 
-    def _keep_unless_slow(self) -> Nominated:
+    def _keep_unless_slow(self) -> Choice:
         """Move on from a worker that has said yes only if it is slow and another could admit."""
         workload, turn = self.workload, self.turn
-        other = self._best_other() if _may_take_long(workload, self.candidates) else None
-        if other is None:
+        if not _may_take_long(workload, self.candidates):
             return Nominated(workload)
+        if (other := self._best_other()) is None:
+            return self._keep_unless_other_flavor_fits()
         there = other.estimate(workload)
         if there.room is not Room.FREE or there.has_checks:
             # The wait grows each time, or two slow workers could each be cut short for ever.
@@ -145,7 +153,16 @@ class _Offer:
             until = self.candidates.answer_deadline(turn.since)
         if self.now < until:
             return Nominated(workload, until)
-        return self._move_to(other, "it took too long to admit the job")
+        return self._move_to(other, TOO_SLOW)
+
+    def _keep_unless_other_flavor_fits(self) -> Choice:
+        if not any(each.barred_flavors(self.workload) for each in self.candidates.workers):
+            return Nominated(self.workload)
+        if self.now >= self.turn.since + TURN_LENGTH and charge_options.fits_in_other_flavor(
+            self.workload, self.candidates, self.now
+        ):
+            return self._stalled(TOO_SLOW, stranded=False)
+        return Nominated(self.workload, self.now + _CHECK_TIMEOUT)
 
     def _after_disagreement(self, answer: Answer, why: str) -> Choice:
         """Decide what follows when the hub sees room on the worker, which does not take the job."""
@@ -154,12 +171,16 @@ class _Offer:
         if answer is Answer.GATED and not (turn.preempts or room_elsewhere):
             return Nominated(with_state(workload, now, turn=turn.but(preempts=True, since=now)))
         if other is None:
-            only = WorkerReasons.of([(self.worker.name, WorkerReason("Declined", why))], 1)
-            noted = passing_over(workload, self.worker.name, why, now)
-            return Stalled(noted, only, stranded=answer is not Answer.NONE)
+            return self._stalled(why, stranded=answer is not Answer.NONE)
         if answer is Answer.NONE and _backlog(other):
             return Nominated(workload, now + _RECHECK)  # It would only wait behind others there.
         return self._move_to(other, why)
+
+    def _stalled(self, why: str, *, stranded: bool) -> Stalled:
+        only = WorkerReasons.of([(self.worker.name, WorkerReason("Declined", why))], 1)
+        noted = passing_over(self.workload, self.worker.name, why, self.now)
+        recharge = charge_options.fits_in_other_flavor(self.workload, self.candidates, self.now)
+        return Stalled(noted, only, stranded and not recharge, must_requeue=recharge)
 
     def _best_other(self) -> ClusterView | None:
         workers = self.candidates.usable(self.workload, self.now)

@@ -57,6 +57,16 @@ def needs_other_charge(workload: Workload, candidates: Candidates, now: Instant)
     )
 
 
+def fits_in_other_flavor(workload: Workload, candidates: Candidates, now: Instant) -> bool:
+    """True if a pool has room for the Workload, but not in the flavor that the hub has charged."""
+    uncharged = workload.with_status(admission=None)
+    return any(
+        worker.estimate(uncharged).room is Room.FREE and not worker.estimate(workload).admits
+        for worker in candidates.usable(workload, now)
+        if worker.barred_flavors(workload)
+    )
+
+
 def _estimates(
     workload: Workload, worker: ClusterView, listed: frozenset[str]
 ) -> Iterator[tuple[FitEstimate, frozenset[str]]]:

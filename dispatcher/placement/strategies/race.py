@@ -11,12 +11,12 @@ from dispatcher.placement import explain
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.capacity.reservations import Reservation, counting_on, ignores_gate
 from dispatcher.placement.cycle.copies import HOPELESS
-from dispatcher.placement.cycle.state import state_of, turn_of, with_state
+from dispatcher.placement.cycle.state import passing_over, state_of, turn_of, with_state
 from dispatcher.placement.reasons import WorkerReason
 from dispatcher.placement.strategies import charge_options, preemption_turn
-from dispatcher.placement.strategies.base import Choice, Nominated, Stalled, Strategy
+from dispatcher.placement.strategies.base import TOO_SLOW, Choice, Nominated, Stalled, Strategy
 from dispatcher.placement.strategies.best_fit import BestFit
-from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.placement.views import Answer, Candidates, ClusterView
 from dispatcher.queueing.placer import Proposal
 
 # Nothing wakes a Workload when the hub's quota or an untried worker's room comes free, so it polls.
@@ -75,9 +75,12 @@ class Race(Strategy, frozen=True):
         if not candidates.workers or (reasons.workers and hopeless):
             recharge = charge_options.needs_other_charge(workload, candidates, now)
             return Stalled(workload, reasons, stranded=not recharge, must_requeue=recharge)
+        if slow := _too_slow_for_its_flavor(workload, candidates, now):
+            return Stalled(slow, reasons, stranded=False, must_requeue=True)
         # A worker with Kueue gets no offer while the hub's quota limits it.
         without_agent = (each for each in candidates.workers if not each.has_agent)
         limited = any(each.too_large or each.excluded_flavors for each in without_agent)
+        limited = limited or any(each.barred_flavors(workload) for each in candidates.workers)
         passed_over = (each.until for each in state_of(workload).passed_over_at(now).values())
         times = (widened.look_again, turned.look_again, now + _RECHECK if limited else None)
         return Nominated(workload, min(filter(None, (*times, *passed_over)), default=None))
@@ -149,6 +152,23 @@ class External(Race, frozen=True):
 
     def considered(self, workload: Workload, candidates: Candidates) -> Sequence[ClusterView]:
         return candidates.nominees(workload)
+
+
+def _too_slow_for_its_flavor(
+    workload: Workload, candidates: Candidates, now: Instant
+) -> Workload | None:
+    """Return the Workload to requeue, if no nominee admits it and a pool's other flavor would."""
+    reserved = workload.holding(QUOTA_RESERVED)
+    if not (reserved and charge_options.fits_in_other_flavor(workload, candidates, now)):
+        return None
+    answers = {each.name: each.answer(workload) for each in candidates.nominees(workload)}
+    slow = [name for name in answers if answers[name] in (Answer.QUOTA, Answer.MAKING_ROOM)]
+    patience = preemption_turn.TURN_LENGTH if slow else _RECHECK
+    if now < reserved.last_transition_time + patience:
+        return None
+    for name in slow:
+        workload = passing_over(workload, name, TOO_SLOW, now)
+    return workload
 
 
 def _never_fits(worker: ClusterView, workload: Workload) -> bool:

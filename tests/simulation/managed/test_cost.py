@@ -32,10 +32,10 @@ def calls_for_ten_jobs(layout, **details):
     counted = []
 
     async def story(scene):
-        await scene.submit("first", runs=5, settle=30, **details)
+        await scene.submit("first", runs=5, settle=40, **details)
         calls = count_calls(scene)
         for number in range(10):
-            await scene.submit(f"job-{number}", runs=5, settle=30, **details)
+            await scene.submit(f"job-{number}", runs=5, settle=40, **details)
         counted.append(+calls)
 
     play(story, layout)
@@ -56,7 +56,7 @@ def test_a_dependency_costs_five_calls():
     """It is looked for, read and created, and at the end looked for and deleted."""
     layout = Layout("BestFit", 4, {"east": 4}, managed=("east",))
     with_one = calls_for_ten_jobs(layout, pod_spec=REFERENCES["secrets", "key"])
-    assert 40 <= with_one.total() - calls_for_ten_jobs(layout).total() <= 55
+    assert with_one.total() - calls_for_ten_jobs(layout).total() == 50
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from tests.simulation.scene import play
 from tests.simulation.server import Refusal
 from tests.simulation.world import NAMESPACE, Layout
 
-TWO = Layout("BestFit", 8, {"east": 4, "west": 2}, managed=("east", "west"))
+# West is tried first.
+TWO = Layout("Incremental", 8, {"west": 4, "east": 4}, managed=("east", "west"))
 SECRET = "secrets", "key"
 WITH_SECRET = {"pod_spec": REFERENCES[SECRET]}
 KEY = NAMESPACE, "key"
@@ -54,6 +55,7 @@ def test_a_secret_that_is_deleted_or_held_back_on_the_hub_leaves_the_worker_and_
 def test_a_secret_moves_with_its_job():
     async def story(scene):
         await scene.submit("train", **WITH_SECRET)
+        assert KEY in scene.west.objects["secrets"]
         scene.people.annotate("west", names.CORDON, "Drain")
         await anyio.sleep(10)
         assert [list(each.objects["secrets"]) for each in (scene.east, scene.west)] == [[KEY], []]
@@ -63,7 +65,7 @@ def test_a_secret_moves_with_its_job():
 
 def test_an_unmanaged_worker_gets_none_and_runs_the_job_once_it_is_managed():
     async def story(scene):
-        await scene.submit("plain", on=scene.hub, **{names.CLUSTERS: "west"})
+        await scene.submit("plain", **{names.CLUSTERS: "west"})
         scene.people.annotate("west", names.MANAGED_WORKER, "false")
         await scene.submit("train", settle=10, **WITH_SECRET, **{names.CLUSTERS: "west"})
         assert "Secret key" in scene.why("train") and not scene.west.objects["secrets"]

@@ -155,3 +155,23 @@ def test_a_team_stays_on_its_flavor_although_the_pool_has_another_free():
         assert scene.running == {"first": "east"} and scene.charge("first") == ("h100", 2)
 
     play(story, halves(east=4))
+
+
+@every_strategy
+@pytest.mark.parametrize("how", ["lacks a ConfigMap", "has a check that never answers"])
+def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy, how):
+    async def story(scene):
+        scene.set_flavors(scene.hub, a100=2, h100=2)
+        scene.set_flavors(scene.west, h100=2)
+        if how != "lacks a ConfigMap":
+            scene.add_check(scene.west)
+        needs = "settings" if how == "lacks a ConfigMap" else None
+        await scene.submit("train", needs_config_map=needs)
+        assert scene.offers[0] == ("west", "train") and scene.running == {}
+
+        put(scene.east, pools.node("a100", {"gpu": "a100"}, cpu=2))
+        await anyio.sleep(400)
+
+        assert scene.running == {"train": "east"}
+
+    play(story, Layout(strategy, 4, {"east": 2, "west": 2}, managed=("east",)))
