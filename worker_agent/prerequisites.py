@@ -22,8 +22,15 @@ def needs_of(workload: Workload) -> tuple[Need, ...]:
 
 def missing(cluster: Cluster, workload: Workload) -> list[Need]:
     """Return what a copy lacks. An object of a kind that the agent may not list counts as there."""
-    absent = (need for need in needs_of(workload) if not cluster.cache(need.kind).get(need.key))
+    absent = (
+        need for need in needs_of(workload) if not _stays(cluster.cache(need.kind).get(need.key))
+    )
     return [n for n in absent if not isinstance(cluster.watchers[n.kind].problem, Refused)]
+
+
+def _stays(found: Object | None) -> bool:
+    """False also for what a hub has sent with another job, since it goes with that job."""
+    return found is not None and names.POOL not in found.labels
 
 
 class PrerequisiteWatcher:
@@ -38,7 +45,7 @@ class PrerequisiteWatcher:
         context.cluster.watchers[SecretName].listeners.append(self._on_access_change)
 
     def _on_object(self, old: Object | None, new: Object | None) -> None:
-        if (changed := new or old) and not (old and new):
+        if (changed := new or old) and _stays(old) != _stays(new):
             for workload in self._waiting[Need(type(changed), changed.key)]:
                 self._admitter.requeue_for_scheduling(workload)
 

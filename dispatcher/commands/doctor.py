@@ -148,7 +148,7 @@ async def _of_queues(hub: Session, clusters: list[MultiKueueCluster]) -> AsyncIt
     feeders = [each for each in local_queues if each.spec.cluster_queue in feeding]
     for problem in (
         *team_checks.of_shares(queues, await hub.visible(Cohort)),
-        *team_checks.of_namespaces(feeders, clusters),
+        *team_checks.of_namespaces(feeders, queues, clusters),
     ):
         yield problem
     if dispatching and not feeders:

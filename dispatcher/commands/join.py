@@ -180,7 +180,7 @@ async def _join(hub: Session, request: JoinRequest) -> None:
     check, settings = await fleet.check_for(hub, config), _settings(request, stored)
     anchor, grant = (
         account.name_for(hub_id, name),
-        await _grant(hub, pool_name(hub_id, name), settings),
+        await _grant(hub, hub_id, name, settings),
     )
     async with opened(request.worker) as worker:
         worker_id = await _validate(hub, worker, request, stored, hub_id)
@@ -188,18 +188,20 @@ async def _join(hub: Session, request: JoinRequest) -> None:
             key: await first_queue.capacity_of(worker, key, grant.managed) for key in request.queues
         }
         stock = await _runs_kueue(worker)
-        if grant.managed:
-            await managed_access.grant_reading(on_hub, namespace)
         on_worker = Changes(worker.client, name, request.dry_run)
         token = await hub_account.HubAccount(worker, on_worker, anchor).token(grant, stored.token)
         for queue, quota in () if grant.managed else quotas.items():
             await first_queue.open_on_worker(on_worker, queue, config, quota)
     kubeconfig = with_token(name, _route(worker, request, stored), token)
+    if grant.managed:
+        await managed_access.grant_reading(on_hub, namespace)
     made = {names.ACCOUNT: anchor, names.CLUSTER_ID: worker_id}
     await _register(
         on_hub, request._replace(settings=settings | made), stored, kubeconfig, namespace
     )
     await _add_to_config(on_hub, name, config, check)
+    if grant.managed and not request.dry_run:  # Another worker may have left meanwhile.
+        await managed_access.grant_reading(on_hub, namespace)
     if grant.managed is False:
         await managed_access.revoke_unless_needed(hub, on_hub, namespace, name)
     for queue, quota in quotas.items():
@@ -228,7 +230,9 @@ def _settings(request: JoinRequest, stored: _Stored) -> dict[str, str]:
     return {key: text for key, text in settings.items() if text}
 
 
-async def _grant(hub: Session, pool: str, settings: Mapping[str, str]) -> hub_account.Grant:
+async def _grant(
+    hub: Session, hub_id: str, name: str, settings: Mapping[str, str]
+) -> hub_account.Grant:
     try:
         allowed = AllowedNamespaces.parse(settings.get(names.NAMESPACES, ""))
     except ValueError as error:
@@ -236,7 +240,9 @@ async def _grant(hub: Session, pool: str, settings: Mapping[str, str]) -> hub_ac
     is_managed = (
         settings[names.MANAGED_WORKER] == "true" if names.MANAGED_WORKER in settings else None
     )
-    return hub_account.Grant(await fleet.kinds_on(hub), pool, allowed, is_managed)
+    return hub_account.Grant(
+        await fleet.kinds_on(hub), hub_id, pool_name(hub_id, name), allowed, is_managed
+    )
 
 
 async def _register(

@@ -12,18 +12,20 @@ from typer import Option
 from dispatcher.api import amounts, names
 from dispatcher.api.amounts import Amount
 from dispatcher.api.meta import DNS_LABEL, Key
+from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import DEFAULT_FLAVOR, AdmissionCheck, ClusterQueue, Cohort, LocalQueue
+from dispatcher.commands.common import first_queue, options, output
 from dispatcher.commands.common import fleet as fleets
-from dispatcher.commands.common import options, output
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.options import DryRun, Format, Output
 from dispatcher.commands.common.session import Session
 from dispatcher.install import queues, teams
+from dispatcher.kube.client import Scope
 from dispatcher.kube.manifests import labelled
 from dispatcher.placement.capacity import auto_quota, shares
-from dispatcher.placement.managed.settings import SYSTEM_PREFIXES
+from dispatcher.placement.managed.settings import SYSTEM_PREFIXES, is_managed
 from dispatcher.queueing.quota import is_unlimited, nominal_in
 from dispatcher.queueing.totals import reserved_in
 
@@ -107,8 +109,14 @@ async def add(
     )
     wanted = teams.Team(name, namespace or name, own, limits, weight)
     await hub.manager_namespace()
-    offered = await fleets.offered_to_teams(hub, fleet or await fleets.usual_config(hub))
-    offered = offered._replace(flavors=_flavors_for(wanted, flavor or (), offered.flavors))
+    if (
+        fleet
+        and (known := [each.name for each in await hub.all(MultiKueueConfig)])
+        and fleet not in known
+    ):
+        raise Failure(f"there is no MultiKueueConfig {fleet}, only {', '.join(known[:10])}")
+    whole = await fleets.offered_to_teams(hub, fleet or await fleets.usual_config(hub))
+    offered = whole._replace(flavors=_flavors_for(wanted, flavor or (), whole.flavors))
     local_queue = Key(wanted.namespace, queue)
     await _validate(hub, wanted, offered, local_queue)
     changes = Changes(hub.client, "hub", dry_run)
@@ -116,11 +124,17 @@ async def add(
         await changes.ensure(queues.kueue("ResourceFlavor", DEFAULT_FLAVOR))
     await changes.ensure(teams.cohort(offered))
     await changes.apply(queues.namespace(wanted.namespace))
+    for former in await hub.all(LocalQueue, Scope(labels=teams.FROM_TEAM)):
+        if former.spec.cluster_queue == name and former.key != local_queue:
+            await changes.delete(former)
     for manifest in (
         teams.cluster_queue(wanted, offered),
         queues.local_queue(queue, wanted.namespace, name),
     ):
         await changes.apply(labelled(manifest, teams.FROM_TEAM))
+    await first_queue.widen(changes, whole)
+    for doubt in _doubts(wanted, whole, await hub.all(MultiKueueCluster)):
+        output.warn(doubt)
     if not dry_run:
         label = "" if queue == names.DEFAULT else f" with the label {names.QUEUE}={queue}"
         output.say(
@@ -135,6 +149,8 @@ def _flavors_for(wanted: teams.Team, chosen: Sequence[str], known: Sequence[str]
         raise Failure(
             f"the hub has no ResourceFlavor {name}, only {', '.join(known[:10])}: create it first"
         )
+    for name in (each for each in named if chosen and each not in chosen):
+        raise Failure(f"it is given flavor {name}, which --flavor leaves out: add that")
     own = [each.flavor for each in wanted.quota if each.flavor]
     flavors = list(dict.fromkeys((*own, *(chosen or known))))
     for amount in (each for each in wanted.quota if not (each.flavor or each.is_percentage)):
@@ -144,6 +160,26 @@ def _flavors_for(wanted: teams.Team, chosen: Sequence[str], known: Sequence[str]
                 f"name one, as in --quota {flavors[0]}:{amount}"
             )
     return flavors
+
+
+def _doubts(
+    wanted: teams.Team, fleet: teams.Fleet, workers: list[MultiKueueCluster]
+) -> Iterator[str]:
+    """Yield what looks like a mistake, but is none if the fleet is still to grow."""
+    if not any(map(is_managed, workers)):
+        yield "no worker is managed, so each needs the team's queues: see `hubq join --managed`"
+        return
+    for amount in (*wanted.quota, *wanted.borrowing_limits):
+        if amount.resource not in fleet.resources:
+            yield f"no worker has {amount.resource}, only {', '.join(sorted(fleet.resources))}"
+    for amount in wanted.quota if fleet.capacity else ():
+        alike = (slot for slot in fleet.capacity if amounts.applying_to(slot, [amount]))
+        most = max(map(fleet.capacity.__getitem__, alike), default=0)
+        if most and (
+            amount.out_of(most) > most or (amount.is_percentage and not amount.out_of(most))
+        ):
+            whole, share = (Quantity.of(amount.resource, n) for n in (most, amount.out_of(most)))
+            yield f"{amount} comes to {share}, and the fleet has {whole}"
 
 
 async def _validate(hub: Session, wanted: teams.Team, fleet: teams.Fleet, local_queue: Key) -> None:

@@ -32,7 +32,7 @@ _VARIABLES = {
 }
 
 
-def policy(account: Key, pool: str, allowed: AllowedNamespaces) -> Iterator[Json]:
+def policy(account: Key, hub: str, pool: str, allowed: AllowedNamespaces) -> Iterator[Json]:
     """Yield the policy and its binding. All that is quoted into it is a checked name."""
     username = f"system:serviceaccount:{account.namespace}:{account.name}"
     spec = {
@@ -43,19 +43,20 @@ def policy(account: Key, pool: str, allowed: AllowedNamespaces) -> Iterator[Json
         "variables": [{"name": name, "expression": cel} for name, cel in _VARIABLES.items()],
         "validations": [
             {"expression": " || ".join(any_of), "message": message, "reason": "Forbidden"}
-            for message, any_of in _checks(account, pool, allowed).items()
+            for message, any_of in _checks(account, hub, pool, allowed).items()
         ],
     }
     return webhooks.policy(account.name, spec, {"": {}})
 
 
-def _checks(account: Key, pool: str, allowed: AllowedNamespaces) -> dict[str, list[str]]:
+def _checks(account: Key, hub: str, pool: str, allowed: AllowedNamespaces) -> dict[str, list[str]]:
     """Return each refusal's message, with the conditions of which one lets a write pass."""
 
     def is_ours(subject: str) -> str:
         return f"{subject}.metadata.?labels[?'{names.POOL}'].orValue('') == '{pool}'"
 
     is_dispatched = f"oldObject.metadata.?labels[?'{names.HUB_WORKLOAD}'].hasValue()"
+    is_dispatched += f" && oldObject.metadata.labels[?'{names.HUB}'].orValue('{hub}') == '{hub}'"
     return {
         NOT_THE_HUBS: [
             f"!(variables.what in {[kind.resource.plural for kind in _OWNED]})",

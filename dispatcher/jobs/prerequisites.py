@@ -37,6 +37,12 @@ class References(NamedTuple):
     # The ServiceAccounts whose image pull Secrets are used, since their pods name none.
     pulling_as: frozenset[Key]
 
+    def within(self, allowed: set[Need]) -> "References":
+        accounts = (key for key in self.pulling_as if Need(ServiceAccountName, key) in allowed)
+        return References(
+            {n: w for n, w in self.required.items() if n in allowed}, frozenset(accounts)
+        )
+
 
 class _Reference(Model, frozen=True):
     name: str = ""
@@ -119,6 +125,13 @@ def references_of(job: Job) -> References:
         beside = {"containers": added, "imagePullSecrets": [{}]}  # They use no account's Secrets.
         templates.append(encode({"spec": beside}))
     return _references(job.namespace, templates)
+
+
+def referred_to_by(workload: Workload, job: Job | None) -> set[Need]:
+    """Return all that a job refers to now, or did when it was given quota."""
+    templates = (bytes(pod_set.template) for pod_set in workload.spec.pod_sets)
+    now = references_of(job).required if job else {}
+    return {*_references(workload.namespace, templates).required, *now}
 
 
 def _references(namespace: str, templates: Iterable[bytes]) -> References:

@@ -18,6 +18,7 @@ _WORDS = {
     "HasRoom": "it has room",
     "NoRoom": "{shortage}",
     "NotItsTurn": "{shortage}, and it is not its turn to preempt",
+    "NodesTaken": "its queue has quota, but the jobs of its pool have the nodes",
     "MustPreempt": "it would have to preempt",
     "BehindOthers": "others wait first in the StrictFIFO ClusterQueue {detail}",
     "LargerThere": "its pods would request more there, and the hub has no free quota for that",

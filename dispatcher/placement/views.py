@@ -56,10 +56,14 @@ class CreateFailure(Model, frozen=True):
 class Managed(Protocol):
     """What only a managed worker's view is asked."""
 
-    def why_not_ready_for(self, workload: Workload) -> str:
+    def why_not_ready_for(self, workload: Workload) -> WorkerReason | None:
         """Say what the Workload needs on the worker and the hub cannot put there, if anything."""
 
     def hub_queue(self, workload: Workload) -> ClusterQueue | None: ...
+
+    @property
+    def lends_all(self) -> bool:
+        """True unless its operator has stated its quota."""
 
 
 class ClusterView(Model, frozen=True):
@@ -105,11 +109,29 @@ class ClusterView(Model, frozen=True):
         if self.too_large:
             return FitEstimate(Room.NEVER, WorkerReason("LargerThere"))
         if self.quota and self.synced:
-            if why := self.managed and self.managed.why_not_ready_for(workload):
-                return FitEstimate(Room.NEVER, WorkerReason("Lacks", why))
-            return self.quota.estimate(self.as_offered(workload))
+            if self.managed and (reason := self.managed.why_not_ready_for(workload)):
+                return FitEstimate(Room.NEVER, reason)
+            estimate = self.quota.estimate(self.as_offered(workload))
+            if (
+                self.managed
+                and estimate.room is Room.FREE
+                and self._lacks_nodes(workload, estimate)
+            ):
+                return FitEstimate(Room.FULL, WorkerReason("NodesTaken"), flavors=estimate.flavors)
+            return estimate
         why = self.quota_error or "the hub is connecting to it"
         return FitEstimate(Room.UNKNOWN, WorkerReason("Unknown", why))
+
+    def _lacks_nodes(self, workload: Workload, estimate: FitEstimate) -> bool:
+        """True if a queue of the worker's own has quota for nodes that the pool has given out."""
+        pool = self.quota.pool if self.quota and self.managed and self.managed.lends_all else None
+        if pool is None or (self.quota and self.quota.pool_behind(workload.local_queue)):
+            return False
+        return any(
+            any(pool.used[each] for each in alike) and size > sum(map(pool.free, alike))
+            for slot, size in estimate.usage.items()
+            if (alike := [each for each in pool.quotas if each.resource == slot.resource])
+        )
 
     def resized(self, workload: Workload) -> tuple[Demand, ...]:
         return self.quota.resized(workload) if self.quota else ()
@@ -144,6 +166,8 @@ class ClusterView(Model, frozen=True):
             return False
         if self.managed and (self.connecting or self.estimate(workload).room is Room.NEVER):
             return True  # An offer would make a namespace there in vain.
+        if self.managed and self.estimate(workload).reason.code == "NodesTaken":
+            return True
         if self.too_large or self.has_agent:
             return self.too_large
         if (excluded := self.excluded_flavors) and (

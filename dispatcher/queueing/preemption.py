@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dispatcher.api.config import FairSharing, ShareTest
 from dispatcher.api.meta import Instant
 from dispatcher.queueing.queue import Holder, Queue, queues_under
-from dispatcher.queueing.quota import FlavorResource, Node, Share, Usage
+from dispatcher.queueing.quota import FlavorResource, Node, Share, Usage, is_unlimited
 
 _OWN = "InClusterQueue"
 
@@ -131,7 +131,18 @@ def _over_quota(holder: Holder, queue: Queue, short: set[FlavorResource]) -> boo
     slots = short.intersection(holder.usage)
     if holder.queue is not queue and holder.queue.is_within_earlier_share(holder, slots):
         return False
+    if holder.queue is not queue and not _shares_in(holder.queue, holder.usage, owned=False):
+        # It holds only CPU and memory without a limit, which come with someone else's GPUs.
+        return _shares_in(queue, short, owned=True)
     return all(node.borrows(slots) for node in _branch(holder.queue, queue))
+
+
+def _shares_in(queue: Queue, slots: Iterable[FlavorResource], *, owned: bool) -> bool:
+    """True if any of these is limited for the queue. With `owned`, it must have some of it too."""
+    return any(
+        not is_unlimited(slot.resource, queue.total[slot]) and (queue.total[slot] or not owned)
+        for slot in slots
+    )
 
 
 def _expendability(queue: Queue) -> Callable[[Holder], tuple[bool, int, float, str]]:

@@ -28,6 +28,7 @@ from manager.clusters.tokens import token_of
 from manager.clusters.worker_checks import Needs, WorkerChecks
 from manager.configs import config_behind
 from manager.dispatch.views import Views
+from manager.managed.worker import LACKS
 
 _CONCURRENCY = 16
 # With these limits, the whole examination fits in a condition.
@@ -143,7 +144,11 @@ class DiagnosticsController:
                 continue
             lacking = ""
             for worker in others:
-                if worker.name != name and worker.estimate(workload).room is not Room.NEVER:
+                # Whether a managed worker has an object is known only for jobs that wait.
+                estimate = worker.estimate(workload.with_status(admission=None))
+                if worker.name != name and (
+                    estimate.room is not Room.NEVER or estimate.reason.code == LACKS
+                ):
                     if not (need := await self._lacks(worker.name, workload, present)):
                         break
                     lacking = lacking or f" ({worker.name} lacks {need})"
@@ -156,8 +161,11 @@ class DiagnosticsController:
         """Return an object that the pods need and a worker lacks. The hub cannot see Secrets."""
         cluster = self._clusters.named(name)
         for need in _needs_of(workload):
-            if cluster and is_managed(cluster) and need.kind is not RuntimeClass:
-                continue  # The hub would send it, or else the worker's estimate has said no.
+            is_sent = need.kind is not RuntimeClass and need not in self._views.sources.not_copied(
+                workload
+            )
+            if cluster and is_managed(cluster) and is_sent:
+                continue
             if cluster and (name, need) not in present:
                 present[name, need] = True
                 with suppress(KubeError):

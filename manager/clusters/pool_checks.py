@@ -59,8 +59,8 @@ def of_pool(name: str, pool: ClusterQueue | None, nodes: list[Node]) -> Iterator
     if not quota:
         flavors = ", ".join(pool.flavor_names[:10])
         yield (
-            f"it lends nothing: none of its {len(nodes)} nodes is Ready, schedulable and has the "
-            f"labels of a flavor ({flavors})",
+            f"it lends nothing: none of its {len(nodes)} nodes is Ready, schedulable, has the "
+            f"labels of a flavor ({flavors}), and has no taint that this flavor does not list",
             f"label its nodes or mend the hub's ResourceFlavors, or if it autoscales, {state}",
         )
     for group in pool.spec.resource_groups:

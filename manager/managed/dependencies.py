@@ -91,14 +91,14 @@ class DependencyController:
         self._queue = add(f"worker {cluster}: dependency", self._sync, _CONCURRENCY, _namespace_of)
         self._reports = add(f"worker {cluster}: own objects", self._report)
 
-    def track(self, uid: str, copy: Workload, job: Job) -> None:
+    def track(self, uid: str, copy: Workload, job: Job, allowed: Callable[[], set[Need]]) -> None:
         """Note the job that is on the worker for a Workload, or is about to be created."""
         user, owner = self._users.get(uid), dependencies.owner_for(copy)
         if user is None or user.owner != owner:
             self.forget(uid)
-            user = self._users[uid] = _User(owner, job.uid, references_of(job))
+            user = self._users[uid] = _User(owner, job.uid, references_of(job).within(allowed()))
         elif not job.uid or job.uid != user.job_uid:
-            user.job_uid, user.references = job.uid, references_of(job)
+            user.job_uid, user.references = job.uid, references_of(job).within(allowed())
         has_finished = user.is_live and copy.finished is not None
         user.is_live = copy.finished is None
         user.is_ready = not user.references.required or not job.uid or job.pods_ready

@@ -13,6 +13,8 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Conflict, KubeError, Refused
 from dispatcher.placement.managed import pool
+from dispatcher.queueing.quota import nominal_in
+from dispatcher.queueing.totals import reserved_in
 from manager.managed.sources import HubSources
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,11 @@ class PoolController:
             self.enqueue(_BATCH_SECONDS)
 
     def _on_queue(self, old: ClusterQueue | None, new: ClusterQueue | None) -> None:
-        if old and old.name == self._name and (new is None or new.spec != old.spec):
+        if (
+            old
+            and old.name == self._name
+            and (new is None or new.spec != old.spec or _overflows(old))
+        ):
             self.enqueue(_BATCH_SECONDS)
 
     async def _reconcile(self, _: str) -> None:
@@ -98,8 +104,9 @@ class PoolController:
                 what = f"{each.resource.kind} {each.name}: {each.unreadable}"
                 return self._report((f"it stays as it is, since hubq cannot read {what}",))
         flavors = pool.flavors_for(self._name, on_hub, on_worker)
-        quota = pool.quota_of(groups, flavors, nodes, self._taken, stated)
         queue = worker.cache(ClusterQueue).named(self._name)
+        load = pool.Load(self._taken, reserved_in(queue) if queue else {})
+        quota = pool.quota_of(groups, flavors, nodes, load, stated)
         for write in pool.writes(self._name, flavors, quota.groups, on_worker, queue):
             await worker.perform(write)
         self._report(tuple(f"{names.QUOTA}: {each}" for each in quota.problems))
@@ -108,3 +115,8 @@ class PoolController:
         for problem in (each for each in problems if each not in self.problems):
             log.warning("pool: %s", problem, extra={"fields": {"cluster": self._cluster}})
         self.problems = problems
+
+
+def _overflows(queue: ClusterQueue) -> bool:
+    """True if its jobs hold more than it has, so that the end of one may change its quota."""
+    return bool(reserved_in(queue) - nominal_in(queue.spec.resource_groups))

@@ -123,8 +123,8 @@ class Executor:
         if self._managed:
             if view.connecting:
                 return None
-            job = self._managed.adapted_job(job, launch.copy, view)
-            self._managed.dependencies.track(workload.uid, launch.copy, job)
+            job = await self._managed.adapted_job(job, launch.copy, view)
+            self._managed.track(workload, launch.copy, job)
             if obstacle := self._managed.dependencies.obstacle_for(workload.uid):
                 if obstacle.why:
                     self._note_not_created(workload, progress, *obstacle)

@@ -19,7 +19,7 @@ from dispatcher.placement.capacity.auto_quota import Capacity
 from dispatcher.placement.views import ClusterView
 from dispatcher.queueing.cache import Cache, matters
 from dispatcher.queueing.queue import Queue
-from dispatcher.queueing.quota import FlavorResource, Node
+from dispatcher.queueing.quota import FlavorResource, Node, Usage
 from manager.configs import config_behind
 from manager.dispatch.views import Views
 
@@ -72,7 +72,13 @@ class ShareController:
         fleet = auto_quota.capacity_of(
             workers, [key for each in queues for key in local_queues.get(each.name, ())]
         )
-        failed = await self._write_shares(list(self._teams_under(tree)), fleet)
+        failed = await self._write_shares(
+            list(self._teams_under(tree)), fleet.quota, shares.capacity_in(cohort)
+        )
+        if failed and isinstance(failed[0], Conflict):
+            raise failed[
+                0
+            ]  # The Cohort keeps the earlier capacity until that share has shrunk too.
         outside = self._held_outside(queues, {each.name: each for each in workers}, fleet)
         if outside:
             self._with_outside.add(name)
@@ -102,7 +108,9 @@ class ShareController:
             return self._hub.cache(ClusterQueue).named(node.name)
         return self._hub.cache(Cohort).named(node.name)
 
-    async def _write_shares(self, teams: list[Queue], fleet: Capacity) -> list[KubeError]:
+    async def _write_shares(
+        self, teams: list[Queue], fleet: Usage, earlier: Usage
+    ) -> list[KubeError]:
         """Return the errors. A queue that cannot be written holds up no other."""
         failed: list[KubeError] = []
         room = anyio.Semaphore(_CONCURRENCY)
@@ -110,7 +118,7 @@ class ShareController:
         async def write(team: Queue) -> None:
             async with room:
                 try:
-                    await self._write_share(team, fleet)
+                    await self._write_share(team, fleet, earlier)
                 except KubeError as error:
                     failed.append(error)
 
@@ -120,18 +128,17 @@ class ShareController:
                     tasks.start_soon(write, team)
         return sorted(failed, key=lambda each: isinstance(each, Conflict))
 
-    async def _write_share(self, team: Queue, fleet: Capacity) -> None:
+    async def _write_share(self, team: Queue, fleet: Usage, earlier: Usage) -> None:
         queue = self._hub.cache(ClusterQueue).named(team.name)
         if queue is None:
             return None
         try:
-            resized = shares.with_share(queue, shares.share_of(queue), fleet.quota)
+            share = shares.share_of(queue)
         except ValueError as error:  # `hubq doctor` shows it too.
             return failures.report("shares", queue.name, ValidationError(f"{names.SHARE}: {error}"))
-        first = min((each.reserved_at for each in team.holders.values()), default=None)
-        await self._write(
-            queue, shares.with_shrink_noted(queue, resized, first, self._context.clock())
-        )
+        resized, due = (shares.with_share(queue, share, each) for each in (fleet, earlier))
+        holders, now = team.holders.values(), self._context.clock()
+        await self._write(queue, shares.with_shrink_noted(queue, resized, due, holders, now))
 
     def _held_outside(
         self, queues: list[Queue], workers: dict[str, ClusterView], fleet: Capacity

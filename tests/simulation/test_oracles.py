@@ -113,7 +113,7 @@ async def a_secret_lands_after_its_job_has_gone(scene):
 
 def send_to_nominees(self, uid, workload, view):
     if workload and view.copies and (job := self._hub.cache(BatchJob).get(Key(NAMESPACE, "train"))):
-        self.dependencies.track(uid, view.copies[0], job)
+        self.track(workload, view.copies[0], job)
 
 
 async def parent_by_name(context, namespace, child):

@@ -71,19 +71,24 @@ async def open_in_cohort(hub: Changes, key: Key, fleet: teams.Fleet, quota: Quot
     await hub.ensure(queues.namespace(key.namespace))
     if fleet.flavors == [queues.FLAVOR]:
         await hub.ensure(account.marked(queues.kueue("ResourceFlavor", queues.FLAVOR)))
+    await widen(hub, fleet._replace(resources={*fleet.resources, *quota}), create=True)
+    await hub.ensure(account.marked(queues.local_queue(key.name, key.namespace, fleet.name)))
+
+
+async def widen(hub: Changes, fleet: teams.Fleet, *, create: bool = False) -> None:
+    """Let the queue that `open_in_cohort` makes borrow every flavor and resource of the fleet."""
     earlier = await hub.client.get(ClusterQueue, Key("", fleet.name))
-    if earlier is None or (
-        earlier.spec.cohort_name == fleet.name and account.is_from_join(earlier)
+    if (create and earlier is None) or (
+        earlier and earlier.spec.cohort_name == fleet.name and account.is_from_join(earlier)
     ):
         covered = {
             name
             for g in (earlier.spec.resource_groups if earlier else ())
             for name in g.covered_resources
         }
-        fleet = fleet._replace(resources={*fleet.resources, *quota, *covered})
+        fleet = fleet._replace(resources={*fleet.resources, *covered})
         await hub.ensure(teams.cohort(fleet))
         await hub.apply(account.marked(teams.cluster_queue(teams.Team(fleet.name), fleet)))
-    await hub.ensure(account.marked(queues.local_queue(key.name, key.namespace, fleet.name)))
 
 
 async def _open(

@@ -23,6 +23,7 @@ class Grant(NamedTuple):
     """What the hub may do on a worker."""
 
     kinds: list[type[Job]]
+    hub_id: str
     pool: str
     namespaces: AllowedNamespaces
     # None for a worker that was never managed.
@@ -46,7 +47,7 @@ class HubAccount:
         await changes.ensure(account.anchor(name, []))
         anchor = await client.get(account.Anchor, Key("", name)) or Object()
         # The policy comes before the rights that it narrows.
-        for part in confinement.policy(key, grant.pool, grant.namespaces):
+        for part in confinement.policy(key, grant.hub_id, grant.pool, grant.namespaces):
             await changes.apply(account.owned(part, name, anchor.uid))
         await changes.apply(account.anchor(name, _rules(grant, shared)))
         validity = await self._validity_of(earlier, key)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from dispatcher.api import names
+from dispatcher.api import names, reports
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue, Cohort, LocalQueue
@@ -22,6 +22,13 @@ def of_shares(queues: Sequence[ClusterQueue], cohorts: Sequence[Cohort]) -> Iter
         if cohort:
             promised.setdefault(cohort.name, Counter()).update(
                 nominal_in(queue.spec.resource_groups)
+            )
+        present = {slot.flavor for slot in shares.capacity_in(cohort)}
+        if present and present.isdisjoint(queue.flavor_names):
+            yield (
+                f"ClusterQueue {queue.name} lists none of the flavors that the fleet's nodes count "
+                f"for ({', '.join(sorted(present)[:10])})",
+                "list them, as by running its `hubq team add` or `hubq join --queue` again",
             )
         try:
             if shares.share_of(queue) and cohort is None:
@@ -59,24 +66,35 @@ def _of_promises(cohort: Cohort, quota: Counter[FlavorResource]) -> Iterator[Pro
 
 
 def of_namespaces(
-    local_queues: Sequence[LocalQueue], clusters: Sequence[MultiKueueCluster]
+    local_queues: Sequence[LocalQueue],
+    queues: Sequence[ClusterQueue],
+    clusters: Sequence[MultiKueueCluster],
 ) -> Iterator[Problem]:
-    """Yield the namespaces that dispatch, and that `hubq join` has closed on every worker."""
-    allowed = []
+    """Yield the namespaces that `hubq join` has closed on all workers, or all with their flavor."""
+    allowed: dict[AllowedNamespaces, set[str]] = {}
     for cluster in clusters:
         try:
-            allowed.append(AllowedNamespaces.parse(cluster.annotations.get(names.NAMESPACES, "")))
+            parsed = AllowedNamespaces.parse(cluster.annotations.get(names.NAMESPACES, ""))
         except ValueError as error:
             yield (
                 f"the {names.NAMESPACES} of {cluster.name} is wrong: {error}",
                 f"run `hubq join {cluster.name} --namespaces` again",
             )
-    if clusters and all(
-        names.MANAGED_WORKER in c.annotations or names.NAMESPACES in c.annotations for c in clusters
-    ):
-        for namespace in sorted({each.namespace for each in local_queues}):
-            if not any(each.allows(namespace) for each in allowed):
-                yield (
-                    f"no worker lets the hub use namespace {namespace}",
-                    "run `hubq join` again, and name it in --namespaces",
-                )
+            continue
+        report = reports.report_on(cluster)
+        allowed.setdefault(parsed, set()).update(
+            f.flavor for f in (report.flavors if report else ())
+        )
+    settings = {names.MANAGED_WORKER, names.NAMESPACES}
+    if not (clusters and all(settings & each.annotations.keys() for each in clusters)):
+        return
+    fix, by_name = "run `hubq join` again, and name it in --namespaces", {q.name: q for q in queues}
+    present = set().union(*allowed.values())
+    for namespace, queue in sorted({(q.namespace, q.spec.cluster_queue) for q in local_queues}):
+        usable = [flavors for each, flavors in allowed.items() if each.allows(namespace)]
+        own = (+nominal_in(by_name[queue].spec.resource_groups)).items()
+        closed = {s.flavor for s, size in own if not is_unlimited(s.resource, size)} & present
+        if not usable:
+            yield f"no worker lets the hub use namespace {namespace}", fix
+        for flavor in sorted(closed.difference(*usable)) if usable else ():
+            yield f"no worker with flavor {flavor} lets the hub use namespace {namespace}", fix

@@ -109,11 +109,11 @@ class QuotaModel:
     def take_freed(self, waiting: Iterable[Key] = ()) -> list[Key]:
         """Return the LocalQueues that have gained room since the last call.
 
-        Of those that a managed worker does not have yet, only the `waiting` ones are returned.
+        Room in a pool concerns all that are `waiting`, also those that the worker still lacks.
         """
         roots, self._freed = dict.fromkeys(node.root for node in self._freed), {}
         queues = [queue for root in roots for queue in queues_under(root)]
         freed = [key for queue in queues for key in self._setup.local_queues_of.get(queue.name, ())]
         if self.estimator.pool in queues:
-            freed += (key for key in waiting if key not in self._setup.local_queues)
+            freed += waiting
         return freed

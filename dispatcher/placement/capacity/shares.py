@@ -1,7 +1,7 @@
 """Divides the fleet's capacity in an automated Cohort: teams' shares, and the rest to borrow."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dispatcher.api import amounts, names
 from dispatcher.api.amounts import Amount
@@ -9,7 +9,7 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.placement.capacity.auto_quota import Capacity
 from dispatcher.placement.managed.pool import as_group, groups_of, merged
-from dispatcher.queueing.queue import shrink_time
+from dispatcher.queueing.queue import Holder, shrink_time
 from dispatcher.queueing.quota import FlavorResource, Usage, is_unlimited, nominal_in, with_nominal
 
 
@@ -34,15 +34,25 @@ def with_share(queue: ClusterQueue, share: Sequence[Amount], fleet: Usage) -> Cl
 
 
 def with_shrink_noted(
-    old: ClusterQueue, new: ClusterQueue, first_reserved: Instant | None, now: Instant
+    old: ClusterQueue,
+    new: ClusterQueue,
+    due: ClusterQueue,
+    holders: Collection[Holder],
+    now: Instant,
 ) -> ClusterQueue:
-    """Record a share that shrinks under running jobs, so that none is preempted for that."""
-    was, current = (nominal_in(each.spec.resource_groups) for each in (old, new))
-    before, shrunk_at = Counter[FlavorResource](), shrink_time(old)
-    if first_reserved and shrunk_at and first_reserved <= shrunk_at:
+    """Record a share that shrinks with the fleet, so that no running job is preempted for that.
+
+    `due` has today's percentages of the fleet as it was. What an operator takes away is not kept.
+    """
+    current = nominal_in(new.spec.resource_groups)
+    was = nominal_in(old.spec.resource_groups) & nominal_in(due.spec.resource_groups)
+    shrunk_at, before = shrink_time(old), Counter[FlavorResource]()
+    earlier = [Counter(h.usage) for h in holders if shrunk_at and h.reserved_at <= shrunk_at]
+    if earlier:
         before.update(_usage_in(old.annotations.get(names.SHARE_BEFORE, "")))
-    if first_reserved and was - current:
-        before, shrunk_at = before | was, now
+    if holders and was - current:
+        # Those who have borrowed since the last time must not gain the share from before that.
+        before, shrunk_at = (before & sum(earlier, Counter())) | was, now
     lost = [(slot, size) for slot, size in before.items() if size > current[slot]]
     if not (lost and shrunk_at):
         return new.without_annotation(names.SHRUNK_AT).without_annotation(names.SHARE_BEFORE)

@@ -11,20 +11,33 @@ from dispatcher.api.meta import decode, plain, raw
 from dispatcher.api.queues import ClusterQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
+from dispatcher.queueing.pod_admission import request_of
 from dispatcher.queueing.queue import Queue
 
 _TERMS = "nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
 _MAX_TERMS = 16
+# A job may be charged for these although it does not ask for them.
+_IMPLIED = {"cpu", "memory", "pods"}
 
 Labels = Mapping[str, str]
 
 
 def barred(pool: Queue, team: ClusterQueue, workload: Workload) -> frozenset[str]:
     """Return the pool's flavors that the team lacks, or all but those that the hub has charged."""
-    allowed = assigned_to(workload) or set(team.flavor_names)
+    allowed = assigned_to(workload) or _usable_in(team, workload)
     covered = {name for group in team.spec.resource_groups for name in group.covered_resources}
     groups = (g for g in pool.spec.resource_groups if covered.intersection(g.covered_resources))
     return frozenset(each.name for group in groups for each in group.flavors) - allowed
+
+
+def _usable_in(team: ClusterQueue, workload: Workload) -> set[str]:
+    """Return the team's flavors, but none that it has only for what the job does not ask for."""
+    groups = team.spec.resource_groups
+    if len(groups) > 1:
+        requests = (request_of(each.pod.spec) for each in workload.spec.pod_sets)
+        asked = _IMPLIED.union(*requests)
+        groups = tuple(each for each in groups if asked.intersection(each.covered_resources))
+    return {each.name for group in groups for each in group.flavors}
 
 
 def assigned_to(workload: Workload) -> set[str]:

@@ -34,7 +34,9 @@ def writes(
     elif hub.namespace and worker.namespace and is_ours:
         secured = _secured_like(hub.namespace, worker.namespace)
         yield from [Update(secured)] if secured != worker.namespace else ()
-    yield from _limit_ranges(pool, hub, worker, may_add=bool(wanted) or is_ours)
+    # In a namespace of the worker's own, a LimitRange would change the worker's own pods.
+    is_new = wanted is not None and worker.namespace is None
+    yield from _limit_ranges(pool, hub, worker, may_add=is_ours or is_new)
     yield from _left_over(pool, worker.local_queues, hub.local_queues)
     # This comes last, so that no job is admitted before the defaults for its pods are there.
     if wanted and all(each.key != wanted for each in worker.local_queues):

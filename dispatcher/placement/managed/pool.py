@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from dispatcher.api.actions import Create, Delete, Update, Write
@@ -22,17 +23,13 @@ from dispatcher.api.queues import (
 from dispatcher.api.selector import LabelSelector
 from dispatcher.placement.managed.settings import is_made_by, marked
 from dispatcher.queueing.pod_admission import request_of
-from dispatcher.queueing.quota import FlavorResource
+from dispatcher.queueing.quota import FlavorResource, Usage
 
 # A resource group can hold this many.
 _MAX_RESOURCES = 64
 _BASIC = ("cpu", "memory", "ephemeral-storage")
-# Other taints are left to the jobs, which commonly tolerate that of a GPU node.
-_NOT_FOR_JOBS = (
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/master",
-    "ToBeDeletedByClusterAutoscaler",
-)
+# These repeat what the condition Ready says, a little later.
+_UNREADY = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Group(NamedTuple):
@@ -73,39 +70,77 @@ def taken_by(pod: BoundPod) -> Counter[str]:
     return Counter(requests | {"pods": 1})
 
 
+class Load(NamedTuple):
+    """What is in use on a worker."""
+
+    # By node, what the pods outside the pool request.
+    others: Mapping[str, Counter[str]] = {}
+    # By flavor, what the pool's own jobs hold.
+    own: Usage = {}
+
+
 def quota_of(
     groups: Sequence[Group],
     flavors: Mapping[str, ResourceFlavorSpec],
     nodes: Sequence[Node],
-    taken: Mapping[str, Counter[str]],
+    load: Load,
     stated: Sequence[Amount],
 ) -> Quota:
-    """Return the pool's quota. `taken` is by node what the pods outside the pool request."""
+    known = {*_BASIC}.union(*(g.resources for g in groups), *(n.status.allocatable for n in nodes))
+    problems = [
+        f"{a} is of a resource that no node has and no queue lists"
+        for a in stated
+        if a.resource not in known
+    ]
     groups = _covering(groups, nodes, stated)
     ordered = [(group, _most_specific_first(group, flavors)) for group in groups]
-    offered: Counter[FlavorResource] = Counter()
-    for node in nodes:
-        for group, names in ordered:
-            name = next(
-                (n for n in names if flavors[n].node_labels.items() <= node.labels.items()), ""
-            )
-            if name:
-                free = _free_on(node, flavors[name], taken.get(node.name, Counter()))
-                offered.update(
-                    {FlavorResource(name, r): free[r] for r in free.keys() & group.resources}
-                )
-    amounts, problems = dict(offered), []
+    whole, free = (_summed(ordered, flavors, nodes, taken) for taken in ({}, load.others))
+    amounts = dict(free)
     for amount in sorted(stated, key=lambda each: bool(each.flavor)):
-        slots = _slots_for(amount, groups, offered)
+        slots = _slots_for(amount, groups, free)
         is_clear = len(slots) == 1 or (amount.is_percentage and bool(slots))
-        amounts |= {slot: amount.out_of(offered[slot]) if is_clear else 0 for slot in slots}
+        for slot in slots:
+            size = amount.out_of(free[slot]) if is_clear else 0
+            # More than the nodes have is an autoscaler's limit, which others' pods count against.
+            amounts[slot] = max(0, min(size, free[slot] + max(0, size - whole[slot])))
         if not is_clear:
             several = f"could be of {' or '.join(slot.flavor for slot in slots)}, so it lends none"
             problems.append(
                 f"{amount} {several if slots else 'is of a flavor that no queue lists'}"
             )
+    amounts = _less_overflow(amounts, load.own, flavors)
     listed = (as_group(names, group.resources, amounts) for group, names in ordered if names)
     return Quota(tuple(listed), tuple(problems))
+
+
+def _summed(
+    ordered: Sequence[tuple[Group, Sequence[str]]],
+    flavors: Mapping[str, ResourceFlavorSpec],
+    nodes: Sequence[Node],
+    taken: Mapping[str, Counter[str]],
+) -> Counter[FlavorResource]:
+    total: Counter[FlavorResource] = Counter()
+    for node, (group, names) in product(nodes, ordered):
+        matching = (n for n in names if flavors[n].node_labels.items() <= node.labels.items())
+        if name := next(matching, ""):
+            free = _free_on(node, flavors[name], taken.get(node.name, Counter()))
+            total.update({FlavorResource(name, r): free[r] for r in free.keys() & group.resources})
+    return total
+
+
+def _less_overflow(
+    amounts: Usage, held: Usage, flavors: Mapping[str, ResourceFlavorSpec]
+) -> dict[FlavorResource, int]:
+    """Allow for jobs that run on nodes which a more specific flavor has since taken over."""
+    left = dict(amounts)
+    for slot, over in (Counter(held) - Counter(amounts)).items():
+        labels = flavors[slot.flavor].node_labels.items() if slot.flavor in flavors else None
+        for name in (
+            n for n in flavors if labels is None or labels < flavors[n].node_labels.items()
+        ):
+            heir = slot._replace(flavor=name)
+            left[heir] = max(0, left.get(heir, 0) - over)
+    return left
 
 
 def as_group(
@@ -145,7 +180,9 @@ def _most_specific_first(group: Group, flavors: Mapping[str, ResourceFlavorSpec]
 
 def _free_on(node: Node, flavor: ResourceFlavorSpec, taken: Counter[str]) -> dict[str, int]:
     """Return what a node has for the pool. One that takes no pods has 0 of each resource."""
-    closed = node.spec.unschedulable or any(_repels(each, flavor) for each in node.spec.taints)
+    closed = node.spec.unschedulable or any(
+        _repels(each, node, flavor) for each in node.spec.taints
+    )
     return {
         name: max(0, size.amount(name) - taken[name]) if node.ready and not closed else 0
         for name, size in node.status.allocatable.items()
@@ -153,9 +190,11 @@ def _free_on(node: Node, flavor: ResourceFlavorSpec, taken: Counter[str]) -> dic
     }
 
 
-def _repels(taint: Taint, flavor: ResourceFlavorSpec) -> bool:
-    tolerated = any(each.tolerates(taint) for each in flavor.tolerations)
-    return taint.key in _NOT_FOR_JOBS and taint.effect != "PreferNoSchedule" and not tolerated
+def _repels(taint: Taint, node: Node, flavor: ResourceFlavorSpec) -> bool:
+    """False for a taint that the flavor knows, or that is named after a device, as a GPU's is."""
+    is_known = taint in flavor.node_taints or any(t.tolerates(taint) for t in flavor.tolerations)
+    is_usual = taint.key in _UNREADY or taint.key in node.status.allocatable
+    return taint.effect != "PreferNoSchedule" and not (is_known or is_usual)
 
 
 def _slots_for(

@@ -18,20 +18,29 @@ def options(
     if not listed and not any(worker.resized(workload) for worker in candidates.workers):
         return []
     found = [
-        (estimate, worker.resized(workload), worker.name, excluded)
+        (estimate, worker.resized(workload), worker, excluded)
         for worker in candidates.usable(workload, now)
         for estimate, excluded in _estimates(workload, worker, listed)
         if estimate.room is not Room.NEVER
     ]
-    found.sort(key=lambda each: (each[0].cost, bool(each[1])))
+    found.sort(key=lambda each: (each[0].cost, bool(each[1]), _crowds_devices(each[0], each[2])))
     in_pool = any(worker.managed for worker in candidates.workers)
     alike: dict[tuple[frozenset[str], tuple[Demand, ...]], ChargeOption] = {}
-    for estimate, demands, cluster, excluded in found:
+    for estimate, demands, worker, excluded in found:
         flavors, has_room = estimate.flavors & listed, estimate.room <= Room.FREEING
         first = alike.get((flavors, demands), ChargeOption(flavors, demands, has_room))
-        workers = {cluster: excluded, **(first.workers or {})}
+        workers = {worker.name: excluded, **(first.workers or {})}
         alike[flavors, demands] = first._replace(workers=workers, in_pool=in_pool)
     return list(alike.values())
+
+
+def _crowds_devices(estimate: FitEstimate, worker: ClusterView) -> bool:
+    """True if the job would take nodes of a pool whose GPUs or other devices it does not use."""
+    pool, used = worker.quota.pool if worker.quota else None, {s.resource for s in estimate.usage}
+    return any(
+        slot.flavor in estimate.flavors and "/" in slot.resource and quota.nominal
+        for slot, quota in (pool.quotas.items() if pool and not any("/" in r for r in used) else ())
+    )
 
 
 def workers_for(proposal: Proposal, candidates: Candidates, now: Instant) -> list[ClusterView]:

@@ -141,6 +141,10 @@ async def test_what_the_hub_cannot_send_is_the_reason_until_a_worker_has_its_own
         return f"worker {operator.name_of(west)}'s own Secret endpoint" in said
 
     await eventually(is_explained)
+    await east.apply(
+        queues.namespace(space), core("PersistentVolumeClaim", "data", space, spec=size)
+    )
+    assert "reader fits on no" not in await hub.hubq("drain", operator.name_of(west), "--dry-run")
     await reader.delete()
     await eventually(lambda: not reader.pods)
     assert await stored_on(west, "Secret", "endpoint") == before

@@ -212,11 +212,15 @@ async def test_a_team_is_printed_for_gitops_and_mistakes_change_nothing(world, o
 
     for flags, complaint in (
         (["--quota", f"h900:{GPU}=1"], "no ResourceFlavor h900"),
+        (["--quota", f"{a100}:{GPU}=1", "--flavor", queues.FLAVOR], "--flavor leaves out"),
+        (["--quota", f"{GPU}=1%", "--fleet", "nope"], "no MultiKueueConfig nope"),
         (["--quota", f"{GPU}=1"], "name one, as in --quota"),
         (["--quota", f"{GPU}=1%", "--borrowing-limit", f"{GPU}=1%"], "cannot be a percentage"),
         (["--quota", f"{GPU}=1%", "--namespace", "kube-system"], "system namespace"),
     ):
         assert complaint in await hub.hubq.fails(*add, *flags)
+    typo = await hub.hubq(*add, "--quota", "cpu=1%", "--borrowing-limit", f"{GPU}s=1", "--dry-run")
+    assert f"warning: no worker has {GPU}s" in typo
     flags = "--quota", f"{a100}:{GPU}=16", "--borrowing-limit", f"{GPU}=2", "--weight", "3"
     printed = (await hub.hubq.run(*add, *flags, "--dry-run")).stdout
     assert await hub.get(Namespace, team) is await hub.get(ClusterQueue, team) is None

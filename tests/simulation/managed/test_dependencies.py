@@ -3,10 +3,11 @@
 import anyio
 
 from dispatcher.api import names
+from dispatcher.install import queues
 from tests.simulation.dependencies import REFERENCES, dependency
 from tests.simulation.scene import play
 from tests.simulation.server import Refusal
-from tests.simulation.world import NAMESPACE, Layout
+from tests.simulation.world import NAMESPACE, Layout, put
 
 # West is tried first.
 TWO = Layout("Incremental", 8, {"west": 4, "east": 4}, managed=("east", "west"))
@@ -73,5 +74,50 @@ def test_an_unmanaged_worker_gets_none_and_runs_the_job_once_it_is_managed():
         scene.people.annotate("west", names.MANAGED_WORKER, "true")
         await anyio.sleep(10)
         assert scene.running["train"] == "west"
+
+    play(story, TWO._replace(strategy="AllAtOnce"))
+
+
+def test_a_worker_gets_no_secret_by_naming_it_in_its_job():
+    async def story(scene):
+        create = scene.west.create
+
+        def as_a_webhook_would(plural, document):
+            if plural == "jobs":
+                document["spec"]["template"]["spec"] |= REFERENCES["secrets", "login"]
+            return create(plural, document)
+
+        scene.west.create = as_a_webhook_would
+        await scene.submit("train", **WITH_SECRET)
+        await scene.restart_manager()
+        assert list(scene.west.objects["secrets"]) == [KEY]
+
+    play(story, TWO)
+
+
+def test_the_workers_own_default_account_and_namespace_are_used_as_they_are():
+    async def story(scene):
+        for server, secret in ((scene.hub, "login"), (scene.west, "mirror")):
+            account = dependency("serviceaccounts", NAMESPACE, "default")
+            server.create("serviceaccounts", account | {"imagePullSecrets": [{"name": secret}]})
+        put(scene.west, queues.namespace(NAMESPACE))
+        scene.default_request(scene.hub, 1)
+
+        await scene.submit("train")
+
+        (job,) = scene.world.all(scene.west, "jobs")
+        assert "imagePullSecrets" not in job["spec"]["template"]["spec"]
+        assert not scene.west.objects["limitranges"]
+
+    play(story, TWO)
+
+
+def test_a_job_does_not_count_on_another_jobs_copy_once_the_worker_is_not_managed():
+    async def story(scene):
+        on_west = WITH_SECRET | {names.CLUSTERS: "west"}
+        await scene.submit("first", **on_west)
+        scene.people.annotate("west", names.MANAGED_WORKER, "false")
+        await scene.submit("second", settle=10, **on_west)
+        assert scene.running == {"first": "west"}
 
     play(story, TWO._replace(strategy="AllAtOnce"))

@@ -8,9 +8,11 @@ from dispatcher.api.queues import ClusterQueue
 from dispatcher.install import queues
 from tests import quota
 from tests.simulation import pools
+from tests.simulation.controllers import NODE
 from tests.simulation.scene import play
 from tests.simulation.world import FLEET, LAB, NAMESPACE, QUEUE, Layout, put
 
+GPU = "nvidia.com/gpu"
 every_strategy = pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce", "Incremental"])
 
 
@@ -175,3 +177,127 @@ def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy
         assert scene.running == {"train": "east"}
 
     play(story, Layout(strategy, 4, {"east": 2, "west": 2}, managed=("east",)))
+
+
+def give(scene, team, quota, flavors=(queues.FLAVOR,)):
+    _, queue = pools.team(team, FLEET, quota, flavors)
+    queue["metadata"]["annotations"].setdefault(names.SHARE, None)
+    scene.hub.patch("clusterqueues", ("", team), queue)
+
+
+def add_gpus(scene):
+    gpus = {"status": {"allocatable": {GPU: "4"}}, "metadata": {"labels": {"gpu": "a100"}}}
+    scene.east.patch("nodes", ("", NODE), gpus)
+    put(scene.hub, queues.kueue("ResourceFlavor", "a100", spec={"nodeLabels": {"gpu": "a100"}}))
+
+
+@pytest.mark.parametrize("settings", [{}, {"fairSharing": {}}])
+def test_a_job_without_gpus_gives_way_to_their_owner_and_to_nobody_else(settings):
+    async def story(scene):
+        add_gpus(scene)
+        give(scene, QUEUE, f"{GPU}=4")
+        give(scene, LAB, f"{GPU}=0")
+        await scene.submit("cpus", 4, namespace=LAB)
+        await scene.submit("alike", 1, "high", settle=10)
+        assert scene.running == {"cpus": "east"}
+        await scene.delete("alike")
+
+        await scene.submit("owner", settle=30, resources={"requests": {"cpu": "1", GPU: "1"}})
+
+        assert scene.running == {"owner": "east"}
+
+    play(story, halves(east=4), settings)
+
+
+def test_a_second_shrink_does_not_protect_who_has_borrowed_since_the_first():
+    async def story(scene):
+        await scene.submit("old", 1, namespace=LAB, **on("east"))
+        scene.people.annotate("west", names.CORDON, "NoDispatch")
+        await anyio.sleep(3)
+        await scene.submit("borrower", 6, namespace=LAB)
+        scene.east.patch("nodes", ("", NODE), {"status": {"allocatable": {"cpu": "7900m"}}})
+        await anyio.sleep(3)
+
+        await scene.submit("owner", 3, settle=10)
+
+        assert scene.running.keys() == {"old", "owner"}
+
+    play(story, halves(east=8, west=8))
+
+
+def test_what_an_operator_takes_from_a_team_can_be_reclaimed_at_once():
+    async def story(scene):
+        for team, share in ((LAB, "100%"), (QUEUE, "0%")):
+            give(scene, team, f"cpu={share}")
+        await scene.submit("large", 4, namespace=LAB)
+        for team in (LAB, QUEUE):
+            scene.hub.patch(
+                "clusterqueues", ("", team), {"metadata": {"annotations": {names.SHARE: "cpu=50%"}}}
+            )
+
+        await scene.submit("owner", 2, settle=10)
+
+        assert scene.running == {"owner": "east"}
+
+    play(story, halves(east=4))
+
+
+def test_a_node_is_not_promised_again_when_a_new_flavor_takes_it_over():
+    async def story(scene):
+        await scene.submit("first", 4)
+        add_gpus(scene)
+        give(scene, LAB, "a100:cpu=100%", ["a100"])
+        await scene.submit("second", 4, namespace=LAB, settle=10)
+        assert scene.running == {"first": "east"}
+
+        await scene.delete("first", settle=10)
+
+        assert scene.running == {"second": "east"}
+
+    play(story, halves(east=4))
+
+
+def test_a_job_is_not_led_on_by_a_flavor_that_its_queue_has_only_for_gpus():
+    def group(resource, flavor):
+        listed = {"name": flavor, "resources": [{"name": resource, "nominalQuota": "4"}]}
+        return {"coveredResources": [resource], "flavors": [listed]}
+
+    async def story(scene):
+        add_gpus(scene)
+        scene.configure(scene.hub, resourceGroups=[group("cpu", queues.FLAVOR), group(GPU, "a100")])
+        put(scene.hub, *pools.team("new", FLEET, f"a100:{GPU}=1", ["a100", queues.FLAVOR]))
+        await anyio.sleep(3)
+
+        await scene.submit("train", settle=60)
+
+        assert scene.workload("train").cycle == 1 and "at most 0 cpu" in scene.why("train")
+
+    play(story, Layout("BestFit", 99, {"east": 4}, managed=("east",)))
+
+
+@every_strategy
+def test_a_job_for_the_workers_own_queue_waits_while_the_pool_has_the_nodes(strategy):
+    async def story(scene):
+        put(scene.hub, queues.namespace(pools.OWN), queues.local_queue(QUEUE, pools.OWN, QUEUE))
+        await scene.submit("team", 4)
+        await scene.submit("earlier-queue", 4, namespace=pools.OWN)
+        assert scene.running == {"team": "east"}
+
+        await scene.delete("team")
+
+        assert scene.running == {"earlier-queue": "east"}
+
+    play(story, Layout(strategy, 99, {"east": 4}, managed=("east",)))
+
+
+def test_a_job_without_gpus_goes_to_nodes_without_gpus_while_those_have_room():
+    async def story(scene):
+        add_gpus(scene)
+        put(scene.west, pools.node("second", {"gpu": "a100"}, cpu=4, **{GPU: 4}))
+        give(scene, QUEUE, f"a100:{GPU}=100%", ["a100", queues.FLAVOR])
+        await anyio.sleep(3)
+        for name in ("first", "second"):
+            await scene.submit(name, 2)
+        assert [scene.charge(name)[0] for name in ("first", "second")] == [queues.FLAVOR, "a100"]
+
+    play(story, halves(east=4, west=2))

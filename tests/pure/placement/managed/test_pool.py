@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dispatcher.api import amounts
 from dispatcher.api.nodes import Node
-from dispatcher.api.pods import Toleration
+from dispatcher.api.pods import Taint, Toleration
 from dispatcher.api.queues import ResourceFlavorSpec
 from dispatcher.placement.managed import pool
 from dispatcher.placement.managed.settings import AllowedNamespaces
@@ -16,14 +16,13 @@ from dispatcher.queueing.quota import nominal_in
 from tests.simulation.pools import node
 
 FLAVORS = {"any": {}, "a100": {"gpu": "a100"}, "spot-a100": {"gpu": "a100", "spot": "true"}}
-CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 def quota_of(nodes, flavors=FLAVORS, stated="", taken=None, **spec):
     specs = {name: ResourceFlavorSpec(node_labels=each, **spec) for name, each in flavors.items()}
     group = pool.Group(frozenset({"cpu"}), frozenset(flavors))
     found = pool.quota_of(
-        [group], specs, list(map(Node.of, nodes)), taken or {}, amounts.parse(stated)
+        [group], specs, list(map(Node.of, nodes)), pool.Load(taken or {}), amounts.parse(stated)
     )
     return {
         ":".join(slot): size for slot, size in (+nominal_in(found.groups)).items()
@@ -48,13 +47,14 @@ def test_what_other_pods_take_is_subtracted_node_by_node():
     assert quota_of(nodes, taken={"full": Counter(cpu=9000)})[0] == {"any:cpu": 4000}
 
 
-def test_a_control_plane_counts_only_for_a_flavor_that_tolerates_it():
-    tainted = [
-        node("a", cpu=4) | {"spec": {"taints": [{"key": CONTROL_PLANE, "effect": "NoSchedule"}]}}
-    ]
-    assert quota_of(tainted)[0] == {}
-    tolerating = (Toleration(key=CONTROL_PLANE, operator="Exists"),)
-    assert quota_of(tainted, tolerations=tolerating)[0] == {"any:cpu": 4000}
+def test_a_tainted_node_counts_only_if_its_flavor_or_its_device_explains_the_taint():
+    def counts(key, **spec):
+        taints = {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}
+        return bool(quota_of([node("a", cpu=4, **{"nvidia.com/gpu": 8}) | taints], **spec)[0])
+
+    assert not counts("dedicated") and counts("nvidia.com/gpu")
+    assert counts("dedicated", tolerations=(Toleration(key="dedicated", operator="Exists"),))
+    assert counts("dedicated", node_taints=(Taint(key="dedicated", effect="NoSchedule"),))
 
 
 def test_a_resource_that_no_team_has_quota_for_is_offered_too():
@@ -68,6 +68,7 @@ def test_a_resource_that_no_team_has_quota_for_is_offered_too():
         ("cpu=50%", {"a100:cpu": 2000, "any:cpu": 1000}, ""),
         ("cpu=50%,spot-a100:cpu=9", {"a100:cpu": 2000, "any:cpu": 1000, "spot-a100:cpu": 9000}, ""),
         ("cpu=3", {}, "could be of a100 or any, so it lends none"),
+        ("a100:cpus=3", {"a100:cpu": 4000, "a100:cpus": 3, "any:cpu": 2000}, "no node has"),
         ("h100:cpu=3", {"a100:cpu": 4000, "any:cpu": 2000}, "a flavor that no queue lists"),
     ],
 )
@@ -94,3 +95,9 @@ def test_system_namespaces_are_allowed_by_no_pattern(text, allowed):
 def test_only_plain_names_reach_the_admission_policy(text):
     with pytest.raises(ValueError, match="namespace"):
         AllowedNamespaces.parse(text)
+
+
+@pytest.mark.parametrize(("stated", "lent"), [(2, 2), (6, 5), (8, 5), (20, 17)])
+def test_other_pods_count_against_a_stated_quota_once_they_use_what_is_not_lent(stated, lent):
+    quota, _ = quota_of([node("a", cpu=8)], stated=f"cpu={stated}", taken={"a": Counter(cpu=3000)})
+    assert quota == {"any:cpu": lent * 1000}
