@@ -15,6 +15,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs import prerequisites
 from dispatcher.jobs.prerequisites import Need
+from dispatcher.kube import manifests
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.tasks import first_of
@@ -112,7 +113,9 @@ class DiagnosticsController:
                 f"its pool is not as asked: {trouble}",
                 f"mend that, or run `hubq join {name} --quota` again",
             )
-        if sources.has_outcome and sources.problem:
+        # The right may have been granted just now, and the watches not have tried again yet.
+        listing = {"resourceAttributes": {"verb": "list", "resource": Secret.resource.plural}}
+        if sources.problem and not await manifests.is_allowed(context.cluster.client, listing):
             yield (
                 f"no job's dependencies can be sent: {sources.problem}",
                 f"run `hubq join {name} --managed` again",

@@ -10,14 +10,16 @@ from dispatcher.jobs.base import Job
 from tests import quota
 
 
-def check(history):
-    state = Fleet()
+def check(history, with_kueue=()):
+    """Kueue gives a deactivated Workload's quota away at once, so its ledgers are not checked."""
+    state = Fleet(with_kueue)
     for write in history:
         state.apply(write)
 
 
 class Fleet:
-    def __init__(self):
+    def __init__(self, with_kueue):
+        self.with_kueue = with_kueue
         self.live_pods = {}
         self.workloads = {}
         # By cluster: the Workloads and the quota tree that exist, and the most each node has had.
@@ -90,7 +92,7 @@ class Fleet:
             del present[old.uid]
             return
         present[new.uid] = new
-        if old and new.holds_quota:
+        if old and new.holds_quota and cluster not in self.with_kueue:
             nodes = list(self.nodes[cluster].values())
             over = quota.excess(
                 old, new, present.values(), nodes, lambda node: self.most_quota[node.uid]

@@ -30,6 +30,7 @@ class World:
         self.cleanups = AsyncExitStack()
         # Workers that the hub is meant to give up on, where the invariants then do not hold.
         self.written_off = set()
+        self.with_kueue = ()
         # The record then has a gap, and the server refuses everyone until it has read its roles.
         self.api_server_restarted = False
         # As when the hub gives up its account on a worker.
@@ -117,7 +118,8 @@ class World:
                 lambda: not any(w.owner for side in self.sides for w in side.workloads)
             )
             history = [] if self.api_server_restarted else await self.recorder.history()
-            invariants.check(each for each in history if each.cluster not in self.written_off)
+            counted = (each for each in history if each.cluster not in self.written_off)
+            invariants.check(counted, self.with_kueue)
         for side in self.sides:
             assert "Traceback" not in self.log(side)
             excused = self.api_server_restarted or self.expect_denials

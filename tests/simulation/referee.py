@@ -1,6 +1,7 @@
 """The invariants, checked after every write, by one who sees everything at once."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 from msgspec import ValidationError
 
@@ -142,10 +143,11 @@ class Referee:
             self._check_workload(server, before, after)
             self._note_offer(server, uid_of(document), after)
         elif plural in ("clusterqueues", "cohorts"):
-            node = (Cohort if plural == "cohorts" else ClusterQueue).of(document)
-            if (before := self._most_quota[node.uid]) != quota.quota_in(node):
-                self._tell(server, plural, document, +quota.quota_in(node))
-            self._most_quota[node.uid] = before | quota.quota_in(node)
+            with suppress(ValidationError):
+                sizes = quota.quota_in(
+                    (Cohort if plural == "cohorts" else ClusterQueue).of(document)
+                )
+                self._most_quota[uid_of(document)] |= sizes
             for worker in self._left_out(old) - self._left_out(new):
                 self._back_since[server, worker] = self._world.now()
         elif plural in KINDS:

@@ -57,4 +57,5 @@ async def register_as_for_kueue(hub, worker):
 async def world(fleet):
     async with world_in(fleet) as world:
         world.expect_denials = True
+        world.with_kueue = WORKERS[::2] if kueue.BINARY else ()
         yield world

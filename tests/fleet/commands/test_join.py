@@ -234,7 +234,7 @@ async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(wor
 
     said = await world.hub.hubq(*joining(world, name, plane.kubeconfig))
 
-    assert "grants tokens for only 1d: after an outage of more than 16h, join it again" in said
+    assert "grants tokens for only 24h: after an outage of more than 16h, join it again" in said
     assert "may not" not in said and "it has no CRD for JobSet" in said
 
     async def row():
