@@ -19,6 +19,16 @@ PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
 CLUSTERS = "hubq.dev/clusters"
 CLUSTER_SELECTOR = "hubq.dev/cluster-selector"
 PINS = (CLUSTERS, CLUSTER_SELECTOR)
+# Unlike a pin, this also evicts a job that runs on one of these workers.
+AVOID_CLUSTERS = "hubq.dev/avoid-clusters"
+# "true" makes a Job run all its completions again after an eviction.
+START_AFRESH = "hubq.dev/start-afresh"
+# Each is the time of the last `hubq hold` or `hubq resume`. The later one counts.
+HOLD = "hubq.dev/hold"
+RESUME = "hubq.dev/resume"
+
+# Set by the webhook, on jobs.
+SUBMITTED_BY = "hubq.dev/submitted-by"
 
 # A LocalQueue or WorkloadPriorityClass of this name is given to new jobs that name none.
 DEFAULT = "default"
@@ -75,6 +85,8 @@ CREATED = "hubq.dev/created"
 POD_SETS_DIGEST = "hubq.dev/pod-sets-digest"
 # The priority that its class gave it. A different `spec.priority` was set by a person.
 CLASS_PRIORITY = "hubq.dev/class-priority"
+# It is there for as long as the Workload is inactive because its job is held.
+HELD = "hubq.dev/held"
 IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 # On the pods of a started job.
@@ -98,6 +110,8 @@ CREATED_AS = "hubq.dev/created-as"
 # On a copy: the one job that may adopt it, and the flavors that its hub has no quota for.
 FOR_JOB = "hubq.dev/for-job"
 EXCLUDED_FLAVORS = "hubq.dev/excluded-flavors"
+# On a Job that has moved: how many of its completions were done, and how many pods had failed.
+PROGRESS_BEFORE = "hubq.dev/progress-before"
 # On a copy whose ConfigMaps, Secrets and ServiceAccount the hub sends once it has won.
 HUB_PROVIDES = "hubq.dev/hub-provides"
 # On all else that a hub makes on a managed worker: the name of its ClusterQueue there.

@@ -211,7 +211,7 @@ class WorkloadController:
                 return self._run(runner, workload, job, now)
             case RunnerStep.STOP:
                 stopping = await runner.stop(workload, job, now)
-                return stopping or steps.once_stopped(workload, self._scheduler, now)
+                return stopping or steps.once_stopped(self._case(workload), self._scheduler, now)
             case RunnerStep.REST:
                 return runner.rest(job, now) if job else Wait()
             case RunnerStep.CONCLUDE:

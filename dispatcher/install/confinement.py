@@ -12,6 +12,7 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.install import rbac, webhooks
 from dispatcher.jobs import kinds
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube import tokens
 from dispatcher.placement.managed.settings import (
     NOT_THE_HUBS,
@@ -109,6 +110,7 @@ def _rules() -> list[Json]:
     resources = [kind.resource for kind in written]
     resources += [
         Workload.resource._replace(plural="workloads/status"),
+        BatchJob.resource._replace(plural="jobs/status"),
         ServiceAccountName.resource._replace(plural="serviceaccounts/token"),
     ]
     groups = {

@@ -37,6 +37,7 @@ from dispatcher.api.workload import CRD_NAME, Workload
 from dispatcher.install.log_relay import PROXY_SETTINGS
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.placement.capacity.model import QUOTA_KINDS
 
 HUB_ACCESS = "hubq-hub-access"
@@ -154,6 +155,7 @@ def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
     return [
         *allow(f"{_READ} create patch delete", [Workload, *jobs]),
         *allow("patch", [Workload], part="status"),  # This opens a copy's preemption gate.
+        *allow("patch", [BatchJob], part="status"),  # A Job that moves keeps its progress.
         *allow("list watch", QUOTA_KINDS),
         *allow(f"{_READ} patch", [Lease], name=names.BEAT),
         *allow("list delete", [Pod]),

@@ -115,6 +115,24 @@ class Job(Submission, frozen=True):
         return {}
 
     @property
+    def completions(self) -> tuple[int, int] | None:
+        """How many of its completions have succeeded, and how many it needs, if it has several."""
+        return None
+
+    @property
+    def keeps_progress(self) -> bool:
+        """Whether a run on another worker goes on from where the last one has stopped."""
+        return False
+
+    def with_progress_of(self, other: Self) -> Self:
+        """Add to the status what another run has finished or failed. `self` if that is nothing."""
+        return self
+
+    def continuing(self, earlier: Self) -> Self:
+        """Return a new job that knows which part of its status will come from an earlier run."""
+        return self
+
+    @property
     def pod_priority_class(self) -> str:
         named = (pod_set.pod.spec.priority_class_name for pod_set in self.pod_sets())
         return next(filter(None, named), "")
@@ -134,6 +152,10 @@ class Job(Submission, frozen=True):
 
     def resized(self, pods: int) -> Self:
         """Return the job with this size for the pod group that has a `fewest`."""
+        return self
+
+    def limited_to(self, pods: int) -> Self:
+        """Return a job that keeps its progress with no more than this many pods at once."""
         return self
 
     def unfrozen(self) -> Self:

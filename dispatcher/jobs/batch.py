@@ -7,6 +7,7 @@ from dispatcher.api import names
 from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import Instant, Metadata, Model, Resource
 from dispatcher.api.workload import PodSet
+from dispatcher.jobs import indexes
 from dispatcher.jobs.base import Job, Outcome, PodGroup, positive
 from dispatcher.jobs.submission import Status, new_condition, timestamp
 
@@ -40,14 +41,18 @@ class _Status(Status, frozen=True):
     terminating: int = 0
     succeeded: int = 0
     failed: int = 0
+    completed_indexes: str = ""
     failed_indexes: str = ""
     uncounted_terminated_pods: dict[str, list[str]] = {}
 
     @property
+    def completed(self) -> int:
+        return indexes.count(self.completed_indexes) or self.succeeded
+
+    @property
     def done(self) -> int:
         """The number of completions that will not be tried again."""
-        spans = (span.split("-") for span in self.failed_indexes.split(",") if span)
-        return self.succeeded + sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+        return self.completed + indexes.count(self.failed_indexes)
 
 
 class BatchJob(Job, frozen=True):
@@ -73,8 +78,8 @@ class BatchJob(Job, frozen=True):
 
     @property
     def pods_ready(self) -> bool:
-        status = self.reported
-        up = status.ready + status.done + len(status.uncounted_terminated_pods.get("succeeded", ()))
+        status, (done, _) = self.reported, self._own_progress
+        up = status.ready + done + len(status.uncounted_terminated_pods.get("succeeded", ()))
         return up >= self.read("spec", JobSize, JobSize()).pods_at_once
 
     @property
@@ -87,12 +92,43 @@ class BatchJob(Job, frozen=True):
 
     @property
     def has_had_pods(self) -> bool:
-        return bool((status := self.reported).active or status.succeeded or status.failed)
+        return bool(self.reported.active) or any(self._own_progress)
 
     def pods_needed(self) -> dict[str, int]:
         if self._completions_follow or not (done := self.reported.done):
             return {}  # Completions that follow the parallelism are not settled until the end.
         return {"main": self.at("spec.completions", self.at("spec.parallelism", 1)) - done}
+
+    @property
+    def completions(self) -> tuple[int, int] | None:
+        needed = self.at("spec.completions", 1)
+        return (self.reported.completed, needed) if needed > 1 else None
+
+    @property
+    def keeps_progress(self) -> bool:
+        return self.annotations.get(names.START_AFRESH, "").lower() != "true"
+
+    def with_progress_of(self, other: Self) -> Self:
+        ours, theirs = self.reported, other.reported
+        if not (theirs.done or theirs.failed):
+            return self
+        below = self.at("spec.completions", 1)
+        completed = indexes.union(ours.completed_indexes, theirs.completed_indexes, below=below)
+        failed = ours.failed_indexes, theirs.failed_indexes
+        # The API server lets no count fall, and the Job controller counts the indexes anew.
+        succeeded = indexes.count(completed) if self._is_indexed else theirs.succeeded
+        progress = {
+            "completedIndexes": completed,
+            "failedIndexes": indexes.union(*failed, without=completed, below=below),
+            "succeeded": max(ours.succeeded, succeeded),
+            "failed": max(ours.failed, theirs.failed),
+        }
+        gained = (key for key in progress if progress[key] or self.at(f"status.{key}"))
+        return self.but_at({f"status.{key}": progress[key] or None for key in gained})
+
+    def continuing(self, earlier: Self) -> Self:
+        before = self.with_progress_of(earlier).reported
+        return self.with_annotation(names.PROGRESS_BEFORE, f"{before.done},{before.failed}")
 
     def flaws(self) -> Iterator[str]:
         yield from super().flaws()
@@ -100,13 +136,22 @@ class BatchJob(Job, frozen=True):
         fewest = self.annotations.get(names.MIN_PARALLELISM)
         if fewest is not None and not 0 < (positive(fewest) or 0) < size.pods_at_once:
             yield f"{names.MIN_PARALLELISM} must be above 0, and below parallelism and completions"
-        indexed = self.at("spec.completionMode") == "Indexed"
-        if self._completions_follow and not (indexed and size.completions == size.parallelism):
+        if self._completions_follow and not (
+            self._is_indexed and size.completions == size.parallelism
+        ):
             yield f"{names.COMPLETIONS_FOLLOW} needs an Indexed Job whose two are equal"
 
     def resized(self, pods: int) -> Self:
         completions = {"spec.completions": pods} if self._completions_follow else {}
         return self.but_at({"spec.parallelism": pods} | completions)
+
+    def limited_to(self, pods: int) -> Self:
+        (group,) = self.pod_groups()
+        if pods >= group.size:
+            return self
+        limited = self.but_at({"spec.parallelism": pods})
+        is_fixed = group.fewest and group.fewest >= pods  # Kueue would refuse the annotation.
+        return limited.without_annotation(names.MIN_PARALLELISM) if is_fixed else limited
 
     def unfrozen(self) -> Self:
         return self.but_at({"status.startTime": None})
@@ -130,7 +175,7 @@ class BatchJob(Job, frozen=True):
         here, there = self.at("status", {}), remote.at("status", {})
         copied = (*_LIVE_COUNTS, "completedIndexes", "failedIndexes")
         status = {key: there[key] for key in copied if key in there}
-        # A job that moved starts afresh, and the API server lets neither count fall.
+        # The job may have started afresh, and the API server lets neither count fall.
         for key in ("succeeded", "failed"):
             if count := max(here.get(key, 0), there.get(key, 0)):
                 status[key] = count
@@ -142,7 +187,11 @@ class BatchJob(Job, frozen=True):
             final = remote.holding("Complete" if outcome.succeeded else "Failed") or {}
             status = _final(status, final, there.get("completionTime"), now)
         put(status, "conditions", status["conditions"] or None)
-        return self.but_at({"status": status})
+        mirrored = self.but_at({"status": status})
+        if mirrored is self or not self.keeps_progress:
+            return mirrored
+        # The worker's job has no progress until it has been given the hub's.
+        return self.but_at({"status": mirrored.with_progress_of(self).at("status")})
 
     def at_rest(self, now: Instant) -> Self:
         suspended = self.holding("Suspended") or new_condition(
@@ -155,6 +204,20 @@ class BatchJob(Job, frozen=True):
         final = super().ended(outcome, now).at("status.conditions.0")
         status = self.at("status", {}) | {"conditions": []}
         return self.but_at({"status": _final(status, final, None, now)})
+
+    @property
+    def _own_progress(self) -> tuple[int, int]:
+        """How many completions are done and how many pods have failed, in this cluster."""
+        done, _, failed = self.annotations.get(names.PROGRESS_BEFORE, "").partition(",")
+        status = self.reported
+        return (
+            max(0, status.done - (positive(done) or 0)),
+            max(0, status.failed - (positive(failed) or 0)),
+        )
+
+    @property
+    def _is_indexed(self) -> bool:
+        return bool(self.at("spec.completionMode") == "Indexed")
 
     @property
     def _completions_follow(self) -> bool:

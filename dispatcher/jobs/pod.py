@@ -15,6 +15,7 @@ _TERMINATION_TARGET = "TerminationTarget"
 _ENDS = {"Succeeded": True, "Failed": False}
 # A cluster works these out as it admits a pod, and refuses one that brings other values.
 _COMPUTED = ("spec.priority", "spec.preemptionPolicy", "spec.overhead", "spec.ephemeralContainers")
+_VOLATILE = (names.STATUS, names.PROBLEM, names.LAST_APPLIED, names.HOLD, names.RESUME)
 _MIRRORED = (
     "phase",
     "reason",
@@ -54,8 +55,7 @@ class PodJob(Job, frozen=True):
         return [PodGroup("main", "", 1)]
 
     def template(self, group: PodGroup) -> Json:
-        volatile = (names.STATUS, names.PROBLEM, names.LAST_APPLIED)
-        annotations = {key: text for key, text in self.annotations.items() if key not in volatile}
+        annotations = {key: text for key, text in self.annotations.items() if key not in _VOLATILE}
         metadata = {"labels": self.labels, "annotations": annotations}
         return {"metadata": metadata, "spec": self.with_suspend(False).at("spec")}
 
@@ -153,7 +153,11 @@ class PodJob(Job, frozen=True):
         return self.but_at(changes | {"status.conditions": conditions or None})
 
     def at_rest(self, now: Instant) -> Self:
-        return self
+        """Only a pod that was held or moved has run, and waits again."""
+        if not (self.suspended and self.at("status.containerStatuses")) or self.outcome:
+            return self
+        cleared = {f"status.{field}": None for field in (*_MIRRORED, "conditions")}
+        return self.but_at(cleared | {"status.phase": "Pending"})
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
         phase = "Succeeded" if outcome.succeeded else "Failed"

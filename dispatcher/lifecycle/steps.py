@@ -28,7 +28,9 @@ from dispatcher.api.workload import (
 )
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.lifecycle import hold
 from dispatcher.placement import reasons
+from dispatcher.placement.cycle import progress
 from dispatcher.placement.cycle.copies import may_adopt
 from dispatcher.queueing import gates, transitions
 from dispatcher.queueing.scheduler import Scheduler
@@ -111,7 +113,7 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
     if isinstance(priority, Why):
         return priority
     workload = workloads.workload_for(job, setup.config.integrations.label_keys_to_copy, now)
-    return Create(_with_priority(workload, priority))
+    return Create(hold.in_step(_with_priority(workload, priority), job))
 
 
 def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
@@ -124,6 +126,8 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return workloads.halt(job, workload, now)
     if workload.holds_quota and workload.evicted:
         return RunnerStep.STOP
+    if job and (steered := hold.in_step(workload, job)) is not workload:
+        return Update(steered)
     if step := _deactivation(workload, now) or _out_of_sync(case, scheduler.setup, now):
         return step
     if workload.holds_quota:
@@ -137,8 +141,9 @@ def _pods_stay(case: Case, now: Instant) -> bool:
     return until is not None and now < until
 
 
-def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Action:
+def once_stopped(case: Case, scheduler: Scheduler, now: Instant) -> Action:
     """Return the step that follows when an evicted Workload's pods are gone."""
+    workload, job, _ = case
     if workload.deleting and workload.metadata.finalizers == (names.IN_USE,):
         return Update(workload.without_finalizer(names.IN_USE))
     if (late := workload.checks_in("Retry")) and not workload.checks_in("Rejected"):
@@ -147,6 +152,11 @@ def once_stopped(workload: Workload, scheduler: Scheduler, now: Instant) -> Acti
         # It is rewritten first, or it could be given quota for what the job no longer is.
         outdated = workload.with_status(reclaimable_pods=())
         return UpdateStatus(transitions.release(outdated, False, now))
+    if workload.status.cluster_name:
+        workload = workload.with_status(reclaimable_pods=progress.spare_pods(workload, job))
+    # A job that was held as it stopped must not have a turn in the queue first.
+    if job and (steered := hold.in_step(case.workload, job)) is not case.workload:
+        return Update(steered)
     return UpdateStatus(transitions.release(workload, _may_requeue(workload, scheduler), now))
 
 
@@ -286,6 +296,10 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return UpdateStatus(workload.with_status(reclaimable_pods=()))
     if current != workload:
         return Update(current)
+    if job and not job.may_run_here:
+        spare = progress.spare_pods(workload, job)
+        if spare != workload.status.reclaimable_pods:
+            return UpdateStatus(workload.with_status(reclaimable_pods=spare))
     if (requeued := _requeued(workload, scheduler, now)) is not workload:
         return UpdateStatus(requeued)
     explained = _explained(workload, scheduler, now)
@@ -338,7 +352,9 @@ def _reprioritised(workload: Workload, job: Job | None, setup: Setup) -> Workloa
     if workload.is_copy:
         return workload
     if job and names.PRIORITY_CLASS in job.labels:
-        priority = setup.priority_of(job) if by_workload_class or not workload.holds_quota else None
+        priority = setup.priority_of(job)
+        if isinstance(priority, Priority) and workload.holds_quota and not by_workload_class:
+            return workload.with_spec(priority=priority.value)  # Kueue's CRD fixes the reference.
     elif ref and by_workload_class:
         priority = setup.workload_priority(ref.name)
     elif job and not (workload.holds_quota or job.prebuilt_workload):

@@ -8,32 +8,45 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import DNS_NAME, Object
 from dispatcher.api.selector import LabelSelector, parse_selector
 
+# The annotations on a job that choose its workers.
+KEYS = (*names.PINS, names.AVOID_CLUSTERS)
+
 
 class Pin(NamedTuple):
-    """The workers that a job asks for. A worker must meet both the names and the selector."""
+    """The workers that a job asks for. A worker must meet all of this."""
 
     clusters: frozenset[str] | None = None
     selector: LabelSelector = LabelSelector()
     as_written: str = ""
+    avoided: frozenset[str] = frozenset()
 
     def allows(self, name: str, labels: dict[str, str]) -> bool:
-        return (self.clusters is None or name in self.clusters) and self.selector.matches(labels)
+        is_named = self.clusters is None or name in self.clusters
+        return is_named and name not in self.avoided and self.selector.matches(labels)
 
 
 def pin_on(job: Object | None) -> Pin | Why:
     annotations = job.annotations if job else {}
-    given = {key: annotations[key] for key in names.PINS if key in annotations}
-    clusters = None
-    if names.CLUSTERS in given:
-        clusters = frozenset(name.strip() for name in given[names.CLUSTERS].split(","))
+    given = {key: annotations[key] for key in KEYS if key in annotations}
+    listed = {key: _names_in(given[key]) for key in given if key != names.CLUSTER_SELECTOR}
+    for key, clusters in listed.items():
         if not all(len(name) <= 253 and re.fullmatch(DNS_NAME, name) for name in clusters):
-            return Why("Misconfigured", f"{names.CLUSTERS} must be names, with commas between")
+            return Why("Misconfigured", f"{key} must be names, with commas between")
     try:
         selector = parse_selector(given.get(names.CLUSTER_SELECTOR, ""))
     except ValueError as error:
         return Why("Misconfigured", f"{names.CLUSTER_SELECTOR}: {error}")
     as_written = " and ".join(f"{key} ({text[:200]})" for key, text in given.items())
-    return Pin(clusters, selector, as_written)
+    avoided = listed.get(names.AVOID_CLUSTERS, frozenset())
+    return Pin(listed.get(names.CLUSTERS), selector, as_written, avoided)
+
+
+def avoids(job: Object, cluster: str) -> bool:
+    return cluster in _names_in(job.annotations.get(names.AVOID_CLUSTERS, ""))
+
+
+def _names_in(text: str) -> frozenset[str]:
+    return frozenset(name.strip() for name in text.split(","))
 
 
 def cordon_on(worker: Object | None) -> str:

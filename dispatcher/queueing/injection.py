@@ -45,6 +45,8 @@ def _addition(
     ]
     pod = pod_set.pod
     labels, annotations = _own_labels(workload, name), {names.WORKLOAD: workload.name}
+    if not workload.is_copy:  # A hub has given its own cycle.
+        annotations[names.CYCLE] = str(workload.cycle)
     return PodSetUpdate(
         name,
         _merged("label", pod.metadata.labels, [part.labels for part in parts], labels),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dispatcher.api import history
+from dispatcher.api import history, names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import (
@@ -30,17 +30,19 @@ from dispatcher.queueing import gates
 
 DEACTIVATED = "Deactivated"
 INACTIVE = Why(DEACTIVATED, "spec.active is false")
+HELD = Why("Held", "It is held, until `hubq resume`")
+MOVED = "Moved"
 SUCCEEDED = "Succeeded"
 FAILED = "Failed"
 OUT_OF_TIME = "MaximumExecutionTimeExceeded"
 STARTING = Why("WaitForStart", "Not all its pods have been ready yet")
 
 
-def with_checks(workload: Workload, names: Sequence[str], now: Instant) -> Workload:
+def with_checks(workload: Workload, wanted: Sequence[str], now: Instant) -> Workload:
     """Give a Workload exactly these checks. New ones are Pending."""
-    if {check.name for check in workload.status.admission_checks} == set(names):
+    if {check.name for check in workload.status.admission_checks} == set(wanted):
         return workload
-    checks = (workload.check(name) or CheckState(name, "Pending", now, "") for name in names)
+    checks = (workload.check(name) or CheckState(name, "Pending", now, "") for name in wanted)
     return workload.with_status(admission_checks=tuple(checks))
 
 
@@ -88,13 +90,20 @@ def preempt(workload: Workload, why: Why, now: Instant) -> Workload:
 def deactivate(workload: Workload, now: Instant) -> Workload:
     """Evict a Workload whose `spec.active` is false."""
     target = workload.holding(DEACTIVATION_TARGET)
-    why = Why(DEACTIVATED, target.message) if target else INACTIVE
+    cause = Why(target.reason, target.message) if target else Why("", INACTIVE.message)
+    cause = HELD if names.HELD in workload.annotations else cause
     workload = (
-        evict(workload, why, now, cause=target.reason if target else "")
+        evict(workload, Why(DEACTIVATED, cause.message), now, cause=cause.reason)
         .without_condition(DEACTIVATION_TARGET)
         .with_status(requeue_state=None)
     )
     return workload if workload.holds_quota else release(workload, False, now)
+
+
+def deactivated_for(workload: Workload) -> str:
+    """Return the cause if it is hubq that has deactivated a Workload, and not its admin."""
+    evicted = None if workload.spec.active else workload.evicted
+    return evicted.reason.partition(f"{DEACTIVATED}DueTo")[2] if evicted else ""
 
 
 def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
@@ -110,8 +119,6 @@ def release(workload: Workload, requeue: bool, now: Instant) -> Workload:
         ran = None if cause.reason.endswith(OUT_OF_TIME) else round(seconds_run(workload, now))
         workload = workload.with_status(accumulated_past_execution_time_seconds=ran)
         workload = workload.with_condition(PODS_READY, False, STARTING, now)
-    if workload.status.cluster_name:
-        workload = workload.with_status(reclaimable_pods=())  # A dispatched job starts afresh.
     return (
         workload.with_status(admission=None, cluster_name="")
         .with_condition(QUOTA_RESERVED, False, waiting, now)

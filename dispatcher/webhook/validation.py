@@ -65,8 +65,6 @@ def _to_changing_a_job(old: Job, new: Job) -> Iterator[str]:
             yield f"the label {label} can change only while the job is suspended"
     if old.queue and not new.queue and new.dispatchable:
         yield f"the label {names.QUEUE} cannot be removed: nothing else would run this job"
-    if names.PRIORITY_CLASS in new.labels.keys() - old.labels.keys() and not old.waiting:
-        yield f"the label {names.PRIORITY_CLASS} can be added only while the job is suspended"
     for label, _ in old.watched.items() & old.labels.items() - new.labels.items():
         yield f"the label {label} cannot be changed or removed"
     if old.suspended and not (new.suspended or new.resumable):

@@ -25,7 +25,9 @@ from dispatcher.placement.cycle.worker import (
     Keep,
     Launch,
     Offer,
+    PassProgressOn,
     RemoteAction,
+    SaveProgress,
     StopRemote,
     Withdraw,
     stop,
@@ -34,7 +36,9 @@ from dispatcher.placement.views import ClusterView, CreateFailure
 from manager.managed.worker import ManagedWorker
 from manager.remote.hub import Hub
 from manager.remote.owned import OwnedObjects
+from manager.remote.progress import ProgressWriter
 
+_RECREATION_TIMEOUT = timedelta(seconds=10)
 _NAME_RECHECK = timedelta(seconds=0.5)
 # A create that is refused writes nothing, so it may be tried often.
 _RETRY = Backoff(0.25, 8)
@@ -51,6 +55,7 @@ class Progress:
     seen: bool = False
     # None unless its finished job is kept, and then whether its pods are known to have ended.
     pods_ended: bool | None = None
+    pods_deleted: bool = False
 
 
 class Executor:
@@ -64,6 +69,7 @@ class Executor:
         managed: ManagedWorker | None,
     ) -> None:
         self._managed = managed
+        self._progress_writer = ProgressWriter(name, worker, context)
         self._name = name
         self._worker = worker
         self._owned = owned
@@ -87,8 +93,12 @@ class Executor:
                 return await self._launch(action, view, progress)
             case Keep():
                 return await self._keep(action, progress)
-            case StopRemote(workload):
-                return await self._stop(workload, view, progress)
+            case PassProgressOn():
+                await self._progress_writer.pass_on(action)
+            case SaveProgress():
+                await self._progress_writer.save(action)
+            case StopRemote():
+                return await self._stop(action, view, progress)
             case Update() | UpdateStatus() | Delete():
                 await self._worker.perform(action)
             case Wait(until):
@@ -132,6 +142,8 @@ class Executor:
         elif view.is_outdated(launch.copy) and needs_of(workload):
             self._note_not_created(workload, progress, "it has just ceased to be managed", True)
             return None
+        if launch.earlier:
+            job = await self._progress_writer.prepared(job, launch.earlier)
         try:
             await self._create(job, workload, progress)
         except Conflict:
@@ -160,23 +172,30 @@ class Executor:
         return None
 
     async def _keep(self, keep: Keep, progress: Progress) -> Instant | None:
-        """Delete a finished job after all if its pods still run, since it holds no quota."""
+        """Delete the pods that a finished job still runs, since it holds no quota."""
+        now = self._context.clock()
         if progress.pods_ended is None:
-            progress.pods_ended = not keep.job.may_leave_pods
-        if not progress.pods_ended and self._context.clock() >= keep.pods_deadline:
-            if await self._unfinished_pods(keep.workload):
-                await self._worker.perform(Delete(keep.job))
-                return None
-            progress.pods_ended = True
-        return keep.until if progress.pods_ended else min(keep.pods_deadline, keep.until)
+            progress.pods_ended, progress.pods_deleted = not keep.job.may_leave_pods, False
+        if progress.pods_ended or now < keep.pods_deadline:
+            return keep.until if progress.pods_ended else min(keep.pods_deadline, keep.until)
+        running = [pod for pod in await self._unfinished_pods(keep.workload) if not pod.deleting]
+        if running and progress.pods_deleted:  # Its operator has made them again.
+            await self._worker.perform(Delete(keep.job))
+            return None
+        for pod in running:
+            with suppress(Conflict):
+                await self._worker.client.delete(pod)
+        progress.pods_ended, progress.pods_deleted = not running, bool(running)
+        return min(now + _RECREATION_TIMEOUT, keep.until) if running else keep.until
 
     async def _stop(
-        self, workload: Workload, view: ClusterView, progress: Progress
+        self, stopping: StopRemote, view: ClusterView, progress: Progress
     ) -> Instant | None:
+        workload = stopping.workload
         winner, live = state.winner_of(workload), None
         if winner and (store := self._context.caches.jobs.get(winner.kind)) is not None:
             live = await self._worker.read(store.kind, Key(workload.namespace, winner.job))
-        step = stop(workload, view, live and self._owned.marked(live))
+        step = stop(workload, view, live and self._owned.marked(live), stopping.hub_job)
         if not isinstance(step, CheckPods):
             return await self.perform(step, view, progress)
         unfinished = await self._unfinished_pods(workload)

@@ -10,7 +10,7 @@ from dispatcher.control.context import Context
 from dispatcher.control.runner import LocalPlacer
 from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import WorkQueue
-from dispatcher.placement import explain, reasons
+from dispatcher.placement import eligibility, explain, reasons
 from dispatcher.placement.capacity.estimate import fit_key_of
 from dispatcher.placement.cycle import hub
 from dispatcher.placement.cycle.state import job_kind, state_of
@@ -39,7 +39,7 @@ def traits_of(context: Context, sources: HubSources, workload: Workload) -> Hash
         fit_key_of(workload),
         job_kind(workload),
         tuple(sources.not_copied(workload)),
-        tuple(asked.get(key) for key in (*names.PINS, names.ON_WORKER_LOST)),
+        tuple(asked.get(key) for key in (*eligibility.KEYS, names.ON_WORKER_LOST)),
         tuple(state_of(workload).passed_over_at(context.clock())),
     )
 

@@ -9,8 +9,15 @@ import msgspec
 from dispatcher.api import names
 from dispatcher.api.conditions import Condition
 from dispatcher.api.meta import Instant, Metadata, Object
-from dispatcher.api.workload import DEACTIVATION_TARGET, EVICTED, PreemptionGate, Workload
+from dispatcher.api.workload import (
+    DEACTIVATION_TARGET,
+    EVICTED,
+    PodSetUpdate,
+    PreemptionGate,
+    Workload,
+)
 from dispatcher.jobs.base import Job
+from dispatcher.placement.cycle import progress
 from dispatcher.placement.cycle.state import state_of
 
 T = TypeVar("T", bound=Object)
@@ -32,6 +39,9 @@ _HUB_ONLY = (
     names.SEAL,
     names.PRIORITY_CLASS,
     names.PREBUILT_WORKLOAD,
+    names.PROGRESS_BEFORE,
+    names.HOLD,
+    names.RESUME,
 )
 # A deployment tool knows its objects by these keys, and would prune them on a worker.
 _TRACKING = re.compile(
@@ -150,7 +160,8 @@ def copy_of(
     """
     metadata = _metadata(workload, _stem(workload) + suffix, ownership, cluster)
     gated = (PreemptionGate(names.MULTIKUEUE),)
-    spec = workload.with_spec(priority_class_ref=None, preemption_gates=gated).document()["spec"]
+    sized = progress.without_spare_pods(workload)
+    spec = sized.with_spec(priority_class_ref=None, preemption_gates=gated).document()["spec"]
     copy = Workload.of({"metadata": metadata, "spec": spec})
     if job := job_named_by(workload):
         copy = copy.with_annotation(names.FOR_JOB, job)
@@ -172,7 +183,13 @@ def offered_at(copy: Workload) -> Instant | None:
 def job_for(job: Job, copy: Workload, ownership: Ownership, cluster: str) -> Job:
     metadata = _metadata(job, job.name, ownership, cluster)
     naming = {names.PREBUILT_WORKLOAD: copy.name, names.QUEUE: copy.spec.queue_name}
-    return job.recreated(metadata.but(labels=metadata.labels | naming), ownership.pod_labels())
+    new = job.recreated(metadata.but(labels=metadata.labels | naming), ownership.pod_labels())
+    # A pod can read these, in order to look for a checkpoint.
+    run = {names.CYCLE: str(ownership.cycle), names.CLUSTER: cluster}
+    new = new.with_additions(
+        [PodSetUpdate(each.name, annotations=run) for each in new.pod_groups()]
+    )
+    return new.limited_to(copy.spec.pod_sets[0].count)
 
 
 def _metadata(original: Object, name: str, ownership: Ownership, cluster: str) -> Metadata:

@@ -9,7 +9,7 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
 from dispatcher.jobs import pod_problems, workloads
 from dispatcher.jobs.base import Job, Outcome
-from dispatcher.placement import explain, reasons
+from dispatcher.placement import eligibility, explain, reasons
 from dispatcher.placement.cycle.copies import has_ended, why_ended
 from dispatcher.placement.cycle.state import (
     Winner,
@@ -165,6 +165,9 @@ def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> A
         return step
     if departure := _why_worker_is_out(worker, now):
         return evict(workload, f"Worker {worker.name} {departure}", now)
+    if eligibility.avoids(job, worker.name):
+        moved = Why(transitions.MOVED, f"Its owner has moved it off worker {worker.name}")
+        return UpdateStatus(transitions.evict(workload, moved, now))
     if not worker.synced:
         return _show_reachability(workload, worker, now) or Wait(worker.evict_at)
     if copy is None or (has_ended(copy) and not transitions.outcome_of(copy)):
@@ -307,6 +310,12 @@ def _requeue_in_place(workload: Workload, now: Instant) -> UpdateStatus:
     return UpdateStatus(transitions.held_back(evicted, until) if recurs else evicted)
 
 
+def _is_steered(workload: Workload) -> bool:
+    """True if its owner has asked for the eviction. Even a bare Pod is then meant to run again."""
+    reason = workload.evicted.reason if workload.evicted else ""
+    return reason == transitions.MOVED or reason.endswith(f"DueTo{transitions.HELD.reason}")
+
+
 def await_stop(
     workload: Workload, job: Job | None, worker: ClusterView, now: Instant
 ) -> Action | None:
@@ -315,7 +324,7 @@ def await_stop(
     if step := finish(workload, _outcome(copy, remote), now):
         return step
     winner = winner_of(workload)
-    used_up = job and not job.resumable and winner and winner.ran
+    used_up = job and not job.resumable and winner and winner.ran and not _is_steered(workload)
     if job and not job.outcome and (used_up or not job.suspended):
         return workloads.halt(job, workload, now)
     if worker.stopped_cycle == workload.cycle or worker.is_given_up(now):

@@ -9,7 +9,7 @@ from dispatcher.api.meta import Instant, Model, Object
 from dispatcher.api.workload import BLOCKED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.workloads import unstarted
-from dispatcher.placement.cycle import migration
+from dispatcher.placement.cycle import migration, progress
 from dispatcher.placement.cycle.copies import has_ended, job_for, ownership_of, why_ended
 from dispatcher.placement.cycle.state import (
     INHERITED,
@@ -51,10 +51,27 @@ class Launch(Model, frozen=True):
     workload: Workload
     job: Job
     copy: Workload
+    # The hub's job, if it has progress for the new one to go on from.
+    earlier: Job | None = None
+
+
+class PassProgressOn(Model, frozen=True):
+    """Write the status of `seeded`. If the worker refuses that, let the job start afresh."""
+
+    seeded: Job
+    afresh: Job
+    hub_job: Job
+
+
+class SaveProgress(Model, frozen=True):
+    """Write the status of the hub's job. If the hub refuses that, go on without."""
+
+    hub_job: Job
+    otherwise: Delete
 
 
 class Keep(Model, frozen=True):
-    """Leave a finished job for its logs, unless its pods still run at `pods_deadline`."""
+    """Leave a finished job for its logs, but no pod of it that still runs at `pods_deadline`."""
 
     workload: Workload
     job: Job
@@ -66,13 +83,26 @@ class StopRemote(Model, frozen=True):
     """Read the job live, since a cache may lag, and do what `stop` then returns."""
 
     workload: Workload
+    hub_job: Job | None = None
 
 
 class CheckPods(Model, frozen=True):
     """List the pods of a job that is gone, delete orphans, and tell the hub when none is left."""
 
 
-RemoteAction = Offer | Withdraw | Launch | Keep | StopRemote | Update | UpdateStatus | Delete | Wait
+RemoteAction = (
+    Offer
+    | Withdraw
+    | Launch
+    | PassProgressOn
+    | SaveProgress
+    | Keep
+    | StopRemote
+    | Update
+    | UpdateStatus
+    | Delete
+    | Wait
+)
 
 
 def next_action(hub: HubView | None, worker: ClusterView, now: Instant) -> RemoteAction:
@@ -94,7 +124,7 @@ def next_action(hub: HubView | None, worker: ClusterView, now: Instant) -> Remot
     if workload.finished:
         return clean_up(hub, worker, now)
     if workload.evicted:
-        return Wait() if worker.stopped_cycle == workload.cycle else StopRemote(workload)
+        return Wait() if worker.stopped_cycle == workload.cycle else StopRemote(workload, hub.job)
     return launch(hub, worker)
 
 
@@ -189,7 +219,11 @@ def launch(hub: HubView, worker: ClusterView) -> RemoteAction:
     if remote is None and not copy.adopted and job:
         ownership = worker.ownership_of_winner(workload)
         new = job_for(unstarted(job, workload), copy, ownership, worker.name)
-        return Launch(workload, new, copy)
+        has_progress = job.keeps_progress and progress.carried(job, new)
+        return Launch(workload, new, copy, job if has_progress else None)
+    if remote and job and progress.is_held_back(remote):
+        seeded, released = progress.carried(job, remote), progress.let_go(remote, copy)
+        return PassProgressOn(seeded, released, job) if seeded else Update(released)
     if remote and job and (edited := remote.with_edits_of(job)) is not remote:
         return Update(edited)
     return _sync_priority(copy, workload) or Wait()
@@ -231,8 +265,8 @@ def _remove_all(worker: ClusterView, keep: Sequence[Object | None] = ()) -> Dele
 
 
 def stop(
-    workload: Workload, worker: ClusterView, live_job: Job | None
-) -> Update | Delete | Wait | CheckPods:
+    workload: Workload, worker: ClusterView, live_job: Job | None, hub_job: Job | None = None
+) -> Update | SaveProgress | Delete | Wait | CheckPods:
     """Return the next step of an eviction: deactivate the copy, suspend the job, delete both."""
     (copy, _), ours = worker.winner(workload), worker.ownership_of_winner(workload)
     # The copy is deactivated first, so that even a job whose create lands late cannot start.
@@ -245,7 +279,12 @@ def stop(
             return Wait()
         if live_job.outcome or live_job.stopped or not live_job.resumable:
             # The delete is conditional, or a result that arrives just now would be lost.
-            return Delete(live_job, unchanged=True)
+            delete = Delete(live_job, unchanged=True)
+            is_wanted = (
+                hub_job and hub_job.keeps_progress and not (hub_job.outcome or hub_job.deleting)
+            )
+            saved = progress.carried(live_job, hub_job) if hub_job and is_wanted else None
+            return SaveProgress(saved, delete) if saved else delete
         return Wait() if (stopping := live_job.stopping()) is live_job else Update(stopping)
     if copy and transitions.outcome_of(copy):
         return Wait()

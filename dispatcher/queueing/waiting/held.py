@@ -8,6 +8,8 @@ from dispatcher.queueing.setup import Setup
 
 
 def inactive(workload: Workload, setup: Setup) -> Why | None:
+    if names.HELD in workload.annotations:
+        return Why(transitions.DEACTIVATED, "it is held, until `hubq resume`")
     if not workload.spec.active or workload.holding(DEACTIVATION_TARGET):
         evicted = workload.evicted
         explained = evicted and evicted.reason.startswith(f"{transitions.DEACTIVATED}DueTo")

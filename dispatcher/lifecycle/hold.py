@@ -1,0 +1,56 @@
+"""Holds and resumes a job by its annotations, so that its owner need not write its Workload.
+
+There are two, and neither is ever removed, so that a manifest which is applied again undoes nothing.
+"""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from msgspec import ValidationError, convert
+
+from dispatcher.api import names
+from dispatcher.api.meta import Instant, Object
+from dispatcher.api.workload import DEACTIVATION_TARGET, Workload
+from dispatcher.queueing import transitions
+
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def is_held(job: Object) -> bool:
+    held, resumed = (_time_in(job, key) for key in (names.HOLD, names.RESUME))
+    return held is not None and (resumed is None or held > resumed)
+
+
+def request(job: Object, key: str, now: Instant) -> dict[str, str]:
+    """Return the annotation for a hold or a resume. It is the latest, whatever the clocks say."""
+    earlier = filter(None, (_time_in(job, each) for each in (names.HOLD, names.RESUME)))
+    return {key: max([now, *(each + timedelta(seconds=1) for each in earlier)]).isoformat()}
+
+
+def in_step(workload: Workload, job: Object) -> Workload:
+    """Return the Workload as its job asks. What an admin has deactivated stays so."""
+    if workload.is_copy:
+        return workload
+    if is_held(job):
+        is_running = workload.spec.active and not workload.holding(DEACTIVATION_TARGET)
+        return (
+            workload.with_annotation(names.HELD, "true").with_spec(active=False)
+            if is_running
+            else workload
+        )
+    resumed = job.annotations.get(names.RESUME)
+    is_new = resumed not in (None, workload.annotations.get(names.RESUME))
+    if names.HELD in workload.annotations or (is_new and transitions.deactivated_for(workload)):
+        workload = workload.without_annotation(names.HELD).with_spec(active=True)
+    return workload.with_annotation(names.RESUME, resumed) if resumed and is_new else workload
+
+
+def _time_in(job: Object, key: str) -> Instant | None:
+    """Any text but a time and "false" counts as older than every command."""
+    text = job.annotations.get(key, "false")
+    if text.lower() == "false":
+        return None
+    with suppress(ValidationError):
+        found: Instant = convert(text, Instant)
+        return found if _LONG_AGO.year < found.year < 9000 else _LONG_AGO
+    return _LONG_AGO
