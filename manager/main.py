@@ -23,6 +23,7 @@ from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.runtime.cli import command
 from dispatcher.runtime.process import Role
+from manager.api.routes import routes
 from manager.clusters import metrics
 from manager.clusters.connection import Connections
 from manager.clusters.controller import ClusterController
@@ -35,7 +36,6 @@ from manager.dispatch.runner import RemoteRunner
 from manager.dispatch.source_events import SourceEvents
 from manager.dispatch.spans import RaceTracer
 from manager.dispatch.views import Views
-from manager.logs import api
 from manager.managed.sources import HubSources
 from manager.remote.hub import Hub, HubWorkloads
 from manager.scheduling.placer import FleetPlacer, traits_of
@@ -84,7 +84,7 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         metrics.register(context, views)
 
 
-ROLE = Role(names.MANAGER, watch, lead, api.routes)
+ROLE = Role(names.MANAGER, watch, lead, routes)
 app = command(ROLE, "Queue jobs on the hub and dispatch each to one worker.")
 
 if __name__ == "__main__":

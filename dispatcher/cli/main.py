@@ -13,7 +13,7 @@ from typer.exceptions import TyperException
 
 from dispatcher.commands import COMMANDS
 from dispatcher.commands.common.errors import DEBUG, fail, one_line
-from dispatcher.commands.common.options import Kubeconfig, KubeContext, Target
+from dispatcher.commands.common.options import Format, Kubeconfig, KubeContext, Output, Target
 
 _PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None}
 
@@ -44,14 +44,23 @@ def _connecting(command: Callable[..., Any]) -> Callable[..., None]:
     """Replace an async command's first parameter, its session, with the options that open one."""
     if not inspect.iscoroutinefunction(command):
         return command
-    from dispatcher.commands.common import session
+    from dispatcher.commands.common import output, session
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    formats_itself = any(each.name == "output_format" for each in own)
 
     def run(kubeconfig: Kubeconfig = None, context: KubeContext = None, **given: Any) -> None:
+        if not formats_itself:
+            output.FOR_PROGRAMS.set(given.pop("output_format") is Format.JSON)
         session.run_on(Target(kubeconfig, context), lambda opened: command(opened, **given))
 
-    own, added = (list(inspect.signature(each).parameters.values()) for each in (command, run))
+    added = list(inspect.signature(run).parameters.values())[:-1]
+    if not formats_itself:
+        added.insert(
+            0, added[0].replace(name="output_format", default=Format.TEXT, annotation=Output)
+        )
     run.__name__ = command.__name__
-    vars(run)["__signature__"] = inspect.Signature(own[1:] + added[:-1])
+    vars(run)["__signature__"] = inspect.Signature(own + added)
     return run
 
 
@@ -92,7 +101,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
-    **_PLAIN,
+    rich_markup_mode=None,
 )
 
 

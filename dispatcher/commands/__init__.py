@@ -6,10 +6,16 @@ are Typer's. If it is async, it is given a `Session` first, from `--kubeconfig` 
 
 # Each command's file and summary. A file is imported only when its command is run.
 COMMANDS = {
+    "run": ("run", "Submit a Job without a manifest."),
     "jobs": ("jobs", "List jobs, with where each runs or its place in the queue."),
     "explain": ("explain", "Say why a job waits, or where it runs and how its pods are."),
     "logs": ("logs", "Print a job's log, from whichever worker runs it."),
-    "status": ("status", "Show the workers and the queues."),
+    "wait": ("wait", "Wait for jobs, and exit with their result."),
+    "hold": ("steer", "Stop jobs' pods, and keep them out of the queue."),
+    "resume": ("steer", "Let jobs that were held run again."),
+    "priority": ("steer", "Give jobs another priority class."),
+    "move": ("steer", "Move jobs off the workers that they run on."),
+    "status": ("status", "Show the workers and the queues, or your own queues."),
     "doctor": ("doctor", "Find what would strand a job, and how to fix it."),
     "team": ("team", "Set teams up on the hub, and list their shares."),
     "join": ("join", "Register a worker with the hub. Safe to repeat."),

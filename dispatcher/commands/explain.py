@@ -6,6 +6,7 @@ from datetime import timedelta
 import msgspec
 
 from dispatcher.api import conditions, history, names
+from dispatcher.api.meta import Instant
 from dispatcher.api.spans import Position as InTrace
 from dispatcher.api.workload import (
     POD_TROUBLE,
@@ -15,13 +16,12 @@ from dispatcher.api.workload import (
     WORKERS_OWN,
     Workload,
 )
-from dispatcher.commands.common import fleet, output, submissions
-from dispatcher.commands.common.errors import one_line
+from dispatcher.commands.common import fleet, output, overviews, submissions, tables
 from dispatcher.commands.common.options import Format, JobReference, Namespace, Output
 from dispatcher.commands.common.session import Session
-from dispatcher.commands.common.submissions import Submitted
 from dispatcher.jobs.pod_problems import NOT_STOPPING
 from dispatcher.kube.clock import wall_clock
+from dispatcher.overview.jobs import NO_PODS_WANTED, Submitted
 from dispatcher.placement import reasons
 
 
@@ -34,6 +34,8 @@ class Explanation(msgspec.Struct, rename="camel"):
     past_cycles: tuple[history.PastCycle, ...] = ()
     trace_id: str | None = None
     reason: str | None = None
+    waiting_since: Instant | None = None
+    why_no_preemption: str | None = None
 
 
 async def explain(
@@ -45,14 +47,32 @@ async def explain(
     submitted = await submissions.find(hub, namespace, job)
     explanation, workload = explanation_of(submitted), submitted.workload
     if workload and explanation.state == "Waiting":
-        positions = await submissions.positions(hub, workload.namespace)
-        if position := positions.get(workload.uid):
-            number, of = position
-            explanation.details.append(f"It is number {number} of {of} in its queue.")
+        position, why = msgspec.structs.astuple(await overviews.standing(hub, workload))
+        if position:
+            explanation.details.append(
+                f"It is number {position.number} of {position.of} in its queue."
+            )
+        if why:
+            explanation.why_no_preemption = why
+    elif workload and explanation.state == "Placing" and _lacks_room(workload):
+        explanation.why_no_preemption = (
+            "it has the hub's quota, and no worker's queue can make room for it"
+        )
+    if explanation.why_no_preemption:
+        explanation.details.append(f"It preempts nobody: {explanation.why_no_preemption}.")
+    if since := submitted.waiting_since:
+        explanation.waiting_since, waited = since, output.length(wall_clock() - since)
+        explanation.details.append(f"It has waited for {waited}, since {since:%Y-%m-%d %H:%M} UTC.")
     if await fleet.manager_is_gone(hub):
         explanation.details.append("No manager runs, so this may be outdated.")
     as_json = output_format is Format.JSON
     print(output.as_json(explanation) if as_json else "\n".join(_lines(explanation)))
+
+
+def _lacks_room(workload: Workload) -> bool:
+    said = (reasons.behind(each.message, workload) for each in workload.checks_in("Pending"))
+    codes = {reason.code for each in said if each for reason in each.workers.values()}
+    return "NoRoom" in codes and codes.isdisjoint(("MustPreempt", "NotItsTurn", "HasRoom"))
 
 
 def explanation_of(submitted: Submitted) -> Explanation:
@@ -129,7 +149,7 @@ def _standing(workload: Workload, submitted: Submitted) -> Iterator[str]:
 
 
 def _running(workload: Workload, reason: str | None, place: str) -> Iterator[str]:
-    if reason == submissions.NO_PODS_WANTED:
+    if reason == NO_PODS_WANTED:
         yield f"is admitted {place}, and runs nothing"
         yield "it asks for no pods: raise its parallelism or its replicas"
     elif trouble := workload.holding(POD_TROUBLE):
@@ -148,13 +168,15 @@ def _sentence(text: str) -> str:
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:
-    yield from map(one_line, (explanation.summary, *explanation.details))
+    first, others = explanation.details[:1], explanation.details[1:]
+    yield from map(output.fitted, (explanation.summary, *first))
     for name, reason in explanation.workers.items():
-        yield f"  {one_line(f'{name}: {reason}')}"
+        yield output.fitted(f"{name}: {reason}", indent=2)
+    yield from map(output.fitted, others)
     if explanation.past_cycles:
         yield ""
         rows = map(_cycle_row, explanation.past_cycles)
-        yield output.table(["PAST CYCLE", "WORKER", "RAN", "ENDED", "WHY"], rows)
+        yield tables.table(["PAST CYCLE", "WORKER", "RAN", "ENDED", "WHY"], rows)
     if explanation.trace_id:
         yield f"\nTrace id: {explanation.trace_id}"
 

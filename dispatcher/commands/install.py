@@ -13,7 +13,15 @@ from dispatcher.api.config import ConfigError
 from dispatcher.api.meta import plain
 from dispatcher.commands.common import output
 from dispatcher.commands.common.errors import fail
-from dispatcher.commands.common.options import DryRun, Kubeconfig, KubeContext, Target, is_url
+from dispatcher.commands.common.options import (
+    DryRun,
+    Format,
+    Kubeconfig,
+    KubeContext,
+    Output,
+    Target,
+    is_url,
+)
 from dispatcher.commands.common.session import run_on
 from dispatcher.install import installer
 from dispatcher.install.plan import Plan
@@ -43,7 +51,9 @@ def install(
         str, Option(metavar="URL", help="With --image: send traces there, by OTLP over HTTP.")
     ] = "",
     dry_run: DryRun = False,
+    output_format: Output = Format.TEXT,
 ) -> None:
+    output.FOR_PROGRAMS.set(output_format is Format.JSON)
     if bool(image) == bool(external_url):
         raise typer.BadParameter("give exactly one of --image and --external-url")
     if external_url and not is_url(external_url, "https"):
@@ -58,6 +68,10 @@ def install(
             output.warn(settings.warning)
         program = names.MANAGER if role is ClusterRole.HUB else names.AGENT
         plan = Plan(program, settings.config, settings.source, image, external_url, otlp_endpoint)
+        if dry_run and output_format is Format.JSON:
+            return print(
+                output.as_json({"apiVersion": "v1", "kind": "List", "items": plan.manifests()})
+            )
         if dry_run:
             # The manifests go through JSON, or a shared part would be printed as a YAML alias.
             return print(yaml.safe_dump_all(plain(plan.manifests()), sort_keys=False), end="")

@@ -1,78 +1,183 @@
 """`hubq jobs`."""
 
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated
 
+import anyio
 import msgspec
+import typer
+from typer import Option
 
-from dispatcher.commands.common import output, submissions
-from dispatcher.commands.common.options import AllNamespaces, Format, Namespace, Output
+from dispatcher.commands.common import output, overviews, tables
+from dispatcher.commands.common.options import AllNamespaces, Namespace, Selector
 from dispatcher.commands.common.session import Session
-from dispatcher.commands.common.submissions import QueuePosition, Submitted
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.errors import Unavailable
+from dispatcher.overview.jobs import NO_ROOM, STATES, JobRow
+
+# A watch looks again after this long, or after this many times as long as its last look took.
+_PAUSE_SECONDS = 1
+_PAUSE_FACTOR = 4
+_IN_SHORT = {
+    "WaitingForQuota": "no free quota",
+    NO_ROOM: "no free worker",
+    "NoWorkerCanRun": "no worker can run it",
+    "ExceedsMaxQuota": "too large",
+    "NoMatchingFlavor": "no flavor suits it",
+    "WaitingForPreemptedWorkloads": "preempting",
+    "Suspended": "queue stopped",
+    "AdmissionCheck": "admission check",
+}
 
 
-class JobRow(msgspec.Struct):
-    namespace: str
-    name: str
-    kind: str
-    state: str
-    queue: str
-    position: int | None
-    cluster: str | None
-    created: datetime
-    reason: str | None
+class JobsFormat(StrEnum):
+    TEXT = "text"
+    WIDE = "wide"
+    JSON = "json"
+
+
+def _states(text: str) -> str:
+    known = [each.lower() for each in STATES]
+    for word in (each for each in text.lower().split(",") if each not in known):
+        raise typer.BadParameter(f"{word[:100]!r} is not one of {', '.join(known)}")
+    return text.lower()
+
+
+def _one_of(what: str) -> object:
+    return Option(metavar="NAME", help=f"Only those {what}. Repeatable.")
 
 
 async def jobs(
     hub: Session,
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="STATE", parser=_states, help="Only those in this state. Repeatable."),
+    ] = None,
+    queue: Annotated[list[str] | None, _one_of("in this LocalQueue")] = None,
+    user: Annotated[list[str] | None, _one_of("that this user has submitted")] = None,
+    worker: Annotated[list[str] | None, _one_of("on this worker")] = None,
+    selector: Selector = "",
+    watch: Annotated[
+        bool, Option("--watch", "-w", help="Then print each job as it changes.")
+    ] = False,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
-    output_format: Output = Format.TEXT,
+    output_format: Annotated[
+        JobsFormat, Option("--output", "-o", help="For people, with all columns, or for programs.")
+    ] = JobsFormat.TEXT,
 ) -> None:
     namespace = "" if all_namespaces else namespace or hub.credentials.namespace
-    found = await submissions.all_in(hub, namespace)
-    waiting = any(each.state == "Waiting" for each in found)
-    positions = await submissions.positions(hub, namespace) if waiting else {}
-    rows = [_row(each, positions) for each in found]
-    rows.sort(key=lambda row: (row.namespace, row.created, row.name))
-    if output_format is Format.JSON:
-        print(output.as_json({"jobs": rows}))
-    elif rows:
-        print(_table(rows, with_namespace=not namespace))
-    else:
-        output.remark(f"No jobs in namespace {namespace}." if namespace else "No jobs.")
+    states = ",".join(state).split(",") if state else None
 
-
-def _row(submitted: Submitted, positions: dict[str, QueuePosition]) -> JobRow:
-    subject, workload = submitted.subject, submitted.workload
-    kind, _, name = submitted.reference.partition("/")
-    position = positions.get(workload.uid) if workload else None
-    return JobRow(
-        subject.namespace,
-        name,
-        kind,
-        submitted.state,
-        submitted.queue,
-        position.number if position else None,
-        (workload.status.cluster_name or None) if workload else None,
-        subject.metadata.creation_timestamp or wall_clock(),
-        submitted.reason,
-    )
-
-
-def _table(rows: list[JobRow], with_namespace: bool) -> str:
-    now, first = wall_clock(), 0 if with_namespace else 1
-    headings = ["NAMESPACE", "NAME", "STATE", "QUEUE", "POSITION", "CLUSTER", "AGE"]
-    cells = (
-        (
-            r.namespace,
-            f"{r.kind}/{r.name}",
-            f"{r.state},{r.reason}" if r.reason else r.state,
-            r.queue,
-            r.position,
-            r.cluster,
-            output.length(now - r.created),
+    def is_wanted(row: JobRow) -> bool:
+        filters = (
+            (states, row.state.lower()),
+            (queue, row.queue),
+            (user, row.user),
+            (worker, row.cluster),
         )
-        for r in rows
-    )
-    return output.table(headings[first:], (each[first:] for each in cells))
+        return all(value in allowed for allowed, value in filters if allowed)
+
+    async def current() -> list[JobRow]:
+        found = await overviews.rows(hub, namespace, selector)
+        return sorted(found, key=lambda row: (row.namespace, row.created, row.name))
+
+    rows = list(filter(is_wanted, await current()))
+    is_wide = output_format is JobsFormat.WIDE
+    columns = _columns(rows, is_wide, with_namespace=not namespace, watching=watch)
+    if output_format is JobsFormat.JSON:
+        print(output.as_json({"jobs": rows}), flush=True)
+    elif rows or watch:
+        print(tables.table(list(columns), _cells(rows, columns), fit=not is_wide), flush=True)
+    else:
+        which = " match" if state or queue or user or worker or selector else ""
+        output.remark(f"No jobs{f' in namespace {namespace}' if namespace else ''}{which}.")
+    shown, took = {_key(row): row for row in rows}, 0.0
+    while watch:
+        await anyio.sleep(max(_PAUSE_SECONDS, _PAUSE_FACTOR * took))
+        began = anyio.current_time()
+        with suppress(Unavailable):
+            changed = _changes(shown, await current(), is_wanted)
+            if changed and output_format is JobsFormat.JSON:
+                print(output.as_json({"jobs": changed}), flush=True)
+            elif changed:
+                cells = _cells([*shown.values(), *changed], columns)
+                widths = tables.widths_for([list(columns), *cells], fit=not is_wide)
+                print(
+                    "\n".join(tables.row(each, widths) for each in cells[-len(changed) :]),
+                    flush=True,
+                )
+        took = anyio.current_time() - began
+
+
+def _key(row: JobRow) -> object:
+    return row.namespace, row.kind, row.name
+
+
+def _changes(
+    shown: dict[object, JobRow], rows: Sequence[JobRow], is_wanted: Callable[[JobRow], bool]
+) -> list[JobRow]:
+    """Bring `shown` up to date, and return its changes. A job that leaves it is shown once more."""
+    present, changed = {_key(row): row for row in rows}, []
+    for key in [each for each in shown if each not in present]:
+        changed.append(
+            msgspec.structs.replace(shown.pop(key), state="Deleted", reason=None, waiting=None)
+        )
+    for key, row in present.items():
+        earlier = shown.pop(key, None)
+        is_same = earlier and msgspec.structs.replace(earlier, seconds_run=row.seconds_run) == row
+        if not is_same and (earlier or is_wanted(row)):
+            changed.append(row)
+        if is_wanted(row):
+            shown[key] = row
+    return changed
+
+
+Columns = dict[str, Callable[[JobRow], object]]
+
+
+def _columns(
+    rows: Sequence[JobRow], is_wide: bool, *, with_namespace: bool, watching: bool
+) -> Columns:
+    """Leave out what would be the same in every row, unless all is asked for."""
+    now = wall_clock()
+    every: Columns = {
+        "NAMESPACE": lambda row: row.namespace,
+        "NAME": lambda row: f"{row.kind}/{row.name}",
+        "STATE": lambda row: f"{row.state},{row.reason}" if row.reason else row.state,
+        "QUEUE": lambda row: row.queue,
+        "USER": lambda row: row.user if is_wide else _short(row.user or ""),
+        "GPUS": lambda row: row.gpus,
+        "DONE": lambda row: row.progress and f"{row.progress.done}/{row.progress.total}",
+        "TIME": lambda row: (
+            (row.seconds_run and output.length(timedelta(seconds=row.seconds_run))) or None
+        ),
+        "AGE": lambda row: output.length(now - row.created),
+        "WHERE OR WHY": lambda row: _where_or_why(row, is_wide),
+    }
+    hidden = {
+        "NAMESPACE": not with_namespace,
+        "QUEUE": not is_wide and len({row.queue for row in rows}) < 2,
+        "DONE": not (is_wide or watching or any(row.progress for row in rows)),
+        "AGE": not is_wide,
+    }
+    return {heading: cell for heading, cell in every.items() if not hidden.get(heading)}
+
+
+def _cells(rows: Iterable[JobRow], columns: Columns) -> list[list[object]]:
+    return [[cell(row) for cell in columns.values()] for row in rows]
+
+
+def _short(user: str) -> str:
+    """Drop the prefix of an account or an identity provider, and the domain of an address."""
+    return user.rpartition(":")[2].rpartition("#")[2].partition("@")[0] or user
+
+
+def _where_or_why(row: JobRow, is_wide: bool) -> str | None:
+    if row.waiting is None or (row.state == "Paused" and not is_wide):
+        return row.cluster
+    why = row.waiting.message if is_wide else _IN_SHORT.get(row.waiting.reason, row.waiting.reason)
+    return f"#{row.position} {why}" if row.position else why

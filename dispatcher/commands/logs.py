@@ -1,21 +1,25 @@
 """`hubq logs`."""
 
+import math
 import os
 import sys
+from functools import partial
 from typing import Annotated
 
 import anyio
-from typer import Option
+from typer import BadParameter, Option
 
 from dispatcher.api import history, names
+from dispatcher.api.meta import encode
 from dispatcher.api.workload import Workload
-from dispatcher.commands.common import output, submissions
+from dispatcher.commands.common import options, output, submissions
 from dispatcher.commands.common.errors import Failure
-from dispatcher.commands.common.options import JobReference, Namespace
+from dispatcher.commands.common.options import Format, JobReference, Namespace, Output
 from dispatcher.commands.common.session import Session
 from dispatcher.control import pod_logs, pods
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog
 from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavailable
+from dispatcher.kube.transport import Sink
 
 _PAUSE_SECONDS = 1
 _MAX = 2**31 - 1
@@ -44,21 +48,38 @@ async def logs(
     previous: Annotated[
         bool, Option("--previous", "-p", help="The try before: an earlier container or pod.")
     ] = False,
+    all_pods: Annotated[
+        bool, Option("--all-pods", "--all", help="Every pod, with its name before each line.")
+    ] = False,
+    since: Annotated[
+        str | None,
+        Option(metavar="DURATION", parser=options.duration, help="Only what is newer, as in 10m."),
+    ] = None,
+    timestamps: Annotated[bool, Option("--timestamps", help="The time before each line.")] = False,
     namespace: Namespace = None,
+    output_format: Output = Format.TEXT,
 ) -> None:
-    request = LogRequest(follow, previous, container, index, None if tail < 0 else tail)
-    await _stream(hub, namespace, job, request)
+    if all_pods and index is not None:
+        raise BadParameter("give either --all-pods or --index")
+    seconds = min(max(1, math.ceil(options.seconds(since))), _MAX) if since else None
+    lines = None if tail < 0 else tail
+    request = LogRequest(follow, previous, container, index, lines, seconds, timestamps, all_pods)
+    await stream(hub, namespace, job, request, output_format)
 
 
-async def _stream(hub: Session, namespace: str | None, reference: str, request: LogRequest) -> None:
+async def stream(
+    hub: Session, namespace: str | None, reference: str, request: LogRequest, output_format: Format
+) -> None:
     """Print a log. With `follow`, wait for the job to start, and follow it to another worker."""
-    said = ""
+    said, as_json = "", output_format is Format.JSON
     while True:
         submitted = await submissions.find(hub, namespace, reference)
         workload, title = submitted.workload, submitted.reference
-        over = submitted.state in ("Succeeded", "Failed", "Abandoned")
+        over = submitted.state in ("Succeeded", "Failed", "Abandoned") or submitted.was_given_up
         try:
-            missing = await _read(hub, workload, request)
+            records = _Records(request)
+            missing = await _read(hub, workload, request, records if as_json else _print)
+            await records.finish()
         except _ReaderLeft:
             # Python flushes standard output once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -83,15 +104,18 @@ async def _stream(hub: Session, namespace: str | None, reference: str, request: 
         await anyio.sleep(_PAUSE_SECONDS)
 
 
-async def _read(hub: Session, workload: Workload | None, request: LogRequest) -> NoSuchLog | None:
+async def _read(
+    hub: Session, workload: Workload | None, request: LogRequest, sink: Sink
+) -> NoSuchLog | None:
     if workload is None or not workload.admitted or (request.follow and _is_stopping(workload)):
         return NoSuchLog("it runs nowhere", yet=True)
     if not workload.status.cluster_name:
-        listed = await pods.here(hub.client, workload)
-        return await pod_logs.read(hub.client, listed, request, _print)
+        listing = partial(pods.here, hub.client, workload)
+        runs = partial(pod_logs.still_runs, hub.client, workload)
+        return await pod_logs.read(hub.client, listing, runs, request, sink)
     try:
         query = pod_logs.as_query(request)
-        await hub.client.read_log(pod_logs.DISPATCH, workload.key, query, _print)
+        await hub.client.read_log(pod_logs.DISPATCH, workload.key, query, sink)
     except KubeError as error:
         await _require_relay(hub)
         if isinstance(error, Conflict | NotFound):
@@ -142,3 +166,26 @@ async def _print(chunk: bytes) -> None:
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise _ReaderLeft from None
+
+
+class _Records:
+    """Prints each line of a log as a JSON object."""
+
+    def __init__(self, request: LogRequest) -> None:
+        self._request = request
+        self._unfinished = b""
+
+    async def __call__(self, chunk: bytes) -> None:
+        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+        await _print(b"".join(encode(self._record(each)) + b"\n" for each in lines))
+
+    async def finish(self) -> None:
+        await self(b"\n" if self._unfinished else b"")
+
+    def _record(self, line: bytes) -> dict[str, str]:
+        text, fields = line.decode(errors="replace"), {}
+        if self._request.all_pods:
+            fields["pod"], _, text = text.removeprefix("[").partition("] ")
+        if self._request.timestamps:
+            fields["time"], _, text = text.partition(" ")
+        return fields | {"line": text}

@@ -1,6 +1,5 @@
 """`hubq status`: the workers and the queues."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,20 +15,18 @@ from dispatcher.api.quantity import amount_of
 from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue
 from dispatcher.api.reports import AgentState, Allowance, FlavorAllowance
 from dispatcher.api.workload import Workload
-from dispatcher.commands.common import fleet, output
-from dispatcher.commands.common.errors import one_line
+from dispatcher.commands.common import fleet, output, own_queues, tables
 from dispatcher.commands.common.options import AllNamespaces, Format, Namespace, Output
 from dispatcher.commands.common.session import Session
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.errors import Unavailable
+from dispatcher.kube.errors import Forbidden, Unavailable
 from dispatcher.placement import eligibility
 from dispatcher.placement.managed.settings import is_managed
 from dispatcher.queueing.quota import is_unlimited
 from dispatcher.queueing.totals import totals, totals_by_flavor
 
 _REFRESH_SECONDS = 1
-_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 class WorkerRow(msgspec.Struct, rename="camel"):
@@ -77,13 +74,16 @@ async def status(
     all_namespaces: AllNamespaces = False,
     output_format: Output = Format.TEXT,
 ) -> None:
-    """The namespace only chooses which LocalQueues are named."""
+    """Whoever may not read the whole fleet is shown the queues of their namespace."""
     cluster, as_json = Cluster(hub.client), output_format is Format.JSON
     for kind in (MultiKueueCluster, ClusterQueue, Workload):
         cluster.watch(kind)
     namespace = "" if all_namespaces else namespace or hub.credentials.namespace
     cluster.watch(LocalQueue, Scope(namespace))
-    await cluster.catch_up()
+    try:
+        await cluster.catch_up()
+    except Forbidden:
+        return await own_queues.show(hub, namespace or hub.credentials.namespace, watch, as_json)
     async with anyio.create_task_group() as tasks:
         if watch:
             tasks.start_soon(cluster.run)
@@ -93,8 +93,8 @@ async def status(
             if not warnings and await _lacks_manager(hub, watch):
                 warnings = ["no manager runs, so this may be outdated"]
             if (current := _status(cluster, warnings)) != shown:
-                gap = _CLEAR_SCREEN if watch and sys.stdout.isatty() else "\n" * bool(shown)
-                print(output.as_json(current) if as_json else gap + _tables(current), flush=True)
+                text = output.as_json(current) if as_json else _tables(current)
+                print(output.redrawn(text, watch and not as_json, is_first=not shown), flush=True)
                 shown = current
             await anyio.sleep(_REFRESH_SECONDS * watch)
 
@@ -178,8 +178,8 @@ def _table(headings: Sequence[str], rows: Sequence[tuple[_Row, _Cells, _Cells]])
             quota = [each for each in flavor.quota if _is_worth_showing(each, row)]
             used, free = output.amounts(quota, "used"), output.amounts(quota, "free")
             lines.append((*before, *[flavor.flavor] * by_flavor, used, free, *after))
-            before, after = ((output.BLANK,) * len(each) for each in (before, after))
-    return output.table([each for each in headings if by_flavor or each != "FLAVOR"], lines)
+            before, after = ((tables.BLANK,) * len(each) for each in (before, after))
+    return tables.table([each for each in headings if by_flavor or each != "FLAVOR"], lines)
 
 
 def _is_worth_showing(quota: Allowance, row: _Row) -> bool:
@@ -212,6 +212,6 @@ def _tables(status: FleetStatus) -> str:
         )
         if status.queues
         else "There is no ClusterQueue.",
-        "\n".join(map(one_line, notes)),
+        "\n".join(map(output.fitted, notes)),
     )
     return "\n\n".join(filter(None, parts))

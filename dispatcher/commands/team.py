@@ -15,7 +15,7 @@ from dispatcher.api.meta import DNS_LABEL, Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import DEFAULT_FLAVOR, AdmissionCheck, ClusterQueue, Cohort, LocalQueue
-from dispatcher.commands.common import first_queue, options, output
+from dispatcher.commands.common import first_queue, options, output, tables
 from dispatcher.commands.common import fleet as fleets
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
@@ -256,7 +256,7 @@ async def list_teams(
         print(output.as_json({"teams": rows}))
     elif rows:
         headings = ["TEAM", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "SHARE", "USED", "BORROWED"]
-        print(output.table(headings, (line for row in rows for line in _lines(row))))
+        print(tables.table(headings, (line for row in rows for line in _lines(row))))
     else:
         output.remark("There is no team: add one with `hubq team add`.")
 
@@ -296,6 +296,6 @@ def _lines(row: TeamRow) -> Iterator[Sequence[object]]:
     for each in row.shares:
         share = f"{each.share} ({each.percentage})" if each.percentage else each.share
         yield *head, each.flavor, each.resource, share, each.used, each.borrowed
-        head = (output.BLANK,) * 3
+        head = (tables.BLANK,) * 3
     if not row.shares:
         yield *head, *[None] * 5

@@ -121,11 +121,15 @@ def for_program(program: names.Program, config: Configuration) -> list[Json]:
 
 
 def for_log_relay(config: Configuration) -> list[Json]:
-    """Return the relay's roles. Anyone may ask it, and it checks their right to read pod logs."""
+    """Return the relay's roles. Anyone may ask it, and it checks their rights in the namespace."""
     account = service_account(names.MANAGER, config.namespace)
     rules = allow(f"{_READ} patch", [ApiService], name=names.LOGS_SERVICE)
     relaying = role(f"{names.MANAGER}-logs", "", rules)
-    logs = {"apiGroups": [names.LOGS_GROUP], "resources": ["dispatches/log"], "verbs": ["get"]}
+    logs = {
+        "apiGroups": [names.LOGS_GROUP],
+        "resources": ["dispatches/log", "overviews"],
+        "verbs": ["get"],
+    }
     asking = role("hubq-logs", "", [logs])
     everyone = {"subjects": [{"apiGroup": _API, "kind": "Group", "name": "system:authenticated"}]}
     built_in = role(f"{PROXY_SETTINGS.name}-reader", PROXY_SETTINGS.namespace, [])

@@ -14,6 +14,7 @@ from dispatcher.api.meta import Resource, plain
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
+from dispatcher.placement import eligibility
 
 _API = WebhookConfiguration.resource.api_version
 # Otherwise AKS edits the namespace selector, and the program edits it back, for ever.
@@ -40,7 +41,7 @@ _GIVES_QUOTA = _may("patch", Workload.resource)
 _AS_HUBQ = f"request.?options.?fieldManager.orValue('') == '{names.FIELD_MANAGER}'"
 _JUDGED = {
     "labels": (names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME, names.MANAGED),
-    "annotations": (names.GATED_BY, names.ON_WORKER_LOST, *names.PINS),
+    "annotations": (names.GATED_BY, names.ON_WORKER_LOST, names.SUBMITTED_BY, *eligibility.KEYS),
 }
 _SUSPENDS = sorted({"?" + kind.suspend_path.replace(".", ".?") for kind in kinds.KINDS})
 _GATED = f"?spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{names.ADMISSION_GATE}')"

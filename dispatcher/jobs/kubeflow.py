@@ -58,6 +58,11 @@ class KubeflowJob(Job, frozen=True):
         leaves_pods = started.at(_CLEAN_UP, "None") == "None"
         return started.but_at({_CLEAN_UP: "Running"}) if leaves_pods else started
 
+    def portable(self) -> Self:
+        """On a worker, pods that have ended stay for their logs until the hub deletes the job."""
+        job = super().portable()
+        return job.but_at({_CLEAN_UP: "Running"}) if job.at(_CLEAN_UP) == "All" else job
+
     @property
     def pod_priority_class(self) -> str:
         named: str = self.at("spec.runPolicy.schedulingPolicy.priorityClass", "")

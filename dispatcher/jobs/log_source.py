@@ -23,6 +23,10 @@ class LogRequest(Model, frozen=True):
     container: str = ""
     index: Annotated[int, Meta(ge=0)] | None = None
     tail_lines: Annotated[int, Meta(ge=0)] | None = None
+    since_seconds: Annotated[int, Meta(ge=1)] | None = None
+    timestamps: bool = False
+    # Whether all pods are wanted, with a pod's name before each line.
+    all_pods: bool = False
 
 
 class Source(NamedTuple):

@@ -146,6 +146,8 @@ class Client:
         """The clients of one process share its `term` and its `load`."""
         self.term = term or Term()
         self.load = load or LoadMonitor()
+        # It is told of each warning that the server sends with a reply.
+        self.on_warning: Callable[[str], None] = lambda warning: None
         self._transport = transport
         self._throttle = Throttle()
 
@@ -182,6 +184,12 @@ class Client:
         with suppress(NotFound):
             return _read(await self._call(Request("GET", _path(resource, key))), Json)
         return None
+
+    async def ask(
+        self, resource: Resource, key: Key, query: Mapping[str, str], seconds: float
+    ) -> bytes:
+        """Read something that is not an object."""
+        return await self._call(Request("GET", _path(resource, key), query, timeout=seconds))
 
     async def peek(self, kind: type[T], key: Key) -> T | None:
         """Return an object's metadata, to an account that may delete it and may not read it.
@@ -349,6 +357,8 @@ class Client:
             raise Unavailable("this replica no longer leads")
         response = await self._transport.send(request)
         self._throttle.record(request, response)
+        for warning in response.warnings:
+            self.on_warning(warning)
         if not 200 <= response.status < 300:
             raise _error(response)
         return response.body

@@ -1,5 +1,6 @@
 """Implements the transport over HTTPS."""
 
+import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -55,7 +56,9 @@ class HttpTransport:
         if response.status == 401:
             self._credentials.on_unauthorized()
         body = body if response.ok else _redacted(body, response)
-        return Response(response.status, body, int(delay[:9]) if delay.isdecimal() else 0)
+        quoted = (each.partition('"')[2][:-1] for each in response.headers.getall("Warning", ()))
+        warnings = tuple(re.sub(r"\\(.)", r"\1", each) for each in quoted)
+        return Response(response.status, body, int(delay[:9]) if delay.isdecimal() else 0, warnings)
 
     @asynccontextmanager
     async def _open(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:

@@ -23,6 +23,7 @@ class Response(NamedTuple):
     status: int
     body: bytes
     retry_after: float = 0
+    warnings: tuple[str, ...] = ()
 
 
 Sink = Callable[[bytes], Awaitable[None]]

@@ -1,6 +1,6 @@
 """Holds and resumes a job by its annotations, so that its owner need not write its Workload.
 
-There are two, and neither is ever removed, so that a manifest which is applied again undoes nothing.
+There are two, and neither is ever removed, so that applying a manifest again undoes nothing.
 """
 
 from contextlib import suppress
@@ -43,6 +43,12 @@ def in_step(workload: Workload, job: Object) -> Workload:
     if names.HELD in workload.annotations or (is_new and transitions.deactivated_for(workload)):
         workload = workload.without_annotation(names.HELD).with_spec(active=True)
     return workload.with_annotation(names.RESUME, resumed) if resumed and is_new else workload
+
+
+def is_paused_by_admin(workload: Workload) -> bool:
+    evicted = workload.evicted
+    is_paused = not workload.spec.active and names.HELD not in workload.annotations
+    return is_paused and evicted is not None and evicted.reason == transitions.DEACTIVATED
 
 
 def _time_in(job: Object, key: str) -> Instant | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from dispatcher.api.quantity import Quantity
-from dispatcher.api.queues import ClusterQueue, Cohort
+from dispatcher.api.queues import ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.reports import Allowance, FlavorAllowance
 from dispatcher.queueing.quota import FlavorResource, is_unlimited, nominal_in
 
@@ -34,7 +34,7 @@ def totals_by_flavor(nodes: Collection[ClusterQueue | Cohort]) -> tuple[FlavorAl
     )
 
 
-def reserved_in(queue: ClusterQueue) -> Counter[FlavorResource]:
+def reserved_in(queue: ClusterQueue | LocalQueue) -> Counter[FlavorResource]:
     return Counter(
         {
             FlavorResource(held.name, each.name): each.total.amount(each.name)

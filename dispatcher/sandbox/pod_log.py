@@ -1,14 +1,17 @@
 """The logs of pods that run nothing, served as a kubelet serves them to its API server."""
 
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
+from datetime import datetime
 
 import anyio
 from aiohttp import web
 
-from dispatcher.api.meta import Key
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import Instant, Key
 from dispatcher.api.pods import Pod
+from dispatcher.jobs.submission import timestamp
 from dispatcher.kube.certificates import issue
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
@@ -34,7 +37,7 @@ async def served(client: Client, cluster: str) -> AsyncIterator[int]:
             lines = list(_lines(pod, container, cluster))
             if sent is None:
                 sent = max(0, len(lines) - int(request.query.get("tailLines", len(lines))))
-            await response.write("".join(f"{line}\n" for line in lines[sent:]).encode())
+            await response.write("".join(_printed(lines[sent:], request.query)).encode())
             if pod.finished or request.query.get("follow") != "true":
                 break
             sent = len(lines)
@@ -48,9 +51,21 @@ async def served(client: Client, cluster: str) -> AsyncIterator[int]:
         yield port
 
 
-def _lines(pod: Pod, container: str, cluster: str) -> Iterator[str]:
-    yield f"container {container} of pod {pod.name} started on {cluster}, and runs nothing"
-    yield from pod.annotations.get(LOG, "").splitlines()
+def _lines(pod: Pod, container: str, cluster: str) -> Iterator[tuple[Instant, str]]:
+    """Yield each line with its time, which for all but the last is when the pod was created."""
+    began = pod.metadata.creation_timestamp or wall_clock()
+    yield began, f"container {container} of pod {pod.name} started on {cluster}, and runs nothing"
+    yield from ((began, line) for line in pod.annotations.get(LOG, "").splitlines())
     for status in pod.status.container_statuses:
         if status.name == container and status.state.terminated:
-            yield f"it exited with {status.state.terminated.exit_code}"
+            ended = dig(pod.stored(), "status.containerStatuses.0.state.terminated.finishedAt")
+            when = datetime.fromisoformat(ended) if ended else began
+            yield when, f"it exited with {status.state.terminated.exit_code}"
+
+
+def _printed(lines: list[tuple[Instant, str]], query: Mapping[str, str]) -> Iterator[str]:
+    for when, line in lines:
+        if (wall_clock() - when).total_seconds() <= float(query.get("sinceSeconds", "inf")):
+            yield (
+                f"{timestamp(when)} {line}\n" if query.get("timestamps") == "true" else f"{line}\n"
+            )

@@ -20,6 +20,7 @@ from dispatcher.jobs.submission import Submission
 from dispatcher.kube import manifests
 from dispatcher.webhook import validation
 from dispatcher.webhook.routing import Route, find, route_of
+from dispatcher.webhook.size import SizeCheck
 
 
 class _Kind(Model, frozen=True):
@@ -63,6 +64,7 @@ class WebhookHandler:
         self._context = context
         self._cluster = context.cluster
         self._on_hub = on_hub
+        self._sizes = SizeCheck(context, on_hub=on_hub)
         self._kinds = {kind.resource.kind: kind for kind in kinds.intercepted(context.config)}
 
     async def review(self, body: bytes) -> bytes:
@@ -88,10 +90,29 @@ class WebhookHandler:
             if await owners.has_queued_ancestor(self._context, namespace, old or new):
                 return Verdict(new)
             if old:
-                return await self._judge_edit(namespace, old, new)
-            return await self._judge_new(namespace, new, sender)
+                verdict = await self._judge_edit(namespace, old, new)
+            else:
+                verdict = await self._judge_new(namespace, new, sender)
+            return verdict._replace(job=self._stamped(old, verdict.job, sender))
         except ValidationError as error:
             return Verdict(new, f"the {new.resource.kind} is malformed: {error}")
+
+    def _stamped(self, old: Submission | None, new: Submission, sender: Sender) -> Submission:
+        """Record who has put a job into a queue, whatever the job itself says."""
+        if not (isinstance(new, Job) and self._queues(new)):
+            return new
+        name = (
+            old.annotations.get(names.SUBMITTED_BY)
+            if old and self._queues(old)
+            else sender.username
+        )
+        if name == new.annotations.get(names.SUBMITTED_BY):
+            return new
+        return (
+            new.with_annotation(names.SUBMITTED_BY, name)
+            if name
+            else new.without_annotation(names.SUBMITTED_BY)
+        )
 
     async def _is_managed(self, namespace: str, job: Submission) -> bool:
         config = self._context.config
@@ -149,15 +170,16 @@ class WebhookHandler:
             job = job.with_labels({names.PRIORITY_CLASS: names.DEFAULT} | job.labels)
         job, route = job.held(), await self._route(namespace, job)
         warning = _waits_for(route)
+        too_large = self._sizes.warning_for(namespace, job) if isinstance(job, Job) else ""
         if not (self._on_hub and route.dispatches and isinstance(job, Job)):
-            return Verdict(job, warning=warning)
+            return Verdict(job, warning=warning or too_large)
         if job.why_not_dispatchable:
             return Verdict(job, warning=warning or job.why_not_dispatchable)
         marked = job if job.managed_by else job.marked_dispatchable()
         if warning and marked is not job:
             # `managedBy` cannot be added later, so a queue that is unknown is taken to dispatch.
             warning += "; it can then run on a worker, but not on the hub"
-        return Verdict(marked, warning=warning)
+        return Verdict(marked, warning=warning or too_large)
 
     async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
         if _is_finished(old) or not (self._queues(old) or self._queues(new)):
@@ -169,7 +191,9 @@ class WebhookHandler:
         chosen = Key("", new.labels.get(names.PRIORITY_CLASS, ""))
         is_new = chosen.name != old.labels.get(names.PRIORITY_CLASS, "")
         if is_new and not await find(self._cluster, WorkloadPriorityClass, chosen):
-            return Verdict(new, f"WorkloadPriorityClass {chosen.name} does not exist")
+            known = sorted(each.name for each in self._cluster.cache(WorkloadPriorityClass))
+            only = f", only {', '.join(known[:20])}" if known else ""
+            return Verdict(new, f"WorkloadPriorityClass {chosen.name} does not exist{only}")
         if isinstance(new, Deployment):
             new = new.held()
         warning = ""
@@ -211,7 +235,7 @@ def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, st
         return new, ""
     if old.suspended == new.suspended or (old.owner and new.suspended):
         return new, ""
-    pause = "to pause the job, set spec.active to false on its Workload"
+    pause = "to pause the job, run `hubq hold`"
     return new.with_suspend(old.suspended), f"hubq keeps {old.suspend_path} as it was: {pause}"
 
 

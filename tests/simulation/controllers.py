@@ -1,21 +1,23 @@
 """What acts on a cluster besides hubq: the jobs' controllers, a kubelet, the garbage collector."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextvars import Context
 
 from dispatcher.api.documents import dig
+from dispatcher.jobs import indexes
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.kubeflow import PyTorchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.sandbox import kubelet
-from tests.simulation.server import FOREGROUND, ORPHAN, key_of
+from tests.simulation.server import FOREGROUND, ORPHAN, key_of, merged
 from tests.simulation.validation import FINAL, holding
 
 DEPENDENCIES = ("configmaps", "secrets", "serviceaccounts")
 OWNED = ("workloads", "pods", "jobs", "pytorchjobs", *DEPENDENCIES)
 KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob}
+INDEX = "batch.kubernetes.io/job-completion-index"
 NODE = "node"
 REPLICAS = "spec.pytorchReplicaSpecs.Worker"
 
@@ -26,6 +28,15 @@ def uid_of(document):
 
 def owners_of(document):
     return [each["uid"] for each in dig(document, "metadata.ownerReferences", [])]
+
+
+def index_of(pod):
+    return int(pod["metadata"]["labels"][INDEX])
+
+
+def indexes_in(text):
+    spans = (list(map(int, each.split("-"))) for each in text.split(",") if each)
+    return {index for span in spans for index in range(span[0], span[-1] + 1)}
 
 
 def deleting(document):
@@ -57,6 +68,7 @@ class Controllers:
         self._loop = asyncio.get_running_loop()
         self._due = False
         self._stages, self._succeeded, self._verdicts = {}, defaultdict(set), {}
+        self._counted, self._given = set(), Counter()
         server.observers.append(self._on_change)
 
     def _on_change(self, change):
@@ -111,8 +123,48 @@ class Controllers:
     def _run_job(self, job):
         spec, suspended = job["spec"], dig(job, "spec.suspend", False)
         size = spec.get("parallelism", 1)
-        status, verdict = self._run_pods(job, BatchJob, spec["template"], size, suspended)
+        if spec.get("completionMode") == "Indexed":
+            status, verdict = self._run_sweep(job, suspended)
+        else:
+            status, verdict = self._run_pods(job, BatchJob, spec["template"], size, suspended)
         self._report(job, status, suspended, verdict)
+
+    def _run_sweep(self, job, suspended):
+        """It goes on from its status. A pod that it has deleted itself counts for nothing."""
+        spec, pods = job["spec"], self._pods_of(job)
+        done, failed = (
+            indexes_in(dig(job, "status.completedIndexes", "")),
+            dig(job, "status.failed", 0),
+        )
+        for pod in (each for each in pods if ended(each) and uid_of(each) not in self._counted):
+            self._counted.add(uid_of(pod))
+            done |= {index_of(pod)} if pod["status"]["phase"] == "Succeeded" else set()
+            failed += pod["status"]["phase"] == "Failed"
+        left = [n for n in range(spec["completions"]) if n not in done]
+        verdict = "Failed" if failed > spec["backoffLimit"] else None if left else "Complete"
+        active = [pod for pod in pods if not ended(pod) and not deleting(pod)]
+        if suspended or verdict:
+            for pod in active:
+                self._counted.add(uid_of(pod))
+                self._server.delete("pods", key_of(pod))
+            active = []
+        else:
+            unstarted = [n for n in left if n not in map(index_of, active)]
+            for index in unstarted[: max(0, spec["parallelism"] - len(active))]:
+                template = merged(spec["template"], {"metadata": {"labels": {INDEX: str(index)}}})
+                active.append(self._create_pod(job, BatchJob, template))
+        status = {
+            "active": len(active) or None,
+            "ready": sum(pod["status"]["phase"] == "Running" for pod in active),
+            "terminating": sum(deleting(pod) and not ended(pod) for pod in self._pods_of(job)),
+            "succeeded": len(done) or None,
+            "failed": failed or None,
+            "completedIndexes": indexes.union(",".join(map(str, sorted(done)))) or None,
+        }
+        return status, verdict
+
+    def _pods_of(self, job):
+        return [pod for pod in self._all("pods") if uid_of(job) in owners_of(pod)]
 
     def _run_pytorch_job(self, job):
         """Its status counts no pod that is terminating."""
@@ -130,11 +182,16 @@ class Controllers:
 
     def _run_pods(self, job, kind, template, size, suspended):
         """All its pods run at once, and the first that fails fails it."""
-        pods = [pod for pod in self._all("pods") if uid_of(job) in owners_of(pod)]
+        pods = self._pods_of(job)
         phases = [pod["status"]["phase"] for pod in pods if not deleting(pod)]
         succeeded = self._succeeded[uid_of(job)]
         succeeded |= {uid_of(pod) for pod in pods if pod["status"]["phase"] == "Succeeded"}
-        wanted = size - len(succeeded)
+        # What its status said before it had any pod.
+        given = self._given[uid_of(job)] = max(
+            self._given[uid_of(job)], 0 if succeeded else dig(job, "status.succeeded", 0)
+        )
+        total = given + len(succeeded)
+        wanted = max(0, dig(job, "spec.completions", size) - total)
         verdict = "Failed" if "Failed" in phases else None if wanted else "Complete"
         verdict = self._verdicts[uid_of(job)] = self._verdicts.get(uid_of(job)) or verdict
         active = [pod for pod in pods if not ended(pod) and not deleting(pod)]
@@ -145,12 +202,15 @@ class Controllers:
             terminating += sum(bool(dig(pod, "spec.nodeName")) for pod in active)
             active = []
         else:
-            active += [self._create_pod(job, kind, template) for _ in range(wanted - len(active))]
+            active += [
+                self._create_pod(job, kind, template)
+                for _ in range(min(wanted, size) - len(active))
+            ]
         status = {
             "active": len(active) or None,
             "ready": sum(pod["status"]["phase"] == "Running" for pod in active),
             "terminating": terminating,
-            "succeeded": len(succeeded) or None,
+            "succeeded": total or None,
         }
         return status, verdict
 

@@ -8,8 +8,11 @@ from msgspec import json
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.api.meta import Object
 from dispatcher.jobs.submission import timestamp
 from dispatcher.kube.errors import KubeError
+from dispatcher.lifecycle import hold
+from dispatcher.sandbox import kubelet
 from tests.fleet.basics import pod_template
 from tests.simulation import pools
 from tests.simulation.controllers import KINDS, deleting, is_over
@@ -28,6 +31,10 @@ from tests.simulation.world import (
 GRACE_SECONDS = 4
 
 
+def sweep(completions, **spec):
+    return {"completionMode": "Indexed", "completions": completions, "backoffLimit": 2} | spec
+
+
 class People:
     def __init__(self, world, referee):
         self._world, self._random, self.referee = world, world.random, referee
@@ -37,6 +44,7 @@ class People:
         choose = world.random.choice
         self._policies = choose([["Redispatch"], ["Fence"], ["Redispatch", "Wait", "Fence"]])
         self._runs = choose([[0, 3, 10], [35], [0, 3, 10, 35]])
+        self._sweeps = choose([0, 0.3, 1])
         self._stops = choose([[0, 1, 99], [99]])
 
     async def do_something(self):
@@ -47,6 +55,7 @@ class People:
             self.stop_queue,
             self.ask_for_retry,
             self.cordon,
+            *[self.steer] * 3,
         ]
         if self._world.layout.managed and self._random.random() < 0.35:
             others = [self.fail_nodes, self.stop_managing]
@@ -96,6 +105,9 @@ class People:
                 "pytorchReplicaSpecs": {"Worker": {"replicas": pods, "template": template}}
             },
         }
+        if plural == "jobs" and random.random() < self._sweeps:
+            specs[plural] |= sweep(random.randint(2, 5))
+            template["metadata"]["annotations"][kubelet.RUN_SECONDS] = str(random.choice([1, 3, 6]))
         return plural, {"metadata": metadata, "spec": specs[plural]}
 
     async def submit_job(
@@ -113,10 +125,14 @@ class People:
         pod_spec=None,
         namespace=NAMESPACE,
         resources=None,
+        job_spec=None,
+        exits=0,
         **wishes,
     ):
         """`size` is that of each pod, and `wishes` are the job's annotations."""
-        template = pod_template(runs=runs, stops=stops, nodeSelector=node_selector or {})
+        template = pod_template(
+            runs=runs, stops=stops, exits=exits, nodeSelector=node_selector or {}
+        )
         template["spec"] |= pod_spec or {}
         if needs_config_map:
             template["spec"]["volumes"] = [{"name": "a", "configMap": {"name": needs_config_map}}]
@@ -127,7 +143,7 @@ class People:
         template["metadata"]["labels"] = identity = {SUBMISSION: name}
         labels = identity | {names.QUEUE: queue, names.PRIORITY_CLASS: priority}
         metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": wishes}
-        spec = {"parallelism": pods, "template": template}
+        spec = {"parallelism": pods, "template": template} | (job_spec or {})
         await self.create(server, "jobs", {"metadata": metadata, "spec": spec})
 
     async def create(self, server, plural, document):
@@ -170,6 +186,29 @@ class People:
         if workload := self._one_of(self._world.hub, "workloads"):
             active = {"spec": {"active": not dig(workload, "spec.active", True)}}
             self._world.hub.patch("workloads", key_of(workload), active)
+
+    def steer(self):
+        hub, plural = self._world.hub, self._random.choice(self._world.layout.kinds)
+        if job := self._one_of(hub, plural):
+            self._random.choice([self.hold, self.hold, self.resume, self.move])(plural, key_of(job))
+
+    def hold(self, plural, key, annotation=names.HOLD):
+        hub = self._world.hub
+        self._world.tell(f"someone sets {annotation} on {plural} {key[1]}")
+        job = Object.of({"metadata": hub.objects[plural][key]["metadata"]})
+        hub.patch(
+            plural, key, {"metadata": {"annotations": hold.request(job, annotation, hub.clock())}}
+        )
+
+    def resume(self, plural, key):
+        self.hold(plural, key, names.RESUME)
+
+    def move(self, plural, key, off=None):
+        off = off or self._random.choice(list(self._world.workers))
+        self._world.tell(f"someone moves {plural} {key[1]} off {off}")
+        self._world.hub.patch(
+            plural, key, {"metadata": {"annotations": {names.AVOID_CLUSTERS: off}}}
+        )
 
     def delete_job(self):
         plural = self._random.choice(self._world.layout.kinds)
@@ -277,7 +316,22 @@ class People:
                 world.hub.patch("workloads", key_of(workload), {"spec": {"active": True}})
             elif not dig(workload, "status.admission"):
                 self._give_verdict(workload, "Pending", only_from="Retry")
+        self._stop_steering()
         self.tenant.tidy_up()
+        self._delete_workers_own()
+
+    def _stop_steering(self):
+        world = self._world
+        for plural in KINDS:
+            for key, job in list(world.hub.objects[plural].items()):
+                world.hub.patch(
+                    plural, key, {"metadata": {"annotations": {names.AVOID_CLUSTERS: None}}}
+                )
+                if hold.is_held(Object.of({"metadata": job["metadata"]})):
+                    self.resume(plural, key)
+
+    def _delete_workers_own(self):
+        world = self._world
         for server in world.workers.values():
             for plural in KINDS:
                 for own in world.all(server, plural):

@@ -15,6 +15,7 @@ from dispatcher.placement.cycle.state import state_of
 from tests import quota
 from tests.simulation.containment import Containment
 from tests.simulation.controllers import (
+    INDEX,
     KINDS,
     deleting,
     ended,
@@ -26,6 +27,7 @@ from tests.simulation.controllers import (
 from tests.simulation.dependencies import Dependencies
 from tests.simulation.people import GRACE_SECONDS
 from tests.simulation.pools import pool_of
+from tests.simulation.progress import Progress
 from tests.simulation.server import key_of
 from tests.simulation.validation import holding
 from tests.simulation.wire import LATEST_WRITE
@@ -93,6 +95,7 @@ class Referee:
         # The names of the copies that a hub has committed to.
         self.winners = set()
         self.dependencies = Dependencies(world, self)
+        Progress(world, self)
 
     def sender_of(self, document):
         """The hub that created it on a worker, whatever its labels say."""
@@ -107,6 +110,9 @@ class Referee:
         return (
             is_live and uid not in self._world.unreadable and state_of(workload).winner.copy == copy
         )
+
+    def is_void(self, job):
+        return bool(self.sender_of(job)) and self._is_void(self._run_of_job(job))
 
     def note_clone(self, server, key):
         self._clone_names.add((server, key))
@@ -229,8 +235,25 @@ class Referee:
             covered = uid in self._workloads and self._workloads[uid].holds_quota
             self._require(covered, "quota is true", f"{name} started without quota")
         self._check_charge(server, pod)
+        self._check_count(pod, siblings)
         if result := self._results.get(submission):
             self._require(self._is_void(result), "finished is final", f"{submission} ran again")
+
+    def _check_count(self, pod, siblings):
+        """A sweep runs no more pods at once than it is charged for, but for those that stop."""
+        running = sum(not deleting(each) for each in siblings) if INDEX in labels_of(pod) else 0
+        for uid in {labels_of(pod).get(names.WORKLOAD_UID), self._run(pod)[0]}:
+            if running and uid in self._workloads and self._workloads[uid].holds_quota:
+                workload = self._workloads[uid]
+                spare = sum(each.count for each in workload.status.reclaimable_pods)
+                (given,), (asked,) = (
+                    workload.status.admission.pod_set_assignments,
+                    workload.spec.pod_sets,
+                )
+                charged = min(given.count, asked.count - spare)
+                self._require(
+                    running <= charged, "the charge is true", f"{running} pods run for {charged}"
+                )
 
     def _check_charge(self, server, pod):
         """On its worker and on its hub alike."""
@@ -408,6 +431,14 @@ class Referee:
                 request_of(container, s, workload.namespace) for s in (world.hub, server)
             )
             owed = world.layout.strategy == "AllAtOnce" and there <= here
+            job = (
+                world.hub.objects[f"{workload.owner.kind.lower()}s"].get(
+                    (workload.namespace, workload.owner.name)
+                )
+                if workload.owner
+                else None
+            )
+            owed = owed and dig(job, "metadata.annotations", {}).get(names.AVOID_CLUSTERS) != name
             owed = owed and (name not in world.layout.managed or self._could_run(workload, server))
         else:
             owed = any(copy.admitted for copy in copies.values())

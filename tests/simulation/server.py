@@ -113,6 +113,8 @@ class Server:
         self._unread, self._tokens = {}, itertools.count(1)
         # By namespace: the ends of the paths to which writes get a 500, and its message.
         self.broken = {}
+        # The answer to whoever asks about their own rights.
+        self.allows_all = True
         # It raises a Refusal, as a role or an admission policy would.
         self.authorize = lambda request, plural, key: None
 
@@ -127,6 +129,8 @@ class Server:
             match request.method:
                 case "POST" if plural == "subjectaccessreviews":
                     reply = body | {"status": {"allowed": body["spec"]["user"] == OPERATOR}}
+                case "POST" if plural == "selfsubjectaccessreviews":
+                    reply = body | {"status": {"allowed": self.allows_all}}
                 case "GET":
                     reply = self._get(plural, key) if name else self._list(request)
                 case "POST":

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from dispatcher.api import conditions, names
-from dispatcher.api.core import Lease
+from dispatcher.api.core import Lease, Secret
 from dispatcher.api.documents import put
 from dispatcher.api.meta import Key, encode
 from dispatcher.api.multikueue import MultiKueueConfig
@@ -15,6 +15,7 @@ from dispatcher.kube.clock import wall_clock
 from tests import kueue
 from tests.fleet.basics import UNKEPT, eventually
 from tests.fleet.placement.test_best_fit import BEST_FIT, offers, preempted
+from tests.fleet.placement.test_progress import keeps_its_progress
 
 STRATEGIES = pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
 
@@ -181,3 +182,33 @@ async def looking_like_kueue(side):
         await side.edit(ClusterQueue, side.world.name, in_kueues_words, status=True)
         await side.world.temporarily(side, hooks)
         yield
+
+
+@pytest.mark.slow
+async def test_a_sweep_keeps_its_progress_on_a_stock_worker(world):
+    account = world.east.plane.kubeconfig_with(await world.east.plane.token_for_hub())
+    usual = await world.hub.client.get(Secret, Key(kueue.NAMESPACE, "east-secret"))
+    world.cleanups.push_async_callback(
+        world.give_kubeconfig, world.east, usual.data["kubeconfig"].decode()
+    )
+    await world.give_kubeconfig(world.east, account)
+    await keeps_its_progress(world, world.west, world.east)
+
+
+@pytest.mark.slow
+async def test_with_kueues_account_it_starts_afresh_and_says_so(world):
+    await world.dispatch(west=1, east=0)
+    job = await world.hub.submit("sweep", job={"completions": 2})
+    await job.running()
+    await job.finish()
+    await eventually(lambda: job.job.reported.succeeded)
+    await world.east.resize(1)
+
+    await world.hub.hubq("move", "-n", world.name, "job/sweep")
+
+    await eventually(lambda: world.east.pods)
+
+    async def is_told():
+        return "ProgressLost" in [each.reason for each in await world.hub.events("sweep")]
+
+    await eventually(is_told)

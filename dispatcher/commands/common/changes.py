@@ -9,6 +9,7 @@ import yaml
 from dispatcher.api.documents import Json, merge_patch
 from dispatcher.api.meta import Key, Object, plain
 from dispatcher.commands.common import output
+from dispatcher.commands.common.errors import one_line
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Conflict
@@ -25,7 +26,9 @@ class Changes:
         self._where = where
 
     def say(self, line: str) -> None:
-        output.say(f"# {line}" if self.dry_run else line)
+        if self.dry_run and not output.FOR_PROGRAMS.get():
+            return print(f"# {one_line(line)}")  # YAML would not stand its being wrapped.
+        output.say(line)
 
     async def apply(self, manifest: Json) -> None:
         if self._goes_ahead("apply", manifests.describe(manifest), manifest):
@@ -69,7 +72,11 @@ class Changes:
             self.say(f"{self._where}: {_title(target)} deleted")
 
     def _goes_ahead(self, verb: str, title: str, document: Json | None = None) -> bool:
-        if self.dry_run:
+        if self.dry_run and output.FOR_PROGRAMS.get():
+            output.record(
+                {"cluster": self._where, "verb": verb, "title": title, "object": document}
+            )
+        elif self.dry_run:
             print("---")
             self.say(f"{self._where}: would {verb} {title}")
             if document:

@@ -11,6 +11,7 @@ import typer
 
 from dispatcher.api import amounts
 from dispatcher.api.duration import Duration
+from dispatcher.api.selector import parse_selector
 
 AMOUNT = "[FLAVOR:]RESOURCE=N"
 
@@ -46,7 +47,7 @@ def seconds(text: str) -> float:
         raise typer.BadParameter(str(error)) from None
 
 
-def _duration(text: str) -> str:
+def duration(text: str) -> str:
     seconds(text)
     return text
 
@@ -61,6 +62,20 @@ def amounts_in(texts: Sequence[str] | None, flag: str | None = None) -> list[amo
         return amounts.parse(",".join(texts or ()))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def _selector(text: str) -> str:
+    try:
+        parse_selector(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+def job_names(invocation: typer.Context, incomplete: str) -> list[str]:
+    from dispatcher.commands.common import completion
+
+    return completion.job_names(invocation, incomplete)
 
 
 def is_url(text: str, *schemes: str, with_path: bool = False) -> bool:
@@ -91,9 +106,23 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or f
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print what would be changed.")]
 Timeout = Annotated[
     str,
-    typer.Option(metavar="DURATION", parser=_duration, help="How long to wait, as in 90s or 1h."),
+    typer.Option(metavar="DURATION", parser=duration, help="How long to wait, as in 90s or 1h."),
 ]
 Worker = Annotated[str, typer.Argument(metavar="NAME", help="The worker's name on the hub.")]
+_KINDS = "Or pod/NAME, rayjob/NAME and so on."
 JobReference = Annotated[
-    str, typer.Argument(metavar="job/NAME", help="Or pod/NAME, rayjob/NAME and so on.")
+    str, typer.Argument(metavar="job/NAME", autocompletion=job_names, help=_KINDS)
+]
+JobReferences = Annotated[
+    list[str] | None, typer.Argument(metavar="[job/NAME]...", autocompletion=job_names, help=_KINDS)
+]
+Selector = Annotated[
+    str,
+    typer.Option(
+        "--selector",
+        "-l",
+        metavar="SELECTOR",
+        parser=_selector,
+        help="Jobs by label, as for kubectl.",
+    ),
 ]

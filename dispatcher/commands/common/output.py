@@ -1,24 +1,56 @@
 """Prints for the commands. Text from a cluster gets no markup and no control characters."""
 
+import os
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable
+from contextvars import ContextVar
 from datetime import timedelta
 
 import msgspec
 
-from dispatcher.api.meta import encode_scalar
+from dispatcher.api.meta import encode, encode_scalar
 from dispatcher.api.reports import Allowance
 from dispatcher.commands.common.errors import one_line
 
-# An empty cell is shown as a dash, and this one as nothing.
-BLANK = " "
-# A table is never cut to fit, since its last column may be the one that matters.
-_WIDE = 1 << 16
+# Whether a command that only reports its steps was given `-o json`.
+FOR_PROGRAMS = ContextVar("FOR_PROGRAMS", default=False)
+
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def say(line: str = "", indent: int = 0) -> None:
-    print(" " * indent + one_line(line), flush=True)
+    if FOR_PROGRAMS.get():
+        return record({"message": line})
+    print(fitted(line, indent), flush=True)
+
+
+def record(value: object) -> None:
+    """Print one of a stream of JSON values."""
+    print(encode(value).decode(), flush=True)
+
+
+def fitted(line: str, indent: int = 0) -> str:
+    """Wrap a sentence for a terminal. In a pipe it stays on one line, for grep."""
+    margin = " " * indent
+    if not (sys.stdout.isatty() or "COLUMNS" in os.environ):
+        return margin + one_line(line)
+    width = shutil.get_terminal_size().columns
+    return textwrap.fill(
+        one_line(line),
+        width,
+        initial_indent=margin,
+        subsequent_indent=f"{margin}  ",
+        break_on_hyphens=False,
+    )
+
+
+def redrawn(text: str, is_watched: bool, *, is_first: bool) -> str:
+    """Return text that replaces its last version in a terminal, and follows it in a pipe."""
+    is_cleared = is_watched and sys.stdout.isatty()
+    return (_CLEAR_SCREEN if is_cleared else "" if is_first or not is_watched else "\n") + text
 
 
 def remark(line: str) -> None:
@@ -33,20 +65,6 @@ def warn(line: str) -> None:
 def as_json(value: object) -> str:
     compact = msgspec.json.encode(value, enc_hook=encode_scalar)
     return msgspec.json.format(compact.decode(), indent=2)
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> str:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    grid = Table(*headings, box=None, pad_edge=False, show_header=any(headings))
-    for row in rows:
-        grid.add_row(*(Text("-" if cell in (None, "") else one_line(str(cell))) for cell in row))
-    console = Console(width=_WIDE, color_system=None)
-    with console.capture() as drawn:
-        console.print(grid)
-    return "\n".join(" " * indent + line.rstrip() for line in drawn.get().splitlines())
 
 
 def length(span: timedelta) -> str:

@@ -82,7 +82,7 @@ def run_on(target: Target, command: Callable[[Session], Awaitable[None]]) -> Non
     except (BaseExceptionGroup, Failure, KubeError) as failures:
         match first_of(failures):
             case Failure() as failure:
-                fail(str(failure))
+                fail(str(failure), failure.exit_code)
             case KubeError() as error:
                 fail(with_way_out(error))
             case other:

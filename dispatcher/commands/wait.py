@@ -1,0 +1,174 @@
+"""`hubq wait`."""
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import anyio
+import msgspec
+from typer import Option
+
+from dispatcher.api import names
+from dispatcher.api.meta import Object
+from dispatcher.api.workload import POD_TROUBLE, Workload
+from dispatcher.commands.common import options, output, submissions
+from dispatcher.commands.common.errors import Failure
+from dispatcher.commands.common.options import Format, JobReferences, Namespace, Output, Selector
+from dispatcher.commands.common.session import Session, with_way_out
+from dispatcher.jobs.base import Job
+from dispatcher.kube.client import Scope
+from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import KubeError
+from dispatcher.overview.jobs import Submitted
+
+FAILED, UNKNOWN, TIMED_OUT = 1, 3, 124
+
+_LOOK_SECONDS = 0.1
+
+
+class Goal(StrEnum):
+    COMPLETE = "complete"
+    RUNNING = "running"
+
+
+class Verdict(msgspec.Struct, rename="camel"):
+    namespace: str
+    kind: str
+    name: str
+    state: str
+    exit_code: int
+    # The rest of a sentence that begins with the job's name.
+    message: str
+
+
+async def wait(
+    hub: Session,
+    jobs: JobReferences = None,
+    goal: Annotated[
+        Goal, Option("--for", help="Its end, or that all its pods are ready.")
+    ] = Goal.COMPLETE,
+    timeout: Annotated[
+        str | None,
+        Option(
+            metavar="DURATION", parser=options.duration, help="As in 90s or 1h. Default: for ever."
+        ),
+    ] = None,
+    selector: Selector = "",
+    namespace: Namespace = None,
+    output_format: Output = Format.TEXT,
+) -> None:
+    """That is 0 on success, 1 if a job has failed, 124 on a timeout, and 3 if it cannot tell."""
+    seconds = math.inf if timeout is None else options.seconds(timeout)
+    try:
+        found = await submissions.selected(hub, namespace, jobs, selector)
+        verdicts = await verdicts_on(hub, found, goal, seconds)
+    except (Failure, KubeError) as error:
+        raise Failure(
+            with_way_out(error) if isinstance(error, KubeError) else str(error), UNKNOWN
+        ) from None
+    if output_format is Format.JSON:
+        print(output.as_json({"jobs": verdicts}))
+    for each in (v for v in verdicts if not v.exit_code and output_format is Format.TEXT):
+        output.say(f"{each.kind}/{each.name} {each.message}.")
+    raise_for(verdicts)
+
+
+def raise_for(verdicts: Sequence[Verdict]) -> None:
+    """Fail unless all is well. A job that has failed counts before one that is not done."""
+    bad = sorted((each for each in verdicts if each.exit_code), key=lambda each: -each.exit_code)
+    lines = [f"{each.kind}/{each.name} {each.message}" for each in bad]
+    for line in lines[:-1]:
+        output.remark(f"hubq: {line}")
+    if bad:
+        raise Failure(lines[-1], bad[-1].exit_code)
+
+
+async def verdicts_on(
+    hub: Session, found: Sequence[Submitted], goal: Goal, seconds: float
+) -> list[Verdict]:
+    cluster = Cluster(hub.client)
+    followed = _Followed(cluster, found, goal)
+    await cluster.catch_up()
+    followed.note_missing()
+    with anyio.move_on_after(seconds):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(cluster.run)
+            while len(followed.verdicts) < len(followed.latest):
+                await anyio.sleep(_LOOK_SECONDS)
+            tasks.cancel_scope.cancel()
+    return [
+        followed.verdicts.get(uid)
+        or _verdict(each, TIMED_OUT, f"is still {each.state}: the time is up")
+        for uid, each in followed.latest.items()
+    ]
+
+
+class _Followed:
+    """Watches jobs, so that it sees the result even of one that is deleted as it ends."""
+
+    def __init__(self, cluster: Cluster, found: Sequence[Submitted], goal: Goal) -> None:
+        self.latest = {each.subject.uid: each for each in found}
+        self.verdicts: dict[str, Verdict] = {}
+        self._cluster, self._goal = cluster, goal
+        first, is_alone = found[0].subject, len(found) == 1
+        own = {names.JOB_UID: first.uid} if is_alone and found[0].job else {}
+        cluster.watch(Workload, Scope(first.namespace, labels=own)).listen(self._on_change)
+        for kind in {type(each.job) for each in found if each.job}:
+            scope = Scope(first.namespace, first.name if is_alone else "", kind.watched)
+            cluster.watch(kind, scope).listen(self._on_change)
+        for uid in self.latest:
+            self._judge(uid, is_gone=False)
+
+    def note_missing(self) -> None:
+        for uid, each in self.latest.items():
+            now = self._cluster.cache(type(each.subject)).get(each.subject.key)
+            self._judge(uid, is_gone=now is None or now.uid != uid)
+
+    def _on_change(self, old: Object | None, new: Object | None) -> None:
+        for changed in filter(
+            None, (new, old if old and not (new and new.uid == old.uid) else None)
+        ):
+            uid = (
+                changed.uid if changed.uid in self.latest else changed.labels.get(names.JOB_UID, "")
+            )
+            if uid in self.latest and isinstance(changed, Job):
+                self.latest[uid] = self.latest[uid]._replace(job=changed)
+            elif uid in self.latest and isinstance(changed, Workload):
+                self.latest[uid] = self.latest[uid]._replace(workload=changed)
+            if uid in self.latest:
+                self._judge(uid, is_gone=changed is not new and changed.uid == uid)
+
+    def _judge(self, uid: str, *, is_gone: bool) -> None:
+        if uid not in self.verdicts and (verdict := _judged(self.latest[uid], self._goal, is_gone)):
+            self.verdicts[uid] = verdict
+
+
+def _judged(submitted: Submitted, goal: Goal, is_gone: bool) -> Verdict | None:
+    (job, workload), state = submitted, submitted.state
+    cluster = workload.status.cluster_name if workload else ""
+    place = f" on worker {cluster}" if cluster else ""
+    if state in ("Succeeded", "Failed") and job and not (job.outcome or is_gone):
+        return None  # The Workload gets the result first, and a script may read the job next.
+    if state == "Succeeded":
+        return _verdict(submitted, 0, f"has succeeded{place}")
+    if state in ("Failed", "Abandoned") or submitted.was_given_up:
+        return _verdict(submitted, FAILED, f"has failed{place}: {_cause(submitted)}")
+    if is_gone:
+        return _verdict(submitted, FAILED, "was deleted")
+    if goal is Goal.RUNNING and state == "Running" and submitted.reason is None:
+        return _verdict(submitted, 0, f"runs{place}")
+    return None
+
+
+def _cause(submitted: Submitted) -> str:
+    job, workload = submitted
+    if workload is None:
+        return (job and job.outcome and job.outcome.message) or "its Workload is gone"
+    said = (workload.finished or workload.evicted, workload.holding(POD_TROUBLE))
+    return "; ".join(each.message for each in said if each) or "see `hubq explain`"
+
+
+def _verdict(submitted: Submitted, exit_code: int, message: str) -> Verdict:
+    kind, _, name = submitted.reference.partition("/")
+    return Verdict(submitted.subject.namespace, kind, name, submitted.state, exit_code, message)

@@ -1,1 +1,0 @@
-"""Relays a job's log from its worker, through the hub's API server."""
