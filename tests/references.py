@@ -28,7 +28,12 @@ Kubeconfigs work as with kubectl: `HTTPS_PROXY` and `NO_PROXY`, an http or socks
 `tokenFile` that is rewritten, and exec plugins that ask for a login on the terminal.
 
 A command that fails says why in one line on standard error, and exits with 1, or with 2 if its
-arguments were wrong. `HUBQ_DEBUG=1` adds the libraries' logs, and the traceback of a bug.
+arguments were wrong. `wait` has two more codes. `HUBQ_DEBUG=1` adds the libraries' logs, and the
+traceback of a bug.
+
+With `-o json`, a command that reports its steps or streams a log prints one object on each line.
+Tables fit the terminal, or else 80 columns. Sentences are wrapped only in a terminal, or if
+`$COLUMNS` is set.
 
 `--dry-run` prints each write as YAML, makes none, and never prints a token. `drain` still asks the
 manager for its warnings, by the annotation `hubq.dev/examine`.

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dispatcher.sandbox import binaries
 from tests import manual
@@ -62,14 +63,14 @@ def kubectl(home, *arguments):
 
 
 def without_what_varies(printed):
-    varying = r"worker\d|\b\d+[sm]\b|\b[0-9a-f]{32}\b|(?<=transcribe-)\w{5}"
+    varying = r"worker\d|\b\d+[sm]\b|\b[0-9a-f]{32}\b|(?:(?<=transcribe-)|(?<=check-))\w{5}|[-\d]{10} [:\d]{5}"
     return re.sub(varying, "_", printed).split()
 
 
-def follow(page, home):
+def follow(page, home, user="hub"):
     """Runs each of its commands. One whose output is shown is repeated until it prints that."""
     tools = f"{path_of('hubq').parent}:{binaries.directory()}:{os.environ['PATH']}"
-    own = {"PATH": tools, "KUBECONFIG": home / "hub.kubeconfig", "KUBECACHEDIR": home / "cache"}
+    own = {"PATH": tools, "KUBECONFIG": home / f"{user}.kubeconfig", "KUBECACHEDIR": home / "cache"}
     shell = partial(subprocess.run, env=os.environ | own, cwd=manual.ROOT, text=True)
     steps = list(manual.session(manual.DOCS / page))
     assert len(steps) > 5
@@ -81,6 +82,16 @@ def follow(page, home):
                 break
             assert time.monotonic() < deadline, (command, done.stdout, done.stderr)
         assert done.returncode == 0, (command, done.stderr)
+
+
+def add_researcher(home, name, namespace):
+    create, account = ("create", "-n", namespace), f"--serviceaccount={namespace}:{name}"
+    kubectl(home, *create, "serviceaccount", name)
+    kubectl(home, *create, "rolebinding", name, "--clusterrole=edit", account)
+    kubeconfig = yaml.safe_load((home / "hub.kubeconfig").read_text())
+    kubeconfig["users"][0]["user"] = {"token": kubectl(home, *create, "token", name).strip()}
+    kubeconfig["contexts"][0]["context"]["namespace"] = namespace
+    (home / f"{name}.kubeconfig").write_text(yaml.safe_dump(kubeconfig))
 
 
 def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
@@ -104,6 +115,9 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
     job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()
     kubectl(home, "wait", "--for=condition=Complete", "--timeout=60s", job)
     follow("tutorial.md", home)
+    kubectl(home, "delete", "jobs", "--all", "-n", "vision")
+    add_researcher(home, "ann", "vision")
+    follow("jobs.md", home, "ann")
 
     assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
     assert processes(home) == []

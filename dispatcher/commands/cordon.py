@@ -40,7 +40,7 @@ async def uncordon(hub: Session, name: Worker, dry_run: DryRun = False) -> None:
 async def drain(
     hub: Session, name: Worker, timeout: Timeout = "10m", dry_run: DryRun = False
 ) -> None:
-    """Each starts afresh on its new worker."""
+    """Each queues again, for any other worker."""
     seconds = options.seconds(timeout)
     changes, cluster = Changes(hub.client, "hub", dry_run), await fleet.registered(hub, name)
     deadline = anyio.current_time() + seconds

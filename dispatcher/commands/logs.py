@@ -71,7 +71,7 @@ async def stream(
     hub: Session, namespace: str | None, reference: str, request: LogRequest, output_format: Format
 ) -> None:
     """Print a log. With `follow`, wait for the job to start, and follow it to another worker."""
-    said, as_json = "", output_format is Format.JSON
+    said, was_evicted, as_json = "", False, output_format is Format.JSON
     while True:
         submitted = await submissions.find(hub, namespace, reference)
         workload, title = submitted.workload, submitted.reference
@@ -88,8 +88,11 @@ async def stream(
             if not (request.follow and workload and await _was_evicted(hub, workload)):
                 return
             missing, request = NoSuchLog("it was evicted", yet=True), request.but(tail_lines=None)
+            was_evicted = True
         if request.previous and workload and (gone := _last_run(workload)):
             raise Failure(f"{title} has no such log ({missing.why}): {gone}")
+        if over and was_evicted and missing.yet:
+            return
         if over and missing.yet:
             raise Failure(
                 f"{title} has no log any more ({missing.why}): "

@@ -15,7 +15,14 @@ _TERMINATION_TARGET = "TerminationTarget"
 _ENDS = {"Succeeded": True, "Failed": False}
 # A cluster works these out as it admits a pod, and refuses one that brings other values.
 _COMPUTED = ("spec.priority", "spec.preemptionPolicy", "spec.overhead", "spec.ephemeralContainers")
-_VOLATILE = (names.STATUS, names.PROBLEM, names.LAST_APPLIED, names.HOLD, names.RESUME)
+_VOLATILE = (
+    names.STATUS,
+    names.PROBLEM,
+    names.LAST_APPLIED,
+    names.HOLD,
+    names.RESUME,
+    names.AVOID_CLUSTERS,
+)
 _MIRRORED = (
     "phase",
     "reason",

@@ -261,6 +261,9 @@
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads/status]
     verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, localqueues, cohorts, resourceflavors]
     verbs: [list, watch]
@@ -410,9 +413,11 @@
         != oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] || object.metadata.?labels[?''kueue.x-k8s.io/managed'']
         != oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''] || object.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by'']
         != oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''] || object.metadata.?annotations[?''hubq.dev/on-worker-lost'']
-        != oldObject.metadata.?annotations[?''hubq.dev/on-worker-lost''] || object.metadata.?annotations[?''hubq.dev/clusters'']
+        != oldObject.metadata.?annotations[?''hubq.dev/on-worker-lost''] || object.metadata.?annotations[?''hubq.dev/submitted-by'']
+        != oldObject.metadata.?annotations[?''hubq.dev/submitted-by''] || object.metadata.?annotations[?''hubq.dev/clusters'']
         != oldObject.metadata.?annotations[?''hubq.dev/clusters''] || object.metadata.?annotations[?''hubq.dev/cluster-selector'']
-        != oldObject.metadata.?annotations[?''hubq.dev/cluster-selector''] || request.kind.kind == ''Deployment''
+        != oldObject.metadata.?annotations[?''hubq.dev/cluster-selector''] || object.metadata.?annotations[?''hubq.dev/avoid-clusters'']
+        != oldObject.metadata.?annotations[?''hubq.dev/avoid-clusters''] || request.kind.kind == ''Deployment''
         && object.spec.template.metadata != oldObject.spec.template.metadata || object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.kind in [''Job'', ''JobSet'', ''PyTorchJob'', ''MPIJob'', ''RayJob'', ''RayCluster''] &&
         !(owner in oldObject.metadata.?ownerReferences.orValue([]))) || (object.?spec.?runPolicy.?suspend

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from dispatcher.api import names
+from dispatcher.api import history, names
 from dispatcher.api.meta import encode
 from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
@@ -110,8 +110,9 @@ async def test_run_prints_what_it_would_submit_warns_and_ends_at_the_time_limit(
     assert "has no flavor h100, only default-flavor" in await ann.hubq.fails(*run, "--flavor=h100")
 
     assert "can give at most 8" in await ann.hubq(*run, "--cpus=9")
-    line = await ann.hubq.fails(*run, "--time=2s", "-f", "--name=slow", "--", "sleep", "999")
-    assert "job/slow has failed: It ran for its maximum execution time of 2 s" in line
+    done = await ann.hubq.run(*run, "--time=2s", "-f", "--name=slow", "--", "sleep", "999")
+    assert done.returncode == 1 and "warning" not in done.stderr
+    assert "job/slow has failed: It ran for its maximum execution time of 2 s" in done.stderr
 
 
 async def test_a_researcher_sees_her_own_queue_and_her_true_place_and_no_other_team(world, ann):
@@ -212,7 +213,7 @@ async def test_kubectl_warns_of_a_job_that_no_worker_could_ever_fit(world, ann):
         said = await ann.kubectl("create", "--dry-run=server", "-f", "-", stdin=huge)
         return "Warning" in said and said
 
-    assert "needs 100k cpu at once, and the largest worker, east, can give" in await eventually(
+    assert "needs 100000 cpu at once, and the largest worker, east, can give" in await eventually(
         warning
     )
     assert "Warning" not in await ann.kubectl(
@@ -235,8 +236,12 @@ async def test_a_bare_pod_that_is_held_or_moved_runs_again(world, ann):
     await ann.hubq("wait", "pod/solo", "--for=running")
     first = await pod.running()
     await ann.hubq("move", "pod/solo")
-    await eventually(lambda: pod.workload.cycle == 3)
-    assert await pod.running() is not first
+    await eventually(lambda: pod.workload.status.cluster_name not in ("", first.name))
+    await pod.running()
+    assert [each.reason for each in history.past_cycles(pod.workload)] == [
+        "DeactivatedDueToHeld",
+        "Moved",
+    ]
 
     await pod.finish()
     assert "has succeeded" in await ann.hubq("wait", "pod/solo")

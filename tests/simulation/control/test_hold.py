@@ -48,9 +48,10 @@ def test_a_resume_gives_a_job_its_time_again_once():
         scene.edit("train", {"metadata": {"labels": {names.MAX_EXECUTION_TIME: "20"}}})
         await anyio.sleep(40)
         assert scene.running == {}
+        scene.offers.clear()
 
         assert await runs_after(scene, scene.people.resume)
         await anyio.sleep(60)
-        assert scene.running == {} and len(scene.offers) == 2
+        assert scene.running == {} and len(scene.offers) == 1
 
     play(story, ONE)
