@@ -169,17 +169,17 @@ def _queue(queue: ClusterQueue, local_queues: list[str]) -> QueueRow:
     )
 
 
-def _table(headings: Sequence[str], rows: Sequence[tuple[_Row, _Cells, _Cells]]) -> str:
-    """Draw rows with these cells before and after their quota, which has a line per flavor."""
-    by_flavor = any(row.flavors for row, _, _ in rows)
+def _table(headings: Sequence[str], rows: Sequence[tuple[_Row, _Cells]]) -> str:
+    """Draw rows with these cells before their quota, which has a line per flavor."""
+    by_flavor = any(row.flavors for row, _ in rows)
     lines = []
-    for row, before, after in rows:
+    for row, before in rows:
         for flavor in row.flavors or [FlavorAllowance("", row.quota)]:
             quota = [each for each in flavor.quota if _is_worth_showing(each, row)]
             used, free = output.amounts(quota, "used"), output.amounts(quota, "free")
-            lines.append((*before, *[flavor.flavor] * by_flavor, used, free, *after))
-            before, after = ((tables.BLANK,) * len(each) for each in (before, after))
-    return tables.table([each for each in headings if by_flavor or each != "FLAVOR"], lines)
+            lines.append((*before, *[flavor.flavor] * by_flavor, used, free))
+            before = (tables.BLANK,) * len(before)
+    return tables.table([*headings, *["FLAVOR"] * by_flavor, "USED", "FREE"], lines)
 
 
 def _is_worth_showing(quota: Allowance, row: _Row) -> bool:
@@ -194,24 +194,20 @@ def _tables(status: FleetStatus) -> str:
         name = "Kueue" if row.kueue else "none" if row.agent == "Absent" else row.agent_version
         return f"{name},managed".lstrip(",") if row.managed else name
 
-    workers = [(w, (w.name, w.health, agent(w), w.jobs), ()) for w in status.workers]
-    queues = [
-        (q, (q.name, q.health, q.waiting, q.admitted), (",".join(q.local_queues),))
-        for q in status.queues
-    ]
+    workers = [(w, (w.name, w.health, agent(w), w.jobs)) for w in status.workers]
+    queues = [(q, (q.name, q.health, q.waiting, q.admitted)) for q in status.queues]
+    local_queues = [(local, q.name) for q in status.queues for local in q.local_queues]
     rows: list[WorkerRow | QueueRow] = [*status.workers, *status.queues]
     notes = [f"{row.name}: {row.message}" for row in rows if row.message]
     notes += (f"warning: {each}" for each in status.warnings)
     parts = (
-        _table(["WORKER", "HEALTH", "AGENT", "JOBS", "FLAVOR", "USED", "FREE"], workers)
+        _table(["WORKER", "HEALTH", "AGENT", "JOBS"], workers)
         if status.workers
         else "There is no worker: add one with `hubq join`.",
-        _table(
-            ["QUEUE", "HEALTH", "WAITING", "ADMITTED", "FLAVOR", "USED", "FREE", "LOCAL QUEUES"],
-            queues,
-        )
+        _table(["QUEUE", "HEALTH", "WAITING", "ADMITTED"], queues)
         if status.queues
         else "There is no ClusterQueue.",
+        tables.table(["LOCAL QUEUE", "QUEUE"], local_queues) if local_queues else "",
         "\n".join(map(output.fitted, notes)),
     )
     return "\n\n".join(filter(None, parts))

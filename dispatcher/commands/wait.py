@@ -112,8 +112,10 @@ class _Followed:
         self.verdicts: dict[str, Verdict] = {}
         self._cluster, self._goal = cluster, goal
         first, is_alone = found[0].subject, len(found) == 1
-        own = {names.JOB_UID: first.uid} if is_alone and found[0].job else {}
-        cluster.watch(Workload, Scope(first.namespace, labels=own)).listen(self._on_change)
+        # A name spares the server from reading the whole namespace.
+        own = found[0].workload.name if is_alone and found[0].workload else ""
+        labels = {names.JOB_UID: first.uid} if is_alone and not own else {}
+        cluster.watch(Workload, Scope(first.namespace, own, labels)).listen(self._on_change)
         for kind in {type(each.job) for each in found if each.job}:
             scope = Scope(first.namespace, first.name if is_alone else "", kind.watched)
             cluster.watch(kind, scope).listen(self._on_change)

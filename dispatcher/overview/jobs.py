@@ -25,7 +25,7 @@ from dispatcher.placement import reasons
 from dispatcher.queueing import transitions
 from dispatcher.queueing.cache import queued_since
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
-from dispatcher.queueing.pod_admission import request_of
+from dispatcher.queueing.pod_admission import asked_by
 
 STATES = (
     "Waiting",
@@ -225,7 +225,7 @@ def _gpus_of(workload: Workload) -> int:
     for pod_set in workload.spec.pod_sets:
         if b"gpu" in (text := bytes(pod_set.template)) or b"/mig-" in text:
             with suppress(msgspec.ValidationError):
-                request = request_of(pod_set.pod.spec)
+                request = asked_by(pod_set.pod.spec)
                 per_pod = sum(size for name, size in request.items() if _GPU.search(name))
                 total += int(per_pod) * (pod_set.count - spare.get(pod_set.name, 0))
     return total

@@ -44,6 +44,11 @@ def request_of(spec: PodSpec) -> Amounts:
     return add(_total(spec, "requests"), _values(spec.overhead))
 
 
+def asked_by(template: PodSpec) -> Amounts:
+    """Return what a pod template requests by itself. A limit alone counts as a request."""
+    return request_of(_with_defaults(template, ()))
+
+
 def add(*parts: Amounts) -> Amounts:
     total: Amounts = {}
     for part in parts:

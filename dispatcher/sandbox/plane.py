@@ -30,8 +30,8 @@ from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
 
 _MODULES = {names.MANAGER: "manager.main", names.AGENT: "worker_agent.main"}
-# Go then collects garbage less often, until the heap has this size.
-_THRIFTY = {"GOGC": "400", "GOMEMLIMIT": "400MiB"}
+# Go then collects garbage less often. Near the limit it does little else, so leave room for a backlog.
+_THRIFTY = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 _TOKEN_SECONDS = 365 * 24 * 3600
 
 

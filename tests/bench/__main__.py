@@ -1,6 +1,5 @@
 """`python -m tests.bench [CHART]` races hubq against the floor, and Kueue if that is given."""
 
-import os
 import sys
 
 import anyio
@@ -33,8 +32,6 @@ async def of_kueue():
 
 
 async def main(chart=None):
-    # The sandbox's usual limit would have the API servers collect garbage all through a burst.
-    os.environ["GOMEMLIMIT"] = "2GiB"
     heats = {
         report.FLOOR_OF["AllAtOnce"]: lambda: of_floor(len(WORKERS)),
         "AllAtOnce": lambda: of_hubq("AllAtOnce"),

@@ -1,9 +1,11 @@
 """`python -m tests.scale.soak [WAITING [MINUTES]]` keeps real control planes busy and backed up."""
 
 import itertools
-import os
 import statistics
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import anyio
@@ -15,6 +17,7 @@ from tests.bench import floor, heat
 from tests.bench.fleets import fresh_fleet
 from tests.bench.usage import resident_mb
 from tests.fleet.basics import eventually, pod_template
+from tests.fleet.commands.researcher import Researcher
 
 NAME = "soak"
 RUNNING, RUN_SECONDS = 6, 5
@@ -23,10 +26,23 @@ PATIENCE_SECONDS = 1800
 
 
 class Result(NamedTuple):
+    listing_seconds: list[float]
     ready_seconds: float
     dispatching_seconds: float
     finished: int
     memory_mb: list[float]
+
+
+async def time_listing(world, jobs):
+    """Time `hubq jobs` five times, as someone with only the role `edit`."""
+    with TemporaryDirectory() as directory:
+        hubq, seconds = (await Researcher.of(world, Path(directory))).hubq, []
+        for _ in range(5):
+            began = anyio.current_time()
+            listed = await hubq("jobs")
+            seconds.append(anyio.current_time() - began)
+            assert listed.count("job/") == jobs
+        return sorted(seconds)
 
 
 async def soak(fleet, name, waiting, seconds):
@@ -52,6 +68,7 @@ async def soak(fleet, name, waiting, seconds):
         await eventually(all_wait, PATIENCE_SECONDS)
         await observer.quiet(5)
         print(f"{waiting} Jobs wait.", file=sys.stderr)
+        listing = await time_listing(SimpleNamespace(name=name, hub=hub), waiting + RUNNING)
 
         fleet.hub.process.process.terminate()
         fleet.hub.process.process.wait()
@@ -72,14 +89,14 @@ async def soak(fleet, name, waiting, seconds):
                     await submit(1, runs=RUN_SECONDS)
                 await anyio.sleep(0.1)
             memory.append(resident_mb(fleet.hub.process.process.pid))
-        return Result(ready, dispatching, len(replaced), memory)
+        return Result(listing, ready, dispatching, len(replaced), memory)
 
 
 async def main(waiting="5000", minutes="20"):
-    os.environ["GOMEMLIMIT"] = "2GiB"
     async with fresh_fleet() as fleet:
         result = await soak(fleet, NAME, int(waiting), 60 * float(minutes))
     quarters = [result.memory_mb[n : n + SAMPLES // 4] for n in range(0, SAMPLES, SAMPLES // 4)]
+    print("`hubq jobs` took (s):", *(f"{each:.2f}" for each in result.listing_seconds))
     print(f"Ready after {result.ready_seconds:.1f} s, and a job started after", end=" ")
     print(f"{result.dispatching_seconds:.1f} s. {result.finished} jobs finished.")
     print("Memory by quarter (MB):", *(f"{statistics.mean(each):.1f}" for each in quarters))

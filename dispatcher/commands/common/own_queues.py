@@ -10,6 +10,7 @@ from dispatcher.overview.queues import QueueOverview
 
 _REFRESH_SECONDS = 2
 _HEADINGS = ("QUEUE", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "QUOTA", "USED", "CAN BORROW")
+_FLAVOR = _HEADINGS.index("FLAVOR")
 
 
 async def show(hub: Session, namespace: str, watch: bool, as_json: bool) -> None:
@@ -27,7 +28,10 @@ async def show(hub: Session, namespace: str, watch: bool, as_json: bool) -> None
 def _text(queues: Sequence[QueueOverview], namespace: str) -> str:
     if not queues:
         return f"Namespace {namespace} has no LocalQueue: choose your team's with --namespace."
-    table = tables.table(_HEADINGS, (line for each in queues for line in _lines(each)))
+    lines = [_HEADINGS, *(line for each in queues for line in _lines(each))]
+    if len({amount.flavor for each in queues for amount in each.amounts}) < 2:
+        lines = [(*line[:_FLAVOR], *line[_FLAVOR + 1 :]) for line in lines]
+    table = tables.table(list(map(str, lines[0])), lines[1:])
     return "\n".join([table, *(output.fitted(note) for each in queues for note in _notes(each))])
 
 

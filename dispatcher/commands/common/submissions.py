@@ -12,6 +12,7 @@ from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.workloads import workload_name
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Forbidden
 from dispatcher.overview.jobs import Submitted
@@ -40,12 +41,21 @@ async def find(hub: Session, namespace: str | None, reference: str) -> Submitted
         raise Failure(f"there is no {kind.resource.kind} {key}: {way_out}")
     if isinstance(found, Workload):
         return Submitted(None, found)
-    own = await hub.all(Workload, Scope(key.namespace, labels={names.JOB_UID: found.uid}))
+    own = await _workload_of(hub, found)
     if not (own or found.queue):
         raise Failure(
             f"{kind.resource.kind} {key} is not queued: submit it with the label {names.QUEUE}"
         )
-    return Submitted(found, next(iter(own), None))
+    return Submitted(found, own)
+
+
+async def _workload_of(hub: Session, job: Job) -> Workload | None:
+    """Try its usual name first, since a list by label makes the server read the whole namespace."""
+    usual = await hub.client.get(Workload, Key(job.namespace, workload_name(job)))
+    if usual and usual.labels.get(names.JOB_UID) == job.uid:
+        return usual
+    own = await hub.all(Workload, Scope(job.namespace, labels={names.JOB_UID: job.uid}))
+    return next(iter(own), None)
 
 
 async def selected(

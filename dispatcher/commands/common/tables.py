@@ -64,5 +64,6 @@ def _wrapped(text: str, width: int) -> list[str]:
             lines.append("")
         lines[-1] += piece
         while len(lines[-1].rstrip()) > width:
-            lines[-1:] = lines[-1][:width], lines[-1][width:]
+            cut = max(lines[-1].rfind(mark, 0, width) for mark in "-/=") + 1 or width
+            lines[-1:] = lines[-1][:cut], lines[-1][cut:]
     return [each.rstrip() for each in lines]

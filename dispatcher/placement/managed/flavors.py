@@ -11,7 +11,7 @@ from dispatcher.api.meta import decode, plain, raw
 from dispatcher.api.queues import ClusterQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
-from dispatcher.queueing.pod_admission import request_of
+from dispatcher.queueing.pod_admission import asked_by
 from dispatcher.queueing.queue import Queue
 
 _TERMS = "nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
@@ -34,7 +34,7 @@ def _usable_in(team: ClusterQueue, workload: Workload) -> set[str]:
     """Return the team's flavors, but none that it has only for what the job does not ask for."""
     groups = team.spec.resource_groups
     if len(groups) > 1:
-        requests = (request_of(each.pod.spec) for each in workload.spec.pod_sets)
+        requests = (asked_by(each.pod.spec) for each in workload.spec.pod_sets)
         asked = _IMPLIED.union(*requests)
         groups = tuple(each for each in groups if asked.intersection(each.covered_resources))
     return {each.name for group in groups for each in group.flavors}

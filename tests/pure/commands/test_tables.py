@@ -26,3 +26,8 @@ def test_a_name_stays_whole_while_a_sentence_can_be_broken():
 
 def test_escape_codes_and_markup_stay_text():
     assert table(["A"], [["\x1b[2J[red]x"]]) == "A\n?[2J[red]x"
+
+
+def test_a_name_that_must_be_broken_is_broken_at_a_hyphen():
+    first, second = table(["NAME"], [["a" * 70 + "-" + "b" * 20]]).splitlines()[1:]
+    assert (first, second) == ("a" * 70 + "-", "b" * 20)
