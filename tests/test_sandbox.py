@@ -63,7 +63,8 @@ def kubectl(home, *arguments):
 
 
 def without_what_varies(printed):
-    varying = r"worker\d|\b\d+[sm]\b|\b[0-9a-f]{32}\b|(?:(?<=transcribe-)|(?<=check-))\w{5}|[-\d]{10} [:\d]{5}"
+    times = r"\b\d+[sm]\b|[-\d]{10} [:\d]{5}"
+    varying = rf"worker\d|{times}|\b[0-9a-f]{{32}}\b|(?:(?<=transcribe-)|(?<=check-))\w{{5}}"
     return re.sub(varying, "_", printed).split()
 
 

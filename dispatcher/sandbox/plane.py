@@ -30,7 +30,7 @@ from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
 
 _MODULES = {names.MANAGER: "manager.main", names.AGENT: "worker_agent.main"}
-# Go then collects garbage less often. Near the limit it does little else, so leave room for a backlog.
+# Go then collects garbage less often. Near the limit it does little else, so that is high.
 _THRIFTY = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 _TOKEN_SECONDS = 365 * 24 * 3600
 

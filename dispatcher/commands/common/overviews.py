@@ -1,4 +1,4 @@
-"""Lets commands ask the manager how jobs and queues stand. Without it, they work out what they can."""
+"""Asks the manager how jobs and queues stand, and without it works out what it can."""
 
 from collections.abc import Iterable
 from contextlib import suppress
