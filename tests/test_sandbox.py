@@ -65,7 +65,7 @@ def kubectl(home, *arguments):
 def without_what_varies(printed):
     times = r"\b\d+[sm]\b|[-\d]{10} [:\d]{5}"
     varying = rf"worker\d|{times}|\b[0-9a-f]{{32}}\b|(?:(?<=transcribe-)|(?<=check-))\w{{5}}"
-    return re.sub(varying, "_", printed).split()
+    return re.sub(varying, "_", printed.replace("sa:ann", "ann")).split()
 
 
 def follow(page, home, user="hub"):

@@ -19,13 +19,16 @@ PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
 CLUSTERS = "hubq.dev/clusters"
 CLUSTER_SELECTOR = "hubq.dev/cluster-selector"
 PINS = (CLUSTERS, CLUSTER_SELECTOR)
-# Unlike a pin, this also evicts a job that runs on one of these workers.
+# Set by `hubq move`. Unlike a pin, these also evict a job from a worker that they rule out.
+MOVE_TO = "hubq.dev/move-to"
 AVOID_CLUSTERS = "hubq.dev/avoid-clusters"
 # "true" makes a Job run all its completions again after an eviction.
 START_AFRESH = "hubq.dev/start-afresh"
 # Each is the time of the last `hubq hold` or `hubq resume`. The later one counts.
+HELD_AT = "hubq.dev/held-at"
+RESUME = "hubq.dev/resumed-at"
+# "true" holds a job until its first resume.
 HOLD = "hubq.dev/hold"
-RESUME = "hubq.dev/resume"
 
 # Set by the webhook, on jobs.
 SUBMITTED_BY = "hubq.dev/submitted-by"

@@ -76,7 +76,7 @@ async def jobs(
         filters = (
             (states, row.state.lower()),
             (queue, row.queue),
-            (user, row.user),
+            (user, row.user if row.user in (user or ()) else _short(row.user or "")),
             (worker, row.cluster),
         )
         return all(value in allowed for allowed, value in filters if allowed)
@@ -172,8 +172,9 @@ def _cells(rows: Iterable[JobRow], columns: Columns) -> list[list[object]]:
 
 
 def _short(user: str) -> str:
-    """Drop the prefix of an account or an identity provider, and the domain of an address."""
-    return user.rpartition(":")[2].rpartition("#")[2].partition("@")[0] or user
+    """Drop an identity provider's prefix and an address's domain. Anyone can make an account."""
+    mark = "sa:" if user.startswith("system:serviceaccount:") else ""
+    return mark + user.rpartition(":")[2].rpartition("#")[2].partition("@")[0] or user
 
 
 def _where_or_why(row: JobRow, is_wide: bool) -> str | None:

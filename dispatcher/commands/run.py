@@ -20,6 +20,7 @@ from dispatcher.commands.common.session import Session
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.command import Command, job_for
 from dispatcher.jobs.log_source import LogRequest
+from dispatcher.kube.errors import KubeError
 from dispatcher.overview.jobs import Submitted
 from dispatcher.overview.queues import QueueOverview
 
@@ -118,7 +119,7 @@ async def run(
     chosen = _choose(await overviews.queues(hub, namespace), queue, namespace)
     asked = {_GPU: str(gpus) if gpus else None, "cpu": cpus, "memory": memory}
     resources = {resource: size for resource, size in asked.items() if size}
-    at_once = min(array or 1, parallelism or _at_once(chosen, flavor, resources))
+    at_once = min(array, parallelism or _at_once(chosen, flavor, resources)) if array else 1
     wanted = Command(
         image,
         command or (),
@@ -167,10 +168,12 @@ async def _follow(
     )
     try:
         await logs.stream(hub, namespace, reference, request, output_format)
-    except Failure as failure:  # The result matters more than the log.
+    except (Failure, KubeError) as failure:  # The result matters more than the log.
         output.warn(str(failure))
-    found = await submissions.find(hub, namespace, reference)
-    wait.raise_for(await wait.verdicts_on(hub, [found], wait.Goal.COMPLETE, math.inf))
+    with wait.failing_as_unknown():
+        found = await submissions.find(hub, namespace, reference)
+        verdicts = await wait.verdicts_on(hub, [found], wait.Goal.COMPLETE, math.inf)
+    wait.raise_for(verdicts)
 
 
 def _pairs(texts: list[str] | None) -> dict[str, str]:
@@ -205,6 +208,8 @@ def _nodes_of(flavor: str | None, queue: QueueOverview) -> Mapping[str, str]:
 
 def _at_once(queue: QueueOverview, flavor: str | None, resources: Mapping[str, str]) -> int:
     """All of these start together on one worker, so ask for no more than the queue's own quota."""
+    if resources and not queue.flavors:
+        raise Failure(f"the hub does not tell the quota of queue {queue.name}: give --parallelism")
     counts = [_MAX_AT_ONCE]
     for resource, size in resources.items():
         usable = (a for a in queue.amounts if a.resource == resource and flavor in (None, a.flavor))

@@ -59,7 +59,7 @@ def _hold(job: Job, _: Submitted) -> Edit:
     if holding.is_held(job):
         return Edit(job, "is held already")
     _require_restartable(job)
-    return Edit(_annotated(job, holding.request(job, names.HOLD, wall_clock())), "is held")
+    return Edit(_annotated(job, holding.request(job, names.HELD_AT, wall_clock())), "is held")
 
 
 async def resume(
@@ -138,12 +138,12 @@ def _move(
     here = submitted.workload.status.cluster_name if submitted.workload else ""
     if not job.dispatchable:
         raise Failure("it is not dispatched to workers")
+    changed = job.without_annotation(names.AVOID_CLUSTERS).without_annotation(names.MOVE_TO)
+    if not (here or to) and changed.annotations != job.annotations:
+        return Edit(changed, "may run on any of its workers again")
     if not (here or to):
         raise Failure("it is on no worker yet: choose one with --to")
-    changed = job.without_annotation(names.AVOID_CLUSTERS)
-    if here not in ("", to):
-        changed = changed.with_annotation(names.AVOID_CLUSTERS, here)
-    changed = changed.with_annotation(names.CLUSTERS, to) if to else changed
+    changed = changed.with_annotation(names.MOVE_TO if to else names.AVOID_CLUSTERS, to or here)
     pin = eligibility.pin_on(changed)
     if workers and (isinstance(pin, Why) or not any(pin.allows(*each) for each in workers.items())):
         asked = pin.message if isinstance(pin, Why) else pin.as_written

@@ -1,7 +1,8 @@
 """`hubq wait`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
@@ -20,7 +21,9 @@ from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError
+from dispatcher.lifecycle import hold
 from dispatcher.overview.jobs import Submitted
+from dispatcher.placement import eligibility
 
 FAILED, UNKNOWN, TIMED_OUT = 1, 3, 124
 
@@ -60,18 +63,25 @@ async def wait(
 ) -> None:
     """That is 0 on success, 1 if a job has failed, 124 on a timeout, and 3 if it cannot tell."""
     seconds = math.inf if timeout is None else options.seconds(timeout)
-    try:
+    with failing_as_unknown():
         found = await submissions.selected(hub, namespace, jobs, selector)
         verdicts = await verdicts_on(hub, found, goal, seconds)
-    except (Failure, KubeError) as error:
-        raise Failure(
-            with_way_out(error) if isinstance(error, KubeError) else str(error), UNKNOWN
-        ) from None
     if output_format is Format.JSON:
         print(output.as_json({"jobs": verdicts}))
     for each in (v for v in verdicts if not v.exit_code and output_format is Format.TEXT):
         output.say(f"{each.kind}/{each.name} {each.message}.")
     raise_for(verdicts)
+
+
+@contextmanager
+def failing_as_unknown() -> Iterator[None]:
+    """Give every error an exit code that a script cannot take for the job's failure."""
+    try:
+        yield
+    except Failure as error:
+        raise Failure(str(error), UNKNOWN) from None
+    except KubeError as error:
+        raise Failure(with_way_out(error), UNKNOWN) from None
 
 
 def raise_for(verdicts: Sequence[Verdict]) -> None:
@@ -154,11 +164,13 @@ def _judged(submitted: Submitted, goal: Goal, is_gone: bool) -> Verdict | None:
         return None  # The Workload gets the result first, and a script may read the job next.
     if state == "Succeeded":
         return _verdict(submitted, 0, f"has succeeded{place}")
-    if state in ("Failed", "Abandoned") or submitted.was_given_up:
+    is_resumed = job and workload and hold.is_being_resumed(workload, job)
+    if state in ("Failed", "Abandoned") or (submitted.was_given_up and not is_resumed):
         return _verdict(submitted, FAILED, f"has failed{place}: {_cause(submitted)}")
     if is_gone:
         return _verdict(submitted, FAILED, "was deleted")
-    if goal is Goal.RUNNING and state == "Running" and submitted.reason is None:
+    is_leaving = job and (hold.is_held(job) or (cluster and eligibility.avoids(job, cluster)))
+    if goal is Goal.RUNNING and state == "Running" and not (submitted.reason or is_leaving):
         return _verdict(submitted, 0, f"runs{place}")
     return None
 

@@ -45,15 +45,6 @@ class _Status(Status, frozen=True):
     failed_indexes: str = ""
     uncounted_terminated_pods: dict[str, list[str]] = {}
 
-    @property
-    def completed(self) -> int:
-        return indexes.count(self.completed_indexes) or self.succeeded
-
-    @property
-    def done(self) -> int:
-        """The number of completions that will not be tried again."""
-        return self.completed + indexes.count(self.failed_indexes)
-
 
 class BatchJob(Job, frozen=True):
     resource = Resource("batch/v1", "Job", "jobs")
@@ -95,14 +86,14 @@ class BatchJob(Job, frozen=True):
         return bool(self.reported.active) or any(self._own_progress)
 
     def pods_needed(self) -> dict[str, int]:
-        if self._completions_follow or not (done := self.reported.done):
+        if self._completions_follow or not (done := self._done):
             return {}  # Completions that follow the parallelism are not settled until the end.
         return {"main": self.at("spec.completions", self.at("spec.parallelism", 1)) - done}
 
     @property
     def completions(self) -> tuple[int, int] | None:
         needed = self.at("spec.completions", 1)
-        return (self.reported.completed, needed) if needed > 1 else None
+        return (self._completed, needed) if needed > 1 else None
 
     @property
     def keeps_progress(self) -> bool:
@@ -110,7 +101,7 @@ class BatchJob(Job, frozen=True):
 
     def with_progress_of(self, other: Self) -> Self:
         ours, theirs = self.reported, other.reported
-        if not (theirs.done or theirs.failed):
+        if not (other._done or theirs.failed):
             return self
         below = self.at("spec.completions", 1)
         completed = indexes.union(ours.completed_indexes, theirs.completed_indexes, below=below)
@@ -127,8 +118,25 @@ class BatchJob(Job, frozen=True):
         return self.but_at({f"status.{key}": progress[key] or None for key in gained})
 
     def continuing(self, earlier: Self) -> Self:
-        before = self.with_progress_of(earlier).reported
-        return self.with_annotation(names.PROGRESS_BEFORE, f"{before.done},{before.failed}")
+        seeded = self.with_progress_of(earlier)
+        before = f"{seeded._done},{seeded.reported.failed}"
+        return self.with_annotation(names.PROGRESS_BEFORE, before)
+
+    @property
+    def _completed(self) -> int:
+        """An Indexed Job's `succeeded` never falls on a hub, even if it loses indexes."""
+        status = self.reported
+        return (
+            self._among_its_own(status.completed_indexes) if self._is_indexed else status.succeeded
+        )
+
+    @property
+    def _done(self) -> int:
+        """The number of completions that will not be tried again."""
+        return self._completed + self._among_its_own(self.reported.failed_indexes)
+
+    def _among_its_own(self, listed: str) -> int:
+        return indexes.count(indexes.union(listed, below=self.at("spec.completions", 1)))
 
     def flaws(self) -> Iterator[str]:
         yield from super().flaws()
@@ -211,7 +219,7 @@ class BatchJob(Job, frozen=True):
         done, _, failed = self.annotations.get(names.PROGRESS_BEFORE, "").partition(",")
         status = self.reported
         return (
-            max(0, status.done - (positive(done) or 0)),
+            max(0, self._done - (positive(done) or 0)),
             max(0, status.failed - (positive(failed) or 0)),
         )
 

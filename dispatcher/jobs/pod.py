@@ -20,6 +20,8 @@ _VOLATILE = (
     names.PROBLEM,
     names.LAST_APPLIED,
     names.HOLD,
+    names.HELD_AT,
+    names.MOVE_TO,
     names.RESUME,
     names.AVOID_CLUSTERS,
 )

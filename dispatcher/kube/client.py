@@ -22,6 +22,7 @@ from dispatcher.kube.errors import (
     KubeError,
     NotFound,
     Refused,
+    Unauthorized,
     Unavailable,
     WebhookFailed,
 )
@@ -395,7 +396,9 @@ def _error(response: Response) -> KubeError:
         message = ""
     message = message or f"HTTP {response.status}"
     match response.status:
-        case 401 | 403:
+        case 401:
+            return Unauthorized(message)
+        case 403:
             return Forbidden(message)
         case 404:
             return NotFound(message)

@@ -21,6 +21,10 @@ class Forbidden(Refused):
     """The server does not know who asks, or they may not do this."""
 
 
+class Unauthorized(Forbidden):
+    """The server does not know who asks. A fresh token may change that."""
+
+
 class NotFound(Refused):
     pass
 

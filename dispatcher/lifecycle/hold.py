@@ -1,6 +1,6 @@
 """Holds and resumes a job by its annotations, so that its owner need not write its Workload.
 
-There are two, and neither is ever removed, so that applying a manifest again undoes nothing.
+The commands write times under keys that no manifest has, so applying one again undoes nothing.
 """
 
 from contextlib import suppress
@@ -17,14 +17,20 @@ _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def is_held(job: Object) -> bool:
-    held, resumed = (_time_in(job, key) for key in (names.HOLD, names.RESUME))
-    return held is not None and (resumed is None or held > resumed)
+    held, resumed = (_time_in(job, key) for key in (names.HELD_AT, names.RESUME))
+    if resumed is None:
+        return held is not None or job.annotations.get(names.HOLD, "false").lower() != "false"
+    return held is not None and held > resumed
 
 
 def request(job: Object, key: str, now: Instant) -> dict[str, str]:
     """Return the annotation for a hold or a resume. It is the latest, whatever the clocks say."""
-    earlier = filter(None, (_time_in(job, each) for each in (names.HOLD, names.RESUME)))
+    earlier = filter(None, (_time_in(job, each) for each in (names.HELD_AT, names.RESUME)))
     return {key: max([now, *(each + timedelta(seconds=1) for each in earlier)]).isoformat()}
+
+
+def is_being_resumed(workload: Workload, job: Object) -> bool:
+    return not workload.spec.active and in_step(workload, job).spec.active
 
 
 def in_step(workload: Workload, job: Object) -> Workload:
@@ -52,9 +58,8 @@ def is_paused_by_admin(workload: Workload) -> bool:
 
 
 def _time_in(job: Object, key: str) -> Instant | None:
-    """Any text but a time and "false" counts as older than every command."""
-    text = job.annotations.get(key, "false")
-    if text.lower() == "false":
+    """Any text but a time counts as older than every command."""
+    if (text := job.annotations.get(key)) is None:
         return None
     with suppress(ValidationError):
         found: Instant = convert(text, Instant)

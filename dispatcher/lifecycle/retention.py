@@ -32,6 +32,7 @@ def _expiry(
     stopped = workload.condition(REQUEUED)
     if workload.spec.active or stopped is None or policy.after_deactivated_by_kueue is None:
         return None
-    if not stopped.reason.startswith(f"{transitions.DEACTIVATED}DueTo"):
-        return None  # A person has deactivated it.
+    cause = stopped.reason.partition(f"{transitions.DEACTIVATED}DueTo")[2]
+    if cause in ("", transitions.HELD.reason):
+        return None  # A person has deactivated or held it.
     return job or workload, stopped.last_transition_time + policy.after_deactivated_by_kueue

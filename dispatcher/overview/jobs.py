@@ -211,7 +211,9 @@ def row_of(submitted: Submitted, places: Mapping[str, QueuePosition], now: Insta
         subject.metadata.creation_timestamp or now,
         submitted.reason,
         _gpus_of(workload) if workload else 0,
-        job.annotations.get(names.SUBMITTED_BY) if job and state != "Unmanaged" else None,
+        job.annotations.get(names.SUBMITTED_BY)
+        if job and job.queue and state != "Unmanaged"
+        else None,
         Progress(*completions) if completions else None,
         _seconds_run(workload, now) if workload else 0,
         _waiting(submitted) if state in ("Waiting", "Placing", "Paused") else None,

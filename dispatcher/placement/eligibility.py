@@ -9,7 +9,7 @@ from dispatcher.api.meta import DNS_NAME, Object
 from dispatcher.api.selector import LabelSelector, parse_selector
 
 # The annotations on a job that choose its workers.
-KEYS = (*names.PINS, names.AVOID_CLUSTERS)
+KEYS = (*names.PINS, names.AVOID_CLUSTERS, names.MOVE_TO)
 
 
 class Pin(NamedTuple):
@@ -28,6 +28,8 @@ class Pin(NamedTuple):
 def pin_on(job: Object | None) -> Pin | Why:
     annotations = job.annotations if job else {}
     given = {key: annotations[key] for key in KEYS if key in annotations}
+    if names.MOVE_TO in given:
+        given.pop(names.CLUSTERS, None)
     listed = {key: _names_in(given[key]) for key in given if key != names.CLUSTER_SELECTOR}
     for key, clusters in listed.items():
         if not all(len(name) <= 253 and re.fullmatch(DNS_NAME, name) for name in clusters):
@@ -38,11 +40,15 @@ def pin_on(job: Object | None) -> Pin | Why:
         return Why("Misconfigured", f"{names.CLUSTER_SELECTOR}: {error}")
     as_written = " and ".join(f"{key} ({text[:200]})" for key, text in given.items())
     avoided = listed.get(names.AVOID_CLUSTERS, frozenset())
-    return Pin(listed.get(names.CLUSTERS), selector, as_written, avoided)
+    return Pin(listed.get(names.MOVE_TO, listed.get(names.CLUSTERS)), selector, as_written, avoided)
 
 
 def avoids(job: Object, cluster: str) -> bool:
-    return cluster in _names_in(job.annotations.get(names.AVOID_CLUSTERS, ""))
+    """True if `hubq move` has ruled the worker out."""
+    avoided = _names_in(job.annotations.get(names.AVOID_CLUSTERS, ""))
+    return cluster in avoided or cluster not in _names_in(
+        job.annotations.get(names.MOVE_TO, cluster)
+    )
 
 
 def _names_in(text: str) -> frozenset[str]:

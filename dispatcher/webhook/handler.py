@@ -99,13 +99,10 @@ class WebhookHandler:
 
     def _stamped(self, old: Submission | None, new: Submission, sender: Sender) -> Submission:
         """Record who has put a job into a queue, whatever the job itself says."""
-        if not (isinstance(new, Job) and self._queues(new)):
+        was_queued = old is not None and self._queues(old)
+        if not (isinstance(new, Job) and (was_queued or self._queues(new))):
             return new
-        name = (
-            old.annotations.get(names.SUBMITTED_BY)
-            if old and self._queues(old)
-            else sender.username
-        )
+        name = old.annotations.get(names.SUBMITTED_BY) if old and was_queued else sender.username
         if name == new.annotations.get(names.SUBMITTED_BY):
             return new
         return (

@@ -97,9 +97,10 @@ class Overviews:
     async def _namesakes(self, caller: Json, _: str, query: Query) -> list[str]:
         """Return the namespaces that have a job of a name, if the caller may read it there."""
         store, name = self._context.caches.jobs.get(query.get("kind", "")), query.get("name")
-        found = sorted(each.key for each in store or () if each.name == name)
-        allowed = []
-        for key in found[:_MAX_NAMESAKES]:
+        allowed: list[str] = []
+        for key in sorted(each.key for each in store or () if each.name == name):
+            if len(allowed) == _MAX_NAMESAKES:
+                break
             if store and await self._may(caller, "get", store.kind.resource, key):
                 allowed.append(key.namespace)
         return allowed

@@ -143,7 +143,8 @@ class Executor:
             self._note_not_created(workload, progress, "it has just ceased to be managed", True)
             return None
         if launch.earlier:
-            job = await self._progress_writer.prepared(job, launch.earlier)
+            with self._noting_failure(workload, progress):
+                job = await self._progress_writer.prepared(job, launch.earlier)
         try:
             await self._create(job, workload, progress)
         except Conflict:

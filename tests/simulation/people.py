@@ -192,7 +192,7 @@ class People:
         if job := self._one_of(hub, plural):
             self._random.choice([self.hold, self.hold, self.resume, self.move])(plural, key_of(job))
 
-    def hold(self, plural, key, annotation=names.HOLD):
+    def hold(self, plural, key, annotation=names.HELD_AT):
         hub = self._world.hub
         self._world.tell(f"someone sets {annotation} on {plural} {key[1]}")
         job = Object.of({"metadata": hub.objects[plural][key]["metadata"]})

@@ -41,6 +41,7 @@ _HUB_ONLY = (
     names.PREBUILT_WORKLOAD,
     names.PROGRESS_BEFORE,
     names.HOLD,
+    names.HELD_AT,
     names.RESUME,
 )
 # A deployment tool knows its objects by these keys, and would prune them on a worker.

@@ -57,11 +57,15 @@ async def test_a_job_is_held_resumed_and_moved_and_its_manifest_undoes_nothing(w
     await ann.hubq("move", "job/train")
     await eventually(lambda: train.workload.cycle == 3)
     assert await train.running() is not first
+    await ann.hubq("move", "job/train", "--to", first.name)
+    assert f"runs on worker {first.name}" in await ann.hubq("wait", "train", "--for=running")
+    await ann.hubq("move", "job/train")
+    assert first.name not in await ann.hubq("wait", "train", "--for=running")
 
     assert "only high, low, urgent" in await ann.hubq.fails("priority", "train", "hihg")
     (result,) = (await ann.hubq.json("priority", "job/train", "high"))["jobs"]
     await eventually(lambda: train.workload.priority == 10)
-    assert result["changed"] and train.workload.cycle == 3
+    assert result["changed"] and train.workload.cycle == 5
 
 
 async def test_a_sweep_is_run_followed_and_waited_for(world, ann):
@@ -86,6 +90,9 @@ async def test_a_sweep_is_run_followed_and_waited_for(world, ann):
     ).splitlines()
     assert len(lines) == 6 and json.loads(lines[0]).keys() == {"pod", "time", "line"}
     assert await ann.hubq("logs", "sweep", "--since=1s") == ""
+    forged = {"labels": {names.QUEUE: None}, "annotations": {names.SUBMITTED_BY: "the-boss"}}
+    await ann.kubectl("patch", "job", "sweep", "-p", json.dumps({"metadata": forged}))
+    assert "the-boss" not in await ann.kubectl("get", "job", "sweep", "-o", "json")
 
     await world.hub.submit("broken", runs=0, exits=3)
     line = await ann.hubq.fails("wait", "sweep", "broken")
@@ -138,7 +145,6 @@ async def test_a_researcher_sees_her_own_queue_and_her_true_place_and_no_other_t
         "queue",
         "1",
         "1",
-        "default-flavor",
         "cpu",
         "2",
         "2",
@@ -147,7 +153,7 @@ async def test_a_researcher_sees_her_own_queue_and_her_true_place_and_no_other_t
     assert listing.splitlines()[-1].split() == [
         "job/mine",
         "Waiting",
-        "ann",
+        "sa:ann",
         "0",
         "-",
         "#3",
@@ -162,6 +168,7 @@ async def test_a_researcher_sees_her_own_queue_and_her_true_place_and_no_other_t
     for flags, wanted in (
         (["--state", "running"], ["running"]),
         (["--user", ann.username], ["mine"]),
+        (["--user", "sa:ann"], ["mine"]),
         (["--worker", "east", "--queue", "queue"], ["running"]),
         (["-l", "study in (a)"], ["mine"]),
     ):

@@ -26,8 +26,20 @@ def test_a_manifest_that_holds_its_job_does_not_undo_a_resume():
         assert await runs_after(scene, scene.people.resume)
         assert await runs_after(scene, lambda *key: scene.hub.patch(*key, held))
         assert not await runs_after(scene, scene.people.hold)
+        assert not await runs_after(scene, lambda *key: scene.hub.patch(*key, held))
 
     play(story, ONE)
+
+
+def test_retention_spares_a_job_that_is_held():
+    async def story(scene):
+        await scene.submit("train")
+        scene.people.hold("jobs", KEY)
+        await anyio.sleep(100)
+        assert await runs_after(scene, scene.people.resume)
+
+    retention = {"workloads": {"afterDeactivatedByKueue": "20s"}}
+    play(story, ONE, {"objectRetentionPolicies": retention})
 
 
 def test_a_hold_and_a_resume_do_not_undo_what_an_admin_has_paused():

@@ -120,21 +120,60 @@ def test_an_annotation_asks_for_a_fresh_start():
     play(story, TWO)
 
 
-@pytest.mark.parametrize("how", ["by its roles", "by a policy"])
-def test_a_worker_that_refuses_the_status_still_runs_the_job_within_its_charge(how):
-    async def story(scene):
-        def refuse(request, plural, _):
-            if request.path.endswith("/sweep/status"):
-                raise Refusal(403, "forbidden")
+def refuse_status(scene, how):
+    def refuse(request, plural, _):
+        if request.path.endswith("/sweep/status"):
+            raise Refusal(403, "forbidden")
+        if plural == "selfsubjectaccessreviews" and how == "even to be asked":
+            raise Refusal(403, "forbidden")
 
-        await half_done(scene, completions=3)
-        scene.west.allows_all, scene.west.authorize = how != "by its roles", refuse
+    scene.west.allows_all, scene.west.authorize = how != "by its roles", refuse
+
+
+@pytest.mark.parametrize("how", ["by its roles", "by a policy"])
+def test_a_worker_that_refuses_the_status_still_runs_the_job(how):
+    async def story(scene):
+        await half_done(scene)
+        refuse_status(scene, how)
         scene.world.layout = scene.world.layout._replace(mixes_releases=True)  # This excuses it.
         await move(scene)
-        assert indexes_on(scene, scene.west) == [0]
+        assert indexes_on(scene, scene.west) == [0, 1]
         assert scene.job("sweep")["status"]["completedIndexes"] == "0,1"
 
     play(story, TWO)
+
+
+@pytest.mark.parametrize("how", ["by its roles", "by a policy", "even to be asked"])
+def test_a_job_that_was_shrunk_passes_over_such_a_worker(how):
+    async def story(scene):
+        await scene.submit("sweep", pods=2, runs=200, job_spec=sweep(3), settle=205)
+        refuse_status(scene, how)
+        await move(scene, settle=80)
+        assert scene.running == {} and scene.workload("sweep").cycle > 2
+
+    play(story, TWO)
+
+
+def test_a_token_that_is_refused_for_a_moment_loses_no_work():
+    async def story(scene):
+        refusals = [Refusal(401, "expired")] * 3
+
+        def refuse(request, *_):
+            if request.path.endswith("/sweep/status") and refusals:
+                raise refusals.pop()
+
+        await half_done(scene)
+        scene.west.authorize = refuse
+        await move(scene)
+        assert indexes_on(scene, scene.west) == [2, 3] and not refusals
+
+    play(story, TWO)
+
+
+def test_indexes_that_a_job_no_longer_has_do_not_count_as_done():
+    spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2}
+    job = BatchJob.of({"spec": spec, "status": {"succeeded": 2, "completedIndexes": "2,3"}})
+    assert (job.completions, job.pods_needed()) == ((0, 2), {})
 
 
 def test_a_pod_can_read_its_cycle_and_its_worker_and_is_not_ready_for_earlier_work():
