@@ -168,7 +168,9 @@ def _sentence(text: str) -> str:
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:
-    first, others = explanation.details[:1], explanation.details[1:]
+    # The hub's own reason for waiting introduces those of the workers.
+    before = 1 if explanation.state == "Waiting" else 0
+    first, others = explanation.details[:before], explanation.details[before:]
     yield from map(output.fitted, (explanation.summary, *first))
     for name, reason in explanation.workers.items():
         yield output.fitted(f"{name}: {reason}", indent=2)

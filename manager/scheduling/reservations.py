@@ -106,7 +106,7 @@ class Reservations:
         wanted = self._wanted(self._followed[uid]) if uid in self._followed else {}
         for cluster in self._clusters_of.pop(uid, ()):
             if cluster not in wanted:
-                self._by_cluster[cluster].pop(uid).model.release(uid)
+                self._by_cluster[cluster].pop(uid).model.withdraw(uid)
                 self._changed.enqueue(cluster)
         for cluster, (offered, model, reservation) in wanted.items():
             if reservation is not Reservation.WATCHING:

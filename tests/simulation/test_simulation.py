@@ -44,7 +44,7 @@ def unconditional_writes(monkeypatch):
     def send_unconditionally(self, request):
         if request.method in ("PATCH", "DELETE") and "/leases" not in request.path:
             body = json.decode(request.body)
-            body.get("metadata", body.get("preconditions")).pop("resourceVersion", None)
+            body.get("metadata", body.get("preconditions", {})).pop("resourceVersion", None)
             request = request._replace(body=json.encode(body))
         return send(self, request)
 

@@ -11,7 +11,6 @@ import typer
 
 from dispatcher.api import amounts
 from dispatcher.api.duration import Duration
-from dispatcher.api.selector import parse_selector
 
 AMOUNT = "[FLAVOR:]RESOURCE=N"
 
@@ -65,6 +64,8 @@ def amounts_in(texts: Sequence[str] | None, flag: str | None = None) -> list[amo
 
 
 def _selector(text: str) -> str:
+    from dispatcher.api.selector import parse_selector  # `hubq --help` can do without it.
+
     try:
         parse_selector(text)
     except ValueError as error:

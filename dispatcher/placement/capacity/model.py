@@ -8,7 +8,7 @@ from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.outline import LocalQueueOutline
 from dispatcher.api.queues import ClusterQueue, Cohort, ResourceFlavor
 from dispatcher.api.selector import LabelSelector
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.capacity.estimate import FitKeys
 from dispatcher.placement.capacity.estimator import NEWEST, FitEstimator, why_inactive
 from dispatcher.placement.capacity.usage import QuotaUsage, is_waiting
@@ -44,6 +44,8 @@ class QuotaModel:
         self.estimator = FitEstimator(self._setup, self.usage, keys, pool)
         # The queues that have gained room since `take_freed` was last called.
         self._freed: dict[Node, None] = {}
+        # The Workloads whose copy has no answer yet, and whether that offer has been withdrawn.
+        self._unanswered: dict[str, bool] = {}
 
     def apply_setup(self, old: Object | None, new: Object | None) -> bool:
         """Apply a change, and return whether it concerns any job. Call `recount` afterwards."""
@@ -81,9 +83,24 @@ class QuotaModel:
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._freed |= dict.fromkeys(self.usage.apply(old, new))
+        self._follow_offer(old, new)
         stopped_waiting = is_waiting(old) and not is_waiting(new)
         if old and stopped_waiting and (queue := self.estimator.queue_behind(old.local_queue)):
             self._freed[queue] = None
+
+    def _follow_offer(self, old: Workload | None, new: Workload | None) -> None:
+        uid = self.usage.hub_uid(changed) if (changed := new or old) else ""
+        if uid and new and not new.condition(QUOTA_RESERVED):
+            self._unanswered.setdefault(uid, False)
+        elif self._unanswered.pop(uid, False):
+            self.release(uid)
+
+    def withdraw(self, uid: str) -> None:
+        """Release a Workload's room, but not while the worker may still give it to the copy."""
+        if uid in self._unanswered and uid in self.usage.assumed:
+            self._unanswered[uid] = True
+        else:
+            self.release(uid)
 
     def note_cycle(self, uid: str, cycle: int) -> None:
         """Record a Workload's cycle, so that its copy from an earlier one counts as leaving."""
@@ -93,6 +110,8 @@ class QuotaModel:
     def reserve(self, workload: Workload, *, nominated: bool = False) -> None:
         """Charge a Workload until `release`, if it fits. A nominated one yields to higher ones."""
         uid, usage = workload.uid, self.usage
+        if uid in self._unanswered:
+            self._unanswered[uid] = False
         if uid in (usage.nominated if nominated else usage.assumed) or uid in usage.copies:
             return
         charge = self.estimator.estimate(workload).usage

@@ -38,9 +38,10 @@ async def test_pods_that_are_no_longer_needed_free_their_quota(here):
     assert job.workload.status.admission.pod_set_assignments[0].count == 3
 
 
-async def test_a_job_that_moves_asks_for_all_its_pods_again(world):
+async def test_a_job_that_starts_afresh_asks_for_all_its_pods_again(world):
     await world.dispatch(east=3, west=0)
-    job = await world.hub.submit("train", job={"parallelism": 3, "completions": 3})
+    size, afresh = {"parallelism": 3, "completions": 3}, {names.START_AFRESH: "true"}
+    job = await world.hub.submit("train", job=size, annotations=afresh)
     await job.running(pods=3)
     await job.finish(pods=2)
     await eventually(lambda: job.workload.status.reclaimable_pods)

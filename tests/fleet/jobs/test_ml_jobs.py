@@ -236,7 +236,7 @@ async def test_a_job_that_no_workload_could_stand_for_is_refused_or_says_why(wor
 
 
 @pytest.mark.slow
-async def test_a_finished_job_is_kept_only_if_its_operator_left_no_pod_running(world):
+async def test_a_finished_job_keeps_its_logs_and_loses_only_a_pod_that_still_runs(world):
     east, script = world.east, SCRIPTS[PyTorchJob]
     await dispatch(world, annotations={}, east=9)
     tidy, untidy = [await world.hub.create(PyTorchJob, name, script.spec) for name in ("a", "b")]
@@ -252,15 +252,23 @@ async def test_a_finished_job_is_kept_only_if_its_operator_left_no_pod_running(w
     await east.client.create(
         Pod.of({"metadata": metadata, "spec": pod_template()["spec"] | {"restartPolicy": "Always"}})
     )
+    done = pod_template(runs=0)
+    master = (
+        done["metadata"]
+        | metadata
+        | {"name": "b-master-0", "labels": marks | {PyTorchJob.name_label: "b"}}
+    )
+    await east.client.create(Pod.of({"metadata": master, "spec": done["spec"]}))
+    await east.sees(Pod, "b-master-0", lambda pod: pod.finished)
     world.written_off.add("east")  # that pod outlives its quota
 
     for job in (tidy, untidy):
         await report(east, job, script.succeeded)
         await job.ended()
 
-    await east.sees(PyTorchJob, "b", lambda found: found is None)
     await eventually(lambda: not east.pods)
-    assert await east.get(PyTorchJob, "a")
+    assert await east.get(PyTorchJob, "a") and await east.get(PyTorchJob, "b")
+    assert "it exited with 0" in await world.hub.hubq("logs", "pytorchjob/b", "-n", world.name)
 
 
 async def test_an_interactive_ray_job_gets_its_id_from_the_hub_and_can_be_evicted_without_one(

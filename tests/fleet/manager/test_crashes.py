@@ -230,7 +230,8 @@ async def test_an_indexed_job_that_is_evicted_part_way_completes_on_the_hub(worl
     await eventually(lambda: job.job.at("status.completedIndexes") == "0-3")
 
     await (await world.east.submit("urgent", priority="high", cpu=4, runs=0)).ended()
-    for done in (None, "0-3", "0-7"):
+    await eventually(lambda: job.workload.cycle == 2 and job.workload.admitted)
+    for done in ("0-3", "0-7"):
         await eventually(lambda done=done: job.job.at("status.completedIndexes") == done)
         await job.running(pods=4)
         await job.finish()

@@ -4,6 +4,7 @@ from itertools import groupby
 
 import pytest
 
+from dispatcher.api import names
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.install import queues
 from dispatcher.jobs.batch import BatchJob
@@ -90,7 +91,8 @@ async def test_a_job_that_finishes_while_the_manager_is_down_is_not_run_again(wo
 
 async def test_counters_on_the_hub_never_fall_when_a_job_starts_afresh(world):
     await world.dispatch(east=1)
-    job = await world.hub.submit("sweep", job={"completions": 2})
+    afresh = {names.START_AFRESH: "true"}
+    job = await world.hub.submit("sweep", job={"completions": 2}, annotations=afresh)
     await job.running()
     await job.finish()
     await eventually(lambda: job.job.at("status.succeeded") == 1)

@@ -63,7 +63,8 @@ async def test_no_label_owner_or_field_manager_gets_a_job_past_its_queue(world, 
         marks = {names.WORKLOAD_UID: "x", names.ORIGIN: "multikueue"}
         for owners in ((), [parent.but(uid="stale")]):
             created = await kubectl(*create, stdin=too_big(kind, "big", marks, owners))
-            assert created.startswith("{") and kind.of(json.loads(created)).suspended, created
+            assert created.startswith("{"), created
+            assert kind.of(json.loads(created.partition("\nWarning:")[0])).suspended
         refusal = await kubectl(*create, stdin=too_big(kind, "big", marks, [parent]))
         assert f"only the operator of {parent.kind} {parent.name}" in refusal
 
