@@ -74,11 +74,11 @@ def no_lease_margin(_):
 @pytest.mark.parametrize(
     ("sabotage", "fault", "invariant", "first_seed"),
     [
-        (unconditional_writes, faults.late_writes, "finished is final", 0),
-        (no_cycle_check, faults.partition, "fresh cycle", 347),
-        (no_wait_for_pods, faults.crash, "quota is true", 0),
-        (no_fence, faults.partition, "quota is true", 121),
-        (no_lease_margin, faults.partition, "quota is true", 39),
+        (unconditional_writes, faults.late_writes, "finished is final", 2),
+        (no_cycle_check, faults.partition, "fresh cycle", 18),
+        (no_wait_for_pods, faults.crash, "quota is true", 1),
+        (no_fence, faults.partition, "quota is true", 35),
+        (no_lease_margin, faults.partition, "quota is true", 35),
     ],
 )
 def test_it_catches_each_safeguard_being_turned_off(

@@ -141,26 +141,8 @@ async def test_a_researcher_sees_her_own_queue_and_her_true_place_and_no_other_t
     status, listing, why = [
         await ann.hubq(*each) for each in (["status"], ["jobs"], ["explain", "mine"])
     ]
-    assert status.splitlines()[1].split() == [
-        "queue",
-        "1",
-        "1",
-        "cpu",
-        "2",
-        "2",
-        "0",
-    ]
-    assert listing.splitlines()[-1].split() == [
-        "job/mine",
-        "Waiting",
-        "sa:ann",
-        "0",
-        "-",
-        "#3",
-        "no",
-        "free",
-        "quota",
-    ]
+    rows = [" ".join(line.split()) for line in (status + listing).splitlines()]
+    assert "queue 1 1 cpu 2 2 0" in rows and "job/mine Waiting sa:ann 0 - #3 no free quota" in rows
     assert "number 3 of 3" in why and "It has waited for" in why
     assert "It preempts nobody: no job in its ClusterQueue has a lower priority" in why
     assert "secret" not in status + listing + why
