@@ -32,7 +32,10 @@ def load(name: str) -> Any:
                 _connecting(each.callback)
             )
     else:
-        single.command(name, help=f"{summary}\n\n{inspect.getdoc(found) or ''}")(_connecting(found))
+        # The flags after the first word of a job's command are that command's own.
+        settings = {"allow_interspersed_args": "command" not in inspect.signature(found).parameters}
+        text = f"{summary}\n\n{inspect.getdoc(found) or ''}"
+        single.command(name, help=text, context_settings=settings)(_connecting(found))
     return typer.main.get_command(single)
 
 

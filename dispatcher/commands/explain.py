@@ -124,6 +124,7 @@ def _standing(workload: Workload, submitted: Submitted) -> Iterator[str]:
             yield f"{verb} LocalQueue {workload.spec.queue_name}"
             waiting = workload.condition(QUOTA_RESERVED)
             yield waiting.message if waiting else "it has not been considered yet"
+            yield "`hubq resume` lets it go on" if submitted.was_given_up else ""
         case "Placing":
             yield "has quota on the hub, and waits for a worker"
             for check in workload.checks_in("Pending"):

@@ -28,6 +28,8 @@ _IN_SHORT = {
     "ExceedsMaxQuota": "too large",
     "NoMatchingFlavor": "no flavor suits it",
     "WaitingForPreemptedWorkloads": "preempting",
+    "NoWorkload": "cannot be queued yet",
+    "PendingEvaluation": "backing off, or new",
     "Suspended": "queue stopped",
     "AdmissionCheck": "admission check",
 }

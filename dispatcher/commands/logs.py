@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from functools import partial
 from typing import Annotated
@@ -21,6 +22,10 @@ from dispatcher.jobs.log_source import LogRequest, NoSuchLog
 from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavailable
 from dispatcher.kube.transport import Sink
 
+# On a terminal a log may set colours and rewrite its line, and do nothing else.
+_CONTROL = re.compile(
+    rb"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f]|\xc2[\x80-\x9f]"
+)
 _PAUSE_SECONDS = 1
 _MAX = 2**31 - 1
 
@@ -111,7 +116,7 @@ async def _read(
     hub: Session, workload: Workload | None, request: LogRequest, sink: Sink
 ) -> NoSuchLog | None:
     if workload is None or not workload.admitted or (request.follow and _is_stopping(workload)):
-        return NoSuchLog("it runs nowhere", yet=True)
+        return NoSuchLog("it is not running yet", yet=True)
     if not workload.status.cluster_name:
         listing = partial(pods.here, hub.client, workload)
         runs = partial(pod_logs.still_runs, hub.client, workload)
@@ -165,7 +170,7 @@ async def _require_relay(hub: Session) -> None:
 
 async def _print(chunk: bytes) -> None:
     try:
-        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.write(_CONTROL.sub(b"?", chunk) if sys.stdout.isatty() else chunk)
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise _ReaderLeft from None

@@ -112,6 +112,12 @@ async def run(
     """The command reaches the container as it is typed, through no shell."""
     if parallelism and not array:
         raise typer.BadParameter("it needs --array", param_hint="--parallelism")
+    if memory and Quantity(memory).value < 2**20:
+        raise typer.BadParameter(
+            f"{memory} is less than 1Mi: write as in 16Gi", param_hint="--memory"
+        )
+    if image.split() != [image]:
+        raise typer.BadParameter(f"{image[:100]!r} is not an image", param_hint="--image")
     seconds = math.ceil(options.seconds(time)) if time else None
     if seconds is not None and not 0 < seconds < 2**31:
         raise typer.BadParameter("it must be from a second to 68 years", param_hint="--time")

@@ -101,15 +101,15 @@ async def verdicts_on(
     followed = _Followed(cluster, found, goal)
     await cluster.catch_up()
     followed.note_missing()
-    with anyio.move_on_after(seconds):
+    with anyio.move_on_after(seconds) as timeout:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(cluster.run)
-            while len(followed.verdicts) < len(followed.latest):
+            while not followed.is_decided:
                 await anyio.sleep(_LOOK_SECONDS)
             tasks.cancel_scope.cancel()
+    why = ": the time is up" if timeout.cancelled_caught else ""
     return [
-        followed.verdicts.get(uid)
-        or _verdict(each, TIMED_OUT, f"is still {each.state}: the time is up")
+        followed.verdicts.get(uid) or _verdict(each, TIMED_OUT, f"is still {each.state}{why}")
         for uid, each in followed.latest.items()
     ]
 
@@ -131,6 +131,12 @@ class _Followed:
             cluster.watch(kind, scope).listen(self._on_change)
         for uid in self.latest:
             self._judge(uid, is_gone=False)
+
+    @property
+    def is_decided(self) -> bool:
+        """One job that fails decides it, so that a script does not wait for the others in vain."""
+        has_failed = any(each.exit_code for each in self.verdicts.values())
+        return has_failed or len(self.verdicts) == len(self.latest)
 
     def note_missing(self) -> None:
         for uid, each in self.latest.items():
@@ -180,7 +186,8 @@ def _cause(submitted: Submitted) -> str:
     if workload is None:
         return (job and job.outcome and job.outcome.message) or "its Workload is gone"
     said = (workload.finished or workload.evicted, workload.holding(POD_TROUBLE))
-    return "; ".join(each.message for each in said if each) or "see `hubq explain`"
+    cause = "; ".join(each.message for each in said if each) or "see `hubq explain`"
+    return f"{cause}; `hubq resume` lets it go on" if submitted.was_given_up else cause
 
 
 def _verdict(submitted: Submitted, exit_code: int, message: str) -> Verdict:

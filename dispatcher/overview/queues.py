@@ -164,12 +164,14 @@ def why_too_large(
     )
 
 
-def why_too_large_for_workers(
+def why_too_large_anywhere(
     demands: Sequence[Demand],
+    queue: Limit,
     workers: Iterable[MultiKueueCluster],
     flavors: Mapping[str, ResourceFlavor],
 ) -> str:
-    """A device that a worker's queues do not list is one that the worker lacks."""
+    """Name the tighter limit of the queue's and the largest worker's."""
+    # A device that a worker's queues do not list is one that the worker lacks.
     devices = {
         FlavorResource("", name): 0 for each in demands for name, _ in each.per_pod if "/" in name
     }
@@ -177,7 +179,12 @@ def why_too_large_for_workers(
         each._replace(amounts=devices | dict(each.amounts)) if each.amounts else each
         for each in map(_limit_on, workers)
     )
-    return why_too_large(demands, limits, flavors)
+
+    def part(limit: Limit) -> float:
+        return min(map(_part_that_fits, _excesses(demands, limit, flavors)), default=1)
+
+    tightest = min(queue, max(limits, key=part, default=queue), key=part)
+    return why_too_large(demands, [tightest], flavors)
 
 
 def _excesses(

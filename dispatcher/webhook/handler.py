@@ -167,16 +167,26 @@ class WebhookHandler:
             job = job.with_labels({names.PRIORITY_CLASS: names.DEFAULT} | job.labels)
         job, route = job.held(), await self._route(namespace, job)
         warning = _waits_for(route)
-        too_large = self._sizes.warning_for(namespace, job) if isinstance(job, Job) else ""
+        doubt = self._sizes.warning_for(namespace, job) if isinstance(job, Job) else ""
+        if names.PRIORITY_CLASS in job.labels and (missing := await self._missing_class(job)):
+            doubt = f"{missing}: the job waits until that is mended"
         if not (self._on_hub and route.dispatches and isinstance(job, Job)):
-            return Verdict(job, warning=warning or too_large)
+            return Verdict(job, warning=warning or doubt)
         if job.why_not_dispatchable:
             return Verdict(job, warning=warning or job.why_not_dispatchable)
         marked = job if job.managed_by else job.marked_dispatchable()
         if warning and marked is not job:
             # `managedBy` cannot be added later, so a queue that is unknown is taken to dispatch.
             warning += "; it can then run on a worker, but not on the hub"
-        return Verdict(marked, warning=warning or too_large)
+        return Verdict(marked, warning=warning or doubt)
+
+    async def _missing_class(self, job: Submission) -> str:
+        chosen = Key("", job.labels.get(names.PRIORITY_CLASS, ""))
+        if await find(self._cluster, WorkloadPriorityClass, chosen):
+            return ""
+        known = sorted(each.name for each in self._cluster.cache(WorkloadPriorityClass))
+        only = f", only {', '.join(known[:20])}" if known else ""
+        return f"WorkloadPriorityClass {chosen.name} does not exist{only}"
 
     async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
         if _is_finished(old) or not (self._queues(old) or self._queues(new)):
@@ -185,12 +195,9 @@ class WebhookHandler:
             validation.to_changing(old, new, self._has_default_queue(namespace)), ""
         ):
             return Verdict(new, refusal)
-        chosen = Key("", new.labels.get(names.PRIORITY_CLASS, ""))
-        is_new = chosen.name != old.labels.get(names.PRIORITY_CLASS, "")
-        if is_new and not await find(self._cluster, WorkloadPriorityClass, chosen):
-            known = sorted(each.name for each in self._cluster.cache(WorkloadPriorityClass))
-            only = f", only {', '.join(known[:20])}" if known else ""
-            return Verdict(new, f"WorkloadPriorityClass {chosen.name} does not exist{only}")
+        is_new = new.labels.get(names.PRIORITY_CLASS) != old.labels.get(names.PRIORITY_CLASS)
+        if is_new and (missing := await self._missing_class(new)):
+            return Verdict(new, missing)
         if isinstance(new, Deployment):
             new = new.held()
         warning = ""

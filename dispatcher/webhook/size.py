@@ -46,11 +46,10 @@ class SizeCheck:
         if workers:  # A hub charges a job whole.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
         own = Limit(f"ClusterQueue {queue.name}", nominal_in(queue.spec.resource_groups))
-        why = queues.why_too_large(demands, [own], flavors)
-        if why and queue.spec.cohort_name:
-            why = queues.why_too_large(demands, [self._limit_with_borrowing(queue)], flavors)
+        if queue.spec.cohort_name and queues.why_too_large(demands, [own], flavors):
+            own = self._limit_with_borrowing(queue)
         allowed = (w for w in workers if isinstance(pin, Why) or pin.allows(w.name, w.labels))
-        why = why or queues.why_too_large_for_workers(demands, allowed, flavors)
+        why = queues.why_too_large_anywhere(demands, own, allowed, flavors)
         return why and f"this job will never fit: {why}"
 
     def _limit_with_borrowing(self, queue: ClusterQueue) -> Limit:

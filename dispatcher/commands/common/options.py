@@ -34,7 +34,7 @@ class Format(StrEnum):
 def name(text: str) -> str:
     if len(text) > _MAX_NAME or not re.fullmatch(_NAME, text):
         raise typer.BadParameter(
-            f"{text[:100]!r} is not up to {_MAX_NAME} lower-case letters, digits, - and ."
+            f"{text[:100]!r} is not up to {_MAX_NAME} lower-case letters, digits, dots and dashes"
         )
     return text
 

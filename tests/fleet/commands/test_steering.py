@@ -99,6 +99,9 @@ async def test_a_sweep_is_run_followed_and_waited_for(world, ann):
     assert (
         "job/broken has failed on worker east: Job has reached the specified backoff limit" in line
     )
+    await world.hub.submit("endless")
+    done = await ann.hubq.run("wait", "endless", "broken")
+    assert done.returncode == 1 and "job/broken has failed" in done.stderr
     assert (await ann.hubq.run("wait", "job/absent")).returncode == 3
 
 
@@ -116,7 +119,13 @@ async def test_run_prints_what_it_would_submit_warns_and_ends_at_the_time_limit(
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "8"} and world.hub.jobs == []
     assert "has no flavor h100, only default-flavor" in await ann.hubq.fails(*run, "--flavor=h100")
 
-    assert "can give at most 8" in await ann.hubq(*run, "--cpus=9")
+    unmarked = await ann.hubq.json(
+        *run[:1], "-o", "json", *run[1:], "--dry-run", "train", "--gpus=2"
+    )
+    assert "--gpus=2" in unmarked["spec"]["template"]["spec"]["containers"][0]["command"]
+    assert (await ann.hubq.run(*run, "--memory=16m")).returncode == 2
+    assert "lwo does not exist, only high" in await ann.hubq(*run, "--priority=lwo")
+    assert "can give at most" in await ann.hubq(*run, "--cpus=9")
     done = await ann.hubq.run(*run, "--time=2s", "-f", "--name=slow", "--", "sleep", "999")
     assert done.returncode == 1 and "warning" not in done.stderr
     assert "job/slow has failed: It ran for its maximum execution time of 2 s" in done.stderr

@@ -3,11 +3,21 @@
 import pytest
 
 from dispatcher.api.conditions import Why
+from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue, LocalQueue
+from dispatcher.api.reports import Allowance, Report, telling
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.install import queues
 from dispatcher.overview import preemption
-from dispatcher.overview.queues import Limit, limit_of, overview_of, trees_of, why_too_large
+from dispatcher.overview.queues import (
+    Limit,
+    limit_of,
+    overview_of,
+    trees_of,
+    why_too_large,
+    why_too_large_anywhere,
+)
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.quota import FlavorResource
 from tests.pure.cluster import START, resource_groups
@@ -84,3 +94,22 @@ def test_a_job_is_told_why_it_preempts_nobody(policy, ours, theirs, priority, wo
     holders = [workload(ours, 0, "ours"), workload(theirs, 0, "theirs")]
     why = preemption.why_nobody(workload(2, priority), trees.queue("ours"), holders)
     assert words in why and "theirs" not in why
+
+
+def test_the_tighter_of_the_queue_and_the_largest_worker_is_named():
+    def worker(name, cpu):
+        report = Report("Up", quota=(Allowance("cpu", Quantity(0), Quantity(cpu)),))
+        return telling(
+            MultiKueueCluster.of({"metadata": {"name": name}, "spec": {}}), report, START
+        )
+
+    ours, ten = (
+        Limit("the queue", {FlavorResource("", "cpu"): 8000}),
+        [Demand("", 10, 10, (("cpu", 1000),))],
+    )
+    assert "east, can give at most 4" in why_too_large_anywhere(
+        ten, ours, [worker("east", 4), worker("west", 2)], {}
+    )
+    assert "the queue can give at most 8" in why_too_large_anywhere(
+        ten, ours, [worker("east", 9)], {}
+    )
