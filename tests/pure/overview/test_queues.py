@@ -100,7 +100,9 @@ def test_the_tighter_of_the_queue_and_the_largest_worker_is_named():
     def worker(name, cpu):
         report = Report("Up", quota=(Allowance("cpu", Quantity(0), Quantity(cpu)),))
         return telling(
-            MultiKueueCluster.of({"metadata": {"name": name}, "spec": {}}), report, START
+            MultiKueueCluster.of({"metadata": {"name": name}, "spec": {"clusterSource": {}}}),
+            report,
+            START,
         )
 
     ours, ten = (
