@@ -29,12 +29,14 @@ simulate: .venv/installed
 
 compare: .venv/charts
 	$(BIN)/python -m tests.simulation.compare 1 docs/strategies.svg
+	$(BIN)/python -m tests.simulation.compare_nodes
 
 bench: .venv/charts
 	$(BIN)/python -m tests.bench docs/bench.svg
 
 scale: .venv/installed
 	$(BIN)/python -m tests.scale
+	$(BIN)/python -m tests.scale.nodes
 
 soak: .venv/installed
 	$(BIN)/python -m tests.scale.soak

@@ -69,10 +69,18 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         remote = RemoteRunner(views, reservations, admitter)
         local = LocalRunner(context, cache.setup)
         core.add_controllers(context, scheduler, queue, partial(remote.or_else, local))
+        core.add_node_controllers(context, admitter)
         events = FleetEvents(context, views, admitter, reservations, waitlist)
         SourceEvents(context, views, admitter)
         hub = Hub(
-            views.identity, FitKeys(), workloads, connections, views.hub_view, events, sources
+            views.identity,
+            FitKeys(),
+            workloads,
+            connections,
+            views.hub_view,
+            events,
+            sources,
+            cache.setup.devices,
         )
         ClusterController(context, hub, connections, connect)
         TokenController(context, connect)

@@ -105,6 +105,8 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
         *("queued", "offered", "re-admitted", "completed"),
     ]
     assert dict(story)["running"] != dict(story)["re-admitted"]
+    gangs = re.findall(r"s +gang-\d +running *(\S*)", done.stdout)
+    assert len(gangs) == 3 and "worker1" not in gangs
 
     url = done.stdout.split()[-1]
     with urllib.request.urlopen(url.replace("/trace/", "/api/traces/")) as response:
@@ -119,6 +121,7 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
     kubectl(home, "delete", "jobs", "--all", "-n", "vision")
     add_researcher(home, "ann", "vision")
     follow("jobs.md", home, "ann")
+    follow("nodes.md", home)
 
     assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
     assert processes(home) == []

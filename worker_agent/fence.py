@@ -68,6 +68,7 @@ class Fence:
         spec = LeaseSpec(names.AGENT, renew_time=micro_time(now))
         fresh = Lease(metadata=Metadata(name, self._context.config.namespace))
         heartbeat = (stored or fresh).but(spec=spec).with_annotation(names.VERSION, _VERSION)
+        heartbeat = heartbeat.with_annotation(names.KNOWS_NODES, micro_time(now))
         await self._context.cluster.perform(Update(heartbeat) if stored else Create(heartbeat))
         self._last_heartbeat = now
 

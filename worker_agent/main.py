@@ -3,6 +3,7 @@
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import Lease, SecretName
+from dispatcher.api.nodes import NodesLease
 from dispatcher.control import core
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
@@ -18,10 +19,12 @@ from dispatcher.runtime.process import Role
 from worker_agent.fence import Fence, FencedRunner
 from worker_agent.placer import CopyPlacer
 from worker_agent.prerequisites import PrerequisiteWatcher
+from worker_agent.summary import SummaryPublisher
 
 
 def watch(cluster: Cluster, config: Configuration) -> None:
     cluster.watch(Lease, Scope(config.namespace, names.BEAT))
+    cluster.watch(NodesLease, Scope(config.namespace, names.NODES_LEASE), tolerating=Refused)
     for kind in prerequisites.KINDS:
         cluster.watch(kind, tolerating=Refused if kind is SecretName else None)
 
@@ -30,7 +33,9 @@ async def lead(context: Context) -> None:
     async with core.running(context):
         queue, placer = WorkloadQueue(context), CopyPlacer(context)
         scheduler = Scheduler(Cache(context.config, placer.traits), placer)
-        PrerequisiteWatcher(context, Admitter(context, scheduler, queue))
+        admitter = Admitter(context, scheduler, queue)
+        PrerequisiteWatcher(context, admitter)
+        SummaryPublisher(context, scheduler.cache, *core.add_node_controllers(context, admitter))
         runner = FencedRunner(context, scheduler.setup, Fence(context))
         core.add_controllers(context, scheduler, queue, lambda workload, job: runner)
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from dispatcher.api import files
+from dispatcher.api.devices import DeviceSelector
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.duration import Duration
 from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
@@ -35,7 +36,6 @@ INERT = (
     "multiKueue.clusterProfile",
     "multiKueue.externalFrameworks",
     "pprofBindAddress",
-    "resources.deviceClassMappings",
     "tls",
     "visibilityServer",
 )
@@ -208,13 +208,36 @@ class Transformation(Section, frozen=True):
     outputs: ResourceList = {}
 
 
+class CounterSource(Section, frozen=True):
+    # A counter that devices consume, such as a GPU's memory. It is charged in place of devices.
+    name: str
+    # The driver of those devices.
+    driver: str
+    # Which of them count, as `{cel: {expression: ...}}`.
+    device_selector: DeviceSelector = DeviceSelector()
+
+
+class DeviceSource(Section, frozen=True):
+    counter: CounterSource | None = None
+    # Kueue's alpha source. Devices are counted whole instead.
+    capacity: Json = {}
+
+
+class DeviceClassMapping(Section, frozen=True):
+    # The resource that a ClusterQueue has quota for.
+    name: str
+    # The DeviceClasses whose devices are charged as that.
+    device_class_names: tuple[str, ...] = ()
+    sources: tuple[DeviceSource, ...] = ()
+
+
 class ResourceRules(Section, frozen=True):
     # Whether a job waits if it requests a resource that its queue has no quota for.
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
     # Resources whose names begin with one of these are not charged.
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
-    device_class_mappings: tuple[Json, ...] = ()
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
 
 
 class WorkloadRetention(Section, frozen=True):

@@ -42,6 +42,26 @@ SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 
+# On pod templates.
+UNCONSTRAINED = "kueue.x-k8s.io/podset-unconstrained-topology"
+INDEX_OFFSET = "kueue.x-k8s.io/pod-index-offset"
+
+# On Nodes.
+HOSTNAME = "kubernetes.io/hostname"
+
+# On a ClusterQueue: "true", or the flavors whose jobs must fit on its cluster's nodes.
+# On a managed worker's MultiKueueCluster or on a ResourceFlavor, "false" turns that off.
+NODE_FIT = "hubq.dev/node-fit"
+# On a copy: the short names of the nodes that its hub keeps for another job.
+AVOID_NODES = "hubq.dev/avoid-nodes"
+# On a pod that is not pinned to its node: the hostname that it was meant for.
+MEANT_FOR = "hubq.dev/meant-for"
+# The Lease in which an agent tells of its nodes, and the annotation that holds the summary.
+NODES_LEASE = "hubq-nodes"
+NODE_SUMMARY = "hubq.dev/node-summary"
+# On a heartbeat: its own time, which an agent that knows nothing of nodes does not keep up.
+KNOWS_NODES = "hubq.dev/knows-nodes"
+
 # Set by operators, on a MultiKueueConfig.
 STRATEGY = "hubq.dev/strategy"
 ROUND_TIMEOUT = "hubq.dev/round-timeout"

@@ -1,9 +1,10 @@
-"""A worker's Nodes and the pods on them, as a hub holds them: only what its quota depends on."""
+"""Nodes and the pods on them, with only the fields that quota and placement depend on."""
 
 from typing import Self
 
 from msgspec import Raw
 
+from dispatcher.api.core import Lease
 from dispatcher.api.meta import Metadata, Model, Object, Resource, decode
 from dispatcher.api.pods import Pod, PodCondition, PodSpec, ResourceList, Taint
 
@@ -49,3 +50,7 @@ class BoundPod(_Outline, frozen=True):
     resource = Pod.resource
 
     spec: BoundPodSpec = BoundPodSpec()
+
+
+class NodesLease(Lease, frozen=True):
+    """The Lease that holds an agent's summary of its nodes. It has a cache of its own."""

@@ -50,6 +50,7 @@ class NodeRequirement(Model, frozen=True):
 
 class NodeSelectorTerm(Model, frozen=True):
     match_expressions: tuple[NodeRequirement, ...] = ()
+    match_fields: tuple[NodeRequirement, ...] = ()
 
 
 class NodeSelector(Model, frozen=True):
@@ -68,12 +69,17 @@ class Named(Model, frozen=True):
     name: str
 
 
+class ClaimReference(Named, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Model, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
     overhead: ResourceList = {}
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[ClaimReference, ...] = ()
     runtime_class_name: str = ""
     priority_class_name: str = ""
     node_selector: dict[str, str] = {}

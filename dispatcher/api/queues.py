@@ -273,5 +273,9 @@ class AdmissionCheck(Object, frozen=True):
         return self.spec.controller_name == names.MULTIKUEUE
 
     @property
+    def provisions(self) -> bool:
+        return self.spec.controller_name == names.PROVISIONING_REQUEST
+
+    @property
     def active(self) -> bool:
         return conditions.holding(self.status.conditions, ACTIVE) is not None

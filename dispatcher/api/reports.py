@@ -5,6 +5,7 @@ from typing import Literal
 from dispatcher.api import conditions, names
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import Quantity
 
 REPORT = "hubq.dev/Report"
@@ -38,6 +39,10 @@ class Report(Model, frozen=True):
     kueue: bool = False
     # The same quota by flavor. This is empty if there is only one.
     flavors: tuple[FlavorAllowance, ...] = ()
+    # By flavor, the largest pod that fits now. This is empty unless its agent tells of its nodes.
+    largest_pods: dict[str, ResourceList] = {}
+    # Why what its agent tells of its nodes is of no use.
+    nodes_problem: str = ""
 
 
 class Finding(Model, frozen=True):

@@ -32,10 +32,16 @@ def up(
         Path | None,
         typer.Option(metavar="FILE", help="A Kueue Configuration, for the manager and the agents."),
     ] = None,
+    nodes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The Nodes of each worker.")
+    ] = None,
+    scheduler: Annotated[
+        bool, typer.Option(help="Without it, a pod is bound whether or not it fits.")
+    ] = True,
 ) -> None:
     """Start a hub, workers and Jaeger in the background."""
     with _explained(SandboxError):
-        _describe(_start(workers, _settings_in(config)))
+        _describe(_start(workers, _settings_in(config), nodes, scheduler))
 
 
 @sandbox.command()
@@ -48,7 +54,7 @@ def down() -> None:
 
 @sandbox.command()
 def demo() -> None:
-    """Watch a team take back its GPUs, and the borrower's Job finish on another worker."""
+    """Watch a team take back its GPUs, and gangs pass over a worker that has no rack for them."""
     from dispatcher.sandbox.demo_table import show_demo
 
     with _explained(SandboxError, KubeError):
@@ -84,7 +90,12 @@ def _settings_in(path: Path | None) -> dict[str, Any]:
     return dict(document_in(settings.source))
 
 
-def _start(workers: int, settings: dict[str, Any]) -> background.Description:
+def _start(
+    workers: int, settings: dict[str, Any], node_file: Path | None = None, scheduler: bool = True
+) -> background.Description:
+    from dispatcher.sandbox import nodes
+
+    layout = nodes.Layout(nodes.read(node_file or nodes.DEFAULT_FILE), scheduler)
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # These signals clean up as Ctrl-C does.
@@ -93,7 +104,10 @@ def _start(workers: int, settings: dict[str, Any]) -> background.Description:
         binaries.fetch()
     began = time.monotonic()
     return background.start(
-        workers, settings, lambda step: typer.echo(f"{time.monotonic() - began:3.0f}s  {step}")
+        workers,
+        settings,
+        layout,
+        lambda step: typer.echo(f"{time.monotonic() - began:3.0f}s  {step}"),
     )
 
 

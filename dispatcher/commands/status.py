@@ -11,6 +11,7 @@ import typer
 
 from dispatcher.api import conditions, names, reports
 from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import amount_of
 from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue
 from dispatcher.api.reports import AgentState, Allowance, FlavorAllowance
@@ -42,6 +43,7 @@ class WorkerRow(msgspec.Struct, rename="camel"):
     kueue: bool = False
     managed: bool = False
     flavors: tuple[FlavorAllowance, ...] = ()
+    largest_pods: dict[str, ResourceList] = {}
 
 
 class QueueRow(msgspec.Struct, rename="camel"):
@@ -131,7 +133,7 @@ def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
     return WorkerRow(
         cluster.name,
         health,
-        message,
+        message or known.nodes_problem,
         agent,
         known.version,
         known.quota,
@@ -139,6 +141,7 @@ def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
         known.kueue,
         is_managed(cluster),
         known.flavors,
+        known.largest_pods,
     )
 
 
@@ -197,6 +200,11 @@ def _tables(status: FleetStatus) -> str:
     workers = [(w, (w.name, w.health, agent(w), w.jobs)) for w in status.workers]
     queues = [(q, (q.name, q.health, q.waiting, q.admitted)) for q in status.queues]
     local_queues = [(local, q.name) for q in status.queues for local in q.local_queues]
+    largest = [
+        (row.name, flavor, ",".join(f"{name}={size}" for name, size in sizes.items()))
+        for row in status.workers
+        for flavor, sizes in row.largest_pods.items()
+    ]
     rows: list[WorkerRow | QueueRow] = [*status.workers, *status.queues]
     notes = [f"{row.name}: {row.message}" for row in rows if row.message]
     notes += (f"warning: {each}" for each in status.warnings)
@@ -204,6 +212,7 @@ def _tables(status: FleetStatus) -> str:
         _table(["WORKER", "HEALTH", "AGENT", "JOBS"], workers)
         if status.workers
         else "There is no worker: add one with `hubq join`.",
+        tables.table(["WORKER", "FLAVOR", "LARGEST POD THAT FITS"], largest) if largest else "",
         _table(["QUEUE", "HEALTH", "WAITING", "ADMITTED"], queues)
         if status.queues
         else "There is no ClusterQueue.",

@@ -82,7 +82,7 @@ async def uninstall(
         for found in await _ours(session, kind):
             await changes.delete(found)
     for lease in await session.all(Lease):
-        own = (names.MANAGER, names.AGENT, names.BEAT)
+        own = (names.MANAGER, names.AGENT, names.BEAT, names.NODES_LEASE)
         if lease.name in own or lease.spec.holder_identity.startswith(
             (f"{names.MANAGER}_", f"{names.AGENT}_")
         ):

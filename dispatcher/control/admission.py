@@ -57,6 +57,10 @@ class Admitter:
         self.scheduler.requeue_for_scheduling(workload)
         self._changed.set()
 
+    def wake(self) -> None:
+        """Let the scheduler see a change that was made directly in its cache."""
+        self._changed.set()
+
     def requeue_tree(self, local_queue: Key) -> None:
         self.scheduler.requeue_tree(local_queue)
         self._changed.set()

@@ -15,6 +15,7 @@ from dispatcher.api.queues import (
     ResourceFlavor,
     WorkloadPriorityClass,
 )
+from dispatcher.api.topology import Topology
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
@@ -22,10 +23,11 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controllers
-from dispatcher.kube.errors import NotFound
+from dispatcher.kube.errors import NotFound, Refused
 from dispatcher.kube.events import Events
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.store import Store
+from dispatcher.queueing import devices
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.tracing import Tracing
 
@@ -56,6 +58,11 @@ class JobKey(NamedTuple):
 class Caches:
     def __init__(self, cluster: Cluster, config: Configuration) -> None:
         self.setup: list[Store[Any]] = [cluster.watch(kind) for kind in SETUP_KINDS]
+        # An account from before hubq placed pods on nodes may not list these.
+        self.setup.append(cluster.watch(Topology, tolerating=Refused))
+        if config.resources.device_class_mappings:
+            kinds_of_devices: tuple[type[Object], ...] = devices.KINDS
+            self.setup += (cluster.watch(kind, tolerating=Refused) for kind in kinds_of_devices)
         self.workloads = cluster.watch(Workload)
         self.jobs: dict[str, Store[Job]] = {
             kind.resource.kind: cluster.watch(kind, Scope(labels=kind.watched), tolerating=NotFound)

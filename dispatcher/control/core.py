@@ -4,8 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.control.metrics import QueueGauges
+from dispatcher.control.nodes.holds import HoldController
+from dispatcher.control.nodes.placement import PlacementController
+from dispatcher.control.nodes.provisioning import ProvisioningController
+from dispatcher.control.nodes.watcher import NodeWatcher
 from dispatcher.control.queue_status import QueueStatusController
 from dispatcher.control.recorder import Recorder
 from dispatcher.control.workload import RunnerChoice, WorkloadController
@@ -34,3 +39,13 @@ def add_controllers(
     QueueGauges(context, scheduler.cache)
     Recorder(context)
     context.controllers.start(context.events.run)
+
+
+def add_node_controllers(
+    context: Context, admitter: Admitter
+) -> tuple[NodeWatcher, HoldController]:
+    """These watch nothing until a queue that runs jobs in this cluster needs them."""
+    ProvisioningController(context, admitter.scheduler.setup)
+    watcher = NodeWatcher(context, admitter)
+    PlacementController(context, admitter, watcher)
+    return watcher, HoldController(context, admitter, watcher)

@@ -50,7 +50,10 @@ class LeaderBarrier:
         admission = decided.status.admission
         if not self._contenders or admission is None or decided.evicted:
             return []
-        tree = self._scheduler.queue(admission.cluster_queue).root.subtree()
+        # The queues of all trees share the nodes.
+        has_nodes = any(each.topology_assignment for each in admission.pod_set_assignments)
+        root = self._scheduler.queue(admission.cluster_queue).root
+        tree = self._contenders if has_nodes else root.subtree()
         contenders = (each for node in tree for each in self._contenders.get(node, ()))
         rivals = [each for each in contenders if each.uid != decided.uid and self._is_open(each)]
         # Rivals that cannot be written do not hold up a decision if there is quota for all.

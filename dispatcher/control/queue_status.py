@@ -27,6 +27,7 @@ from dispatcher.api.queues import (
     ResourceFlavor,
     ResourceUsage,
 )
+from dispatcher.api.topology import Topology
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.queueing.cache import Cache, matters
@@ -62,7 +63,7 @@ class QueueStatusController:
         self._changes: Counter[StatusKey] = Counter()
         self._not_before: dict[StatusKey, float] = {}
         self._users = context.cluster.cache(ClusterQueue).index(_named_by)
-        for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck):
+        for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck, Topology):
             context.cluster.cache(kind).listen(self._on_setup)
         context.caches.workloads.listen(self._on_workload)
 
@@ -88,6 +89,8 @@ class QueueStatusController:
     def _queues_affected_by(self, changed: Object) -> Sequence[ClusterQueue]:
         if isinstance(changed, ClusterQueue):
             return [changed]
+        if isinstance(changed, Topology):
+            return list(self._context.cluster.cache(ClusterQueue))
         if isinstance(changed, Cohort):
             return [q for q in self._context.cluster.cache(ClusterQueue) if q.spec.cohort_name]
         return self._users[StatusKey(type(changed), changed.key)]

@@ -13,6 +13,7 @@ from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
 from dispatcher.lifecycle.readiness import Observation
 from dispatcher.queueing import injection, transitions
+from dispatcher.queueing.nodes.reassignment import awaits_nodes
 from dispatcher.queueing.placer import Placer, Proposal
 from dispatcher.queueing.setup import Setup
 
@@ -49,7 +50,7 @@ class LocalRunner:
             allowed = workload.admitted and job.was_started_for(workload.name)
             return Wait() if allowed else workloads.halt(job, workload, now)
         if not workload.admitted:
-            ready = not workload.checks_in("Pending")
+            ready = not (workload.checks_in("Pending") or awaits_nodes(workload))
             return UpdateStatus(transitions.admit(workload, now)) if ready else Wait()
         if job is None:
             return Wait()
@@ -58,7 +59,8 @@ class LocalRunner:
             return UpdateStatus(transitions.finish(workload, additions, now))
         if job.with_additions(additions) is not job and job.unfrozen() is not job:
             return UpdateStatus(job.unfrozen())
-        return Update(workloads.fitted(job, workload).with_additions(additions).with_suspend(False))
+        started = workloads.fitted(job, workload).with_additions(additions).with_suspend(False)
+        return Update(injection.steered(started, workload))
 
     def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
         return Observation(job)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from dispatcher.api import names
 from dispatcher.api.core import ConfigMap, ResourceQuota, Secret, ServiceAccountName
+from dispatcher.api.devices import ResourceClaimTemplateName
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
@@ -23,7 +24,10 @@ from dispatcher.placement.managed.settings import (
 
 OUTSIDE = "the hub may not use this namespace: see `hubq join --namespaces`"
 
-_OWNED: tuple[type[Object], ...] = (*rbac.POOL_KINDS, Secret, ConfigMap, ServiceAccountName)
+_OWNED: tuple[type[Object], ...] = (
+    *rbac.POOL_KINDS,
+    *(Secret, ConfigMap, ServiceAccountName, ResourceClaimTemplateName),
+)
 _VARIABLES = {
     "what": "request.resource.resource + "
     "(request.?subResource.orValue('') == 'token' ? '/token' : '')",

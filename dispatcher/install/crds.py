@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from msgspec import inspect as types
 
 from dispatcher.api import quantity
-from dispatcher.api.carried import ProvisioningRequestConfig, Topology
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object, plain
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.provisioning import ProvisioningRequestConfig
 from dispatcher.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -20,6 +20,7 @@ from dispatcher.api.queues import (
     ResourceFlavor,
     WorkloadPriorityClass,
 )
+from dispatcher.api.topology import Topology
 from dispatcher.api.workload import Workload
 
 

@@ -1,6 +1,7 @@
 """The permissions of each program, and those that a hub needs on a worker."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
@@ -20,11 +21,17 @@ from dispatcher.api.core import (
     ServiceAccountName,
     WebhookConfiguration,
 )
+from dispatcher.api.devices import ResourceClaimTemplateName
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.nodes import Node
 from dispatcher.api.pods import Pod
+from dispatcher.api.provisioning import (
+    ProvisioningRequest,
+    ProvisioningRequestConfig,
+    StoredPodTemplate,
+)
 from dispatcher.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -33,19 +40,21 @@ from dispatcher.api.queues import (
     ResourceFlavor,
     WorkloadPriorityClass,
 )
+from dispatcher.api.topology import Topology
 from dispatcher.api.workload import CRD_NAME, Workload
 from dispatcher.install.log_relay import PROXY_SETTINGS
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.placement.capacity.model import QUOTA_KINDS
+from dispatcher.queueing import devices
 
 HUB_ACCESS = "hubq-hub-access"
 DEPENDENCIES = f"{names.MANAGER}-dependencies"
 # What a hub makes on a managed worker, other than dependencies.
 POOL_KINDS: tuple[type[Object], ...] = (
     *(Namespace, LimitRange, PriorityClass),
-    *(LocalQueue, ClusterQueue, ResourceFlavor),
+    *(LocalQueue, ClusterQueue, ResourceFlavor, Topology),
 )
 
 _API = "rbac.authorization.k8s.io"
@@ -74,7 +83,7 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
     deletes_jobs = config.object_retention_policies.workloads.after_deactivated_by_kueue is not None
     rules = [
         *allow(_READ, [Namespace, LimitRange, RuntimeClass, PriorityClass]),
-        *allow(_READ, [WorkloadPriorityClass, LocalQueue, Cohort]),
+        *allow(_READ, [WorkloadPriorityClass, LocalQueue, Cohort, Topology]),
         *allow(f"{_READ} patch", [ClusterQueue, ResourceFlavor, AdmissionCheck, *jobs]),
         *allow(f"{_READ} create patch delete", [Workload]),
         *allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
@@ -86,10 +95,17 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         # These tell whose a pod or a job really is, and whether its operator has sent a request.
         *allow("get", kinds.intermediate(config)),
         dict(_REVIEWS),
-        *allow("list", [Pod]),
+        # It sends pods to their nodes, and fails those whose node is gone.
+        *allow("list watch", [Node]),
+        *allow(f"{_READ} patch", [Pod]),
+        *allow("patch", [Pod, AdmissionCheck], part="status"),
+        *allow("list watch", [ProvisioningRequestConfig]),
+        *allow(f"{_READ} create patch delete", [ProvisioningRequest, StoredPodTemplate]),
         *allow("create", [Event]),
         *allow(f"{_READ} patch", [WebhookConfiguration], name=program),
     ]
+    if config.resources.device_class_mappings:
+        rules += allow("list watch", devices.KINDS)
     if program == names.AGENT:
         rules += allow("delete", [Pod])
         rules += allow("list watch", [ConfigMapName, PersistentVolumeClaimName, ServiceAccountName])
@@ -97,7 +113,7 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         rules += allow(_READ, [MultiKueueCluster, MultiKueueConfig])
         rules += allow("patch", [Cohort])
         rules += allow("list watch", [CustomResourceDefinition], name=CRD_NAME)
-        rules += allow("patch", [MultiKueueCluster, AdmissionCheck], part="status")
+        rules += allow("patch", [MultiKueueCluster], part="status")
     return rules
 
 
@@ -105,7 +121,8 @@ def _namespace_rules(program: names.Program) -> list[Json]:
     own = allow(f"{_READ} patch", [Secret], name=names.certificate_secret(program))
     if program == names.MANAGER:
         return own + allow(f"{_READ} patch", [Secret])  # It renews the tokens in them.
-    return own + allow("create", [Lease]) + allow(f"{_READ} patch", [Lease], name=names.BEAT)
+    leases = (allow(f"{_READ} patch", [Lease], name=n) for n in (names.BEAT, names.NODES_LEASE))
+    return own + allow("create", [Lease]) + list(chain(*leases))
 
 
 def for_program(program: names.Program, config: Configuration) -> list[Json]:
@@ -162,6 +179,7 @@ def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
         *allow("patch", [BatchJob], part="status"),  # A Job that moves keeps its progress.
         *allow("list watch", QUOTA_KINDS),
         *allow(f"{_READ} patch", [Lease], name=names.BEAT),
+        *allow("list watch", [Lease], name=names.NODES_LEASE),
         *allow("list delete", [Pod]),
         *allow("get", [Pod], part="log"),
         *allow("list", [Event]),
@@ -186,12 +204,13 @@ def managing_rules() -> list[Json]:
         *allow("get watch create patch", POOL_KINDS),
         # A patch can copy a Secret's content into an error, before any policy sees the request.
         *allow("create update delete", [Secret, ConfigMapName, ServiceAccountName]),
+        *allow("get create update delete", [ResourceClaimTemplateName]),
     ]
 
 
 def for_dependencies(namespace: str) -> list[Json]:
     """Return the role that lets the manager read what jobs refer to, and its binding."""
-    rules = allow(_READ, [Secret, ConfigMapName, ServiceAccountName])
+    rules = allow(_READ, [Secret, ConfigMapName, ServiceAccountName, ResourceClaimTemplateName])
     reading = role(DEPENDENCIES, "", rules)
     return [reading, binding(reading, service_account(names.MANAGER, namespace))]
 

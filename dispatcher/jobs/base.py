@@ -1,7 +1,7 @@
 """What hubq needs of any kind of job. An adapter mostly says where its kind keeps things."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from msgspec import convert
@@ -297,6 +297,16 @@ class Job(Submission, frozen=True):
             }
         )
 
+    def with_topology_gate(self, pod_sets: Collection[str]) -> Self:
+        """Keep the pods of just these pod sets from the scheduler until each has a node."""
+        ours = {"name": names.TOPOLOGY_GATE}
+
+        def gates(pod_set: str, spec: Json) -> Any:
+            others = [each for each in spec.get("schedulingGates") or () if each != ours]
+            return [*others, ours] if pod_set in pod_sets else others or None
+
+        return self.with_pod_field("schedulingGates", gates)
+
     def restored(self, pod_sets: Sequence[PodSet]) -> Self:
         """Return the job with its templates as they were before it was started."""
         originals = {pod_set.name: decode(pod_set.template, Json) for pod_set in pod_sets}
@@ -307,7 +317,7 @@ class Job(Submission, frozen=True):
             changes |= {_within(group, field): dig(original, field) for field in _INJECTED}
             if "metadata" not in original:
                 changes[_within(group, "metadata")] = None
-        return self.but_at(changes)
+        return self.but_at(changes).with_topology_gate(())
 
     def recreated(self, metadata: Metadata, pod_labels: dict[str, str]) -> Self:
         """Return a new, suspended job like this one, for another cluster."""

@@ -1,6 +1,7 @@
 """The kinds that hubq has an adapter for."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Object
@@ -13,6 +14,8 @@ from dispatcher.jobs.kubeflow import MPIJob, PyTorchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.ray import RayCluster, RayJob
 from dispatcher.jobs.submission import Submission
+
+P = TypeVar("P", bound=Pod)
 
 KINDS: tuple[type[Job], ...] = (BatchJob, PodJob, JobSet, PyTorchJob, MPIJob, RayJob, RayCluster)
 
@@ -50,7 +53,7 @@ def intermediate(config: Configuration) -> list[type[Job]]:
     return [kind for kind in KINDS if kind.resource.kind in created and kind not in queued]
 
 
-def pods_of(job: str, labelled: Iterable[Pod]) -> list[Pod]:
+def pods_of(job: str, labelled: Iterable[P]) -> list[P]:
     """Drop a clone's pods from those that have a job's labels. `job` is `Kind/name`."""
     kind_name, _, name = job.partition("/")
     kind = next((each for each in KINDS if each.resource.kind == kind_name), None)

@@ -6,6 +6,7 @@ A container's termination message is left out, since it may be the end of its lo
 import re
 from collections.abc import Iterable, Sequence
 
+from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Event
 from dispatcher.api.pods import ContainerStatus, Pod
@@ -14,6 +15,7 @@ from dispatcher.api.pods import ContainerStatus, Pod
 NOT_READY = "PodsNotReady"
 NO_PODS = "PodsNotCreated"
 NOT_STOPPING = "PodsNotStopping"
+UNSCHEDULABLE = "Unschedulable"
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _MAX_KINDS = 3
@@ -88,8 +90,10 @@ def _of_pod(pod: Pod) -> Why | None:
     if status.phase == "Failed" and status.reason:
         return Why(status.reason, f"failed: {_quoting(status.reason, status.message)}")
     for each in status.conditions:
-        if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
+        if (each.type, each.status, each.reason) == ("PodScheduled", "False", UNSCHEDULABLE):
             return Why(each.reason, f"fits on no node: {each.message}")
+    if {"name": names.TOPOLOGY_GATE} in pod.spec.get("schedulingGates", ()):
+        return Why(UNSCHEDULABLE, "has not been given a node")
     # A sidecar is killed once the main containers end, so their failure is the cause.
     containers = (*status.container_statuses, *status.init_container_statuses)
     unexplained = Why("Error", "failed") if pod.finished else None

@@ -13,7 +13,9 @@ from dispatcher.api.core import (
     SecretName,
     ServiceAccountName,
 )
+from dispatcher.api.devices import ResourceClaimTemplateName
 from dispatcher.api.meta import Key, Model, Object, decode, encode
+from dispatcher.api.pods import ClaimReference
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
 
@@ -106,6 +108,7 @@ class _Spec(Model, frozen=True):
     volumes: tuple[_Part, ...] = ()
     containers: tuple[_Part, ...] = ()
     init_containers: tuple[_Part, ...] = ()
+    resource_claims: tuple[ClaimReference, ...] = ()
 
 
 class _Template(Model, frozen=True):
@@ -116,7 +119,18 @@ def needs_of(workload: Workload) -> tuple[Need, ...]:
     """Return what a Workload's pods cannot start without."""
     templates = (bytes(pod_set.template) for pod_set in workload.spec.pod_sets)
     found = _references(workload.namespace, templates).required
-    return tuple(need for need in found if found[need])
+    return tuple(need for need in found if found[need] and need.kind in KINDS)
+
+
+def has_claims(workload: Workload) -> bool:
+    return any(b'"resourceClaims"' in bytes(each.template) for each in workload.spec.pod_sets)
+
+
+def claim_templates_of(workload: Workload) -> References:
+    """A worker needs these even before it admits a Workload, in order to charge its devices."""
+    templates = [bytes(each.template) for each in workload.spec.pod_sets] * has_claims(workload)
+    found = _references(workload.namespace, templates)
+    return found.within({need for need in found.required if need.kind is ResourceClaimTemplateName})
 
 
 def references_of(job: Job) -> References:
@@ -155,6 +169,8 @@ def _named_in(template: bytes) -> tuple[tuple[_Named, ...], str]:
         named: list[_Named] = [(ServiceAccountName, account, True)] * (account != DEFAULT_ACCOUNT)
         for part in (*spec.volumes, *spec.init_containers, *spec.containers):
             named += part.named()
+        claims = (each.resource_claim_template_name for each in spec.resource_claims)
+        named += ((ResourceClaimTemplateName, name, True) for name in claims)
         # A kubelet goes on without a pull Secret that is missing.
         named += ((SecretName, each.name, False) for each in spec.image_pull_secrets)
         return tuple(each for each in named if each[1]), "" if spec.image_pull_secrets else account

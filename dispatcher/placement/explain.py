@@ -5,13 +5,14 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.api.workload import ADMITTED, QUOTA_RESERVED, Workload
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.cycle.copies import HOPELESS, has_ended
 from dispatcher.placement.cycle.state import state_of, turn_of
 from dispatcher.placement.reasons import MAX_WORKERS, NoWorker, WorkerReason, WorkerReasons
 from dispatcher.placement.views import NO_AGENT, Answer, Candidates, ClusterView
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
+from dispatcher.queueing.nodes.reassignment import awaits_nodes
 
 NO_WORKER = "NoWorkerCanRun"
 NO_ROOM = "no worker can take it now"
@@ -64,7 +65,7 @@ def of_nominee(workload: Workload, worker: ClusterView) -> Diagnosis:
         return _by_estimate(workload, worker, WorkerReason("MustPreempt"))
     for copy in worker.copies_of(workload):
         if copy.admitted or copy.holds_quota:
-            return Diagnosis(WorkerReason("Admitted" if copy.admitted else "AwaitsChecks"))
+            return Diagnosis(WorkerReason("Admitted") if copy.admitted else _before_admission(copy))
         if waiting := copy.condition(QUOTA_RESERVED):
             said = WorkerReason("Declined", waiting.message)
             if waiting.reason == WAITING_FOR_QUOTA:
@@ -73,6 +74,15 @@ def of_nominee(workload: Workload, worker: ClusterView) -> Diagnosis:
     if worker.withholds_offer(workload):
         return _by_estimate(workload, worker)
     return Diagnosis(WorkerReason("Offered"))
+
+
+def _before_admission(copy: Workload) -> WorkerReason:
+    said = [f"{each.name}: {each.message}" for each in copy.checks_in("Pending") if each.message]
+    unplaced = (
+        copy.condition(ADMITTED) if awaits_nodes(copy) and not copy.checks_in("Pending") else None
+    )
+    detail = unplaced.message if unplaced else "; ".join(said)
+    return WorkerReason("AwaitsCheck", detail) if detail else WorkerReason("AwaitsChecks")
 
 
 def _by_estimate(

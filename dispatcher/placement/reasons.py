@@ -8,6 +8,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import Workload
+from dispatcher.queueing.nodes.misfit import Misfit
 from dispatcher.queueing.queue import Queue
 from dispatcher.queueing.quota import Usage
 
@@ -26,6 +27,7 @@ _WORDS = {
     "NotEligible": "it is not in the MultiKueueConfig, or not allowed by the pin",
     "Offered": "offered, with no answer yet",
     "AwaitsChecks": "it has quota there and waits for admission checks",
+    "AwaitsCheck": "it has quota there and waits for admission checks ({detail})",
     "Admitted": "it was admitted there",
 }
 # With this limit, the reasons of all workers fit in one condition.
@@ -51,6 +53,8 @@ class WorkerReason(Model, frozen=True):
     # A name, or the message of the worker or its API server.
     detail: str = ""
     shortages: tuple[Shortage, ...] = ()
+    # This is set if it has quota there, and the nodes lack room.
+    misfit: Misfit | None = None
 
     def __str__(self) -> str:
         words = _WORDS.get(self.code, "{detail}")
@@ -58,7 +62,7 @@ class WorkerReason(Model, frozen=True):
 
     def _shortage(self) -> str:
         if not self.shortages:
-            return "no room"
+            return str(self.misfit or "no room")
         needed = " and ".join(f"{each.needed} {each.resource}" for each in self.shortages)
         free = " and ".join(str(each.free) for each in self.shortages)
         flavor = self.shortages[0].flavor
@@ -83,7 +87,8 @@ class WorkerReasons(Model, frozen=True):
 
     def without_figures(self) -> Self:
         """Drop the figures, which change whenever a job comes or goes on a worker."""
-        return self.but(workers={n: each.but(shortages=()) for n, each in self.workers.items()})
+        bare = {name: each.but(shortages=(), misfit=None) for name, each in self.workers.items()}
+        return self.but(workers=bare)
 
 
 class NoWorker(Why):

@@ -18,7 +18,7 @@ from dispatcher.placement.cycle.fence import FENCED
 from dispatcher.placement.cycle.state import LossPolicy, may_preempt_on, state_of, winner_of
 from dispatcher.placement.managed import flavors
 from dispatcher.placement.reasons import WorkerReason
-from dispatcher.queueing.demand import Demand, excluding
+from dispatcher.queueing.demand import Demand, avoiding, excluding
 from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
 from dispatcher.queueing.recharge import Limits
 
@@ -141,7 +141,17 @@ class ClusterView(Model, frozen=True):
 
     def as_offered(self, workload: Workload) -> Workload:
         excluded = self.excluded_flavors | self.barred_flavors(workload)
-        return excluding(workload, excluded) if excluded else workload
+        closed = self.closed_nodes(workload)
+        workload = excluding(workload, excluded) if excluded else workload
+        return avoiding(workload, closed) if closed else workload
+
+    def closed_nodes(self, workload: Workload) -> frozenset[str]:
+        return self.quota.closed_nodes(workload) if self.quota else frozenset()
+
+    def needs_new_nodes(self, workload: Workload) -> bool:
+        """The hub cannot tell what Kueue's admission checks are for, and most ask for nodes."""
+        estimate = self.estimate(workload)
+        return estimate.needs_new_nodes or (estimate.has_checks and not self.has_agent)
 
     def barred_flavors(self, workload: Workload) -> frozenset[str]:
         """Return the flavors of a managed worker that this Workload must not be given."""

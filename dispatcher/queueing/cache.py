@@ -2,17 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
+from dispatcher.api.devices import DeviceClass, ResourceClaimTemplate, ResourceSlice
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
-from dispatcher.api.workload import PODS_READY, Workload
+from dispatcher.api.topology import Topology
+from dispatcher.api.workload import PODS_READY, Admission, Workload
+from dispatcher.jobs.prerequisites import has_claims
 from dispatcher.queueing import gates, waiting
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
+from dispatcher.queueing.nodes import gangs
+from dispatcher.queueing.nodes.holds import Hold, seconds_left
+from dispatcher.queueing.nodes.occupancy import Occupancy
 from dispatcher.queueing.past_usage import UsageHistory
 from dispatcher.queueing.preemption_history import PreemptionHistory, is_external_change
 from dispatcher.queueing.queue import (
@@ -30,7 +37,7 @@ from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup
 from dispatcher.queueing.workload_state import Inadmissible, Members, Pending, WorkloadState
 
-_QUOTA_ANNOTATIONS = (names.QUOTA_FROM, names.SHRUNK_AT, names.SHARE_BEFORE)
+_QUOTA_ANNOTATIONS = (names.QUOTA_FROM, names.SHRUNK_AT, names.SHARE_BEFORE, names.NODE_FIT)
 
 
 @dataclass
@@ -41,6 +48,8 @@ class Claim:
     why: Why
     preempting: bool
     victims: set[str] = field(default_factory=set)
+    # What it will be given. The nodes in this are kept for it too.
+    admission: Admission | None = None
 
 
 class Cache:
@@ -76,6 +85,9 @@ class Cache:
         self.usage_history = (
             UsageHistory(config.admission_fair_sharing) if config.admission_fair_sharing else None
         )
+        # The queues in which a Workload waits for nodes, and the nodes kept for one of those.
+        self.short_of_nodes: dict[Node, None] = {}
+        self.hold: Hold | None = None
         self._members: dict[Key, Members] = {}
         self._claimants: defaultdict[Queue, dict[str, None]] = defaultdict(dict)
 
@@ -102,10 +114,18 @@ class Cache:
                 self.trees.set_cohort(changed.name, changed if present else None)
             case LocalQueue():
                 self._refresh([changed.key])
-            case LimitRange():
+            case DeviceClass() | ResourceSlice():
+                waiting = (s.workload for s in self.states.values() if not isinstance(s, Holder))
+                for workload in [
+                    w for w in waiting if isinstance(changed, DeviceClass) or has_claims(w)
+                ]:
+                    self.refresh(workload.uid)
+            case LimitRange() | ResourceClaimTemplate():
                 self._refresh(key for key in self._members if key.namespace == changed.namespace)
             case RuntimeClass() | PriorityClass():
                 self._refresh(self._members)
+            case Topology():
+                self.freed |= dict.fromkeys(self.trees.queues.values())
             case Namespace() | ResourceFlavor() | AdmissionCheck():
                 self.freed |= dict.fromkeys(self._queues_affected_by(changed))
             case _:
@@ -113,9 +133,10 @@ class Cache:
 
     def _set_queue(self, name: str, found: ClusterQueue | None) -> None:
         queue = self.trees.queue(name)
-        sources = queue.quota_sources
+        before = queue.quota_sources, queue.node_fit
         self.trees.set_queue(name, found)
-        for holder in list(queue.holders.values()) if sources != queue.quota_sources else ():
+        is_same = before == (queue.quota_sources, queue.node_fit)
+        for holder in () if is_same else list(queue.holders.values()):
             self.put(holder.workload.uid, holder.workload)
 
     def put(self, uid: str, workload: Workload | None, failure: Why | None = None) -> None:
@@ -134,6 +155,8 @@ class Cache:
             self.freed[old.queue] = None
         if isinstance(old, Pending):
             self._after_leaving(uid, old, new)
+        if old and not new:
+            self._occupy(old.workload, None)
         if self.blocked and not self.unready:
             self.freed |= self.blocked
             self.blocked = {}
@@ -156,9 +179,43 @@ class Cache:
         self.notify(uid, claim)
 
     def notify(self, uid: str, claim: Claim | None) -> None:
-        state = self.states.get(uid)
+        if state := self.states.get(uid):
+            admission = state.workload.status.admission or (claim.admission if claim else None)
+            self._occupy(state.workload, admission)
         for listener in self.listeners:
             listener(uid, state.workload if state else None, bool(claim and claim.preempting))
+
+    def _occupy(self, workload: Workload, admission: Admission | None) -> None:
+        if nodes := self.setup.nodes:
+            queue = self.trees.queue(admission.cluster_queue).object if admission else None
+            is_here = admission and (queue is None or gangs.runs_here(queue, self.setup))
+            tenant = (
+                admission and is_here and gangs.tenant_of(workload, admission, queue, self.setup)
+            )
+            if nodes.set_tenant(workload.key, tenant or None):
+                self.on_room_on_nodes()
+
+    def set_nodes(self, nodes: Occupancy | Why) -> None:
+        """Place pods on these nodes from now on, or say why that cannot be done yet."""
+        if isinstance(nodes, Why):
+            self.setup.why_no_nodes = nodes
+        else:
+            self.setup.nodes = nodes
+            for state in self.states.values():
+                self._occupy(state.workload, state.workload.status.admission)
+        self.freed |= dict.fromkeys(self.trees.queues.values())
+
+    def on_room_on_nodes(self) -> None:
+        self.freed |= self.short_of_nodes
+        self.short_of_nodes = {}
+
+    def yielding_nodes_to(self, workload: Workload) -> AbstractContextManager[None]:
+        """Free for a moment the nodes that are kept for this preemptor, or for lower ones."""
+        if self.setup.nodes is None:
+            return nullcontext()
+        claimants = (self.pending(uid).workload for uid in self.claims)
+        lower = (w for w in claimants if w.priority < workload.priority or w.uid == workload.uid)
+        return self.setup.nodes.without(each.key for each in lower)
 
     def members_of(self, local_queue: Key) -> Members:
         return self._members.get(local_queue) or Members()
@@ -240,7 +297,9 @@ class Cache:
             return Inadmissible(workload, demands)
         not_here = waiting.first_reason(waiting.LOCAL_RULES, workload, self.setup)
         traits, gated = self.traits_of(workload), gates.is_gated(workload)
-        shape = Shape(key, workload.priority, demands, traits, not_here, gated)
+        shape = Shape(
+            key, workload.priority, demands, traits, not_here, gated, seconds_left(workload)
+        )
         queue = self.trees.queue(self.setup.local_queues[key].spec.cluster_queue)
         return self._add_pending(queue, shape, since, workload)
 

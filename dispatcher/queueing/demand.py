@@ -12,8 +12,12 @@ from dispatcher.api.core import Limit, RuntimeClass
 from dispatcher.api.pods import NodeSelectorTerm, Toleration
 from dispatcher.api.quantity import amount_of
 from dispatcher.api.queues import ResourceGroup
+from dispatcher.api.topology import TopologyRequest
 from dispatcher.api.workload import Workload
+from dispatcher.jobs import topology
 from dispatcher.queueing import pod_admission
+from dispatcher.queueing.devices import Devices
+from dispatcher.queueing.nodes.hosts import Request, node_request
 from dispatcher.queueing.pod_admission import Amounts, InvalidPod
 
 
@@ -28,6 +32,10 @@ class Demand(NamedTuple):
     node_selector: tuple[tuple[str, str], ...] = ()
     node_terms: tuple[NodeSelectorTerm, ...] = ()
     excluded_flavors: frozenset[str] = frozenset()
+    on_node: Request = ()
+    topology: TopologyRequest | None = None
+    # The short names of the nodes that are kept for another Workload.
+    avoided_nodes: frozenset[str] = frozenset()
 
     def total(self, resource: str) -> int:
         return dict(self.per_pod, pods=1).get(resource, 0) * self.pods
@@ -38,6 +46,7 @@ def demands_of(
     limits: Sequence[Limit],
     runtime_classes: Mapping[str, RuntimeClass],
     rules: ResourceRules,
+    devices: Devices | None = None,
 ) -> tuple[Demand, ...] | Why:
     """Return a demand for each pod set. `limits` are the items of the namespace's LimitRanges."""
     reclaimed = {each.name: each.count for each in workload.status.reclaimable_pods}
@@ -48,9 +57,14 @@ def demands_of(
             spec = pod_admission.admitted(
                 spec, limits, runtime_classes.get(spec.runtime_class_name)
             )
+            wish = topology.asked_by(pod_set)
+            on_node = charged = pod_admission.request_of(spec)
+            if devices:
+                charged = devices.charge(workload.namespace, spec, on_node)
+                on_node = {n: v for n, v in on_node.items() if n not in devices.extended_resources}
         except (InvalidPod, msgspec.ValidationError) as problem:
             return Why("Misconfigured", f"pod set {pod_set.name}: {problem}")
-        request = _counted(pod_admission.request_of(spec), rules)
+        request = _counted(charged, rules)
         pods = max(0, pod_set.count - reclaimed.get(pod_set.name, 0))
         demands.append(
             Demand(
@@ -62,6 +76,9 @@ def demands_of(
                 tuple(sorted(spec.node_selector.items())),
                 spec.node_terms,
                 excluded_flavors(workload),
+                node_request(on_node),
+                wish,
+                avoided_nodes(workload),
             )
         )
     return tuple(demands) or Why("Misconfigured", "it has no pod sets")
@@ -83,15 +100,31 @@ def at_least(
 
 def excluded_flavors(workload: Workload) -> frozenset[str]:
     """Return the flavors that a copy may not be given, because its hub could not charge them."""
-    return frozenset(filter(None, workload.annotations.get(names.EXCLUDED_FLAVORS, "").split(",")))
+    return _listed(workload, names.EXCLUDED_FLAVORS)
 
 
 def excluding(workload: Workload, flavors: frozenset[str]) -> Workload:
-    if flavors == excluded_flavors(workload):
+    return _listing(workload, names.EXCLUDED_FLAVORS, flavors)
+
+
+def avoided_nodes(workload: Workload) -> frozenset[str]:
+    return _listed(workload, names.AVOID_NODES)
+
+
+def avoiding(workload: Workload, nodes: frozenset[str]) -> Workload:
+    return _listing(workload, names.AVOID_NODES, nodes)
+
+
+def _listed(workload: Workload, annotation: str) -> frozenset[str]:
+    return frozenset(filter(None, workload.annotations.get(annotation, "").split(",")))
+
+
+def _listing(workload: Workload, annotation: str, entries: frozenset[str]) -> Workload:
+    if entries == _listed(workload, annotation):
         return workload
-    if not flavors:
-        return workload.without_annotation(names.EXCLUDED_FLAVORS)
-    return workload.with_annotation(names.EXCLUDED_FLAVORS, ",".join(sorted(flavors)))
+    if not entries:
+        return workload.without_annotation(annotation)
+    return workload.with_annotation(annotation, ",".join(sorted(entries)))
 
 
 def _counted(request: Amounts, rules: ResourceRules) -> Amounts:

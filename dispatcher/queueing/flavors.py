@@ -2,7 +2,8 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
@@ -11,6 +12,7 @@ from dispatcher.api.queues import ResourceFlavor, ResourceGroup
 from dispatcher.api.selector import satisfies
 from dispatcher.api.workload import Admission, PodSetAssignment
 from dispatcher.queueing.demand import Demand
+from dispatcher.queueing.nodes.misfit import Misfit
 from dispatcher.queueing.preemption import Eviction, Preemptor, make_room
 from dispatcher.queueing.quota import FlavorResource, Usage
 from dispatcher.queueing.setup import Setup
@@ -18,8 +20,11 @@ from dispatcher.queueing.setup import Setup
 WAITING_FOR_QUOTA = "WaitingForQuota"
 EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
 NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+# Even without their Workloads the nodes lack room, for a pod set with and without a topology.
+NO_DOMAIN = "TopologyPlacementFailed"
+NO_NODES = "NodePlacementFailed"
 # These are in order, the most hopeful first.
-NO_FIT_REASONS = (WAITING_FOR_QUOTA, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
+NO_FIT_REASONS = (WAITING_FOR_QUOTA, NO_DOMAIN, NO_NODES, EXCEEDS_MAX_QUOTA, NO_MATCHING_FLAVOR)
 WAITING_FOR_VICTIMS = "WaitingForPreemptedWorkloads"
 PREEMPTION_GATED = "PreemptionGated"
 # For these, the head of a StrictFIFO queue holds up those behind it.
@@ -32,6 +37,9 @@ class Fit(NamedTuple):
     borrowing_height: int
     # This is None if the Workload fits in quota that is free now.
     eviction: Eviction | None
+    # The nodes that its pods go to, and why they do not fit there before the eviction.
+    nodes: frozenset[str] = frozenset()
+    misfit: Misfit | None = None
 
 
 class NoFit(NamedTuple):
@@ -40,6 +48,12 @@ class NoFit(NamedTuple):
     why: Why
     # What it would take in the first flavor that it could ever have.
     wanted: Usage
+    # This is set if it has quota, and lacks nodes.
+    misfit: Misfit | None = None
+
+
+# It yields further reasons why a pod set cannot have a flavor of a group.
+Objections = Callable[[ResourceFlavor, Demand, ResourceGroup], Iterable[str]]
 
 
 class _Option(NamedTuple):
@@ -66,14 +80,27 @@ def fit(
 
     A resource group that has any of the flavors in `among` is confined to those.
     """
-    whole = _Search(preemptor, setup, among).assign(demands)
+    return largest(demands, lambda sized: _Search(preemptor, setup, among).assign(sized))
+
+
+def assign(
+    preemptor: Preemptor, demands: Sequence[Demand], setup: Setup, objections: Objections
+) -> Fit | NoFit:
+    return _Search(preemptor, setup, frozenset(), objections).assign(demands)
+
+
+def largest(
+    demands: Sequence[Demand], attempt: Callable[[Sequence[Demand]], Fit | NoFit]
+) -> Fit | NoFit:
+    """Make the attempt with all pods, and then with as many as fit if the job allows fewer."""
+    whole = attempt(demands)
     elastic = next((each for each in demands if each.fewest_pods < each.pods), None)
     if isinstance(whole, Fit) or elastic is None:
         return whole
 
     def with_only(pods: int) -> Fit | NoFit:
         fewer = [each._replace(pods=pods) if each is elastic else each for each in demands]
-        return _Search(preemptor, setup, among).assign(fewer)
+        return attempt(fewer)
 
     sizes = range(elastic.fewest_pods, elastic.pods)
     fitting = bisect.bisect(sizes, False, key=lambda pods: isinstance(with_only(pods), NoFit))
@@ -81,7 +108,14 @@ def fit(
 
 
 class _Search:
-    def __init__(self, preemptor: Preemptor, setup: Setup, among: frozenset[str]) -> None:
+    def __init__(
+        self,
+        preemptor: Preemptor,
+        setup: Setup,
+        among: frozenset[str],
+        objections: Objections = lambda *_: (),
+    ) -> None:
+        self._objections = objections
         self._among = among
         self._asker = preemptor
         self._queue = preemptor.queue
@@ -96,7 +130,8 @@ class _Search:
             if isinstance(assignment, NoFit):
                 return assignment
             assignments.append(assignment)
-        return Fit(Admission(self._queue.name, tuple(assignments)), *self._chosen[1:])
+        _, usage, height, eviction = self._chosen
+        return Fit(Admission(self._queue.name, tuple(assignments)), usage, height, eviction)
 
     def _assign_pod_set(self, demand: Demand) -> PodSetAssignment | NoFit:
         groups = self._queue.spec.resource_groups
@@ -124,7 +159,7 @@ class _Search:
     ) -> _Option | NoFit:
         options, no_fits = [], []
         for quotas in [each for each in group.flavors if each.name in self._among] or group.flavors:
-            option = self._try(self._setup.flavors[quotas.name], demand, amounts)
+            option = self._try(self._setup.flavors[quotas.name], demand, group, amounts)
             if isinstance(option, NoFit):
                 no_fits.append(option)
             elif self._ends_search(cost := self._cost(option, amounts)):
@@ -138,10 +173,10 @@ class _Search:
         return NoFit(Why(hopeful.why.reason, message), hopeful.wanted)
 
     def _try(
-        self, flavor: ResourceFlavor, demand: Demand, amounts: dict[str, int]
+        self, flavor: ResourceFlavor, demand: Demand, group: ResourceGroup, amounts: dict[str, int]
     ) -> _Option | NoFit:
         queue = self._queue
-        for mismatch in mismatches(flavor, demand):
+        for mismatch in chain(mismatches(flavor, demand), self._objections(flavor, demand, group)):
             return NoFit(Why(NO_MATCHING_FLAVOR, f"flavor {flavor.name} {mismatch}"), {})
         added = {FlavorResource(flavor.name, name): amount for name, amount in amounts.items()}
         usage = Counter(self._chosen.usage) + Counter(added)

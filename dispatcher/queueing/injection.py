@@ -7,6 +7,8 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import DNS_LABEL
 from dispatcher.api.workload import PodSet, PodSetAssignment, PodSetUpdate, Workload
 from dispatcher.jobs.base import Job
+from dispatcher.queueing.nodes.gangs import BY_HOST, assignment_in
+from dispatcher.queueing.nodes.ungating import pinned, preferring
 from dispatcher.queueing.setup import Setup
 
 
@@ -26,6 +28,24 @@ def additions(workload: Workload, job: Job, setup: Setup) -> list[PodSetUpdate] 
         ]
     except _Clash as clash:
         return Why("FailedToStart", str(clash))
+
+
+def steered(started: Job, workload: Workload) -> Job:
+    """Gate the pods that are sent to their nodes one by one. A lone Pod is sent now."""
+    admission = workload.status.admission
+    given = {each.name: each for each in admission.pod_set_assignments} if admission else {}
+    gated = []
+    for pod_set, group in zip(workload.spec.pod_sets, started.pod_groups(), strict=True):
+        found = assignment_in(given[pod_set.name]) if pod_set.name in given else None
+        if found and started.resumable:
+            gated.append(group.name.lower())
+        elif found and (domain := next(iter(found.pods()), None)):
+            # Nothing would replace the Pod, so it only prefers a node that it has not asked for.
+            is_binding = pod_set.topology_request or found.levels != BY_HOST
+            spec = started.at("spec")
+            sent = pinned(spec, found.levels, domain) if is_binding else preferring(spec, domain[0])
+            return started.but_at({"spec": sent})
+    return started.with_topology_gate(gated) if gated else started
 
 
 def _addition(

@@ -36,8 +36,23 @@ class Eviction(NamedTuple):
     borrowing_height: int
 
 
+class Room(NamedTuple):
+    """What a Workload needs besides quota. By default that is nothing."""
+
+    # It is told when a holder is taken as a victim, and when it is put back.
+    set_free: Callable[[Holder, bool], None] = lambda holder, is_free: None
+    is_enough: Callable[[], bool] = lambda: True
+
+
+_NO_MORE = Room()
+
+
 def make_room(
-    preemptor: Preemptor, usage: Usage, fair: FairSharing | None, required: Sequence[Holder] = ()
+    preemptor: Preemptor,
+    usage: Usage,
+    fair: FairSharing | None,
+    required: Sequence[Holder] = (),
+    room: Room = _NO_MORE,
 ) -> Eviction | None:
     """Choose victims, always including the `required`. The quota tree is left as it was."""
     staying = expendable(preemptor, usage, fair)
@@ -53,7 +68,7 @@ def make_room(
             if fair
             else _ClassicSearch(preemptor, usage, short)
         )
-        going = set(required)
+        going, search.room = set(required), room
         return search.run([each for each in staying if each not in going], required)
 
 
@@ -162,6 +177,7 @@ class _Search:
         self.queue = preemptor.queue
         self.usage = usage
         self.short = short
+        self.room = _NO_MORE
         # The victims so far, in order. Those in other queues are grouped by what justifies them.
         self._taken: dict[Holder, None] = {}
         self._alike: dict[Hashable, dict[Holder, None]] = {}
@@ -206,12 +222,14 @@ class _Search:
 
     def _take(self, holder: Holder) -> None:
         holder.queue.charge(holder.usage, -1)
+        self.room.set_free(holder, True)
         self._taken[holder] = None
         if holder.queue is not self.queue:
             self._alike.setdefault(self.grounds(holder), {})[holder] = None
 
     def _put_back(self, holder: Holder) -> None:
         holder.queue.charge(holder.usage)
+        self.room.set_free(holder, False)
         del self._taken[holder]
         if holder.queue is not self.queue:
             del self._alike[grounds := self.grounds(holder)][holder]
@@ -229,7 +247,7 @@ class _Search:
         self._taken = dict.fromkeys(filter(self._taken.__contains__, in_order))
 
     def _is_enough(self) -> bool:
-        if not self.queue.fits(self.usage):
+        if not (self.queue.fits(self.usage) and self.room.is_enough()):
             return False
         with self.queue.charged(self.usage):
             return all(self.justification(next(iter(each))) for each in self._alike.values())

@@ -28,6 +28,8 @@ class Shape(NamedTuple):
     # Why it cannot run in this cluster, whatever the quota.
     unsupported: Why | None = None
     gated: bool = False
+    # With a time limit, it may use nodes that are kept for another Workload.
+    seconds_left: int | None = None
 
 
 class Waiter(NamedTuple):
@@ -47,6 +49,8 @@ class Bucket:
     shape: Shape
     waiters: list[Waiter] = field(default_factory=list)
     why: Why | None = None
+    # Whether that is only the head of its StrictFIFO queue.
+    is_behind: bool = False
 
     def add(self, waiter: Waiter) -> None:
         bisect.insort(self.waiters, waiter)
@@ -110,6 +114,10 @@ class Queue(Node):
     def quota_sources(self) -> str | None:
         """The workers that an automated quota is the sum of, or None if it is not automated."""
         return self.object.annotations.get(names.QUOTA_FROM) if self.object else None
+
+    @property
+    def node_fit(self) -> str | None:
+        return self.object.annotations.get(names.NODE_FIT) if self.object else None
 
     def is_within_earlier_share(self, holder: Holder, slots: Iterable[FlavorResource]) -> bool:
         """True if a holder borrows only because the fleet has shrunk since it was given quota."""

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import Admission, Workload
 from dispatcher.queueing import flavors, gates, preemption, transitions
 from dispatcher.queueing.cache import Cache, Claim
 from dispatcher.queueing.demand import Demand, at_least
 from dispatcher.queueing.flavors import Fit, NoFit
+from dispatcher.queueing.nodes import admission, holds
 from dispatcher.queueing.placer import ChargeOption, Placer, Proposal
 from dispatcher.queueing.preemption import Eviction, Preemptor
 from dispatcher.queueing.queue import Bucket, Queue, Waiter, queues_under
@@ -170,8 +171,15 @@ class Round:
             # How many of its pods it starts with is up to its worker.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
             options = charge_options(self._placer, waiter.workload, queue) or options
-        fits = [(self._fit(waiter.workload, preemptor, demands, each), each) for each in options]
+        if cache.hold:
+            demands = holds.kept_off(demands, cache.hold.closed_to(waiter.workload, self._now))
+        with cache.yielding_nodes_to(waiter.workload):
+            fits = [
+                (self._fit(waiter.workload, preemptor, demands, each), each) for each in options
+            ]
         fit, _ = min(fits, key=lambda each: _rank_fit(*each))
+        if cache.setup.nodes and (isinstance(fit, NoFit) or fit.eviction):
+            cache.short_of_nodes[queue] = None
         if isinstance(fit, Fit) and bucket.shape.gated and fit.eviction and fit.eviction.victims:
             return NoFit(gates.GATED, fit.usage)
         return fit
@@ -184,7 +192,7 @@ class Round:
         option: ChargeOption,
     ) -> Fit | NoFit:
         demands = at_least(demands, option.demands, preemptor.queue.spec.resource_groups)
-        fit = flavors.fit(preemptor, demands, self._cache.setup, option.flavors)
+        fit = admission.fit(preemptor, demands, self._cache.setup, option.flavors)
         if isinstance(fit, NoFit):
             return self._best_explained(fit, workload, preemptor.queue)
         return self._placed(fit, workload, preemptor, option)
@@ -260,7 +268,9 @@ class Round:
             return True
         for _, behind, _ in self._heads[queue]:
             if behind is not bucket or isinstance(fit, Fit):
-                self._explain(behind, self._cache.closed_to(behind) or _behind(entry))
+                self._explain(
+                    behind, self._cache.closed_to(behind) or _behind(entry), is_behind=True
+                )
         return False
 
     def _block(self, entry: Entry) -> None:
@@ -268,7 +278,7 @@ class Round:
         self._explain(entry.bucket, _BLOCKED)
         claim = self._cache.claims.get(entry.waiter.uid)
         if claim and claim.preempting:
-            self._claim(entry, Claim(entry.usage, _BLOCKED, True, claim.victims))
+            self._claim(entry, Claim(entry.usage, _BLOCKED, True, claim.victims, _on_nodes(entry)))
 
     def _reserve(self, workload: Workload, queue: Queue, fit: Fit) -> Workload:
         reserved = transitions.reserve(workload, fit.admission, _checks(queue, fit), self._now)
@@ -279,7 +289,9 @@ class Round:
     def _preempt(self, entry: Entry, eviction: Eviction) -> Iterator[Workload]:
         earlier = self._cache.claims.get(entry.waiter.uid)
         why = Why(flavors.WAITING_FOR_VICTIMS, "waits for preempted Workloads to stop")
-        claim = Claim(entry.usage, why, True, set(earlier.victims if earlier else ()))
+        claim = Claim(
+            entry.usage, why, True, set(earlier.victims if earlier else ()), _on_nodes(entry)
+        )
         message = f"Preempted to make room for Workload {entry.waiter.workload.key}"
         for holder, reason in eviction.victims:
             evicted = transitions.preempt(holder.workload, Why(reason, message), self._now)
@@ -295,7 +307,8 @@ class Round:
         self._until_the_end.enter_context(entry.bucket.queue.charged(claim.usage))
         self._push_head(entry.bucket)
 
-    def _explain(self, bucket: Bucket, why: Why) -> None:
+    def _explain(self, bucket: Bucket, why: Why, *, is_behind: bool = False) -> None:
+        bucket.is_behind = is_behind
         if bucket.why != why:
             bucket.why = why
             self._cache.changed_reasons |= dict.fromkeys(waiter.uid for waiter in bucket.waiters)
@@ -338,6 +351,10 @@ def _behind(head: Entry) -> Why:
     whom = f"Workload {key}, which can never fit," if stuck else "another Workload"
     message = f"waits behind {whom} in the StrictFIFO ClusterQueue {queue}"
     return Why(flavors.WAITING_FOR_QUOTA, message)
+
+
+def _on_nodes(entry: Entry) -> Admission | None:
+    return entry.fit.admission if isinstance(entry.fit, Fit) and entry.fit.nodes else None
 
 
 def _checks(queue: Queue, fit: Fit) -> list[str]:

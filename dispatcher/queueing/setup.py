@@ -19,12 +19,19 @@ from dispatcher.api.queues import (
     ResourceQuota,
     WorkloadPriorityClass,
 )
+from dispatcher.api.topology import Topology
 from dispatcher.api.workload import Admission, PriorityClassRef, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.queueing.demand import Demand, demands_of
+from dispatcher.queueing.devices import KINDS as DEVICE_KINDS
+from dispatcher.queueing.devices import Devices
+from dispatcher.queueing.nodes.occupancy import Occupancy
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+
+NODES_UNKNOWN = Why("PendingEvaluation", "waits until the cluster's nodes are listed")
 
 
 class Priority(NamedTuple):
@@ -45,10 +52,21 @@ class Setup:
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
         self._workload_classes: dict[str, WorkloadPriorityClass] = {}
         self.pod_classes: dict[str, PriorityClass] = {}
+        self.devices = Devices(config.resources.device_class_mappings)
+        self.topologies: dict[str, Topology] = {}
+        # The admission checks that ask an autoscaler for nodes.
+        self.provisioning_checks: set[str] = set()
+        # False in the model of a worker whose nodes the hub knows nothing of.
+        self.places_on_nodes = True
+        # The nodes are watched only once a queue needs them.
+        self.nodes: Occupancy | None = None
+        self.why_no_nodes = NODES_UNKNOWN
 
     def apply(self, old: Object | None, new: Object | None) -> None:
         for state, present in ((old, False), (new, True)):
-            if state:
+            if isinstance(state, DEVICE_KINDS):
+                self.devices.apply(state, present)
+            elif state:
                 self._apply(state, present)
 
     def _apply(self, changed: Object, present: bool) -> None:
@@ -61,8 +79,11 @@ class Setup:
         match changed:
             case ResourceFlavor():
                 keep(self.flavors, changed.name, changed)
+            case Topology():
+                keep(self.topologies, changed.name, changed)
             case AdmissionCheck():
                 keep(self.checks, changed.name, changed)
+                self.provisioning_checks = {n for n, c in self.checks.items() if c.provisions}
             case LocalQueue():
                 keep(self.local_queues, changed.key, changed)
                 keep(self.local_queues_of[changed.spec.cluster_queue], changed.key, None)
@@ -82,6 +103,10 @@ class Setup:
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self._namespaces.get(name)
         return namespace.labels if namespace else {"kubernetes.io/metadata.name": name}
+
+    def levels_of(self, topology: str) -> tuple[str, ...]:
+        found = self.topologies.get(topology)
+        return found.levels if found else ()
 
     def knows_namespace(self, name: str) -> bool:
         return name in self._namespaces
@@ -106,7 +131,9 @@ class Setup:
     def demands_of(self, workload: Workload) -> tuple[Demand, ...] | Why:
         ranges = sorted(self._limit_ranges.get(workload.namespace, {}).items())
         limits = [limit for _, limit_range in ranges for limit in limit_range.spec.limits or ()]
-        return demands_of(workload, limits, self.runtime_classes, self.config.resources)
+        return demands_of(
+            workload, limits, self.runtime_classes, self.config.resources, self.devices
+        )
 
     def priority_of(self, job: Job) -> Priority | Why:
         if name := job.labels.get(names.PRIORITY_CLASS):
@@ -141,8 +168,11 @@ class Setup:
         for name in queue.flavor_names:
             if name not in self.flavors:
                 yield Why("FlavorNotFound", f"ResourceFlavor {name} does not exist")
-        for need in self._unsupported(queue):
-            yield Why("Unsupported", lacking(*need))
+        if queue.spec.concurrent_admission_policy:
+            yield Why(
+                "Unsupported", lacking("concurrent admission", "spec.concurrentAdmissionPolicy")
+            )
+        yield from self._topology_faults(queue)
         yield from self._check_faults(queue)
         for contradiction in _contradictions(queue.spec, self.dispatches(queue)):
             yield Why("InvalidSpec", contradiction)
@@ -153,16 +183,14 @@ class Setup:
     def _checks_of(self, queue: ClusterQueue) -> list[AdmissionCheck]:
         return [self.checks[rule.name] for rule in queue.check_rules if rule.name in self.checks]
 
-    def _unsupported(self, queue: ClusterQueue) -> Iterator[tuple[str, str]]:
-        if queue.spec.concurrent_admission_policy:
-            yield "concurrent admission", "spec.concurrentAdmissionPolicy"
-        for check in self._checks_of(queue):
-            if check.spec.controller_name == names.PROVISIONING_REQUEST and not check.active:
-                yield "ProvisioningRequests", f"spec.controllerName of AdmissionCheck {check.name}"
-        # The flavors of a queue that dispatches are only for accounting.
-        for name in () if self.dispatches(queue) else queue.flavor_names:
-            if name in self.flavors and self.flavors[name].spec.topology_name:
-                yield "topology-aware scheduling", f"spec.topologyName of ResourceFlavor {name}"
+    def _topology_faults(self, queue: ClusterQueue) -> Iterator[Why]:
+        flavors = () if self.dispatches(queue) else map(self.flavors.get, queue.flavor_names)
+        for flavor in (each for each in flavors if each and each.spec.topology_name):
+            what = f"Topology {flavor.spec.topology_name} of ResourceFlavor {flavor.name}"
+            if (topology := self.topologies.get(flavor.spec.topology_name)) is None:
+                yield Why("TopologyNotFound", f"{what} does not exist")
+            elif topology.flaw:
+                yield Why("InvalidTopology", f"{what} cannot be used: {topology.flaw}")
 
     def _check_faults(self, queue: ClusterQueue) -> Iterator[Why]:
         for rule in queue.check_rules:
@@ -176,6 +204,9 @@ class Setup:
                 message = f"AdmissionCheck {check.name} is not active: {cause}"
                 yield Why("AdmissionCheckInactive", message)
         dispatching = [check.name for check in checks if check.dispatches]
+        for name in (c.name for c in checks if dispatching and c.name in self.provisioning_checks):
+            message = f"AdmissionCheck {name} asks for nodes, so it belongs on the workers"
+            yield Why("MultiKueueWithProvisioningRequest", message)
         if len(dispatching) > 1:
             message = f"it has more than one MultiKueue check: {', '.join(dispatching)}"
             yield Why("MultipleMultiKueueAdmissionChecks", message)

@@ -46,7 +46,7 @@ def command(role: Role, summary: str) -> typer.Typer:
         config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
     ) -> None:
         logs.configure()
-        _tune_memory()
+        tune_memory()
         try:
             settings = load(config)
             if settings.warning:
@@ -75,7 +75,7 @@ async def _run(
         await Process(role, context).run()
 
 
-def _tune_memory() -> None:
+def tune_memory() -> None:
     """Suit the interpreter and the allocator to large caches and many connections."""
     # By default, each quarter that the caches grow by costs a pause to scan all of them.
     gc.set_threshold(10_000, 10, 100)

@@ -46,6 +46,10 @@ def settings_file() -> Path:
     return root() / "settings.json"
 
 
+def layout_file() -> Path:
+    return root() / "nodes.json"
+
+
 def _open_lock() -> IO[str]:
     """Open the lock that all processes of the sandbox hold. It is free when none is left."""
     _home().mkdir(parents=True, exist_ok=True)
@@ -67,7 +71,9 @@ def find() -> Description | None:
     return decode(description_file().read_bytes(), Description)
 
 
-def start(workers: int, settings: Json, progress: Callable[[str], None]) -> Description:
+def start(
+    workers: int, settings: Json, layout: Model, progress: Callable[[str], None]
+) -> Description:
     """Start the sandbox. If that fails or is interrupted, nothing is left running."""
     with _open_lock() as lock:
         if not _take(lock):
@@ -75,6 +81,7 @@ def start(workers: int, settings: Json, progress: Callable[[str], None]) -> Desc
         shutil.rmtree(root(), ignore_errors=True)
         root().mkdir(mode=0o700)
         settings_file().write_bytes(encode(settings))
+        layout_file().write_bytes(encode(layout))
         supervisor = _spawn(workers, lock)
     try:
         _follow(supervisor, progress)

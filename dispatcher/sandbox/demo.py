@@ -1,4 +1,4 @@
-"""The demo's script: two teams share three managed workers, and a borrower's Job has to move."""
+"""The demo's script: teams share three workers, a borrower's Job moves, and gangs find racks."""
 
 import secrets
 import sys
@@ -22,7 +22,7 @@ from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.credentials import read_untrusted
 from dispatcher.kube.http import connect
 from dispatcher.lifecycle import spans, status_text
-from dispatcher.sandbox import background, kubelet
+from dispatcher.sandbox import background, kubelet, nodes
 from dispatcher.sandbox.errors import SandboxError
 
 MOVING_JOB = "train"
@@ -30,7 +30,10 @@ _GPU = "nvidia.com/gpu"
 _GPUS_PER_JOB = 4
 # The third of the borrower's Jobs is beyond its share.
 _BORROWERS_JOBS = {"evaluate": "14", "embed": "10", MOVING_JOB: "8"}
-_TIMEOUT_SECONDS = 150
+_GANGS = ("gang-1", "gang-2", "gang-3")
+_H100 = {"sandbox.hubq.dev/kind": "h100"}
+_RESERVED = {"key": "sandbox.hubq.dev/reserved", "operator": "Exists"}
+_TIMEOUT_SECONDS = 210
 _CLEANUP_SECONDS = 5
 
 
@@ -68,6 +71,7 @@ class Demo:
     ) -> None:
         self._name = f"demo-{secrets.token_hex(2)}"
         self._borrower, self._owner = f"{self._name}-vision", f"{self._name}-speech"
+        self._lab = f"{self._name}-lab"
         self._narrate, self._show = narrate, show
         self._hub = Cluster(hub)
         self._workloads = self._hub.watch(Workload)
@@ -90,8 +94,26 @@ class Demo:
             await self._submit(self._owner, "transcribe", "12")
             for name in ("transcribe", *_BORROWERS_JOBS):
                 last = await self._until(name, lambda workload: workload.finished)
+            await self._play_gangs()
             tasks.cancel_scope.cancel()
         return Position(last.uid).trace_id
+
+    async def _play_gangs(self) -> None:
+        self._narrate("Each worker also has two nodes of 8 H100s. Only worker1's are in two racks.")
+        levels = [{"nodeLabel": each} for each in (nodes.RACK, names.HOSTNAME)]
+        flavor = {"nodeLabels": _H100, "tolerations": [_RESERVED], "topologyName": self._name}
+        for manifest in (
+            queues.kueue("Topology", self._name, spec={"levels": levels}),
+            queues.kueue("ResourceFlavor", self._name, spec=flavor),
+        ):
+            await manifests.apply(self._hub.client, manifest)
+        await self._run("team", "add", self._lab, f"--flavor={self._name}", f"--quota={_GPU}=48")
+        self._narrate("Lab submits three gangs of 16 GPUs, each of which must be in one rack.")
+        for name in _GANGS:
+            await self._submit(self._lab, name, "7", in_one_rack=True)
+            await self._until(name, lambda each: each.admitted or "rack" in row_of(each).detail)
+        for name in _GANGS:
+            await self._until(name, lambda workload: workload.finished)
 
     async def _set_up(self, workers: Sequence[str]) -> None:
         self._narrate(
@@ -120,11 +142,11 @@ class Demo:
 
     async def _remove_queues(self) -> None:
         """Leave the whole fleet to other teams. The Jobs stay, for `hubq jobs` and `hubq logs`."""
-        teams = self._borrower, self._owner
+        teams = self._borrower, self._owner, self._lab
         made = [
             *(queues.kueue("LocalQueue", names.DEFAULT, team) for team in teams),
             *(queues.kueue("ClusterQueue", team) for team in teams),
-            queues.kueue("Cohort", self._name),
+            *(queues.kueue(kind, self._name) for kind in ("Cohort", "ResourceFlavor", "Topology")),
         ]
         with anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
             for manifest in (*made, *queues.fleet(self._name, [])):
@@ -143,16 +165,21 @@ class Demo:
                     return each
             await anyio.sleep(0.05)
 
-    async def _submit(self, team: str, name: str, seconds: str) -> None:
-        container = {"name": name, "image": name, "resources": {"limits": {_GPU: _GPUS_PER_JOB}}}
+    async def _submit(
+        self, team: str, name: str, seconds: str, *, in_one_rack: bool = False
+    ) -> None:
+        pods, gpus = (2, 8) if in_one_rack else (1, _GPUS_PER_JOB)
+        container = {"name": name, "image": name, "resources": {"limits": {_GPU: gpus}}}
+        wishes = {kubelet.RUN_SECONDS: seconds, kubelet.STOP_SECONDS: "3"}
+        wishes |= {f"{names.POD_SET}-required-topology": nodes.RACK} if in_one_rack else {}
         template = {
-            "metadata": {"annotations": {kubelet.RUN_SECONDS: seconds, kubelet.STOP_SECONDS: "3"}},
+            "metadata": {"annotations": wishes},
             "spec": {"restartPolicy": "Never", "containers": [container]},
         }
         low = {names.PRIORITY_CLASS: self._name} if name == MOVING_JOB else {}
         metadata = Key(team, name)._asdict() | {"labels": {names.QUEUE: names.DEFAULT, **low}}
         await self._hub.client.create(
-            BatchJob.of({"metadata": metadata, "spec": {"template": template}})
+            BatchJob.of({"metadata": metadata, "spec": {"parallelism": pods, "template": template}})
         )
 
 

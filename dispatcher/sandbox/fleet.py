@@ -10,8 +10,10 @@ import anyio
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json
+from dispatcher.api.meta import encode
 from dispatcher.install import queues
-from dispatcher.sandbox import servers
+from dispatcher.sandbox import autoscaler, servers
+from dispatcher.sandbox.nodes import Layout, layout_file
 from dispatcher.sandbox.plane import Plane, answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 
@@ -38,7 +40,12 @@ class Fleet:
         }
 
     async def start(
-        self, connections: AsyncExitStack, settings: Json, progress: Progress, crds: Crds
+        self,
+        connections: AsyncExitStack,
+        settings: Json,
+        progress: Progress,
+        crds: Crds,
+        layout: Layout | None,
     ) -> None:
         progress("Starting etcd and Jaeger")
         await self._start_shared_servers()
@@ -47,6 +54,9 @@ class Fleet:
         progress("Installing hubq")
         await self._on_each(lambda plane: plane.install(settings))
         progress("Starting the controllers, the manager and the agents")
+        for worker in self.workers:
+            if layout:
+                await self._give_nodes(worker, layout.of(worker.name))
         for plane in self.planes:
             await plane.apply(*crds.get(plane.name, ()))
             plane.start_controller_manager()
@@ -61,6 +71,12 @@ class Fleet:
         for worker in self.workers:
             kubeconfig = worker.kubeconfig_with(await worker.token_for_hub())
             await self.hub.apply(*queues.worker(worker.name, kubeconfig, self.hub.config.namespace))
+
+    async def _give_nodes(self, worker: Plane, layout: Layout) -> None:
+        layout_file(worker.kubeconfig).write_bytes(encode(layout))
+        await worker.apply(autoscaler.crd())
+        if layout.has_scheduler:
+            self._children.start(f"{worker.name}-scheduler", servers.scheduler(worker.kubeconfig))
 
     async def _start_shared_servers(self) -> None:
         """One etcd serves all clusters, each under a prefix of its own."""
@@ -85,14 +101,18 @@ async def running(
     progress: Progress,
     inherit: Sequence[int] = (),
     crds: Crds | None = None,
+    layout: Layout | None = None,
 ) -> AsyncIterator[Fleet]:
-    """Run a fleet. `settings` go into every program's configuration, and all files under `root`."""
+    """Run a fleet. `settings` go into every program's configuration, and all files under `root`.
+
+    Without a `layout`, each worker has one node and no scheduler.
+    """
     (root / "logs").mkdir(parents=True)
     children = Children(root / "logs", inherit)
     try:
         async with AsyncExitStack() as connections:
             fleet = Fleet(root, workers, children)
-            await fleet.start(connections, settings, progress, crds or {})
+            await fleet.start(connections, settings, progress, crds or {}, layout)
             yield fleet
     finally:
         children.kill_all()

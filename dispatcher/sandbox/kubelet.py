@@ -7,11 +7,10 @@ from pathlib import Path
 
 import anyio
 
-from dispatcher.api import pods
-from dispatcher.api.actions import UpdateStatus
+from dispatcher.api import names, pods
+from dispatcher.api.actions import Update, UpdateStatus
 from dispatcher.api.documents import Json, dig
-from dispatcher.api.meta import Key, Object
-from dispatcher.api.nodes import Node
+from dispatcher.api.meta import Key, Object, decode
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.kube import credentials
 from dispatcher.kube.client import Client
@@ -19,8 +18,9 @@ from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.http import connect
 from dispatcher.kube.tasks import run_until_signalled
-from dispatcher.sandbox import pod_log
-from dispatcher.sandbox.processes import LOOPBACK
+from dispatcher.sandbox import nodes, pod_log
+from dispatcher.sandbox.autoscaler import Autoscaler
+from dispatcher.sandbox.nodes import Layout, RawNode
 from dispatcher.telemetry import logs
 
 # Annotations on a pod that script its life.
@@ -30,8 +30,10 @@ STOP_SECONDS = "sandbox.hubq.dev/stop-seconds"
 EXIT_CODE = "sandbox.hubq.dev/exit-code"
 WAITING = "sandbox.hubq.dev/waiting"
 
-NODE = "stand-in"
-ALLOCATABLE = {"cpu": "8", "memory": "32Gi", "nvidia.com/gpu": "4", "pods": "110"}
+# "true" on a Node makes it fail, with its pods.
+FAILED = "sandbox.hubq.dev/failed"
+
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 _DEFAULT_RUN_SECONDS = 5
 _KILLED = 143
@@ -44,20 +46,18 @@ class RawPod(Object, frozen=True):
     status: Json = {}
 
 
-class RawNode(Object, frozen=True):
-    resource = Node.resource
-
-    spec: Json = {}
-
-
 class Kubelet:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, layout: Layout) -> None:
         self._cluster = cluster
+        self._layout = layout
+        self._nodes = cluster.watch(RawNode)
+        self._node_queue = cluster.controllers.add("node", self._report)
         self._pods = cluster.watch(RawPod)
         self._queue = cluster.controllers.add("pod", self._advance, 4)
         # When each pod entered its stage. The pod's own timestamps count only whole seconds.
         self._since: dict[str, tuple[str, float]] = {}
         self._pods.listen(self._on_pod)
+        self._nodes.listen(self._on_node)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -70,18 +70,51 @@ class Kubelet:
         elif old:
             self._since.pop(old.uid, None)
 
+    def _on_node(self, old: RawNode | None, new: RawNode | None) -> None:
+        if new and _has_failed(old) != _has_failed(new):
+            self._node_queue.enqueue(new.name)
+
+    async def _report(self, name: str) -> None:
+        """Do what the node controller would do for a node that has fallen silent, but at once."""
+        if (node := self._nodes.named(name)) is None:
+            return
+        ready = new_condition("Ready", not _has_failed(node), "StandIn", "", wall_clock())
+        await self._cluster.perform(
+            UpdateStatus(node.but(status=node.status | {"conditions": [ready]}))
+        )
+        node = self._nodes.named(name) or node
+        taints = [each for each in node.spec.get("taints", ()) if each != _NOT_READY]
+        taints += [_NOT_READY] * _has_failed(node)
+        await self._cluster.perform(Update(node.but(spec=node.spec | {"taints": taints or None})))
+        for pod in (each for each in self._pods if each.spec.get("nodeName") == name):
+            self._queue.enqueue(pod.key)
+
+    def _node_for(self, spec: Json) -> str:
+        first = next((each for each in self._layout.groups if each.count), self._layout.groups[0])
+        return str(dig(spec, "nodeSelector", {}).get(names.HOSTNAME) or first.node(0, 0).name)
+
     async def _advance(self, key: Key) -> None:
         pod = self._pods.get(key)
         if pod is None:
             return
         spec, client = pod.spec, self._cluster.client
         if not spec.get("nodeName"):
-            if not pod.deleting and not spec.get("schedulingGates"):
-                binding = {"metadata": {"name": pod.name}, "target": {"name": NODE}}
+            is_ours = not self._layout.has_scheduler and pod.status["phase"] == "Pending"
+            if is_ours and not pod.deleting and not spec.get("schedulingGates"):
+                binding = {"metadata": {"name": pod.name}, "target": {"name": self._node_for(spec)}}
                 await client.post(pod.resource, key, "binding", binding)
         elif pod.status["phase"] in ("Succeeded", "Failed"):
             if pod.metadata.deletion_grace_period_seconds:
                 await client.delete(pod, grace_seconds=0)
+        elif _has_failed(self._nodes.named(spec["nodeName"])):
+            lost: Json = _status(spec, _KILLED) | {
+                "reason": "NodeLost",
+                "message": "Its node has failed",
+            }
+            lost["conditions"].append(
+                new_condition("DisruptionTarget", True, "NodeLost", "", wall_clock())
+            )
+            await self._cluster.perform(UpdateStatus(pod.but(status=pod.status | lost)))
         elif pod.deleting:
             grace = pod.metadata.deletion_grace_period_seconds or 0
             await self._after(pod, "stop", min(_number(pod, STOP_SECONDS, 0), grace), _KILLED)
@@ -104,6 +137,10 @@ class Kubelet:
             await self._cluster.perform(UpdateStatus(pod.but(status=status)))
         elif remaining < math.inf:
             self._queue.enqueue_after(pod.key, remaining)
+
+
+def _has_failed(node: RawNode | None) -> bool:
+    return node is not None and node.annotations.get(FAILED) == "true"
 
 
 def _number(pod: RawPod, annotation: str, default: float) -> float:
@@ -142,25 +179,21 @@ def _containers(spec: Json, state: Json) -> Json:
     return {"containerStatuses": statuses}
 
 
-async def _register(client: Client, port: int) -> None:
-    status = {
-        "capacity": ALLOCATABLE,
-        "allocatable": ALLOCATABLE,
-        "conditions": [new_condition("Ready", True, "StandIn", "", wall_clock())],
-        "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
-        "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
-    }
-    node = await client.create(RawNode.of({"metadata": {"name": NODE}, "status": status}))
-    # An API server taints a new node as not ready, and no controller here would lift that.
-    await client.update(node.but(spec=node.spec | {"taints": None}))
-
-
 async def _serve(kubeconfig: Path) -> None:
+    stored = anyio.Path(nodes.layout_file(kubeconfig))
+    layout = (
+        decode(await stored.read_bytes(), Layout) if await stored.exists() else nodes.single_node()
+    )
     async with connect(await credentials.from_kubeconfig(kubeconfig)) as transport:
-        client = Client(transport)
-        async with pod_log.served(client, kubeconfig.stem) as port:
-            await _register(client, port)
-            await Kubelet(Cluster(client)).run()
+        cluster = Cluster(Client(transport))
+        async with pod_log.served(cluster.client, kubeconfig.stem) as port:
+            for group in layout.groups:
+                for position in range(group.count):
+                    await nodes.register(cluster.client, group.node(position, port))
+            kubelet = Kubelet(cluster, layout)
+            if any(each.max_count > each.count for each in layout.groups):
+                Autoscaler(cluster, layout, port)
+            await kubelet.run()
 
 
 async def _serve_all(kubeconfigs: list[str]) -> None:

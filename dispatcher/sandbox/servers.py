@@ -84,6 +84,17 @@ def controller_manager(kubeconfig: Path) -> Command:
     ]
 
 
+def scheduler(kubeconfig: Path) -> Command:
+    return [
+        binaries.directory() / "kube-scheduler",
+        f"--kubeconfig={kubeconfig}",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=500",
+        "--kube-api-burst=1000",
+    ]
+
+
 def jaeger(ui_port: int, zipkin_port: int) -> Command:
     collector = free_port()
     ports = {

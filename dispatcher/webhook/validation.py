@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import DNS_NAME
+from dispatcher.jobs import topology
 from dispatcher.jobs.base import Job, positive
 from dispatcher.jobs.deployment import Deployment
 from dispatcher.jobs.submission import Submission
@@ -18,6 +19,7 @@ def to_creating(new: Submission) -> Iterator[str]:
     yield from _to_annotations(new)
     if isinstance(new, Job):
         yield from new.flaws()
+        yield from topology.flaws(new.pod_sets())
 
 
 def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> Iterator[str]:

@@ -13,6 +13,7 @@ from dispatcher.placement.capacity.model import QuotaModel
 from manager.dispatch.admission_check import AdmissionCheckController
 from manager.dispatch.views import Views
 from manager.scheduling.auto_quota import AutoQuotaController
+from manager.scheduling.holds import FleetHolds
 from manager.scheduling.reservations import Reservations
 from manager.scheduling.shares import ShareController
 from manager.scheduling.waitlist import CapacityWaitlist
@@ -31,6 +32,7 @@ class FleetEvents:
         self._admitter = admitter
         self._reservations = reservations
         self._waitlist = waitlist
+        self._holds = FleetHolds(context, admitter.scheduler.cache, views, waitlist)
         self._checks = AdmissionCheckController(context, views.connections)
         self._quotas = AutoQuotaController(context, views)
         self._shares = ShareController(context, views, admitter.scheduler.cache)
@@ -54,6 +56,8 @@ class FleetEvents:
         self._shares.enqueue_all()
         self._waitlist.on_cluster_change(cluster)
         self._reservations.on_cluster_change(cluster)
+        if cluster:
+            self._holds.on_change(cluster)
         for workload in self._unplaced[True]:
             workloads.queue.enqueue(workload)
         for name in [cluster] if cluster else workloads.by_cluster:
@@ -65,6 +69,7 @@ class FleetEvents:
 
     def on_usage_change(self, cluster: str, model: QuotaModel, uid: str) -> None:
         self._reservations.on_usage_change(cluster, model, uid)
+        self._holds.on_change(cluster)
 
     def _on_job(self, job: Job) -> None:
         for workload in self._of_job[job.uid]:

@@ -1,6 +1,7 @@
 """The runner of dispatched Workloads. It builds the views, and `placement.cycle.hub` decides."""
 
 from datetime import timedelta
+from functools import partial
 
 from dispatcher.api.actions import Action, UpdateStatus, Wait
 from dispatcher.api.meta import Instant
@@ -37,7 +38,8 @@ class RemoteRunner:
         if step := self._migrate(workload, now):
             return step
         if workload.status.cluster_name:
-            return hub.mirror(workload, job, self._views.winner(workload), now) if job else Wait()
+            worker, others = self._views.winner(workload), partial(self._views.candidates, workload)
+            return hub.mirror(workload, job, worker, now, others) if job else Wait()
         action = hub.place(workload, job, self._views.candidates(workload), now)
         written = action.object if isinstance(action, UpdateStatus) else None
         decided = written if isinstance(written, Workload) else workload

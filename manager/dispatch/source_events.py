@@ -4,6 +4,7 @@ from dispatcher.api.core import LimitRange, Namespace, PriorityClass
 from dispatcher.api.meta import Object
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor
+from dispatcher.api.topology import Topology
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.jobs.prerequisites import Need
@@ -22,7 +23,7 @@ class SourceEvents:
         hub = context.cluster
         for kind in (Namespace, LimitRange, LocalQueue, PriorityClass):
             hub.cache(kind).listen(self._on_copied)
-        for setting in (ResourceFlavor, AdmissionCheck, MultiKueueConfig):
+        for setting in (ResourceFlavor, Topology, AdmissionCheck, MultiKueueConfig):
             hub.cache(setting).on_change(lambda _: self._enqueue_pools())
         hub.cache(ClusterQueue).listen(self._on_queue)
         hub.cache(MultiKueueCluster).listen(self._on_cluster)

@@ -18,9 +18,10 @@ from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue, LocalQueue, ResourceFlavor
+from dispatcher.api.topology import Topology
 from dispatcher.jobs.prerequisites import DEFAULT_ACCOUNT
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.errors import Conflict
+from dispatcher.kube.errors import Conflict, Refused
 from dispatcher.placement.managed.dependencies import CLUSTER_CA
 from dispatcher.placement.managed.settings import is_made_by
 
@@ -59,6 +60,9 @@ async def remove_all(worker: Client, pool: str) -> dict[str, str]:
 
     for kind in _MADE:
         for found in await made(kind):
+            await worker.delete(found)
+    with suppress(Refused):  # An account that may not list them has made none.
+        for found in await made(Topology):
             await worker.delete(found)
     kept: dict[str, str] = {}
     room = anyio.Semaphore(_CONCURRENCY)

@@ -109,6 +109,14 @@ class DependencyController:
             elif user.is_live and not user.is_ready:
                 self._queue.enqueue_after(need, _RECHECK_SECONDS)
 
+    def track_offer(self, uid: str, copy: Workload, references: References) -> None:
+        """Note what a copy needs in order to be admitted. It may yet lose, so that is no Secret."""
+        user, owner = self._users.get(uid), dependencies.owner_for(copy)
+        if user is None or user.owner != owner:
+            self.forget(uid)
+            user = self._users[uid] = _User(owner, "", references)
+            self._update_needs(uid, user)
+
     def forget(self, uid: str) -> None:
         if user := self._users.pop(uid, None):
             self._set_needs(uid, user, {})

@@ -2,16 +2,22 @@
 
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 from dispatcher.api import amounts, names
+from dispatcher.api.actions import Update
+from dispatcher.api.core import Lease
 from dispatcher.api.meta import Metadata, Object
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.nodes import BoundPod, Node
 from dispatcher.api.queues import DEFAULT_FLAVOR, ClusterQueue, ResourceFlavor
+from dispatcher.api.topology import Topology
 from dispatcher.control.context import Context
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Conflict, KubeError, Refused
+from dispatcher.placement.cycle import fence
 from dispatcher.placement.managed import pool
 from dispatcher.queueing.quota import nominal_in
 from dispatcher.queueing.totals import reserved_in
@@ -23,6 +29,7 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 1
 _OFF_NODES = (("spec.nodeName", ""), ("status.phase", "Succeeded"), ("status.phase", "Failed"))
 _KINDS: tuple[type[Object], ...] = (Node, BoundPod, ResourceFlavor, ClusterQueue)
+_OPTIONAL: tuple[type[Object], ...] = (Topology, Lease)
 # Until a queue dispatches to the worker, its pool shows all that it has in this flavor.
 _PLAIN = ResourceFlavor(metadata=Metadata(DEFAULT_FLAVOR))
 
@@ -38,6 +45,7 @@ class PoolController:
         self._worker = worker
         self._sources = sources
         self._hub = context.cluster
+        self._devices = {each.name for each in context.config.resources.device_class_mappings}
         self._queue = worker.controllers.add(f"worker {cluster}: pool", self._reconcile)
         self._taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
         # The pool's own pods are left out, so its jobs cause no events here.
@@ -46,7 +54,9 @@ class PoolController:
         worker.watch(Node, tolerating=Refused).listen(self._on_node)
         worker.cache(ResourceFlavor).on_change(lambda _: self.enqueue())
         worker.cache(ClusterQueue).listen(self._on_queue)
-        for kind in _KINDS:
+        worker.watch(Topology, tolerating=Refused).on_change(lambda _: self.enqueue())
+        worker.cache(Lease).listen(self._on_heartbeat)
+        for kind in (*_KINDS, *_OPTIONAL):
             worker.watchers[kind].listeners.append(self.enqueue)
 
     def enqueue(self, seconds: float = 0) -> None:
@@ -69,6 +79,10 @@ class PoolController:
         ):
             self.enqueue(_BATCH_SECONDS)
 
+    def _on_heartbeat(self, old: Lease | None, new: Lease | None) -> None:
+        if fence.knows_nodes(old) != fence.knows_nodes(new):
+            self.enqueue()
+
     def _on_queue(self, old: ClusterQueue | None, new: ClusterQueue | None) -> None:
         if (
             old
@@ -80,6 +94,8 @@ class PoolController:
     async def _reconcile(self, _: str) -> None:
         cluster = self._hub.cache(MultiKueueCluster).named(self._cluster)
         if cluster is None or not all(self._worker.watchers[kind].is_known for kind in _KINDS):
+            return
+        if not all(self._worker.watchers[kind].has_outcome for kind in _OPTIONAL):
             return
         try:
             await self._write(cluster)
@@ -103,13 +119,33 @@ class PoolController:
             if each and each.unreadable:
                 what = f"{each.resource.kind} {each.name}: {each.unreadable}"
                 return self._report((f"it stays as it is, since hubq cannot read {what}",))
-        flavors = pool.flavors_for(self._name, on_hub, on_worker)
+        topologies = self._topologies_of(on_hub.values())
+        flavors = pool.flavors_for(self._name, on_hub, on_worker, topologies)
         queue = worker.cache(ClusterQueue).named(self._name)
         load = pool.Load(self._taken, reserved_in(queue) if queue else {})
         quota = pool.quota_of(groups, flavors, nodes, load, stated)
-        for write in pool.writes(self._name, flavors, quota.groups, on_worker, queue):
-            await worker.perform(write)
-        self._report(tuple(f"{names.QUOTA}: {each}" for each in quota.problems))
+        by_node = pool.node_fit(cluster, on_hub.values(), quota, self._devices)
+        copied = {each.name: each for each in worker.cache(Topology)}
+        problems = [f"{names.QUOTA}: {each}" for each in quota.problems]
+        for write in chain(
+            pool.topology_writes(self._name, topologies, copied, on_worker.values()),
+            pool.writes(self._name, flavors, quota.groups, on_worker, queue, by_node),
+        ):
+            try:
+                await worker.perform(write)
+            except Refused as error:
+                # Kueue's CRDs freeze a Topology and the flavors that name one.
+                if not isinstance(write, Update) or isinstance(write.object, ClusterQueue):
+                    raise
+                problems.append(f"the hub cannot change {write.object.name} there: {error}")
+        self._report(tuple(problems))
+
+    def _topologies_of(self, flavors: Iterable[ResourceFlavor]) -> dict[str, Topology]:
+        """Return none if the hub's account or the agent is too old. Other jobs then still run."""
+        found = (self._hub.cache(Topology).named(each.spec.topology_name) for each in flavors)
+        is_understood = fence.knows_nodes(fence.latest(self._worker.cache(Lease)))
+        may_copy = is_understood and self._worker.watchers[Topology].is_known
+        return {each.name: each for each in found if may_copy and each and not each.flaw}
 
     def _report(self, problems: tuple[str, ...]) -> None:
         for problem in (each for each in problems if each not in self.problems):

@@ -17,6 +17,7 @@ from dispatcher.api.core import (
     ServiceAccount,
     ServiceAccountName,
 )
+from dispatcher.api.devices import ResourceClaimTemplateName
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ClusterQueue, LocalQueue
@@ -24,6 +25,7 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.prerequisites import Need, needs_of
 from dispatcher.kube.cluster import Cluster
+from dispatcher.kube.errors import Refused
 from dispatcher.kube.store import Index
 from dispatcher.placement.managed import dependencies, pool
 from dispatcher.placement.managed.namespaces import Contents
@@ -35,6 +37,7 @@ _WATCHED: dict[type[Object], type[Object]] = {
     ConfigMapName: ConfigMapName,
     SecretName: SecretName,
     ServiceAccountName: ServiceAccount,
+    ResourceClaimTemplateName: ResourceClaimTemplateName,
 }
 
 
@@ -81,7 +84,7 @@ class HubSources:
     @property
     def problem(self) -> str:
         for watcher in self._watches.watchers.values() if self._watches else ():
-            if not watcher.is_known:
+            if not (watcher.is_known or watcher.tolerating):
                 plural = watcher.store.kind.resource.plural
                 return f"the manager cannot list the hub's {plural} ({watcher.problem or 'yet'})"
         return ""
@@ -139,7 +142,9 @@ class HubSources:
             )
         watches, self._running = Cluster(self._hub.client), anyio.CancelScope()
         for kind, watched in _WATCHED.items():
-            watches.watch(watched).listen(partial(self._on_object, kind))
+            # Kubernetes has served claim templates in this version only since 1.34.
+            tolerating = Refused if kind is ResourceClaimTemplateName else None
+            watches.watch(watched, tolerating=tolerating).listen(partial(self._on_object, kind))
             watches.watchers[watched].listeners.append(self._on_state_change)
         self._context.controllers.start(_run_within, self._running, watches)
         return watches

@@ -13,7 +13,7 @@ from dispatcher.api.queues import ClusterQueue, LocalQueue
 from dispatcher.api.workload import PodSetUpdate, Workload
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
-from dispatcher.jobs.prerequisites import DEFAULT_ACCOUNT, Need, referred_to_by
+from dispatcher.jobs.prerequisites import DEFAULT_ACCOUNT, Need, claim_templates_of, referred_to_by
 from dispatcher.kube.cluster import Cluster
 from dispatcher.placement.managed import dependencies, flavors
 from dispatcher.placement.managed.settings import AllowedNamespaces
@@ -119,6 +119,7 @@ class ManagedWorker:
         pool, admission = view.quota.pool if view.quota else None, copy.status.admission
         if view.quota and pool and admission and admission.cluster_queue == pool.name:
             job = flavors.kept_apart(job, copy, pool, view.quota.flavors)
+            job = job if view.has_agent else flavors.with_topology_wishes(job, copy)
             # This label tells the pool's pods from others. An older Kueue does not set it.
             label = {names.CLUSTER_QUEUE: pool.name}
             job = job.with_additions([PodSetUpdate(g.name, labels=label) for g in job.pod_groups()])
@@ -132,7 +133,10 @@ class ManagedWorker:
         """Tell the dependencies of the job that a Workload has on the worker, if it has one."""
         has_won = workload is not None and workload.status.cluster_name == self._name
         copy, job = view.winner(workload) if workload and has_won else (None, None)
-        if workload is None or copy is None:
+        offers = view.copies_of(workload) if workload and not workload.status.cluster_name else ()
+        if workload and offers and (templates := claim_templates_of(workload)).required:
+            self.dependencies.track_offer(uid, offers[0], templates)
+        elif workload is None or copy is None:
             self.dependencies.forget(uid)
         elif job:
             self.track(workload, copy, job)

@@ -52,7 +52,7 @@ class HeartbeatAcker:
 
     @property
     def version(self) -> str:
-        latest = max(self._heartbeats, key=lambda each: each.spec.renew_time or "", default=None)
+        latest = fence.latest(self._heartbeats)
         return latest.annotations.get(names.VERSION, "")[:64] if latest else ""
 
     @property

@@ -11,6 +11,7 @@ from dispatcher.placement.capacity.estimate import FitKeys
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.placement.views import HubView
+from dispatcher.queueing.devices import Devices
 from manager.managed.sources import HubSources
 
 
@@ -63,3 +64,4 @@ class Hub(NamedTuple):
     view: Callable[[str, str], HubView | None]
     events: WorkerEvents
     sources: HubSources
+    devices: Devices

@@ -79,7 +79,7 @@ class RemoteSession:
             watcher.listeners.append(self.on_worker_change)
         pool = pool_name(hub.identity.uid, name) if is_managed else ""
         self._quota = QuotaWatcher(
-            worker, context.config, hub, pool, self.on_worker_change, self._on_workload
+            worker, context.config, hub, pool, self.on_worker_change, self._on_usage
         )
         self.managed: ManagedWorker | None = None
         if pool:
@@ -88,7 +88,7 @@ class RemoteSession:
             )
             self.managed.on_sync(self.on_worker_change)
         self._executor = Executor(name, worker, self.owned, hub, context, self.managed)
-        StatusReporter(name, worker, self._heartbeat, context, pool)
+        StatusReporter(name, worker, self._heartbeat, self._quota, context, pool)
 
     async def run(self) -> None:
         """Run the session's controllers. Call this once the copies are listed."""
@@ -161,9 +161,10 @@ class RemoteSession:
         self._enqueue_all()
         self._on_state_change()
 
-    def _on_workload(self, workload: Workload) -> None:
+    def _on_usage(self, workload: Workload | None) -> None:
         if model := self.quota_model:
-            self._hub.events.on_usage_change(self._name, model, model.usage.hub_uid(workload))
+            uid = model.usage.hub_uid(workload) if workload else ""
+            self._hub.events.on_usage_change(self._name, model, uid)
 
     def _on_object(self, remote: Object) -> None:
         self._on_heard()

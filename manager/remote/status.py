@@ -10,6 +10,7 @@ from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
 from dispatcher.queueing.totals import totals, totals_by_flavor
 from manager.remote.heartbeat import HeartbeatAcker
+from manager.remote.quota_watch import QuotaWatcher
 
 _BATCH_SECONDS = 2
 # A larger fleet reports less often, so that all its reports come to no more than this.
@@ -21,9 +22,16 @@ _MAX_DEFER_SECONDS = 10
 
 class StatusReporter:
     def __init__(
-        self, name: str, worker: Cluster, heartbeat: HeartbeatAcker, context: Context, pool: str
+        self,
+        name: str,
+        worker: Cluster,
+        heartbeat: HeartbeatAcker,
+        quota: QuotaWatcher,
+        context: Context,
+        pool: str,
     ) -> None:
         self._pool = pool
+        self._quota_watcher = quota
         self._name = name
         self._worker = worker
         self._heartbeat = heartbeat
@@ -63,6 +71,10 @@ class StatusReporter:
         agent = self._heartbeat.agent
         kueue = agent == "Absent" and any(map(_is_kueues, self._worker.cache(ClusterQueue)))
         report = self._quota.but(agent=agent, version=self._heartbeat.version, kueue=kueue)
+        if model := self._quota_watcher.model:
+            report = report.but(
+                largest_pods=model.largest_pods(), nodes_problem=self._quota_watcher.summary_error
+            )
         if cluster and report != reports.report_on(cluster):
             told = reports.telling(cluster, report, self._context.clock())
             await self._context.cluster.perform(UpdateStatus(told))

@@ -25,7 +25,8 @@ class World:
     def __init__(self, fleet, recorder, name):
         self.fleet, self.recorder, self.name = fleet, recorder, name
         self.sides = [Side(self, plane) for plane in fleet.planes]
-        self.hub, self.east, self.west, self.north = self.sides
+        self.hub, self.east, self.west = self.sides[:3]
+        self.north = self.sides[-1]
         self.workers = self.sides[1:]
         self.cleanups = AsyncExitStack()
         # Workers that the hub is meant to give up on, where the invariants then do not hold.

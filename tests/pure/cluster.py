@@ -4,18 +4,20 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from dispatcher.api import queues as api
 from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Metadata, decode_scalar, raw
+from dispatcher.api.topology import Topology
 from dispatcher.api.workload import PodSet, Workload, WorkloadSpec
+from dispatcher.control.context import SETUP_KINDS
 from dispatcher.install import queues
 from dispatcher.jobs.base import Outcome
-from dispatcher.queueing import transitions
+from dispatcher.queueing import devices, transitions
 from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.placer import Placer
 from dispatcher.queueing.scheduler import Scheduler
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
+KINDS = {each.resource.kind: each for each in (*SETUP_KINDS, Topology, *devices.KINDS)}
 SUCCESS = Outcome(True, "")
 
 
@@ -47,7 +49,7 @@ class Cluster:
 
     def apply(self, *manifests):
         for manifest in manifests:
-            self.put(getattr(api, manifest["kind"]).of(manifest))
+            self.put(KINDS[manifest["kind"]].of(manifest))
 
     def put(self, new):
         self.scheduler.apply(self._objects.get((type(new), new.key)), new)

@@ -74,8 +74,8 @@ def measure(strategy, jobs):
             await anyio.sleep_until(began + job.arrives)
             details = {"runs": job.runs, "stops": STOP_SECONDS, "settle": 0}
             await scene.submit(job.name, job.size, job.priority, **details)
-            _tidy(scene)
-        while _tidy(scene):
+            tidy(scene)
+        while tidy(scene):
             await anyio.sleep(5)
         results.append(_result(jobs, ended, len(scene.preempted), len(writes)))
 
@@ -83,7 +83,7 @@ def measure(strategy, jobs):
     return results[0]
 
 
-def _tidy(scene):
+def tidy(scene):
     """Only to keep the simulation quick. Returns the jobs that are left."""
     for job in scene.world.all(scene.hub, "jobs"):
         if "Complete" in holding(job):

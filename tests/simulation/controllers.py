@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from contextvars import Context
 
+from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.jobs import indexes
 from dispatcher.jobs.batch import BatchJob
@@ -11,11 +12,20 @@ from dispatcher.jobs.kubeflow import PyTorchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.sandbox import kubelet
+from tests.simulation import nodes
 from tests.simulation.server import FOREGROUND, ORPHAN, key_of, merged
 from tests.simulation.validation import FINAL, holding
 
 DEPENDENCIES = ("configmaps", "secrets", "serviceaccounts")
-OWNED = ("workloads", "pods", "jobs", "pytorchjobs", *DEPENDENCIES)
+OWNED = (
+    "workloads",
+    "pods",
+    "jobs",
+    "pytorchjobs",
+    *DEPENDENCIES,
+    "provisioningrequests",
+    "podtemplates",
+)
 KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob}
 INDEX = "batch.kubernetes.io/job-completion-index"
 NODE = "node"
@@ -63,7 +73,9 @@ def request_of(container, server, namespace):
 class Controllers:
     """They look at the whole cluster, up to `slowness` seconds after it has changed."""
 
-    def __init__(self, server, random, slowness):
+    def __init__(self, server, random, slowness, scheduled=None):
+        """With `scheduled`, a pod is bound only to a node that has enough of that resource."""
+        self._scheduled = scheduled
         self._server, self._random, self._slowness = server, random, slowness
         self._loop = asyncio.get_running_loop()
         self._due = False
@@ -72,7 +84,7 @@ class Controllers:
         server.observers.append(self._on_change)
 
     def _on_change(self, change):
-        if change.plural in OWNED and not self._due:
+        if change.plural in (*OWNED, "nodes") and not self._due:
             self._due = True
             self._later(self._random.uniform(0.01, self._slowness), self._look)
 
@@ -96,7 +108,7 @@ class Controllers:
 
     def _collect(self):
         server = self._server
-        kinds = (*KINDS, "workloads", "namespaces")
+        kinds = (*KINDS, "workloads", "namespaces", "provisioningrequests")
         owners = {uid_of(each): each for kind in kinds for each in self._all(kind)}
 
         def is_deleted(owner, how):
@@ -244,8 +256,7 @@ class Controllers:
         if dig(pod, "spec.schedulingGates") or ended(pod):
             return
         if not dig(pod, "spec.nodeName"):
-            if not deleting(pod):
-                node = dig(pod, "spec.nodeSelector.gpu", NODE)
+            if not deleting(pod) and (node := self._node_for(pod)):
                 self._server.patch("pods", key_of(pod), {"spec": {"nodeName": node}})
                 self._set_phase(pod, "Running")
                 final = "Failed" if int(script[kubelet.EXIT_CODE]) else "Succeeded"
@@ -253,6 +264,15 @@ class Controllers:
         elif deleting(pod):
             grace = pod["metadata"]["deletionGracePeriodSeconds"]
             self._stage(pod, "stop", min(float(script[kubelet.STOP_SECONDS]), grace), "Failed")
+
+    def _node_for(self, pod):
+        selector = dig(pod, "spec.nodeSelector", {})
+        if not self._scheduled:
+            return selector.get(names.HOSTNAME, selector.get("gpu", NODE))
+        if (node := nodes.schedule(self._server, pod, self._scheduled)) is None:
+            said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            self._server.patch("pods", key_of(pod), {"status": {"conditions": [said]}}, status=True)
+        return node
 
     def _stage(self, pod, stage, seconds, final):
         if self._stages.get(uid_of(pod)) != stage:

@@ -14,7 +14,7 @@ from dispatcher.kube.errors import KubeError
 from dispatcher.lifecycle import hold
 from dispatcher.sandbox import kubelet
 from tests.fleet.basics import pod_template
-from tests.simulation import pools
+from tests.simulation import nodes, pools
 from tests.simulation.controllers import KINDS, deleting, is_over
 from tests.simulation.server import Refusal, key_of
 from tests.simulation.tenant import CarelessTenant
@@ -57,7 +57,10 @@ class People:
             self.cordon,
             *[self.steer] * 3,
         ]
-        if self._world.layout.managed and self._random.random() < 0.35:
+        if self._world.layout.nodes and self._random.random() < 0.25:
+            worker = self._random.choice(list(self._world.workers.values()))
+            self.fail_node(worker, key_of(self._one_of(worker, "nodes"))[1])
+        elif self._world.layout.managed and self._random.random() < 0.35:
             others = [self.fail_nodes, self.stop_managing]
             self._random.choice([self.referee.dependencies.do_something] * 4 + others)()
         elif self._world.layout.careless and self._random.random() < 0.4:
@@ -88,6 +91,8 @@ class People:
             sizes = [{"requests": {"cpu": "1"}}, {"limits": {"cpu": "2"}}, {}]
             template["spec"]["containers"][0]["resources"] = random.choice(sizes)
         pods = 1 if dig(template, "spec.containers.0.resources.limits") else random.randint(1, 2)
+        if layout.topology and random.random() < 0.5:
+            template["metadata"]["annotations"] |= nodes.IN_ONE_RACK
         identity = {SUBMISSION: f"s{next(self._serial)}"}
         policy = {names.ON_WORKER_LOST: random.choice(self._policies)}
         metadata = {
@@ -127,6 +132,8 @@ class People:
         resources=None,
         job_spec=None,
         exits=0,
+        pod_annotations=None,
+        limit=None,
         **wishes,
     ):
         """`size` is that of each pod, and `wishes` are the job's annotations."""
@@ -134,6 +141,7 @@ class People:
             runs=runs, stops=stops, exits=exits, nodeSelector=node_selector or {}
         )
         template["spec"] |= pod_spec or {}
+        template["metadata"]["annotations"] |= pod_annotations or {}
         if needs_config_map:
             template["spec"]["volumes"] = [{"name": "a", "configMap": {"name": needs_config_map}}]
         requests = {self._world.layout.resource: str(size)}
@@ -142,6 +150,7 @@ class People:
         )
         template["metadata"]["labels"] = identity = {SUBMISSION: name}
         labels = identity | {names.QUEUE: queue, names.PRIORITY_CLASS: priority}
+        labels |= {names.MAX_EXECUTION_TIME: str(limit)} if limit else {}
         metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": wishes}
         spec = {"parallelism": pods, "template": template} | (job_spec or {})
         await self.create(server, "jobs", {"metadata": metadata, "spec": spec})
@@ -258,7 +267,17 @@ class People:
     def fail_nodes(self):
         name = self._random.choice(self._world.layout.managed)
         self._world.tell(f"the nodes of {name} fail")
+        self._world.has_lost_a_node = True
         self.set_nodes(self._world.workers[name], ready=False)
+
+    def fail_node(self, worker, name):
+        """Its pods are deleted, as its taint would have them be."""
+        self._world.tell(f"node {name} of {worker.name} fails")
+        self._world.has_lost_a_node = True
+        worker.patch("nodes", ("", name), {"status": pools.readiness(False)})
+        for pod in nodes.bound_pods(worker):
+            if pod["spec"]["nodeName"] == name:
+                worker.delete("pods", key_of(pod))
 
     def set_nodes(self, worker, ready):
         for node in self._world.all(worker, "nodes"):
@@ -307,7 +326,8 @@ class People:
             self.annotate(worker, names.CORDON, None)
         for name in world.layout.managed:
             self.annotate(name, names.MANAGED_WORKER, "true")
-            self.set_nodes(world.workers[name], ready=True)
+        for server in world.workers.values():
+            self.set_nodes(server, ready=True)
         self.referee.dependencies.restore()
         for server in world.servers:
             server.patch("clusterqueues", ("", QUEUE), {"spec": {"stopPolicy": None}})

@@ -12,10 +12,11 @@ OWN = "own"
 
 
 def node(name, labels=None, ready=True, **allocatable):
+    allocatable = {"pods": 110} | allocatable
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": labels or {}},
+        "metadata": {"name": name, "labels": {names.HOSTNAME: name} | (labels or {})},
         "status": {"allocatable": {k: str(v) for k, v in allocatable.items()}} | readiness(ready),
     }
 

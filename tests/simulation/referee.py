@@ -25,6 +25,7 @@ from tests.simulation.controllers import (
     uid_of,
 )
 from tests.simulation.dependencies import Dependencies
+from tests.simulation.nodes import Promises
 from tests.simulation.people import GRACE_SECONDS
 from tests.simulation.pools import pool_of
 from tests.simulation.progress import Progress
@@ -96,6 +97,7 @@ class Referee:
         self.winners = set()
         self.dependencies = Dependencies(world, self)
         Progress(world, self)
+        Promises(world)
 
     def sender_of(self, document):
         """The hub that created it on a worker, whatever its labels say."""
@@ -450,6 +452,7 @@ class Referee:
         pool = worker.objects["clusterqueues"].get(("", pool_of(world.hub, worker)))
         sizes = quota.quota_in(ClusterQueue.of(pool)) if pool else Counter()
         is_whole = worker.name in world.managed_now() and not self.dependencies.disturbed
+        is_whole = is_whole and not world.has_lost_a_node
         return is_whole and not quota.reserved_by(workload) - sizes
 
     def unfinished_business(self):

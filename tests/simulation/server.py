@@ -19,7 +19,7 @@ PATH = re.compile(
 TERM = re.compile(r"([^,!=]+)(!=|=|)([^,]*)")
 WITH_STATUS = (
     "jobs pods pytorchjobs workloads clusterqueues localqueues cohorts admissionchecks "
-    "multikueueclusters"
+    "multikueueclusters provisioningrequests"
 )
 # The one user who may write the status of jobs.
 OPERATOR = "operator"

@@ -6,17 +6,20 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import anyio
 import pytest
 from msgspec import json
 
 from dispatcher.api import pods
+from dispatcher.api.names import ON_WORKER_LOST
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.placement.views import ClusterView
 from tests.simulation import faults
+from tests.simulation.people import GRACE_SECONDS
 from tests.simulation.simulate import at_random, simulate
 from tests.simulation.wire import Wire
-from tests.simulation.world import Violation
+from tests.simulation.world import Layout, Violation
 from worker_agent.fence import Fence
 
 
@@ -71,30 +74,54 @@ def no_lease_margin(_):
     return {"hubq": {"fenceMargin": "0s"}}
 
 
+def only(fault):
+    return {"mischief": partial(at_random, faults=[fault])}
+
+
+def cut_off(policy, quotas):
+    """A job's worker is cut off for longer than the hub waits. The seed chooses the timing."""
+
+    async def mischief(world, people):
+        await anyio.sleep(3)
+        wishes = {
+            ON_WORKER_LOST: policy,
+            "pod_spec": {"terminationGracePeriodSeconds": GRACE_SECONDS},
+        }
+        await people.submit_job(world.hub, "a", 1, runs=45, stops=99, **wishes)
+        await anyio.sleep(world.random.uniform(3, 8))
+        for manager in world.managers:
+            world.note_trouble(manager, 30 + faults.AFTERMATH, east := world.workers["east"])
+            world.note_disabled(manager, 30 + faults.RECOVERY)
+            weather = manager.weather[east]
+            weather.requests_stop_until = weather.replies_stop_until = world.now() + 30
+
+    return {"mischief": mischief, "layout": Layout("AllAtOnce", 1, quotas, plain=False)}
+
+
 @pytest.mark.parametrize(
-    ("sabotage", "fault", "invariant", "first_seed"),
+    ("sabotage", "run", "invariant", "first_seed"),
     [
-        (unconditional_writes, faults.late_writes, "finished is final", 2),
-        (no_cycle_check, faults.partition, "fresh cycle", 18),
-        (no_wait_for_pods, faults.crash, "quota is true", 1),
-        (no_fence, faults.partition, "quota is true", 35),
-        (no_lease_margin, faults.partition, "quota is true", 35),
+        (unconditional_writes, only(faults.late_writes), "finished is final", 6),
+        (no_cycle_check, cut_off("Redispatch", {"east": 1}), "fresh cycle", 0),
+        (no_wait_for_pods, only(faults.crash), "quota is true", 1),
+        (no_fence, cut_off("Fence", {"east": 1, "west": 0}), "quota is true", 0),
+        (no_lease_margin, cut_off("Fence", {"east": 1, "west": 0}), "quota is true", 0),
     ],
 )
 def test_it_catches_each_safeguard_being_turned_off(
-    monkeypatch, sabotage, fault, invariant, first_seed
+    monkeypatch, sabotage, run, invariant, first_seed
 ):
     """To save time, it uses one kind of fault, and begins at a seed that has caught it before."""
-    settings, mischief = sabotage(monkeypatch), partial(at_random, faults=[fault])
+    settings = sabotage(monkeypatch)
 
     def is_caught(seed):
         try:
-            simulate(seed, settings, mischief)
+            simulate(seed, settings, **run)
         except Violation as violation:
             return invariant in str(violation)
         return False
 
-    seed = next(filter(is_caught, range(first_seed, first_seed + 1000)), None)
+    seed = next(filter(is_caught, range(first_seed, first_seed + 200)), None)
     assert seed is not None
     monkeypatch.undo()
-    simulate(seed, mischief=mischief)
+    simulate(seed, **run)

@@ -16,7 +16,7 @@ from dispatcher.jobs.submission import new_condition
 from dispatcher.kube import manifests
 from dispatcher.kube.certificates import issue
 from tests.pure.cluster import resource_groups
-from tests.simulation import pools
+from tests.simulation import nodes, pools
 from tests.simulation.controllers import KINDS, NODE, Controllers
 from tests.simulation.replica import EPOCH, Process, clock
 from tests.simulation.server import Server
@@ -84,6 +84,11 @@ class Layout(NamedTuple):
     managed: tuple[str, ...] = ()
     # Each team has half of the fleet, in a Cohort that follows it.
     shares: bool = False
+    # By worker: its racks, each as the sizes of its nodes. A scheduler binds the pods there.
+    nodes: dict[str, list[list[int]]] | None = None
+    # Whether jobs must fit on those nodes, and whether their flavor has a topology.
+    node_fit: bool = True
+    topology: bool = False
 
     @classmethod
     def at_random(cls, random):
@@ -105,7 +110,20 @@ class Layout(NamedTuple):
             namesake=not mixed and random.random() < 0.15,
             careless=not mixed and random.random() < 0.3,
         )
-        return layout if mixed or random.random() < 0.6 else layout.with_pools(random)
+        layout = layout if mixed or random.random() < 0.6 else layout.with_pools(random)
+        return (
+            layout
+            if mixed or layout.flavors or random.random() < 0.7
+            else layout.with_nodes(random)
+        )
+
+    def with_nodes(self, random):
+        """Every job can run on any worker, in one rack too."""
+        racks = {
+            name: random.choice([[[2], [1]], [[1, 1], [2]], [[1, 1]]]) for name in self.workers
+        }
+        workers = {name: sum(map(sum, each)) for name, each in racks.items()}
+        return self._replace(nodes=racks, workers=workers, topology=random.random() < 0.5)
 
     def with_pools(self, random):
         """East is always managed, so every job can run somewhere."""
@@ -132,6 +150,7 @@ class World:
         # Until when the second team's jobs may be held up, and the Workloads that cannot be read.
         self.lab_broken_until, self.unreadable = -1e9, set()
         self.people = None
+        self.has_lost_a_node = False
         self._settings = settings
         preemption = {} if layout.hub_preempts else {"preemption": {}}
         hub_quota = layout.hub or sum(layout.workers.values())
@@ -199,7 +218,8 @@ class World:
 
     def _cluster(self, name, quota, **spec):
         server = Server(name, clock(self._vary(0, 0, -600, 3600)))
-        Controllers(server, self.random, slowness=self._vary(0.05, 0.5, 2))
+        racks = (self.layout.nodes or {}).get(name)
+        Controllers(server, self.random, self._vary(0.05, 0.5, 2), racks and self.layout.resource)
         self.quotas[server] = quota
         shared = QUEUE if not self.layout.cohort else LAB
         if self.layout.flavors:
@@ -223,7 +243,16 @@ class World:
         )
         for namespace, queue in teams.items():
             put(server, queues.namespace(namespace), queues.local_queue(QUEUE, namespace, queue))
+        if self.layout.topology:
+            put(server, nodes.TOPOLOGY)
+            server.patch(
+                "resourceflavors", ("", queues.FLAVOR), {"spec": {"topologyName": "racks"}}
+            )
         if name in self.layout.managed:
+            pools.confine(self, server)
+        if racks:
+            self._add_racks(server, racks)
+        elif name in self.layout.managed:
             self._add_nodes(server, quota)
         elif name == "hub" and self.layout.shares:
             self._share_out(server)
@@ -231,11 +260,20 @@ class World:
 
     def _add_nodes(self, server, size):
         """There is one for each flavor of the worker's own queue."""
-        pools.confine(self, server)
         flavors = dig(server.objects["clusterqueues"]["", QUEUE], "spec.resourceGroups.0.flavors")
         for name in (each["name"] for each in flavors):
             name, labels = (NODE, {}) if name == queues.FLAVOR else (name, {"gpu": name})
             put(server, pools.node(name, labels, **{self.layout.resource: size}))
+
+    def _add_racks(self, server, racks):
+        for rack, sizes in enumerate(racks):
+            for position, size in enumerate(sizes):
+                labels, name = {nodes.RACK: f"r{rack}"}, f"r{rack}n{position}"
+                put(server, pools.node(name, labels, **{self.layout.resource: size}))
+        for key in list(server.objects["clusterqueues"]) if self.layout.node_fit else ():
+            server.patch(
+                "clusterqueues", key, {"metadata": {"annotations": {names.NODE_FIT: "true"}}}
+            )
 
     def _share_out(self, hub):
         flavors = ["a100", "h100"] if self.layout.flavors else [queues.FLAVOR]
@@ -280,6 +318,8 @@ class World:
             secret, cluster = queues.worker(name, kubeconfig(name), "kueue-system")
             if name in self.layout.managed:
                 cluster["metadata"]["annotations"] = {names.MANAGED_WORKER: "true"}
+                if not self.layout.node_fit:
+                    cluster["metadata"]["annotations"][names.NODE_FIT] = "false"
             put(hub, secret, cluster)
 
     def _processes(self, server, replicas, skew):

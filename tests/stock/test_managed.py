@@ -74,3 +74,36 @@ async def test_the_pods_of_kueues_own_queues_count_as_usage_and_the_pools_do_not
     await east.submit("own", queue="own", cpu=2)
 
     await operator.sees_quota(east, "cpu", {queues.FLAVOR: 6})
+
+
+async def test_it_gets_the_hubs_topology_and_runs_jobs_with_and_without_one(world):
+    hub, east, operator, name = world.hub, world.east, Operator(world), world.name
+    rack, levels = f"{name}/rack", [{"nodeLabel": f"{name}/rack"}, {"nodeLabel": names.HOSTNAME}]
+    spec = {"nodeLabels": {f"{name}/model": "near"}, "topologyName": name}
+    await world.temporarily(
+        hub,
+        queues.kueue("Topology", name, spec={"levels": levels}),
+        queues.kueue("ResourceFlavor", name, spec=spec),
+    )
+    other = await operator.add_flavor("other", model="other")
+    node = await operator.add_node(east, "near", 4, model="near", rack="r1")
+    await east.kubectl("patch", "node", node, "-p", '{"spec": {"taints": null}}')
+    await operator.join(east, "--managed")
+    await operator.add_team("--quota", f"{GPU}=100%", flavors=[name])
+    await operator.add_team("--quota", f"{GPU}=100%", queue="idle", flavors=[other])
+
+    racked = with_gpus(2)
+    racked["template"]["metadata"]["annotations"][f"{names.POD_SET}-required-topology"] = rack
+    for job in (
+        await hub.submit("racked", job=racked),
+        await hub.submit("plain", job=with_gpus(2)),
+    ):
+        assert await job.running() is east
+        assert [pod.spec["nodeName"] for _, pod in job.pods] == [node]
+    await hub.delete_all()
+    await hub.hubq("leave", operator.name_of(east))
+
+    async def is_gone():  # Kueue keeps a finalizer on it for as long as a flavor names it.
+        return name not in await east.kubectl("get", "topologies")
+
+    await eventually(is_gone)

@@ -1043,9 +1043,21 @@
       schema:
         openAPIV3Schema:
           type: object
-          description: 'Stored, and not used: hubq has no topology-aware scheduling.'
+          description: The node labels that say how close nodes are, such as a block, a rack and a host.
           properties:
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              type: object
+              description: The levels go from the widest to the narrowest.
+              properties:
+                levels:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      nodeLabel: {type: string, minLength: 1, maxLength: 316}
+                    required: [nodeLabel]
+                  minItems: 1
+                  maxItems: 16
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
@@ -1068,9 +1080,44 @@
       schema:
         openAPIV3Schema:
           type: object
-          description: 'Stored, and not used: hubq makes no ProvisioningRequests.'
+          description: What an admission check asks the cluster's autoscaler for.
           properties:
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              type: object
+              description: Only pod sets that ask for one of `managedResources` are provisioned, or with
+                none, all.
+              properties:
+                provisioningClassName: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'}
+                parameters:
+                  type: object
+                  additionalProperties: {type: string}
+                  maxProperties: 100
+                managedResources:
+                  type: array
+                  items: {type: string}
+                  maxItems: 100
+                retryStrategy:
+                  type: object
+                  description: The pause after a failure doubles each time.
+                  properties:
+                    backoffLimitCount: {type: integer, minimum: 0, format: int32, default: 3}
+                    backoffBaseSeconds: {type: integer, minimum: 0, format: int32, default: 60}
+                    backoffMaxSeconds: {type: integer, minimum: 0, format: int32, default: 1800}
+                podSetUpdates:
+                  type: object
+                  properties:
+                    nodeSelector:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          key: {type: string}
+                          valueFromProvisioningClassDetail: {type: string}
+                        required: [key, valueFromProvisioningClassDetail]
+                      maxItems: 8
+                podSetMergePolicy:
+                  type: string
+                  enum: [IdenticalPodTemplates, IdenticalWorkloadSchedulingRequirements]
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from dispatcher.api import names
 from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.pods import Container, PodTemplate
-from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload
+from dispatcher.api.workload import PREEMPTED, REQUEUED, Admission, Workload
 from dispatcher.placement.reasons import WorkerReason
 from dispatcher.queueing.demand import excluded_flavors
 from dispatcher.queueing.queue import Holder
@@ -43,6 +44,9 @@ class FitEstimate(NamedTuple):
     has_victims: bool = False
     # Whether the queue has admission checks.
     has_checks: bool = False
+    # Whether it would wait for an autoscaler, and what it would be given.
+    needs_new_nodes: bool = False
+    admission: Admission | None = None
 
     @property
     def admits(self) -> bool:
@@ -54,13 +58,14 @@ class FitEstimate(NamedTuple):
         return self.room is Room.BY_PREEMPTION and not self.victims
 
     @property
-    def cost(self) -> tuple[Room, bool, "Harm"]:
-        return self.room, self.partial, harm_to(each.workload for each in self.victims)
+    def cost(self) -> tuple[Room, bool, bool, "Harm"]:
+        harm = harm_to(each.workload for each in self.victims)
+        return self.room, self.needs_new_nodes, self.partial, harm
 
     @property
-    def summary(self) -> tuple[Room, bool]:
+    def summary(self) -> tuple[Room, bool, bool]:
         """The part of the estimate that decides whether an offer is made."""
-        return self.room, self.has_victims
+        return self.room, self.has_victims, self.needs_new_nodes
 
 
 Harm = tuple[int, list[int]]
@@ -86,9 +91,10 @@ class FitKey(NamedTuple):
 
     local_queue: Key
     priority: int
-    pod_sets: tuple[tuple[int, int | None, bytes], ...]
+    pod_sets: tuple[tuple[str, int, int | None, bytes, bytes], ...]
     displaced: bool
     excluded_flavors: frozenset[str]
+    avoided_nodes: str
 
 
 class FitKeys:
@@ -105,11 +111,18 @@ class FitKeys:
 
 def fit_key_of(workload: Workload) -> FitKey:
     pod_sets = tuple(
-        (each.count, each.min_count, _fit_relevant_part(bytes(each.template)))
+        (
+            each.name,
+            each.count,
+            each.min_count,
+            _fit_relevant_part(bytes(each.template)),
+            bytes(each.topology_request),
+        )
         for each in workload.spec.pod_sets
     )
     key, excluded = workload.local_queue, excluded_flavors(workload)
-    return FitKey(key, workload.priority, pod_sets, is_displaced(workload), excluded)
+    avoided = workload.annotations.get(names.AVOID_NODES, "")
+    return FitKey(key, workload.priority, pod_sets, is_displaced(workload), excluded, avoided)
 
 
 def is_displaced(workload: Workload) -> bool:

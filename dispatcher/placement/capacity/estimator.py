@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from dispatcher.api import conditions
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Key, Object
+from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue, LocalQueueSpec, ResourceFlavor
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.capacity.estimate import (
@@ -20,11 +20,14 @@ from dispatcher.placement.capacity.estimate import (
     harm_to,
     is_displaced,
 )
-from dispatcher.placement.capacity.usage import QuotaUsage, leaving, without
+from dispatcher.placement.capacity.usage import QuotaUsage, leaving
 from dispatcher.placement.reasons import WorkerReason, shortages
 from dispatcher.queueing import flavors, preemption
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.flavors import Fit, NoFit
+from dispatcher.queueing.nodes import admission, holds
+from dispatcher.queueing.nodes.holds import Hold, Plan, Planner
+from dispatcher.queueing.nodes.summary import split
 from dispatcher.queueing.preemption import Preemptor
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import Usage
@@ -87,10 +90,26 @@ class FitEstimator:
         demands = self._setup.demands_of(workload) if may_differ else ()
         return () if isinstance(demands, Why) else demands
 
+    def closed_nodes(self, workload: Workload) -> frozenset[str]:
+        """Return the nodes that the hub keeps from a Workload, unless it was on its way by then."""
+        if self._usage.hold is None:
+            return frozenset()
+        (hold, now), reserved = self._usage.hold, workload.holding(QUOTA_RESERVED)
+        was_first = reserved and reserved.last_transition_time < hold.chosen_at.replace(
+            microsecond=0
+        )
+        return frozenset() if was_first else hold.closed_to(workload, now)
+
+    def plan_hold(self, workload: Workload, earlier: Hold | None, now: Instant) -> Plan | None:
+        queue = self.queue_behind(workload.local_queue)
+        if queue is None or self._setup.nodes is None:
+            return None
+        return Planner(workload, queue, self._setup, self._usage.holders, now).plan(earlier)
+
     def estimate(self, workload: Workload) -> FitEstimate:
         """Predict the worker's answer to a copy, leaving out room that the Workload has already."""
         if own := self._usage.share_of(workload.uid):
-            with without([own]):
+            with self._usage.without([own]):
                 return self._compute(workload)
         return self.estimate_alike(self._keys.of(workload), workload)
 
@@ -126,7 +145,7 @@ class FitEstimator:
         demands = self._setup.demands_of(workload)
         if isinstance(demands, Why):
             return _never(demands.message)
-        with without(self._usage.yielding_to(workload)):
+        with self._usage.without(self._usage.yielding_to(workload)):
             estimate, wanted = self._by_quota(workload, queue, demands)
         if estimate.room < Room.FULL and self._waits_behind(workload, queue):
             estimate = FitEstimate(Room.FULL, WorkerReason("BehindOthers", queue.name))
@@ -150,15 +169,18 @@ class FitEstimator:
         with self._after_backlog(backlog, queue):
             fit = self._fit(workload, queue, demands)
             wanted = fit.usage if isinstance(fit, Fit) else fit.wanted
-            short = WorkerReason("NoRoom", shortages=shortages(queue, wanted))
+            short = WorkerReason("NoRoom", shortages=shortages(queue, wanted), misfit=fit.misfit)
         if isinstance(fit, Fit):
-            return self._admitting(workload, fit, short), wanted
+            lacks = queue.object and admission.lacks_nodes(fit, demands, queue.object, self._setup)
+            estimate = self._admitting(workload, fit, short)
+            return estimate._replace(admission=fit.admission, needs_new_nodes=bool(lacks)), wanted
         if fit.why.reason != flavors.WAITING_FOR_QUOTA:
             return _never(fit.why.message), wanted
         if departing := leaving(queue):
-            with without(departing), self._after_backlog(backlog, queue):
+            with self._usage.without(departing), self._after_backlog(backlog, queue):
                 if isinstance(later := self._fit(workload, queue, demands, harmless=True), Fit):
-                    return FitEstimate(Room.FREEING, short, later.usage), later.usage
+                    soon = FitEstimate(Room.FREEING, short, later.usage, admission=later.admission)
+                    return soon, later.usage
         return FitEstimate(Room.FULL, short), wanted
 
     def _admitting(self, workload: Workload, fit: Fit, short: WorkerReason) -> FitEstimate:
@@ -183,7 +205,7 @@ class FitEstimator:
         if not here and estimate.room is Room.FULL:
             return None
         own = filter(None, [self._usage.share_of(workload.uid)])
-        with without([*self._usage.yielding_to(workload), *own, *leaving(queue)]):
+        with self._usage.without([*self._usage.yielding_to(workload), *own, *leaving(queue)]):
             taken = self._fewest(workload, queue, list(here))
         if taken is not None:
             victims = [each for share, each in here.items() if share in taken]
@@ -206,17 +228,17 @@ class FitEstimator:
                 return isinstance(self._fit(workload, queue, demands, harmless=True), Fit)
 
         def suffice(count: int) -> bool:
-            with without(holders[:count]):
+            with self._usage.without(holders[:count]):
                 return fits()
 
         if not suffice(len(holders)):
             return None
         first = holders[: bisect.bisect(range(len(holders)), False, key=suffice)]
         taken = set(first)
-        with without(first), ExitStack() as spared:
+        with self._usage.without(first), ExitStack() as spared:
             for holder in reversed(first):
                 with ExitStack() as trial:
-                    trial.enter_context(holder.queue.charged(holder.usage))
+                    trial.enter_context(self._usage.back(holder))
                     if fits():
                         taken.remove(holder)
                         spared.push(trial.pop_all())
@@ -247,7 +269,9 @@ class FitEstimator:
         self, workload: Workload, queue: Queue, demands: Sequence[Demand], harmless: bool = False
     ) -> Fit | NoFit:
         preemptor = Preemptor(queue, workload.priority, NEWEST, harmless=harmless)
-        return flavors.fit(preemptor, demands, self._setup)
+        if (held := self._usage.agents_hold) and workload.priority <= held.priority:
+            demands = holds.kept_off(demands, frozenset(split(held.nodes)))
+        return admission.fit(preemptor, demands, self._setup)
 
     def _why_closed(self, local_queue: Key, queue: Queue) -> str:
         if queue.object is None:

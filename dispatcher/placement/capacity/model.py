@@ -6,6 +6,7 @@ from dispatcher.api.config import Configuration, FairSharing
 from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
 from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.outline import LocalQueueOutline
+from dispatcher.api.pods import ResourceList
 from dispatcher.api.queues import ClusterQueue, Cohort, ResourceFlavor
 from dispatcher.api.selector import LabelSelector
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
@@ -14,6 +15,11 @@ from dispatcher.placement.capacity.estimator import NEWEST, FitEstimator, why_in
 from dispatcher.placement.capacity.usage import QuotaUsage, is_waiting
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.queueing.cache import matters
+from dispatcher.queueing.devices import Devices
+from dispatcher.queueing.nodes.hosts import Nodes
+from dispatcher.queueing.nodes.largest import largest_pods
+from dispatcher.queueing.nodes.occupancy import Occupancy
+from dispatcher.queueing.nodes.summary import Summary
 from dispatcher.queueing.queue import Holder, queues_under
 from dispatcher.queueing.quota import Node
 from dispatcher.queueing.setup import Setup
@@ -36,11 +42,19 @@ class QuotaModel:
     """Takes every change. Decisions get only its `estimator`. All UIDs are those on the hub."""
 
     def __init__(
-        self, config: Configuration, hub: HubIdentity, keys: FitKeys, pool: str = ""
+        self,
+        config: Configuration,
+        hub: HubIdentity,
+        keys: FitKeys,
+        pool: str = "",
+        devices: Devices | None = None,
     ) -> None:
         self._setup = Setup(config.but(fair_sharing=None))
         self._setup.flavors = _AnyFlavor()
-        self.usage = QuotaUsage(hub)
+        self._setup.places_on_nodes = False
+        # The hub's own claim templates and mappings stand in for the worker's.
+        self._setup.devices = devices or Devices(())
+        self.usage = QuotaUsage(hub, self._setup)
         self.estimator = FitEstimator(self._setup, self.usage, keys, pool)
         # The queues that have gained room since `take_freed` was last called.
         self._freed: dict[Node, None] = {}
@@ -60,6 +74,8 @@ class QuotaModel:
             self._setup.config = self._setup.config.but(fair_sharing=fair)
         elif isinstance(changed, Cohort):
             self.usage.trees.set_cohort(changed.name, changed if new else None)
+        if isinstance(changed, ClusterQueue | ResourceFlavor) and self.has_nodes:
+            self.usage.occupy_nodes()
         self.usage.estimates.clear()
         self.usage.plain_routes.clear()
         return not isinstance(changed, Namespace | LimitRange) or self._has_users(changed, old, new)
@@ -80,6 +96,33 @@ class QuotaModel:
 
     def recount(self) -> None:
         self.usage.trees.recount()
+
+    @property
+    def has_nodes(self) -> bool:
+        return self._setup.nodes is not None
+
+    def apply_summary(self, summary: Summary | None) -> None:
+        """Take in what the agent tells of its nodes. Without that, the hub goes by quota alone."""
+        setup, known = self._setup, frozenset(summary.labels if summary else ())
+        setup.places_on_nodes = summary is not None
+        self.usage.agents_hold = summary.held if summary else None
+        setup.topologies = summary.as_topologies() if summary else {}
+        setup.provisioning_checks = set(summary.provisioning_checks if summary else ())
+        if summary is None:
+            setup.nodes = None
+        elif setup.nodes is None or setup.nodes.nodes.known_labels != known:
+            setup.nodes = Occupancy(Nodes(known))
+            setup.nodes.set_hosts(summary.hosts())
+            self.usage.occupy_nodes()
+        else:
+            setup.nodes.set_hosts(summary.hosts())
+        self.usage.estimates.clear()
+        self._freed |= dict.fromkeys(self.usage.trees.queues.values())
+
+    def largest_pods(self) -> dict[str, ResourceList]:
+        """Return by flavor the room on the node that has most, if the nodes are known."""
+        queues = [each.object for each in self.usage.trees.queues.values() if each.object]
+        return largest_pods(queues, self._setup)
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._freed |= dict.fromkeys(self.usage.apply(old, new))
@@ -114,10 +157,14 @@ class QuotaModel:
             self._unanswered[uid] = False
         if uid in (usage.nominated if nominated else usage.assumed) or uid in usage.copies:
             return
-        charge = self.estimator.estimate(workload).usage
+        estimate = self.estimator.estimate(workload)
         self.release(uid)
-        if charge and (queue := self.estimator.queue_behind(workload.local_queue)):
-            usage.reserve(Holder(workload, queue, charge, NEWEST), nominated=nominated)
+        if estimate.usage and (queue := self.estimator.queue_behind(workload.local_queue)):
+            usage.reserve(
+                Holder(workload, queue, estimate.usage, NEWEST),
+                estimate.admission,
+                nominated=nominated,
+            )
 
     def release(self, uid: str) -> bool:
         """Drop a Workload's reservation, and return whether it had one."""
@@ -128,11 +175,11 @@ class QuotaModel:
     def take_freed(self, waiting: Iterable[Key] = ()) -> list[Key]:
         """Return the LocalQueues that have gained room since the last call.
 
-        Room in a pool concerns all that are `waiting`, also those that the worker still lacks.
+        Room in a pool or on nodes concerns all that are `waiting`, whatever their queues.
         """
         roots, self._freed = dict.fromkeys(node.root for node in self._freed), {}
         queues = [queue for root in roots for queue in queues_under(root)]
         freed = [key for queue in queues for key in self._setup.local_queues_of.get(queue.name, ())]
-        if self.estimator.pool in queues:
+        if self.estimator.pool in queues or (queues and self.has_nodes):
             freed += waiting
         return freed

@@ -5,15 +5,19 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from dispatcher.api.meta import Key
-from dispatcher.api.workload import QUOTA_RESERVED, Workload
+from dispatcher.api.meta import Instant, Key
+from dispatcher.api.workload import QUOTA_RESERVED, Admission, Workload
 from dispatcher.placement.capacity.estimate import FitEstimate, is_displaced
 from dispatcher.placement.cycle.copies import HubIdentity, is_ours, ownership_of
 from dispatcher.placement.cycle.state import INHERITED
 from dispatcher.queueing import flavors
 from dispatcher.queueing.cache import holds_the_same
+from dispatcher.queueing.nodes import gangs
+from dispatcher.queueing.nodes.holds import Hold
+from dispatcher.queueing.nodes.summary import HeldNodes
 from dispatcher.queueing.queue import Holder, Queue, queues_under, usage_of
 from dispatcher.queueing.quota_trees import QuotaTrees
+from dispatcher.queueing.setup import Setup
 
 # The last is older Kueue's word, for any cause.
 _WAITING = (*flavors.BLOCKING_REASONS, flavors.WAITING_FOR_VICTIMS, "Pending")
@@ -29,7 +33,12 @@ class _Departing(Holder):
 
 
 class QuotaUsage:
-    def __init__(self, hub: HubIdentity) -> None:
+    def __init__(self, hub: HubIdentity, setup: Setup) -> None:
+        self._setup = setup
+        # The nodes that the hub keeps for one Workload, and when it last looked at that.
+        self.hold: tuple[Hold, Instant] | None = None
+        # Those that the agent keeps for one.
+        self.agents_hold: HeldNodes | None = None
         self.trees = QuotaTrees()
         self._hub = hub
         # These three are keyed by the UIDs on the worker.
@@ -57,10 +66,33 @@ class QuotaUsage:
         if old and not now:
             self._departing.discard(old.uid)
         reserved = self.release(self.hub_uid(now.workload)) if now else None
-        gained = [was.queue] if was and not holds_the_same(was, now) else []
-        if reserved and now and (reserved.queue, reserved.usage) != (now.queue, now.usage):
+        has_moved = (changed := new or old) and self._occupy(
+            changed, changed.status.admission if now else None
+        )
+        gained = [was.queue] if was and (has_moved or not holds_the_same(was, now)) else []
+        is_as_assumed = (
+            reserved and now and (reserved.queue, reserved.usage) == (now.queue, now.usage)
+        )
+        if reserved and (self._setup.nodes or not is_as_assumed):
             gained.append(reserved.queue)
         return gained
+
+    def _occupy(self, workload: Workload, admission: Admission | None) -> bool:
+        """Count a Workload on the nodes of this admission. Return whether it has left any."""
+        if (nodes := self._setup.nodes) is None:
+            return False
+        queue = self.trees.queue(admission.cluster_queue).object if admission else None
+        tenant = gangs.tenant_of(workload, admission, queue, self._setup) if admission else None
+        return nodes.set_tenant(workload.key, tenant)
+
+    def occupy_nodes(self) -> None:
+        """Count all Workloads on the nodes again, after those or the setup have changed."""
+        for holder in self._holders.values():
+            self._occupy(holder.workload, holder.workload.status.admission)
+
+    @property
+    def holders(self) -> list[Holder]:
+        return [*self._holders.values(), *self.assumed.values()]
 
     def mark_outdated(self, uid: str, cycle: int) -> Workload | None:
         """Mark a copy from an earlier cycle as leaving. Return it if it must be applied again."""
@@ -72,11 +104,12 @@ class QuotaUsage:
             return copy.workload
         return None
 
-    def reserve(self, share: Holder, *, nominated: bool) -> None:
+    def reserve(self, share: Holder, admission: Admission | None, *, nominated: bool) -> None:
         """Charge a reservation. A nominated one cannot be preempted, since no offer exists yet."""
         uid = share.workload.uid
         (self.nominated if nominated else self.assumed)[uid] = share
         share.queue.charge(share.usage)
+        self._occupy(share.workload, admission)
         self.estimates.clear()
         if not nominated:
             share.queue.holders[uid] = share
@@ -86,6 +119,7 @@ class QuotaUsage:
         if share:
             share.queue.holders.pop(uid, None)
             share.queue.charge(share.usage, -1)
+            self._occupy(share.workload, None)
             self.estimates.clear()
         return share
 
@@ -139,16 +173,28 @@ class QuotaUsage:
                 del self.copies[uid]
         return holder
 
+    @contextmanager
+    def without(self, holders: Iterable[Holder]) -> Iterator[None]:
+        nodes = self._setup.nodes
+        with ExitStack() as afterwards:
+            for holder in dict.fromkeys(holders):
+                queue, uid = holder.queue, holder.workload.uid
+                afterwards.enter_context(queue.charged(holder.usage, -1))
+                if nodes:
+                    afterwards.enter_context(nodes.without([holder.workload.key]))
+                if queue.holders.pop(uid, None):
+                    afterwards.callback(queue.holders.__setitem__, uid, holder)
+            yield
 
-@contextmanager
-def without(holders: Iterable[Holder]) -> Iterator[None]:
-    with ExitStack() as afterwards:
-        for holder in dict.fromkeys(holders):
-            queue, uid = holder.queue, holder.workload.uid
-            afterwards.enter_context(queue.charged(holder.usage, -1))
-            if queue.holders.pop(uid, None):
-                afterwards.callback(queue.holders.__setitem__, uid, holder)
-        yield
+    @contextmanager
+    def back(self, holder: Holder) -> Iterator[None]:
+        """Undo `without` for one holder, for as long as the block runs."""
+        nodes, key = self._setup.nodes, holder.workload.key
+        with holder.queue.charged(holder.usage), ExitStack() as afterwards:
+            if nodes:
+                nodes.put_back(key)
+                afterwards.callback(nodes.lift, key)
+            yield
 
 
 def leaving(queue: Queue) -> list[Holder]:

@@ -19,11 +19,12 @@ from dispatcher.api.workload import (
 from dispatcher.jobs.base import Job
 from dispatcher.placement.cycle import progress
 from dispatcher.placement.cycle.state import state_of
+from dispatcher.queueing.flavors import NO_FIT_REASONS
 
 T = TypeVar("T", bound=Object)
 
 # The reasons for which a copy waits in vain. The last is older Kueue's word.
-HOPELESS = ("Misconfigured", "ExceedsMaxQuota", "NoMatchingFlavor", "Suspended", "Inadmissible")
+HOPELESS = ("Misconfigured", *NO_FIT_REASONS[1:], "Suspended", "Inadmissible")
 # A copy's name goes into a label, with a dash and a suffix.
 _MAX_STEM = 57
 _SUFFIX_LENGTH = 5

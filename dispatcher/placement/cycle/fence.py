@@ -5,7 +5,7 @@ hub believes, and no two clusters' clocks are compared.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -45,6 +45,17 @@ def acknowledged(heartbeat: Lease, hub: HubIdentity, cluster: str, length: timed
     if heartbeat.annotations.get(own := _key(hub.uid, cluster)) == ack:
         return heartbeat  # Otherwise two hubs with one origin would overwrite each other for ever.
     return heartbeat.with_annotation(own, ack).with_annotation(_key(hub.origin, cluster), ack)
+
+
+def latest(heartbeats: Iterable[Lease]) -> Lease | None:
+    return max(heartbeats, key=lambda each: each.spec.renew_time or "", default=None)
+
+
+def knows_nodes(heartbeat: Lease | None) -> bool:
+    """False for an agent of a release that refuses a Topology, and leaves a summary as it was."""
+    return (
+        not heartbeat or heartbeat.annotations.get(names.KNOWS_NODES) == heartbeat.spec.renew_time
+    )
 
 
 def heartbeat_time(heartbeat: Lease, now: Instant) -> Instant:

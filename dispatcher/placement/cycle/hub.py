@@ -1,5 +1,6 @@
 """The hub's side of the dispatch cycle, in order: nominate, commit, mirror, finish, evict."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 from dispatcher.api import names
@@ -10,6 +11,7 @@ from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Worklo
 from dispatcher.jobs import pod_problems, workloads
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import eligibility, explain, reasons
+from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.cycle.copies import has_ended, why_ended
 from dispatcher.placement.cycle.state import (
     Winner,
@@ -29,6 +31,12 @@ from dispatcher.queueing import transitions
 # How long a winner may fail to create the job without refusing it, and how long to start it.
 LAUNCH_TIMEOUT = timedelta(seconds=15)
 ADOPTION_TIMEOUT = timedelta(seconds=60)
+# How long a pod may fit on no node before its job moves, if another worker has room.
+UNSCHEDULABLE_TIMEOUT = timedelta(minutes=2)
+# The same if the hub knows only the other worker's quota. An autoscaler has had its time by then.
+_UNSCHEDULABLE_TIMEOUT_BY_QUOTA = timedelta(minutes=10)
+_MAX_DOUBLINGS = 3
+_ROOM_RECHECK = timedelta(seconds=10)
 _STALLED_RECHECK = timedelta(seconds=1)
 _QUICK_RETRIES = 5
 
@@ -148,7 +156,13 @@ def commit(workload: Workload, job: Job, candidates: Candidates, now: Instant) -
 # Mirror.
 
 
-def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> Action:
+def mirror(
+    workload: Workload,
+    job: Job,
+    worker: ClusterView,
+    now: Instant,
+    candidates: Callable[[], Candidates | BadConfig | None] = lambda: None,
+) -> Action:
     """Return the next step for a committed Workload: show its job's status, finish or evict it."""
     if not job.dispatchable:  # Someone has lifted a Pod's gate, so that it runs on the hub too.
         return workloads.halt(job, workload, now)
@@ -174,13 +188,44 @@ def mirror(workload: Workload, job: Job, worker: ClusterView, now: Instant) -> A
         return _evict_for_ended_copy(workload, worker.name, copy, now)
     if remote is None or not _has_started(remote, copy):
         return _await_start(workload, worker, remote, now)
-    trouble, deadline = workload.holding(POD_TROUBLE), None
+    verdict = _when_pods_are_stuck(workload, remote, candidates, now)
+    if isinstance(verdict, UpdateStatus):
+        return verdict
+    status = _show_job(job, job.mirroring(remote, now))
+    return _show_reachability(workload, worker, now) or status or verdict
+
+
+def _when_pods_are_stuck(
+    workload: Workload,
+    remote: Job,
+    candidates: Callable[[], Candidates | BadConfig | None],
+    now: Instant,
+) -> UpdateStatus | Wait:
+    """Pass over a worker that creates no pod, or has no node for one while another has room."""
+    trouble, cluster = workload.holding(POD_TROUBLE), workload.status.cluster_name
     if trouble and trouble.reason == pod_problems.NO_PODS and not remote.has_had_pods:
         deadline = trouble.last_transition_time + ADOPTION_TIMEOUT
-        if now >= deadline:
-            return _pass_over(workload, worker.name, trouble.message, now)
-    status = _show_job(job, job.mirroring(remote, now))
-    return _show_reachability(workload, worker, now) or status or Wait(deadline)
+        return (
+            Wait(deadline)
+            if now < deadline
+            else _pass_over(workload, cluster, trouble.message, now)
+        )
+    if not (trouble and trouble.reason == pod_problems.UNSCHEDULABLE):
+        return Wait()
+    # Each move doubles the wait, or a job could leave every worker just before its nodes come.
+    since, factor = trouble.last_transition_time, 2 ** min(workload.cycle - 1, _MAX_DOUBLINGS)
+    if now < (deadline := since + factor * UNSCHEDULABLE_TIMEOUT):
+        return Wait(deadline)
+    others = found.usable(workload, now) if isinstance(found := candidates(), Candidates) else []
+    uncharged = workload.with_status(admission=None)
+    quota_is_enough = now >= since + factor * _UNSCHEDULABLE_TIMEOUT_BY_QUOTA
+    for other in (each for each in others if each.name != cluster):
+        estimate = other.estimate(uncharged)
+        given = estimate.admission.pod_set_assignments if estimate.admission else ()
+        has_nodes = quota_is_enough or any(each.topology_assignment for each in given)
+        if estimate.room is Room.FREE and has_nodes and not other.needs_new_nodes(uncharged):
+            return _pass_over(workload, cluster, trouble.message, now)
+    return Wait(now + _ROOM_RECHECK)
 
 
 def _why_worker_is_out(worker: ClusterView, now: Instant) -> str:

@@ -21,7 +21,7 @@ from dispatcher.placement.cycle.state import (
 )
 from dispatcher.placement.views import ClusterView, HubView
 from dispatcher.queueing import gates, transitions
-from dispatcher.queueing.demand import excluding
+from dispatcher.queueing.demand import avoiding, excluding
 
 # No event says that the hub's quota has come free, or that a Workload has become readable.
 _RECHECK = timedelta(seconds=5)
@@ -182,7 +182,8 @@ def _update_offer(
     if is_decided and (worker.is_barred(copy, hub.workload) or not hub.can_charge(copy)):
         return Withdraw(hub.workload, copy, _NOT_CHARGED)
     excluded = worker.excluded_flavors | worker.barred_flavors(hub.workload)
-    current = copy if copy.holds_quota else excluding(copy, excluded)
+    closed = worker.closed_nodes(hub.workload)
+    current = copy if copy.holds_quota else avoiding(excluding(copy, excluded), closed)
     return (
         _remove_all(worker, keep=live)
         or (None if current is copy else Update(current))

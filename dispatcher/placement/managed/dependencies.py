@@ -1,4 +1,4 @@
-"""Decides what becomes of one ConfigMap, Secret or ServiceAccount on a managed worker.
+"""Decides what becomes of one dependency of a job, such as a Secret, on a managed worker.
 
 A dependency is owned by the copies of the jobs that use it. So the worker's garbage collector
 removes it with the last of them, even if the manager has died or its create lands late.
@@ -21,7 +21,14 @@ from dispatcher.placement.managed.settings import marked
 CLUSTER_CA = "kube-root-ca.crt"
 
 _MAX_NAMED = 50
-_CONTENT = ("data", "binaryData", "type", "imagePullSecrets", "automountServiceAccountToken")
+_CONTENT = (
+    "data",
+    "binaryData",
+    "type",
+    "imagePullSecrets",
+    "automountServiceAccountToken",
+    "spec",
+)
 
 
 class Keep(Model, frozen=True):
@@ -96,7 +103,7 @@ def copy_of(
         annotations=annotations,
         owner_references=owners,
     )
-    head = {"apiVersion": "v1", "kind": need.kind.resource.kind}
+    head = {"apiVersion": need.kind.resource.api_version, "kind": need.kind.resource.kind}
     body = {field: content[field] for field in _CONTENT if field in content}
     return head | body | {"metadata": plain(marked(need.kind(metadata=metadata), pool).metadata)}
 

@@ -6,10 +6,11 @@ A pool has the flavors of all teams. So its worker must not choose freely, as an
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, product
 
+from dispatcher.api import names
 from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import decode, plain, raw
 from dispatcher.api.queues import ClusterQueue, ResourceFlavor
-from dispatcher.api.workload import Workload
+from dispatcher.api.workload import PodSetUpdate, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.queueing.pod_admission import asked_by
 from dispatcher.queueing.queue import Queue
@@ -55,8 +56,20 @@ def steered(
         template = decode(pod_set.template, Json)
         others = _ahead_of(_flavors_of(charged, pod_set.name), pool, flavors)
         put(template, "spec.affinity", _avoiding(dig(template, "spec", {}), others))
+        own = (flavors[name] for name in _flavors_of(charged, pod_set.name))
+        if not pod_set.topology_request and any(each.spec.topology_name for each in own):
+            # Kueue gives such a flavor only to a pod set that asks for a topology.
+            pod_set = pod_set.but(topology_request=raw({"unconstrained": True}))
         pod_sets.append(pod_set.but(template=raw(template)))
     return copy.with_spec(pod_sets=tuple(pod_sets))
+
+
+def with_topology_wishes(job: Job, copy: Workload) -> Job:
+    """Kueue lifts the topology gate only of a pod that asks for what its Workload does."""
+    asking = (decode(each.topology_request or b"{}", Json) for each in copy.spec.pod_sets)
+    wishes = ({names.UNCONSTRAINED: "true"} if each.get("unconstrained") else {} for each in asking)
+    pairs = zip(job.pod_groups(), wishes, strict=False)
+    return job.with_additions([PodSetUpdate(group.name, annotations=its) for group, its in pairs])
 
 
 def kept_apart(job: Job, copy: Workload, pool: Queue, flavors: Mapping[str, ResourceFlavor]) -> Job:

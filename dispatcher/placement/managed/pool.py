@@ -1,13 +1,14 @@
 """Works out a managed worker's ResourceFlavors and ClusterQueue from its nodes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from dispatcher.api import names
 from dispatcher.api.actions import Create, Delete, Update, Write
 from dispatcher.api.amounts import Amount
-from dispatcher.api.meta import Metadata
+from dispatcher.api.meta import Metadata, Object
 from dispatcher.api.nodes import BoundPod, Node
 from dispatcher.api.pods import Taint
 from dispatcher.api.quantity import Quantity, amount_of
@@ -21,6 +22,7 @@ from dispatcher.api.queues import (
     ResourceQuota,
 )
 from dispatcher.api.selector import LabelSelector
+from dispatcher.api.topology import Topology
 from dispatcher.placement.managed.settings import is_made_by, marked
 from dispatcher.queueing.pod_admission import request_of
 from dispatcher.queueing.quota import FlavorResource, Usage
@@ -43,6 +45,8 @@ class Quota(NamedTuple):
     groups: tuple[ResourceGroup, ...]
     # What is wrong with the stated amounts.
     problems: tuple[str, ...]
+    # The quota that is stated as more than the nodes have, which an autoscaler must add.
+    growing: frozenset[FlavorResource] = frozenset()
 
 
 def groups_of(queue: ClusterQueue) -> tuple[Group, ...]:
@@ -95,12 +99,13 @@ def quota_of(
     groups = _covering(groups, nodes, stated)
     ordered = [(group, _most_specific_first(group, flavors)) for group in groups]
     whole, free = (_summed(ordered, flavors, nodes, taken) for taken in ({}, load.others))
-    amounts = dict(free)
+    amounts, growing = dict(free), set()
     for amount in sorted(stated, key=lambda each: bool(each.flavor)):
         slots = _slots_for(amount, groups, free)
         is_clear = len(slots) == 1 or (amount.is_percentage and bool(slots))
         for slot in slots:
             size = amount.out_of(free[slot]) if is_clear else 0
+            growing |= {slot} if size > whole[slot] else set()
             # More than the nodes have is an autoscaler's limit, which others' pods count against.
             amounts[slot] = max(0, min(size, free[slot] + max(0, size - whole[slot])))
         if not is_clear:
@@ -109,8 +114,8 @@ def quota_of(
                 f"{amount} {several if slots else 'is of a flavor that no queue lists'}"
             )
     amounts = _less_overflow(amounts, load.own, flavors)
-    listed = (as_group(names, group.resources, amounts) for group, names in ordered if names)
-    return Quota(tuple(listed), tuple(problems))
+    listed = (as_group(its, group.resources, amounts) for group, its in ordered if its)
+    return Quota(tuple(listed), tuple(problems), frozenset(growing))
 
 
 def _summed(
@@ -120,8 +125,8 @@ def _summed(
     taken: Mapping[str, Counter[str]],
 ) -> Counter[FlavorResource]:
     total: Counter[FlavorResource] = Counter()
-    for node, (group, names) in product(nodes, ordered):
-        matching = (n for n in names if flavors[n].node_labels.items() <= node.labels.items())
+    for node, (group, listed) in product(nodes, ordered):
+        matching = (n for n in listed if flavors[n].node_labels.items() <= node.labels.items())
         if name := next(matching, ""):
             free = _free_on(node, flavors[name], taken.get(node.name, Counter()))
             total.update({FlavorResource(name, r): free[r] for r in free.keys() & group.resources})
@@ -211,11 +216,52 @@ def _slots_for(
 
 
 def flavors_for(
-    pool: str, on_hub: Mapping[str, ResourceFlavor], on_worker: Mapping[str, ResourceFlavor]
+    pool: str,
+    on_hub: Mapping[str, ResourceFlavor],
+    on_worker: Mapping[str, ResourceFlavor],
+    topologies: Collection[str] = (),
 ) -> dict[str, ResourceFlavorSpec]:
     """Return each hub flavor as the worker is to have it. One of its own stays as it is."""
     own = {name: each.spec for name, each in on_worker.items() if not is_made_by(each, pool)}
-    return {name: own.get(name, each.spec.but(topology_name="")) for name, each in on_hub.items()}
+    specs = {name: each.spec for name, each in on_hub.items()}
+    usable = {
+        n: s if s.topology_name in topologies else s.but(topology_name="") for n, s in specs.items()
+    }
+    return {name: own.get(name, spec) for name, spec in usable.items()}
+
+
+def node_fit(
+    worker: Object, flavors: Iterable[ResourceFlavor], quota: Quota, devices: Collection[str]
+) -> str | None:
+    """Return the pool's setting: the flavors whose jobs must fit on the nodes that there are.
+
+    `devices` are the resources that no node lists, so that their quota is always stated.
+    """
+    growing = {each.flavor for each in quota.growing if each.resource not in devices}
+
+    def is_off(found: Object) -> bool:
+        return found.annotations.get(names.NODE_FIT, "").lower() == "false"
+
+    fixed = (each.name for each in flavors if not (is_off(each) or each.name in growing))
+    return None if is_off(worker) else ",".join(sorted(fixed))
+
+
+def topology_writes(
+    pool: str,
+    wanted: Mapping[str, Topology],
+    on_worker: Mapping[str, Topology],
+    flavors: Iterable[ResourceFlavor],
+) -> Iterator[Write]:
+    """One that a flavor there still names stays, or the pool would not be Active."""
+    kept = {*wanted, *(each.spec.topology_name for each in flavors)}
+    for name, topology in sorted(wanted.items()):
+        if (found := on_worker.get(name)) is None:
+            yield Create(marked(Topology(metadata=Metadata(name), spec=topology.spec), pool))
+        elif found.spec != topology.spec and is_made_by(found, pool):
+            yield Update(found.but(spec=topology.spec))
+    for name, found in on_worker.items():
+        if name not in kept and is_made_by(found, pool) and not found.deleting:
+            yield Delete(found)
 
 
 def writes(
@@ -224,6 +270,7 @@ def writes(
     groups: tuple[ResourceGroup, ...],
     on_worker: Mapping[str, ResourceFlavor],
     queue: ClusterQueue | None,
+    by_node: str | None = None,
 ) -> Iterator[Write]:
     """Yield the writes in an order that never has the queue list a flavor which is missing."""
     for name, spec in sorted(flavors.items()):
@@ -232,11 +279,16 @@ def writes(
         elif found.spec != spec:
             yield Update(found.but(spec=spec))
     # The pool preempts nobody, since only the hub knows which team is entitled to what.
-    wanted = ClusterQueueSpec(groups, namespace_selector=LabelSelector())
+    new = ClusterQueue(
+        metadata=Metadata(pool), spec=ClusterQueueSpec(namespace_selector=LabelSelector())
+    )
+    wanted = (queue or marked(new, pool)).without_annotation(names.NODE_FIT)
+    wanted = wanted if by_node is None else wanted.with_annotation(names.NODE_FIT, by_node)
+    wanted = wanted.but(spec=wanted.spec.but(resource_groups=groups))
     if queue is None:
-        yield Create(marked(ClusterQueue(metadata=Metadata(pool), spec=wanted), pool))
-    elif queue.spec.resource_groups != groups and is_made_by(queue, pool):
-        yield Update(queue.but(spec=queue.spec.but(resource_groups=groups)))
+        yield Create(wanted)
+    elif wanted != queue and is_made_by(queue, pool):
+        yield Update(wanted)
     for name, found in on_worker.items():
         if name not in flavors and is_made_by(found, pool) and not found.deleting:
             yield Delete(found)

@@ -143,7 +143,10 @@ class _Offer:
         if (other := self._best_other()) is None:
             return self._keep_unless_other_flavor_fits()
         there = other.estimate(workload)
-        if there.room is not Room.FREE or there.has_checks:
+        is_slow_too = other.needs_new_nodes(workload) or (
+            there.has_checks and not self.worker.needs_new_nodes(workload)
+        )
+        if there.room is not Room.FREE or is_slow_too:
             # The wait grows each time, or two slow workers could each be cut short for ever.
             earlier = state_of(workload).passed_over.get(self.worker.name)
             until = turn.since + TURN_LENGTH * (1 + (earlier.times if earlier else 0))
@@ -199,13 +202,14 @@ def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | N
 
     def rank(worker: ClusterView) -> tuple[object, ...]:
         estimate = worker.estimate(workload)
-        room, partial, harm = estimate.cost
-        return room, partial, bool(charged) and charged.isdisjoint(estimate.flavors), harm
+        room, _, partial, harm = estimate.cost
+        is_recharged = bool(charged) and charged.isdisjoint(estimate.flavors)
+        return room, worker.needs_new_nodes(workload), partial, is_recharged, harm
 
     admitting = []
     for worker in sorted(workers, key=_backlog):
         if worker.estimate(workload).admits:
-            if rank(worker) == (Room.FREE, False, False, harm_to(())):
+            if rank(worker) == (Room.FREE, False, False, False, harm_to(())):
                 return worker  # None can be better.
             admitting.append(worker)
     best = min(admitting, key=rank, default=None)

@@ -2,12 +2,13 @@
 
 To add one, write a function of a Workload and the `Setup` that returns a `Why`, and list it here.
 The first rule that returns one gives the reason. Rules run again when the Workload changes, or its
-LocalQueue, or a LimitRange, RuntimeClass or PriorityClass.
+LocalQueue, or a LimitRange, RuntimeClass or PriorityClass, or anything about devices.
 
-A Workload that passes them can still wait for four things, in this order:
+A Workload that passes them can still wait for five things, in this order:
 
     an active ClusterQueue   `queueing.cache.Cache.closed_to`
     quota                    `queueing.flavors.fit`, called by `queueing.round`
+    room on the nodes        `queueing.nodes.admission.fit`, in a queue that runs its jobs itself
     room on a worker         `placement.strategies.base.Strategy.why_unplaceable`
     a worker's answer        `placement.explain`, called by `placement.cycle.hub.place`
 """
@@ -29,7 +30,7 @@ RULES: list[Rule] = [
     unsupported.to_queue,
 ]
 # These count only in a queue that runs its jobs itself. A hub leaves them to the worker.
-LOCAL_RULES: list[Rule] = [unsupported.to_run, missing.classes]
+LOCAL_RULES: list[Rule] = [unsupported.to_run, missing.classes, missing.devices]
 
 
 def first_reason(rules: Sequence[Rule], workload: Workload, setup: Setup) -> Why | None:

@@ -29,3 +29,15 @@ def classes(workload: Workload, setup: Setup) -> Why | None:
                 message = f"its pods need {kind} {name}, which this cluster lacks"
                 return Why("Misconfigured", message)
     return None
+
+
+def devices(workload: Workload, setup: Setup) -> Why | None:
+    for pod_set in (each for each in workload.spec.pod_sets if each.pod.spec.resource_claims):
+        why = "its resourceClaims cannot be charged without resources.deviceClassMappings"
+        if (
+            why := setup.devices.shortage(workload.namespace, pod_set.pod.spec)
+            if setup.devices
+            else why
+        ):
+            return Why("Misconfigured", f"pod set {pod_set.name}: {why}")
+    return None

@@ -9,7 +9,7 @@ from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import ClusterQueue, LocalQueue
 from dispatcher.install import queues, rbac
 from dispatcher.kube import manifests
-from dispatcher.sandbox.kubelet import RawNode
+from dispatcher.sandbox.nodes import RawNode
 from tests import quota
 from tests.fleet.basics import eventually
 from tests.simulation import pools

@@ -29,7 +29,9 @@ async def keeps_its_progress(world, source, target):
     await job.running(pods=4)
     await end(job, 0)
     await end(job, 2, exit_code=1)
-    await source.sees(BatchJob, "sweep", lambda it: it.reported.succeeded == 2)
+    await source.sees(
+        BatchJob, "sweep", lambda it: it.reported.succeeded == it.reported.failed == 1
+    )
     await target.resize(2)
 
     await world.hub.hubq("move", "-n", world.name, "job/sweep")

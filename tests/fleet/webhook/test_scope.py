@@ -117,24 +117,24 @@ def on_one_rack():
 @pytest.mark.parametrize(
     ("field", "asks"),
     [
-        (RACK, on_one_rack()),
-        ("resourceClaims", {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
+        ("asks for a topology", on_one_rack()),
+        ("deviceClassMappings", {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
         (names.ELASTIC, {"annotations": {names.ELASTIC: "true"}}),
     ],
 )
-async def test_an_unsupported_job_passes_the_hub_and_waits_where_hubq_would_run_it(
+async def test_a_job_that_needs_what_is_not_set_up_passes_the_hub_and_waits_on_its_worker(
     world, field, asks
 ):
     await world.dispatch(east=9)
     local = await world.east.submit("local", **asks)
-    await local.says(field, "does not support")
+    await local.says(field)
     assert field in local.workload.condition("QuotaReserved").message
 
     dispatched = await world.hub.submit("dispatched", **asks)
     await dispatched.says("east: ", field)
     (copy,) = world.east.copies
     assert copy.spec.pod_sets == dispatched.workload.spec.pod_sets
-    assert bool(copy.spec.pod_sets[0].topology_request) == (field == RACK)
+    assert bool(copy.spec.pod_sets[0].topology_request) == ("topology" in field)
 
 
 async def test_a_pod_group_waits_on_the_hub(world):
@@ -144,20 +144,18 @@ async def test_a_pod_group_waits_on_the_hub(world):
     assert world.east.copies == []
 
 
-async def test_a_queue_that_needs_an_unsupported_feature_names_the_field(world):
+async def test_a_queue_says_what_its_flavor_or_its_check_lacks(world):
     east, name = world.east, world.name
-    provisioning = {"controllerName": names.PROVISIONING_REQUEST}
-    await east.apply(
-        queues.kueue("Topology", name, spec={"levels": [{"nodeLabel": "rack"}]}),
+    await world.temporarily(
+        east,
         queues.kueue("ResourceFlavor", name, spec={"nodeLabels": {"a": "b"}, "topologyName": name}),
-        queues.kueue("ProvisioningRequestConfig", name, spec={"provisioningClassName": "x"}),
-        queues.kueue("AdmissionCheck", name, spec=provisioning),
+        queues.kueue("AdmissionCheck", name, spec={"controllerName": names.PROVISIONING_REQUEST}),
     )
     await east.resize(0, **resource_groups({name: 1}))
     job = await east.submit("train")
-    await job.says("spec.topologyName of ResourceFlavor")
+    await job.says(f"Topology {name} of ResourceFlavor")
     await east.resize(1, [name])
-    await job.says("ProvisioningRequests")
-    assert "spec.controllerName" in await east.active(ClusterQueue, name, "Unsupported")
+    await job.says("cannot list ProvisioningRequests")
+    await east.active(ClusterQueue, name, "AdmissionCheckInactive")
     await east.resize(1)
     await job.running()

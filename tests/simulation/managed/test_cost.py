@@ -53,10 +53,10 @@ def test_a_job_without_dependencies_costs_no_more_calls_on_a_managed_worker(stra
 
 
 def test_a_dependency_costs_five_calls():
-    """It is looked for, read and created, and at the end looked for and deleted."""
+    """It is looked for, read and created, and at the end looked for and deleted if it is left."""
     layout = Layout("BestFit", 4, {"east": 4}, managed=("east",))
     with_one = calls_for_ten_jobs(layout, pod_spec=REFERENCES["secrets", "key"])
-    assert with_one.total() - calls_for_ten_jobs(layout).total() == 50
+    assert 45 <= with_one.total() - calls_for_ten_jobs(layout).total() <= 50
 
 
 @pytest.mark.parametrize(
