@@ -5,7 +5,7 @@ import anyio
 from dispatcher.api import conditions
 from dispatcher.api.actions import Delete, UpdateStatus
 from dispatcher.api.conditions import Why
-from dispatcher.api.documents import Json, dig
+from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.nodes import Node
 from dispatcher.api.pods import PodSpec
@@ -25,23 +25,6 @@ SECONDS = "seconds"
 _DEFAULT_SECONDS = 3
 _ADDED_FOR = "sandbox.hubq.dev/added-for"
 _FINAL = ("Provisioned", "Failed")
-
-
-def crd() -> Json:
-    resource = ProvisioningRequest.resource
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": resource.version, "served": True, "storage": True, "schema": schema}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{resource.plural}.{resource.group}"},
-        "spec": {
-            "group": resource.group,
-            "scope": "Namespaced",
-            "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": [version | {"subresources": {"status": {}}}],
-        },
-    }
 
 
 class Autoscaler:

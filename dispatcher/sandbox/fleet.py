@@ -11,11 +11,13 @@ import anyio
 from dispatcher.api import names
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import encode
+from dispatcher.api.provisioning import ProvisioningRequest
 from dispatcher.install import queues
-from dispatcher.sandbox import autoscaler, servers
+from dispatcher.sandbox import servers
 from dispatcher.sandbox.nodes import Layout, layout_file
 from dispatcher.sandbox.plane import Plane, answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
+from dispatcher.sandbox.small_crd import small_crd
 
 Progress = Callable[[str], None]
 # The CRDs for each cluster. The garbage collector takes 30 s to notice a later one.
@@ -74,7 +76,7 @@ class Fleet:
 
     async def _give_nodes(self, worker: Plane, layout: Layout) -> None:
         layout_file(worker.kubeconfig).write_bytes(encode(layout))
-        await worker.apply(autoscaler.crd())
+        await worker.apply(small_crd(ProvisioningRequest))
         if layout.has_scheduler:
             self._children.start(f"{worker.name}-scheduler", servers.scheduler(worker.kubeconfig))
 

@@ -5,9 +5,10 @@ import pytest
 from dispatcher.install import queues
 from dispatcher.sandbox import binaries
 from dispatcher.sandbox import fleet as sandbox
+from dispatcher.sandbox.small_crd import small_crd
 from tests.fleet.bare import yard_in
 from tests.fleet.basics import SETTINGS
-from tests.fleet.operators import ML_KINDS, small_crd
+from tests.fleet.operators import ML_KINDS
 from tests.fleet.world import world_in
 
 PRIORITIES = {"low": -10, "high": 10, "urgent": 20}

@@ -9,30 +9,6 @@ from dispatcher.jobs.ray import RayCluster, RayJob
 ML_KINDS = (JobSet, PyTorchJob, MPIJob, RayJob, RayCluster)
 
 
-def small_crd(kind):
-    resource = kind.resource
-    version = {
-        "name": resource.version,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "schema": {
-            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        },
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{resource.plural}.{resource.group}"},
-        "spec": {
-            "group": resource.group,
-            "scope": "Namespaced",
-            "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": [version],
-        },
-    }
-
-
 def true(type):
     since = "2026-01-01T00:00:00Z"
     condition = {"type": type, "status": "True", "reason": type, "lastTransitionTime": since}

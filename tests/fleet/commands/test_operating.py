@@ -9,8 +9,8 @@ from dispatcher.api import names
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.install import queues, rbac
 from dispatcher.jobs.kubeflow import PyTorchJob
+from dispatcher.sandbox.small_crd import small_crd
 from tests.fleet.basics import eventually
-from tests.fleet.operators import small_crd
 
 
 def restoring(world, worker):

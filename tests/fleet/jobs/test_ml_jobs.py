@@ -15,9 +15,10 @@ from dispatcher.jobs.ray import RayCluster, RayJob
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import KubeError, Refused
+from dispatcher.sandbox.small_crd import small_crd
 from tests import upstream
 from tests.fleet.basics import FOREVER, UNKEPT, eventually, pod_template
-from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated, small_crd
+from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated
 from tests.fleet.submitted import Submitted
 
 SAMPLES = {
