@@ -35,6 +35,8 @@ from dispatcher.queueing.placer import Proposal
 _REFUSAL_GRACE = timedelta(seconds=1.5)
 # How long a worker's admission checks may take while a worker without any has room.
 _CHECK_TIMEOUT = timedelta(seconds=30)
+# How long a worker that seems to have room may take, if any other would have to preempt.
+_PREEMPTION_DELAY = timedelta(seconds=20)
 # A worker with this many unanswered offers is behind.
 _BACKLOG = 8
 _RECHECK = timedelta(seconds=1)
@@ -122,6 +124,8 @@ class _Offer:
                 return self._keep_unless_slow()
             if self.now < (until := self._answer_deadline(answer, estimate.room)):
                 return Nominated(workload, until)
+            if estimate.room is Room.FREE and self._is_too_early_to_preempt_elsewhere():
+                return Nominated(workload, self.now + _RECHECK)
         if not estimate.admits or (estimate.room is Room.BY_PREEMPTION and not turn.preempts):
             return None
         why = NO_AGENT if unfenced else str(explain.of_nominee(workload, worker).reason)
@@ -134,6 +138,16 @@ class _Offer:
             return turn.since + _REFUSAL_GRACE if unexpected else self.now
         gated = answer is Answer.GATED and not turn.preempts
         return self.now if gated else self.candidates.answer_deadline(turn.since)
+
+    def _is_too_early_to_preempt_elsewhere(self) -> bool:
+        """A moment's lag must cost no job its run, least of all after victims have made room."""
+        workload, other = self.workload, self._best_other()
+        return (
+            self.now < self.turn.since + _PREEMPTION_DELAY
+            and self.worker.failure_in(workload.cycle) is None
+            and other is not None
+            and bool(other.estimate(workload).victims)
+        )
 
     def _keep_unless_slow(self) -> Choice:
         """Move on from a worker that has said yes only if it is slow and another could admit."""

@@ -145,6 +145,21 @@ async def test_the_offer_moves_on_from_a_worker_whose_agent_is_silent(scene):
     thaw()
 
 
+@pytest.mark.parametrize(
+    ("silence", "runs_on", "victims"), [(8, "east", []), (30, "west", [("west", "own")])]
+)
+def test_only_a_long_silence_makes_another_worker_preempt(silence, runs_on, victims):
+    async def story(scene):
+        await scene.submit("own", 2, on=scene.west)
+        thaw = scene.freeze_agent(scene.east)
+        await scene.submit("urgent", 2, "high", settle=silence)
+        thaw()
+        await anyio.sleep(15)
+        assert (scene.running["urgent"], scene.preempted) == (runs_on, victims)
+
+    play(story, Layout("BestFit", 100, {"east": 2, "west": 2}))
+
+
 @on_fleet(east=2, west=2)
 async def test_the_offer_moves_on_from_a_worker_that_has_just_been_cut_off(scene):
     scene.cut_off(scene.east, 30)
