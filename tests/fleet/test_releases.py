@@ -18,8 +18,7 @@ async def test_everything_is_still_stored_and_printed_in_the_released_form(world
     objects, commands = await story.tell(world)
     assert lost_from("commands", commands) == set()
     # That reason is now the kubelet's own, where it gives one.
-    # A Pod on the hub shows its worker's PodScheduled, if the manager happens to see that.
-    assert {each for each in lost_from("objects", objects) if "[PodScheduled]" not in each} == {
+    assert lost_from("objects", objects) == {
         "/hub: failed Workload/status/conditions[hubq.dev/PodTrouble]/reason: PodsNotReady"
     }
 
