@@ -28,12 +28,14 @@ def count_calls(scene):
     return calls
 
 
-def calls_for_ten_jobs(layout, **details):
+def calls_for_ten_jobs(layout, observer=None, **details):
     counted = []
 
     async def story(scene):
         await scene.submit("first", runs=5, settle=40, **details)
         calls = count_calls(scene)
+        if observer:
+            scene.east.observers.append(lambda change: observer(change, scene.world.author))
         for number in range(10):
             await scene.submit(f"job-{number}", runs=5, settle=40, **details)
         counted.append(+calls)
@@ -55,8 +57,15 @@ def test_a_job_without_dependencies_costs_no_more_calls_on_a_managed_worker(stra
 def test_a_dependency_costs_five_calls():
     """It is looked for, read and created, and at the end looked for and deleted if it is left."""
     layout = Layout("BestFit", 4, {"east": 4}, managed=("east",))
-    with_one = calls_for_ten_jobs(layout, pod_spec=REFERENCES["secrets", "key"])
-    assert 45 <= with_one.total() - calls_for_ten_jobs(layout).total() <= 50
+    collected = []
+
+    def note_collected(change, author):
+        """The worker's garbage collector may get there first, and save the hub the deletion."""
+        if change.plural == "secrets" and change.new is None and author is None:
+            collected.append(change.old)
+
+    with_one = calls_for_ten_jobs(layout, note_collected, pod_spec=REFERENCES["secrets", "key"])
+    assert with_one.total() - calls_for_ten_jobs(layout).total() == 5 * 10 - len(collected)
 
 
 @pytest.mark.parametrize(
