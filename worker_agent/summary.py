@@ -76,5 +76,7 @@ class SummaryPublisher:
                 self._told[name] = now
         nodes.touched.clear()
         if self._summary is None:
-            self._summary = summarise(list(hosts.values()), self._cache.setup, self._cache.hold)
+            self._summary = summarise(
+                list(hosts.values()), self._cache.setup, self._cache.nodes.hold
+            )
         return self._summary

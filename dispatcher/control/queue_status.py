@@ -30,7 +30,8 @@ from dispatcher.api.queues import (
 from dispatcher.api.topology import Topology
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
-from dispatcher.queueing.cache import Cache, matters
+from dispatcher.queueing.cache import Cache
+from dispatcher.queueing.changes import matters
 from dispatcher.queueing.queue import Holder, Queue
 from dispatcher.queueing.quota import FlavorResource, Node
 

@@ -27,7 +27,7 @@ from dispatcher.lifecycle import readiness, retention, status_text, steps
 from dispatcher.lifecycle.steps import Case, RunnerStep
 from dispatcher.placement.cycle.state import why_unreadable
 from dispatcher.queueing import transitions
-from dispatcher.queueing.cache import matters
+from dispatcher.queueing.changes import matters
 from dispatcher.queueing.scheduler import Scheduler
 
 RunnerChoice = Callable[[Workload, Job | None], Runner]

@@ -23,9 +23,9 @@ from dispatcher.jobs.base import Job
 from dispatcher.jobs.pod_problems import NOT_READY, NOT_STOPPING
 from dispatcher.placement import reasons
 from dispatcher.queueing import transitions
-from dispatcher.queueing.cache import queued_since
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.pod_admission import asked_by
+from dispatcher.queueing.workload_state import queued_since
 
 STATES = (
     "Waiting",

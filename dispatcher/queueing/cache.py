@@ -2,10 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
@@ -16,9 +14,10 @@ from dispatcher.api.topology import Topology
 from dispatcher.api.workload import PODS_READY, Admission, Workload
 from dispatcher.jobs.prerequisites import has_claims
 from dispatcher.queueing import gates, waiting
+from dispatcher.queueing.changes import matters
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
-from dispatcher.queueing.nodes import gangs
-from dispatcher.queueing.nodes.holds import Hold, seconds_left
+from dispatcher.queueing.nodes.cache import NodeCache
+from dispatcher.queueing.nodes.holds import seconds_left
 from dispatcher.queueing.nodes.occupancy import Occupancy
 from dispatcher.queueing.past_usage import UsageHistory
 from dispatcher.queueing.preemption_history import PreemptionHistory, is_external_change
@@ -35,9 +34,14 @@ from dispatcher.queueing.queue import (
 from dispatcher.queueing.quota import FlavorResource, Node, Usage
 from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup
-from dispatcher.queueing.workload_state import Inadmissible, Members, Pending, WorkloadState
-
-_QUOTA_ANNOTATIONS = (names.QUOTA_FROM, names.SHRUNK_AT, names.SHARE_BEFORE, names.NODE_FIT)
+from dispatcher.queueing.workload_state import (
+    Inadmissible,
+    Members,
+    Pending,
+    WorkloadState,
+    holds_the_same,
+    queued_since,
+)
 
 
 @dataclass
@@ -85,9 +89,7 @@ class Cache:
         self.usage_history = (
             UsageHistory(config.admission_fair_sharing) if config.admission_fair_sharing else None
         )
-        # The queues in which a Workload waits for nodes, and the nodes kept for one of those.
-        self.short_of_nodes: dict[Node, None] = {}
-        self.hold: Hold | None = None
+        self.nodes = NodeCache(self.setup, self.trees, self._free)
         self._members: dict[Key, Members] = {}
         self._claimants: defaultdict[Queue, dict[str, None]] = defaultdict(dict)
 
@@ -106,7 +108,7 @@ class Cache:
 
     def _follow_setup(self, changed: Object, present: bool) -> None:
         if isinstance(changed, ClusterQueue | Cohort):
-            self.freed |= dict.fromkeys(self.preemption_history.forget_all())
+            self._free(self.preemption_history.forget_all())
         match changed:
             case ClusterQueue():
                 self._set_queue(changed.name, changed if present else None)
@@ -125,9 +127,9 @@ class Cache:
             case RuntimeClass() | PriorityClass():
                 self._refresh(self._members)
             case Topology():
-                self.freed |= dict.fromkeys(self.trees.queues.values())
+                self._free(self.trees.queues.values())
             case Namespace() | ResourceFlavor() | AdmissionCheck():
-                self.freed |= dict.fromkeys(self._queues_affected_by(changed))
+                self._free(self._queues_affected_by(changed))
             case _:
                 pass
 
@@ -156,7 +158,7 @@ class Cache:
         if isinstance(old, Pending):
             self._after_leaving(uid, old, new)
         if old and not new:
-            self._occupy(old.workload, None)
+            self.nodes.occupy(old.workload, None)
         if self.blocked and not self.unready:
             self.freed |= self.blocked
             self.blocked = {}
@@ -181,41 +183,17 @@ class Cache:
     def notify(self, uid: str, claim: Claim | None) -> None:
         if state := self.states.get(uid):
             admission = state.workload.status.admission or (claim.admission if claim else None)
-            self._occupy(state.workload, admission)
+            self.nodes.occupy(state.workload, admission)
         for listener in self.listeners:
             listener(uid, state.workload if state else None, bool(claim and claim.preempting))
 
-    def _occupy(self, workload: Workload, admission: Admission | None) -> None:
-        if nodes := self.setup.nodes:
-            queue = self.trees.queue(admission.cluster_queue).object if admission else None
-            is_here = admission and (queue is None or gangs.runs_here(queue, self.setup))
-            tenant = (
-                admission and is_here and gangs.tenant_of(workload, admission, queue, self.setup)
-            )
-            if nodes.set_tenant(workload.key, tenant or None):
-                self.on_room_on_nodes()
-
     def set_nodes(self, nodes: Occupancy | Why) -> None:
         """Place pods on these nodes from now on, or say why that cannot be done yet."""
-        if isinstance(nodes, Why):
-            self.setup.why_no_nodes = nodes
-        else:
-            self.setup.nodes = nodes
-            for state in self.states.values():
-                self._occupy(state.workload, state.workload.status.admission)
-        self.freed |= dict.fromkeys(self.trees.queues.values())
+        self.nodes.replace(nodes, (state.workload for state in self.states.values()))
+        self._free(self.trees.queues.values())
 
-    def on_room_on_nodes(self) -> None:
-        self.freed |= self.short_of_nodes
-        self.short_of_nodes = {}
-
-    def yielding_nodes_to(self, workload: Workload) -> AbstractContextManager[None]:
-        """Free for a moment the nodes that are kept for this preemptor, or for lower ones."""
-        if self.setup.nodes is None:
-            return nullcontext()
-        claimants = (self.pending(uid).workload for uid in self.claims)
-        lower = (w for w in claimants if w.priority < workload.priority or w.uid == workload.uid)
-        return self.setup.nodes.without(each.key for each in lower)
+    def _free(self, queues: Iterable[Node]) -> None:
+        self.freed |= dict.fromkeys(queues)
 
     def members_of(self, local_queue: Key) -> Members:
         return self._members.get(local_queue) or Members()
@@ -379,35 +357,3 @@ class Cache:
                 *(r.name for r in found.check_rules),
             ):
                 yield queue
-
-
-def matters(old: Object, new: Object) -> bool:
-    """True if an update of a setup object changes more than a queue's counters."""
-    if any(old.annotations.get(key) != new.annotations.get(key) for key in _QUOTA_ANNOTATIONS):
-        return True
-    if old.unreadable != new.unreadable:
-        return True
-    if isinstance(old, Namespace):
-        return old.labels != new.labels
-    if isinstance(old, ClusterQueue | LocalQueue | Cohort):
-        return (old.spec, old.deleting) != (getattr(new, "spec", None), new.deleting)
-    return True
-
-
-def queued_since(workload: Workload, config: Configuration) -> Instant:
-    """Return a Workload's time in the queue's order. A preempted one keeps its place."""
-    evicted = workload.evicted
-    by_eviction = config.wait_for_pods_ready.requeuing_strategy.timestamp == "Eviction"
-    if evicted and (
-        evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction)
-    ):
-        return evicted.last_transition_time
-    return workload.created
-
-
-def holds_the_same(old: Holder, new: WorkloadState | None) -> bool:
-    return (
-        isinstance(new, Holder)
-        and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)
-        and (old.workload.priority, old.evictable) == (new.workload.priority, new.evictable)
-    )

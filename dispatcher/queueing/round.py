@@ -171,15 +171,16 @@ class Round:
             # How many of its pods it starts with is up to its worker.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
             options = charge_options(self._placer, waiter.workload, queue) or options
-        if cache.hold:
-            demands = holds.kept_off(demands, cache.hold.closed_to(waiter.workload, self._now))
-        with cache.yielding_nodes_to(waiter.workload):
+        if hold := cache.nodes.hold:
+            demands = holds.kept_off(demands, hold.closed_to(waiter.workload, self._now))
+        claimants = (cache.pending(uid).workload for uid in cache.claims)
+        with cache.nodes.yielding_to(waiter.workload, claimants):
             fits = [
                 (self._fit(waiter.workload, preemptor, demands, each), each) for each in options
             ]
         fit, _ = min(fits, key=lambda each: _rank_fit(*each))
         if cache.setup.nodes and (isinstance(fit, NoFit) or fit.eviction):
-            cache.short_of_nodes[queue] = None
+            cache.nodes.waiting[queue] = None
         if isinstance(fit, Fit) and bucket.shape.gated and fit.eviction and fit.eviction.victims:
             return NoFit(gates.GATED, fit.usage)
         return fit

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
+from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.queueing.queue import Bucket, Holder, Queue, Waiter
 
@@ -53,3 +55,22 @@ class Members:
         else:
             del self.others[state.workload.uid]
             self.pending -= state.workload.spec.active
+
+
+def queued_since(workload: Workload, config: Configuration) -> Instant:
+    """Return a Workload's time in the queue's order. A preempted one keeps its place."""
+    evicted = workload.evicted
+    by_eviction = config.wait_for_pods_ready.requeuing_strategy.timestamp == "Eviction"
+    if evicted and (
+        evicted.reason == "AdmissionCheck" or (evicted.reason == "PodsReadyTimeout" and by_eviction)
+    ):
+        return evicted.last_transition_time
+    return workload.created
+
+
+def holds_the_same(old: Holder, new: WorkloadState | None) -> bool:
+    return (
+        isinstance(new, Holder)
+        and (old.queue, old.usage, old.leaving) == (new.queue, new.usage, new.leaving)
+        and (old.workload.priority, old.evictable) == (new.workload.priority, new.evictable)
+    )

@@ -8,7 +8,7 @@ from dispatcher.api.topology import Topology
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.jobs.prerequisites import Need
-from dispatcher.queueing.cache import matters
+from dispatcher.queueing.changes import matters
 from manager.dispatch.views import Views
 from manager.managed.sources import layout_of
 

@@ -17,7 +17,8 @@ from dispatcher.kube.errors import Conflict, KubeError
 from dispatcher.placement.capacity import auto_quota, shares
 from dispatcher.placement.capacity.auto_quota import Capacity
 from dispatcher.placement.views import ClusterView
-from dispatcher.queueing.cache import Cache, matters
+from dispatcher.queueing.cache import Cache
+from dispatcher.queueing.changes import matters
 from dispatcher.queueing.queue import Queue
 from dispatcher.queueing.quota import FlavorResource, Node, Usage
 from manager.configs import config_behind

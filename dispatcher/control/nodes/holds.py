@@ -28,9 +28,9 @@ class HoldController:
 
     async def _reconcile(self, _: None) -> None:
         cache, now = self._cache, self._clock()
-        if (hold := self._choose()) != cache.hold:
-            cache.hold = hold
-            cache.on_room_on_nodes()
+        if (hold := self._choose()) != cache.nodes.hold:
+            cache.nodes.hold = hold
+            cache.nodes.on_room()
             self._admitter.wake()
             for listener in self.listeners:
                 listener()
@@ -51,6 +51,6 @@ class HoldController:
             planner = Planner(
                 bucket.waiters[0].workload, bucket.queue, setup, holders, self._clock()
             )
-            if plan := planner.plan(cache.hold):
+            if plan := planner.plan(cache.nodes.hold):
                 return holds.within_its_right(plan.hold, bucket, setup)
         return None

@@ -12,7 +12,7 @@ from dispatcher.control.context import Context
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused
-from dispatcher.queueing.cache import matters
+from dispatcher.queueing.changes import matters
 from dispatcher.queueing.nodes import gangs
 from dispatcher.queueing.nodes.hosts import Host, Nodes
 from dispatcher.queueing.nodes.occupancy import Occupancy
@@ -107,7 +107,7 @@ class NodeWatcher:
         changed, self._changed = self._changed, set()
         if self._has_gained:
             self._has_gained = False
-            self._cache.on_room_on_nodes()
+            self._cache.nodes.on_room()
             self._admitter.wake()
         self._nodes.settle()
         self._tell(self._nodes.tenants_on(changed) if changed else [])

@@ -14,7 +14,7 @@ from dispatcher.placement.capacity.estimate import FitKeys
 from dispatcher.placement.capacity.estimator import NEWEST, FitEstimator, why_inactive
 from dispatcher.placement.capacity.usage import QuotaUsage, is_waiting
 from dispatcher.placement.cycle.copies import HubIdentity
-from dispatcher.queueing.cache import matters
+from dispatcher.queueing.changes import matters
 from dispatcher.queueing.devices import Devices
 from dispatcher.queueing.nodes.hosts import Nodes
 from dispatcher.queueing.nodes.largest import largest_pods

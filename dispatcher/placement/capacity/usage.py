@@ -11,13 +11,13 @@ from dispatcher.placement.capacity.estimate import FitEstimate, is_displaced
 from dispatcher.placement.cycle.copies import HubIdentity, is_ours, ownership_of
 from dispatcher.placement.cycle.state import INHERITED
 from dispatcher.queueing import flavors
-from dispatcher.queueing.cache import holds_the_same
 from dispatcher.queueing.nodes import gangs
 from dispatcher.queueing.nodes.holds import Hold
 from dispatcher.queueing.nodes.summary import HeldNodes
 from dispatcher.queueing.queue import Holder, Queue, queues_under, usage_of
 from dispatcher.queueing.quota_trees import QuotaTrees
 from dispatcher.queueing.setup import Setup
+from dispatcher.queueing.workload_state import holds_the_same
 
 # The last is older Kueue's word, for any cause.
 _WAITING = (*flavors.BLOCKING_REASONS, flavors.WAITING_FOR_VICTIMS, "Pending")
