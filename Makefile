@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK_STORIES := $(addprefix tests/simulation/,test_oracles.py manager/test_ownership.py \
 	placement/test_charges.py placement/test_stalls.py)
+# The fleet tests mostly wait for pods, so three fleets fit on two cores.
+THREE_FLEETS := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 IMAGE ?= hubq:0.1.0
 
 .PHONY: check test test-all image docs repeat simulate compare bench scale soak chart demo down lint format
@@ -9,12 +11,11 @@ IMAGE ?= hubq:0.1.0
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/pure $(QUICK_STORIES)
 
-# The fleet tests mostly wait for pods, so three fleets fit on two cores.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+	$(BIN)/pytest $(THREE_FLEETS) -m 'not slow'
 
 test-all: lint
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest $(THREE_FLEETS)
 
 image: .venv/installed
 	deploy/build-image.sh $(IMAGE)

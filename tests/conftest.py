@@ -14,3 +14,16 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each of these fleets is started once, and first. The shared fleets come last, and stay up."""
+    own_fleets = ("test_sandbox.py", "stock", "scheduled")
+
+    def place(item):
+        return item.nodeid.removeprefix("tests/").split("/")[0].split("::")[0]
+
+    for item in (each for each in items if place(each) in own_fleets):
+        item.add_marker(pytest.mark.xdist_group(place(item)))
+    items.sort(key=lambda item: (place(item) not in own_fleets, place(item) == "fleet"))

@@ -95,7 +95,7 @@ def add_researcher(home, name, namespace):
     (home / f"{name}.kubeconfig").write_text(yaml.safe_dump(kubeconfig))
 
 
-def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
+def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
     done = run("hubq", "sandbox", "demo")
     assert done.returncode == 0, done.stderr
     assert "There is no kubelet" in done.stdout
@@ -117,15 +117,22 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_for_the_tutorial(home):
     assert "running already" in fails("hubq", "sandbox", "up")
     job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()
     kubectl(home, "wait", "--for=condition=Complete", "--timeout=60s", job)
+
+    assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
+    assert processes(home) == []
+    assert run("hubq", "sandbox", "down").stdout == "No sandbox is running.\n"
+
+
+@pytest.mark.slow
+def test_the_tutorial_and_the_guides_work_after_the_demo(home):
+    assert run("hubq", "sandbox", "demo").returncode == 0
+    job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()
+    kubectl(home, "wait", "--for=condition=Complete", "--timeout=60s", job)
     follow("tutorial.md", home)
     kubectl(home, "delete", "jobs", "--all", "-n", "vision")
     add_researcher(home, "ann", "vision")
     follow("jobs.md", home, "ann")
     follow("nodes.md", home)
-
-    assert run("hubq", "sandbox", "down").stdout == "Stopped the sandbox.\n"
-    assert processes(home) == []
-    assert run("hubq", "sandbox", "down").stdout == "No sandbox is running.\n"
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ def test_the_invariants_hold_and_the_fleet_converges(seed):
     simulate(seed)
 
 
+@pytest.mark.slow
 def test_a_seed_tells_the_same_story_every_time():
     def story(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "7"]

@@ -56,6 +56,7 @@ def scripted(annotations, **pod):
     return {"template": template}
 
 
+@pytest.mark.slow
 async def test_jobs_lists_state_position_and_cluster(world, tmp_path):
     hub = world.hub
     await world.dispatch(hub=2, east=1)
@@ -269,6 +270,7 @@ async def test_without_the_relay_only_logs_are_missed(world):
     assert "this hub relays no logs" in await hub.hubq.fails("logs", "-n", world.name, "train")
 
 
+@pytest.mark.slow
 async def test_a_job_that_does_no_work_is_not_shown_as_simply_running(world, tmp_path):
     hub = world.hub
     await world.dispatch(east=3)

@@ -244,6 +244,7 @@ async def test_a_worker_that_grants_only_short_tokens_and_has_no_agent_joins(wor
     assert (await eventually(row))["agent"] == "Absent"
 
 
+@pytest.mark.slow
 async def test_only_the_queue_that_join_makes_follows_the_fleet(world, name, tmp_path):
     hub, north, fleet = world.hub, world.north, world.name
     unchecked = yaml.safe_load(north.plane.kubeconfig.read_text())

@@ -63,6 +63,7 @@ async def test_status_shows_workers_and_queues_and_follows_them(world):
         await watch.prints("east: it is cordoned (NoDispatch)")
 
 
+@pytest.mark.slow
 async def test_a_cordoned_worker_keeps_its_jobs_and_gets_no_more(world):
     hub = world.hub
     await world.dispatch(east=2)
@@ -179,6 +180,7 @@ async def test_an_abandoned_lease_elsewhere_is_not_the_managers(world):
     assert (await world.hub.hubq.json("status"))["warnings"] == []
 
 
+@pytest.mark.slow
 async def test_drain_warns_of_a_config_map_that_only_its_worker_has_and_ends_as_drained(world):
     hub = world.hub
     await world.dispatch(east=1, west=1)

@@ -22,6 +22,7 @@ async def offered_only_once_both_are_ready(world, job, first, second):
     assert states(job) == ["Ready"] * 3
 
 
+@pytest.mark.slow
 async def test_two_outside_checks_beside_multikueues(world):
     budget, license = await world.outside_check("budget"), await world.outside_check("license")
     await world.dispatch(checks=[budget, license], east=1, west=1)

@@ -138,6 +138,7 @@ async def test_a_check_can_ask_for_a_retry_later(world):
     assert job.workload.check(check).retry_count == 1
 
 
+@pytest.mark.slow
 async def test_retention_deletes_finished_workloads_and_jobs_that_hubq_deactivated(world, here):
     kept_for = {"afterFinished": "2s", "afterDeactivatedByKueue": "1s"}
     await here.restart({"objectRetentionPolicies": {"workloads": kept_for}})

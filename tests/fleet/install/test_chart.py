@@ -4,6 +4,7 @@ import os
 
 import aiohttp
 import anyio
+import pytest
 
 from dispatcher.api import names
 from dispatcher.api.core import ApiService, ConfigMap, WebhookConfiguration
@@ -79,6 +80,7 @@ def job(name, **pod):
     return BatchJob.of({"metadata": metadata, "spec": {"template": pod_template(**pod)}})
 
 
+@pytest.mark.slow
 async def test_the_chart_dispatches_a_job_and_uninstalls_cleanly(fleet, yard):
     hub, worker = await yard.plane("hub"), await yard.plane("east", names.AGENT)
     yard.start_kubelet(worker)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from dispatcher.api import names
-from dispatcher.api.core import ApiService, Secret, WebhookConfiguration
+from dispatcher.api.core import ApiService, Lease, Secret, WebhookConfiguration
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import Key
 from dispatcher.commands.common.session import Binding
@@ -87,6 +87,19 @@ async def test_the_relay_is_installed_only_where_the_api_server_can_reach_one(ba
     for manifest in Plan(names.MANAGER, bare.config, image="any").manifests():
         kept = manifest["kind"] in ("Namespace", "CustomResourceDefinition")
         assert bool(await manifests.find(bare.client, manifest)) == kept, manifest["kind"]
+
+
+@pytest.mark.slow
+async def test_uninstalling_removes_the_leases_of_an_agent_and_no_other(bare):
+    install(bare, "worker", *EXTERNAL)
+    for name in (names.AGENT, names.BEAT, names.NODES_LEASE, "other"):
+        metadata = {"name": name, "namespace": "kueue-system"}
+        await bare.apply(
+            {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+        )
+    await Hubq(bare.kubeconfig)("uninstall")
+    left = await bare.client.list(Lease, Scope("kueue-system"))
+    assert [each.name for each in left.objects] == ["other"]
 
 
 @pytest.mark.slow

@@ -100,6 +100,7 @@ async def test_they_go_to_the_winner_before_the_job_follow_edits_and_leave_with_
     assert PASSWORD not in told and ENCODED not in told
 
 
+@pytest.mark.slow
 async def test_what_the_hub_cannot_send_is_the_reason_until_a_worker_has_its_own(world, operator):
     hub, east, west, space = world.hub, world.east, world.west, world.name
     await operator.manage(east, west)

@@ -78,6 +78,7 @@ async def test_a_team_that_is_set_up_on_the_hub_alone_runs_and_leaves_nothing(wo
     world.expect_denials = True
 
 
+@pytest.mark.slow
 async def test_its_quota_follows_its_nodes_and_no_node_counts_twice(world, operator):
     east, name = world.east, operator.name_of(world.east)
     a100 = await operator.add_flavor("a100", model="a100")

@@ -257,6 +257,7 @@ async def test_a_stray_of_this_hub_is_swept_and_another_hubs_is_not(world):
     await theirs.delete()
 
 
+@pytest.mark.slow
 async def test_a_worker_that_resizes_every_job_runs_it_and_the_hub_charges_that_size(world):
     """As GKE Autopilot does."""
     await world.dispatch(east=4)
@@ -269,6 +270,7 @@ async def test_a_worker_that_resizes_every_job_runs_it_and_the_hub_charges_that_
     assert str(charged.resource_usage["cpu"]) == "2"
 
 
+@pytest.mark.slow
 async def test_an_eviction_that_waits_for_a_pod_on_a_silent_node_says_what_to_do(world):
     await world.dispatch(east=1)
     job = await world.hub.submit("train", terminationGracePeriodSeconds=1)

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 import yaml
 
 from dispatcher.api.multikueue import MultiKueueCluster
@@ -27,6 +28,7 @@ async def new_account(worker, name):
     return account, await plane.token_of(name)
 
 
+@pytest.mark.slow
 async def test_a_kubeconfig_is_replaced_under_a_running_job(world):
     east = world.east
     world.cleanups.push_async_callback(world.give_kubeconfig, east)

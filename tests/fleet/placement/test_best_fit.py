@@ -117,6 +117,7 @@ async def test_a_worker_without_an_agent_gets_no_offer_that_would_preempt_out_of
     assert "east" not in offers(world)
 
 
+@pytest.mark.slow
 async def test_the_hubs_quota_follows_its_usable_workers_and_evicts_nobody(world):
     hub = world.hub
 

@@ -154,6 +154,7 @@ async def test_a_worker_taken_out_of_the_config_is_drained(world):
     await job.running()
 
 
+@pytest.mark.slow
 async def test_a_worker_whose_registration_is_deleted_is_cleaned_before_it_is_let_go(world):
     name, east = world.named("east"), world.east.plane
     kubeconfig = east.kubeconfig_with(await east.token_for_hub())

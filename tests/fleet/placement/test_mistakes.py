@@ -60,6 +60,7 @@ async def test_a_mistyped_queue_label(world):
     assert await job.running() is world.east
 
 
+@pytest.mark.slow
 async def test_a_job_marked_for_dispatch_says_why_a_queue_on_the_hub_cannot_run_it(world):
     await world.dispatch(east=1)
     job = await world.hub.submit("early", queue="local")
@@ -204,6 +205,7 @@ async def test_edits_that_cannot_be_honoured_are_refused_with_the_reason(world):
         await job.relabel(names.PRIORITY_CLASS, None)
 
 
+@pytest.mark.slow
 async def test_a_worker_that_keeps_refusing_the_offer_causes_no_writes(world):
     await world.dispatch(east=1)
     metadata = {"name": "none", "namespace": world.name}

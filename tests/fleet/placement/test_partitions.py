@@ -58,6 +58,7 @@ async def test_a_short_silence_touches_no_pod_and_slows_no_other_job(world):
     assert (len(old.pods_ever), old.workload.cycle, places(old)) == (1, 1, ["east"])
 
 
+@pytest.mark.slow
 async def test_under_redispatch_the_job_moves_and_the_old_copy_goes_when_the_link_heals(world):
     await impatient(world)
     cable = await world.cable_to(world.east)

@@ -190,6 +190,7 @@ async def test_fair_sharing_evens_out_a_cohort_and_publishes_the_shares(world):
     assert str(usage.resources[0].borrowed) == "3"
 
 
+@pytest.mark.slow
 async def test_the_local_queue_that_used_less_goes_first_also_after_a_restart(world):
     east = world.east
     scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}

@@ -141,6 +141,7 @@ async def test_a_port_that_is_taken_is_named(fleet, tmp_path):
     assert "health.healthProbeBindAddress: cannot listen" in line
 
 
+@pytest.mark.slow
 async def test_the_certificate_in_cert_dir_is_served_and_followed_as_it_is_renewed(world, tmp_path):
     north = world.north
 

@@ -52,6 +52,7 @@ async def test_a_default_queue_widens_the_webhook_to_its_namespace_alone(world):
     await hub.sees(WebhookConfiguration, names.MANAGER, lambda found: len(found.webhooks) == 1)
 
 
+@pytest.mark.slow
 async def test_every_job_can_be_made_to_wait_for_a_queue(world):
     east = world.east
     only_here = {"matchLabels": {"kubernetes.io/metadata.name": world.name}}

@@ -123,6 +123,7 @@ async def test_a_job_with_a_stale_owner_or_one_with_a_slash_is_queued_and_frees_
 
 
 @pytest.mark.parametrize("queue", [None, "queue"])
+@pytest.mark.slow
 async def test_the_largest_job_ends_no_watch(world, queue):
     """A server's JSON spells each `<` with six bytes."""
     await world.dispatch(east=2)
@@ -135,6 +136,7 @@ async def test_the_largest_job_ends_no_watch(world, queue):
     assert "cannot watch" not in world.log(world.hub) + world.log(world.east)
 
 
+@pytest.mark.slow
 async def test_a_deeply_nested_job_and_one_from_the_year_9999_end_no_watch(world):
     await world.dispatch(east=9)
     deep = b'{"a":' * 5000 + b"1" + b"}" * 5000
@@ -246,6 +248,7 @@ async def test_a_clone_on_a_worker_and_the_real_job_are_both_left_alone(world):
     await east.client.delete(clone)
 
 
+@pytest.mark.slow
 async def test_two_hubs_with_one_origin_share_a_worker_and_are_told(world, yard):
     hub, east, twin = world.hub, world.east, await yard.plane("twin")
     await world.dispatch(east=2)

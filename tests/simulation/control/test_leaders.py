@@ -57,6 +57,7 @@ async def pause_while_busy(world, people, leader, standby):
     return leader.writes_sent - before
 
 
+@pytest.mark.slow
 def test_a_paused_leader_sends_no_write_when_it_wakes_deposed(monkeypatch):
     assert not any(with_two_managers(pause_while_busy))
 
