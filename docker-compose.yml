@@ -51,7 +51,7 @@ services:
     build: {context: ., dockerfile: deploy/Dockerfile}
     network_mode: service:hub
     depends_on: {hub: *started}
-    command: hubq install hub --kubeconfig /fleet/hub.kubeconfig --external-url https://127.0.0.1:9443
+    command: hubq install hub --kubeconfig /fleet/hub.kubeconfig --external-url https://127.0.0.1:9443 --history
   install-east:
     <<: *hubq
     network_mode: service:east
@@ -69,6 +69,13 @@ services:
     restart: on-failure
     depends_on: {install-hub: *done}
     command: hubq-manager --kubeconfig /fleet/hub.kubeconfig
+  history:
+    <<: *hubq
+    network_mode: service:hub
+    restart: on-failure
+    depends_on: {install-hub: *done}
+    volumes: ["./.compose:/fleet:ro", "history:/var/lib/hubq"]
+    command: hubq-history --kubeconfig /fleet/hub.kubeconfig
   agent-east:
     <<: *hubq
     network_mode: service:east
@@ -95,3 +102,6 @@ services:
           hubq join $$worker --kubeconfig /fleet/hub.kubeconfig \
             --worker-kubeconfig /tmp/$$worker.kubeconfig --managed --queue default/user-queue
         done
+
+volumes:
+  history:

@@ -62,6 +62,13 @@ groups:
         annotations:
           summary: Some Workloads are {{ $labels.reason }}, and hubq leaves them as they are.
           description: hubq jobs -A marks their jobs with Problem, and hubq explain gives the cause.
+      - alert: HubqHistoryBehind
+        expr: hubq_history_lag_seconds > 120
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The history is not being recorded. Jobs run as before.
+          description: Its database is down, slow or full. The log of hubq-history says which.
       - alert: HubqApiCallsFailing
         expr: |
           sum by (job, cluster) (rate(hubq_api_requests_total{code=~"none|401|429|5.."}[5m]))

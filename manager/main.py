@@ -36,6 +36,8 @@ from manager.dispatch.runner import RemoteRunner
 from manager.dispatch.source_events import SourceEvents
 from manager.dispatch.spans import RaceTracer
 from manager.dispatch.views import Views
+from manager.history.logs import LogKeeper
+from manager.history.recorder import HistoryRecorder
 from manager.managed.sources import HubSources
 from manager.remote.hub import Hub, HubWorkloads
 from manager.scheduling.placer import FleetPlacer, traits_of
@@ -72,6 +74,7 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         core.add_node_controllers(context, admitter)
         events = FleetEvents(context, views, admitter, reservations, waitlist)
         SourceEvents(context, views, admitter)
+        logs = LogKeeper(context, HistoryRecorder(context, connect), connections)
         hub = Hub(
             views.identity,
             FitKeys(),
@@ -81,6 +84,7 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
             events,
             sources,
             cache.setup.devices,
+            logs.needs_pods_of,
         )
         ClusterController(context, hub, connections, connect)
         TokenController(context, connect)

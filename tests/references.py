@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 import typer
 
+import history_server.main
 import manager.main
 import worker_agent.main
-from dispatcher.api import config
+from dispatcher.api import config, names
 from dispatcher.api.meta import encode
 from dispatcher.cli.main import load
 from dispatcher.commands import COMMANDS
@@ -83,6 +84,7 @@ def commands():
         yield from described(f"hubq {name}", load(name))
     for program in (manager.main, worker_agent.main):
         yield from described(program.ROLE.program, typer.main.get_command(program.app), "--help")
+    yield from described(names.HISTORY, typer.main.get_command(history_server.main.app), "--help")
 
 
 def comments_in(section):

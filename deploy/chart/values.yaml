@@ -18,6 +18,17 @@ otlp:
   # Or grpc.
   protocol: http/protobuf
 
+history:
+  # On a hub: keep a history of jobs. Its other settings are under config.hubq.history.
+  enabled: false
+  # A Secret whose key `url` names a PostgreSQL database. With none, SQLite is used on a volume.
+  databaseSecret: ""
+  # That volume outlives the release.
+  storage: {size: 10Gi, className: ""}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
 crds:
   # Set this to false where Kueue's own CRDs are to stay.
   install: true

@@ -16,6 +16,7 @@ from dispatcher.api.documents import Json, dig
 from dispatcher.api.duration import Duration
 from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
 from dispatcher.api.pods import Named, ResourceList
+from dispatcher.api.quantity import Quantity
 from dispatcher.api.selector import LabelSelector, Requirement
 
 MAX_FILE_BYTES = 256 << 10
@@ -63,6 +64,7 @@ Framework = Literal[
 NamespaceName = Annotated[str, Meta(max_length=63, pattern=DNS_LABEL)]
 NotNegative = Annotated[int, Meta(ge=0)]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Link = Annotated[str, Meta(pattern=r"^(https?://\S+)?$")]
 UrlPath = Annotated[str, Meta(pattern=r"^/?[A-Za-z0-9_./-]+$")]
 
 
@@ -305,6 +307,32 @@ class AllowedPlugin(Section, frozen=True):
             raise ValueError(f"argsPattern is not a regular expression: {error}") from None
 
 
+class KeptLogs(Section, frozen=True):
+    # How much of the end of a pod's log the history keeps, up to `1Mi`.
+    per_pod: Quantity = Quantity("64Ki")
+    # The limit for a job, up to `16Mi`. One run takes at most a quarter, and the oldest go first.
+    per_job: Quantity = Quantity("2Mi")
+    # The limit for all jobs, beyond which the oldest logs go. With 0, none is read or kept.
+    total: Quantity = Quantity("2Gi")
+
+
+class History(Section, frozen=True):
+    # Where `hubq-history` listens. It answers only the manager.
+    bind_address: str = ":9444"
+    # Its SQLite database, unless `$HUBQ_HISTORY_DATABASE_URL` names one in PostgreSQL.
+    database_file: str = "/var/lib/hubq/history.db"
+    # How long a job is kept after its end. The default is 90 days.
+    retention: Duration = Duration(days=90)
+    logs: KeptLogs = KeptLogs()
+
+
+class Links(Section, frozen=True):
+    # The link to a job's trace in `hubq ui`, as in `https://jaeger.example.com/trace/{traceId}`.
+    trace: Link = ""
+    # The link to its logs, with `{namespace}`, `{name}`, `{worker}`, and `{from}` and `{to}` in ms.
+    logs: Link = ""
+
+
 class OwnSettings(Section, frozen=True):
     """The settings that Kueue has no key for."""
 
@@ -313,6 +341,8 @@ class OwnSettings(Section, frozen=True):
     exec_plugins: tuple[AllowedPlugin, ...] = ()
     # Whether the manager relays logs for `hubq logs`.
     log_relay: bool = True
+    history: History = History()
+    links: Links = Links()
 
 
 class Configuration(Section, frozen=True):
@@ -395,11 +425,13 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
     for path, text in (
         ("health.healthProbeBindAddress", config.health.health_probe_bind_address),
         ("metrics.bindAddress", config.metrics.bind_address),
+        ("hubq.history.bindAddress", config.hubq.history.bind_address),
     ):
         try:
             address(text)
         except ValueError as error:
             yield path, str(error)
+    yield from _contradictions_in(config.hubq.history)
     election = config.leader_election
     if not election.lease_duration > election.renew_deadline > election.retry_period > Duration():
         yield "leaderElection", "needs leaseDuration > renewDeadline > retryPeriod > 0"
@@ -415,6 +447,21 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
             "multiKueue.dispatcherName",
             f"use {ALL_AT_ONCE}, {INCREMENTAL}, or your own dispatcher's name in your own domain",
         )
+
+
+def _contradictions_in(history: History) -> Iterator[tuple[str, str]]:
+    if history.bind_address == "0":
+        yield "hubq.history.bindAddress", "must be an address"
+    if not history.retention:
+        yield "hubq.history.retention", "must be more than 0"
+    logs = history.logs
+    for key, size, most in (
+        ("perPod", logs.per_pod, Quantity("1Mi")),
+        ("perJob", logs.per_job, Quantity("16Mi")),
+        ("total", logs.total, Quantity("1Pi")),
+    ):
+        if not 0 <= size.value <= most.value:
+            yield f"hubq.history.logs.{key}", f"must be from 0 to {most}"
 
 
 # This alias keeps the name of the first release working.

@@ -85,6 +85,9 @@ QUOTA = "hubq.dev/quota"
 # Set by anyone on a ConfigMap, Secret or ServiceAccount: "true" keeps it from being copied.
 KEEP_ON_HUB = "hubq.dev/keep-on-hub"
 
+# On a Namespace: "false" keeps its jobs' logs out of the history.
+KEEP_LOGS = "hubq.dev/keep-logs"
+
 # Set by operators, on a ClusterQueue or a Cohort: Automated or Manual.
 QUOTA_MANAGEMENT = "hubq.dev/quota-management"
 # On one whose quota is automated: the workers that it is the sum of.
@@ -165,6 +168,11 @@ FIELD_MANAGER = "hubq"
 Program = Literal["hubq-manager", "hubq-agent"]
 MANAGER: Program = "hubq-manager"
 AGENT: Program = "hubq-agent"
+# The history server, and the Secret through which the manager finds and trusts it.
+HISTORY = "hubq-history"
+HISTORY_URL = "hubq.dev/history-url"
+# The variable that holds the URL of its database, if that is not a file.
+DATABASE_VARIABLE = "HUBQ_HISTORY_DATABASE_URL"
 WEBHOOK_PATH = "/admit"
 LABELLED_WEBHOOK = "jobs.hubq.dev"
 UNLABELLED_WEBHOOK = "unlabelled.jobs.hubq.dev"

@@ -29,6 +29,16 @@ class FlavorAllowance(Model, frozen=True):
     quota: tuple[Allowance, ...]
 
 
+class AlikeNodes(Model, frozen=True):
+    """Nodes of one flavor that have equally many of a device, and equally many free."""
+
+    flavor: str
+    resource: str
+    size: int
+    free: int
+    count: int
+
+
 class Report(Model, frozen=True):
     """A worker's agent and quota. The manager keeps this up to date while it is connected."""
 
@@ -43,6 +53,10 @@ class Report(Model, frozen=True):
     largest_pods: dict[str, ResourceList] = {}
     # Why what its agent tells of its nodes is of no use.
     nodes_problem: str = ""
+    # How its free devices are spread over its nodes, if its agent tells of those.
+    nodes: tuple[AlikeNodes, ...] = ()
+    # The name of its flavor, if it has only one.
+    only_flavor: str = ""
 
 
 class Finding(Model, frozen=True):

@@ -1,6 +1,7 @@
 """`hubq doctor`: finds what would strand a job. The manager examines the workers for it."""
 
 from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
 
 import anyio
 
@@ -11,17 +12,21 @@ from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import ACTIVE, AdmissionCheck, ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.reports import Examination, Finding
-from dispatcher.commands.common import fleet, output, team_checks
+from dispatcher.commands.common import fleet, output, overviews, team_checks
 from dispatcher.commands.common.options import Format, Output
 from dispatcher.commands.common.session import Session
 from dispatcher.control import operator_versions
+from dispatcher.history.messages import QUERIES, Page, PageQuery
 from dispatcher.install import account
+from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.errors import Refused, Unavailable
 from dispatcher.placement.capacity import auto_quota
 from dispatcher.placement.eligibility import cordon_on
 from dispatcher.webhook import probe
 
 Problem = tuple[str, str]
 
+_MAX_LAG = timedelta(seconds=30)
 _CONCURRENCY = 16
 # Reasons for not being active that only follow from another finding.
 _FOLLOWS = ("NoUsableClusters", "AdmissionCheckInactive", "ClusterQueueIsInactive")
@@ -97,6 +102,22 @@ async def _of_programs(hub: Session) -> AsyncIterator[Problem]:
             "start the manager and let the API server reach it, or set hubq.logRelay to false "
             f"and {_REINSTALL}",
         )
+    elif relay and (problem := await _problem_with_history(hub)):
+        yield problem, f"see the pod and the log of {names.HISTORY}, and its database"
+
+
+async def _problem_with_history(hub: Session) -> str:
+    try:
+        query = PageQuery(since=wall_clock() - timedelta(seconds=1), limit=1)
+        coverage = (await overviews.ask(hub, "", QUERIES[PageQuery], query, Page)).coverage
+    except Refused:  # It is off.
+        return ""
+    except Unavailable as error:
+        return str(error)
+    is_behind = coverage.begins is None or any(
+        g.until - g.since > _MAX_LAG for g in coverage.gaps[-1:]
+    )
+    return "the history is not being recorded" if is_behind else ""
 
 
 def _of_fleets(

@@ -21,9 +21,11 @@ from dispatcher.commands.common.options import (
     Output,
     Target,
     is_url,
+    name,
 )
 from dispatcher.commands.common.session import run_on
 from dispatcher.install import installer
+from dispatcher.install.history import History
 from dispatcher.install.plan import Plan
 from dispatcher.runtime.config import load
 
@@ -50,6 +52,17 @@ def install(
     otlp_endpoint: Annotated[
         str, Option(metavar="URL", help="With --image: send traces there, by OTLP over HTTP.")
     ] = "",
+    history: Annotated[
+        bool, Option("--history", help="On a hub: keep a history of jobs, on a volume.")
+    ] = False,
+    history_database_secret: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            parser=name,
+            help="With --image: keep it in PostgreSQL, at the `url` in this Secret.",
+        ),
+    ] = None,
     dry_run: DryRun = False,
     output_format: Output = Format.TEXT,
 ) -> None:
@@ -62,12 +75,28 @@ def install(
         raise typer.BadParameter(
             "must be an http or https URL, and needs --image", param_hint="--otlp-endpoint"
         )
+    kept = History(history_database_secret or "") if history or history_database_secret else None
+    if kept and role is ClusterRole.WORKER:
+        raise typer.BadParameter("is for the hub", param_hint="--history")
+    if history_database_secret and not image:
+        raise typer.BadParameter(
+            f"needs --image: give your own {names.HISTORY} ${names.DATABASE_VARIABLE} instead",
+            param_hint="--history-database-secret",
+        )
     try:
         settings = load(config)
         if settings.warning:
             output.warn(settings.warning)
         program = names.MANAGER if role is ClusterRole.HUB else names.AGENT
-        plan = Plan(program, settings.config, settings.source, image, external_url, otlp_endpoint)
+        plan = Plan(
+            program,
+            settings.config,
+            settings.source,
+            image,
+            external_url,
+            otlp_endpoint,
+            history=kept,
+        )
         if dry_run and output_format is Format.JSON:
             return print(
                 output.as_json({"apiVersion": "v1", "kind": "List", "items": plan.manifests()})

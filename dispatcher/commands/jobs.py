@@ -3,19 +3,25 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from enum import StrEnum
 from typing import Annotated
 
 import anyio
 import msgspec
-import typer
 from typer import Option
 
-from dispatcher.commands.common import output, overviews, tables
-from dispatcher.commands.common.options import AllNamespaces, Namespace, Selector
+from dispatcher.commands.common import filters, output, overviews, tables
+from dispatcher.commands.common.filters import Queues, Users, Workers
+from dispatcher.commands.common.options import (
+    AllNamespaces,
+    ListFormat,
+    ListOutput,
+    Namespace,
+    Selector,
+)
 from dispatcher.commands.common.session import Session
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Unavailable
+from dispatcher.overview.filters import short_user
 from dispatcher.overview.jobs import NO_ROOM, STATES, JobRow
 
 # A watch looks again after this long, or after this many times as long as its last look took.
@@ -35,62 +41,34 @@ _IN_SHORT = {
 }
 
 
-class JobsFormat(StrEnum):
-    TEXT = "text"
-    WIDE = "wide"
-    JSON = "json"
-
-
-def _states(text: str) -> str:
-    known = [each.lower() for each in STATES]
-    for word in (each for each in text.lower().split(",") if each not in known):
-        raise typer.BadParameter(f"{word[:100]!r} is not one of {', '.join(known)}")
-    return text.lower()
-
-
-def _one_of(what: str) -> object:
-    return Option(metavar="NAME", help=f"Only those {what}. Repeatable.")
-
-
 async def jobs(
     hub: Session,
-    state: Annotated[
-        list[str] | None,
-        Option(metavar="STATE", parser=_states, help="Only those in this state. Repeatable."),
-    ] = None,
-    queue: Annotated[list[str] | None, _one_of("in this LocalQueue")] = None,
-    user: Annotated[list[str] | None, _one_of("that this user has submitted")] = None,
-    worker: Annotated[list[str] | None, _one_of("on this worker")] = None,
+    state: Annotated[list[str] | None, filters.state_option(STATES)] = None,
+    queue: Queues = None,
+    user: Users = None,
+    worker: Workers = None,
     selector: Selector = "",
     watch: Annotated[
         bool, Option("--watch", "-w", help="Then print each job as it changes.")
     ] = False,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
-    output_format: Annotated[
-        JobsFormat, Option("--output", "-o", help="For people, with all columns, or for programs.")
-    ] = JobsFormat.TEXT,
+    output_format: ListOutput = ListFormat.TEXT,
 ) -> None:
     namespace = "" if all_namespaces else namespace or hub.credentials.namespace
-    states = ",".join(state).split(",") if state else None
+    wanted = filters.job_filter(state, queue, user, worker, selector)
 
     def is_wanted(row: JobRow) -> bool:
-        filters = (
-            (states, row.state.lower()),
-            (queue, row.queue),
-            (user, row.user if row.user in (user or ()) else _short(row.user or "")),
-            (worker, row.cluster),
-        )
-        return all(value in allowed for allowed, value in filters if allowed)
+        return wanted.allows(row.state, row.queue, row.user or "", row.cluster or "", row.name)
 
     async def current() -> list[JobRow]:
         found = await overviews.rows(hub, namespace, selector)
         return sorted(found, key=lambda row: (row.namespace, row.created, row.name))
 
     rows = list(filter(is_wanted, await current()))
-    is_wide = output_format is JobsFormat.WIDE
+    is_wide = output_format is ListFormat.WIDE
     columns = _columns(rows, is_wide, with_namespace=not namespace, watching=watch)
-    if output_format is JobsFormat.JSON:
+    if output_format is ListFormat.JSON:
         print(output.as_json({"jobs": rows}), flush=True)
     elif rows or watch:
         print(tables.table(list(columns), _cells(rows, columns), fit=not is_wide), flush=True)
@@ -103,7 +81,7 @@ async def jobs(
         began = anyio.current_time()
         with suppress(Unavailable):
             changed = _changes(shown, await current(), is_wanted)
-            if changed and output_format is JobsFormat.JSON:
+            if changed and output_format is ListFormat.JSON:
                 print(output.as_json({"jobs": changed}), flush=True)
             elif changed:
                 cells = _cells([*shown.values(), *changed], columns)
@@ -151,7 +129,7 @@ def _columns(
         "NAME": lambda row: f"{row.kind}/{row.name}",
         "STATE": lambda row: f"{row.state},{row.reason}" if row.reason else row.state,
         "QUEUE": lambda row: row.queue,
-        "USER": lambda row: row.user if is_wide else _short(row.user or ""),
+        "USER": lambda row: row.user if is_wide else short_user(row.user or ""),
         "GPUS": lambda row: row.gpus,
         "DONE": lambda row: row.progress and f"{row.progress.done}/{row.progress.total}",
         "TIME": lambda row: (
@@ -171,12 +149,6 @@ def _columns(
 
 def _cells(rows: Iterable[JobRow], columns: Columns) -> list[list[object]]:
     return [[cell(row) for cell in columns.values()] for row in rows]
-
-
-def _short(user: str) -> str:
-    """Drop an identity provider's prefix and an address's domain. Anyone can make an account."""
-    mark = "sa:" if user.startswith("system:serviceaccount:") else ""
-    return mark + user.rpartition(":")[2].rpartition("#")[2].partition("@")[0] or user
 
 
 def _where_or_why(row: JobRow, is_wide: bool) -> str | None:

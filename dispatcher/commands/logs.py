@@ -4,8 +4,10 @@ import math
 import os
 import re
 import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import anyio
 from typer import BadParameter, Option
@@ -13,14 +15,17 @@ from typer import BadParameter, Option
 from dispatcher.api import history, names
 from dispatcher.api.meta import encode
 from dispatcher.api.workload import Workload
-from dispatcher.commands.common import options, output, submissions
+from dispatcher.commands.common import job_logs, options, output, submissions
 from dispatcher.commands.common.errors import Failure
-from dispatcher.commands.common.options import Format, JobReference, Namespace, Output
+from dispatcher.commands.common.options import Cycle, Format, JobReference, Namespace, Output
+from dispatcher.commands.common.past import NoHistory
 from dispatcher.commands.common.session import Session
-from dispatcher.control import pod_logs, pods
+from dispatcher.history.records import JobRecord
 from dispatcher.jobs.log_source import LogRequest, NoSuchLog
-from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavailable
 from dispatcher.kube.transport import Sink
+from dispatcher.overview.jobs import ENDED, Submitted
+
+T = TypeVar("T")
 
 # On a terminal a log may set colours and rewrite its line, and do nothing else.
 _CONTROL = re.compile(
@@ -61,44 +66,86 @@ async def logs(
         Option(metavar="DURATION", parser=options.duration, help="Only what is newer, as in 10m."),
     ] = None,
     timestamps: Annotated[bool, Option("--timestamps", help="The time before each line.")] = False,
+    cycle: Cycle = None,
     namespace: Namespace = None,
     output_format: Output = Format.TEXT,
 ) -> None:
+    """Once the pods are gone, it prints the end of the log, as the history has kept it."""
     if all_pods and index is not None:
         raise BadParameter("give either --all-pods or --index")
     seconds = min(max(1, math.ceil(options.seconds(since))), _MAX) if since else None
     lines = None if tail < 0 else tail
     request = LogRequest(follow, previous, container, index, lines, seconds, timestamps, all_pods)
+    found = await submissions.find_present_or_past(hub, namespace, job)
+    if isinstance(found, JobRecord) or (
+        cycle and cycle != job_logs.cycle_with_pods(found.workload)
+    ):
+        return await _print_kept(hub, found, cycle, request, output_format)
     await stream(hub, namespace, job, request, output_format)
+
+
+async def _print_kept(
+    hub: Session,
+    found: Submitted | JobRecord,
+    cycle: int | None,
+    request: LogRequest,
+    output_format: Format,
+) -> None:
+    record = await submissions.record_of(hub, found)
+    title = f"{found.kind}/{found.name}" if isinstance(found, JobRecord) else found.reference
+    runs = [submissions.cycle_of(record, cycle, title)] if cycle else record.runs if record else []
+    if request.previous and not cycle:
+        runs = runs[:-1]
+    if not (record and runs and runs[-1].started):
+        raise Failure(f"{title} has no such log: it never ran then")
+    kept = await job_logs.read_kept(hub, record, runs[-1].number, request)
+    output.remark(f"This is the end of the log of cycle {runs[-1].number}, from the history.")
+    with suppress(_ReaderLeft):
+        await _printing(request, output_format, lambda sink: sink(kept.text))
+    for problem in kept.problems:
+        output.warn(problem)
+
+
+async def _printing(
+    request: LogRequest, output_format: Format, read: Callable[[Sink], Awaitable[T]]
+) -> T:
+    records = _Records(request)
+    try:
+        result = await read(records if output_format is Format.JSON else _print)
+        await records.finish()
+    except _ReaderLeft:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+    return result
 
 
 async def stream(
     hub: Session, namespace: str | None, reference: str, request: LogRequest, output_format: Format
 ) -> None:
     """Print a log. With `follow`, wait for the job to start, and follow it to another worker."""
-    said, was_evicted, as_json = "", False, output_format is Format.JSON
+    said, was_evicted = "", False
     while True:
         submitted = await submissions.find(hub, namespace, reference)
         workload, title = submitted.workload, submitted.reference
-        over = submitted.state in ("Succeeded", "Failed", "Abandoned") or submitted.was_given_up
+        over = submitted.state in ENDED or submitted.was_given_up
+        read = partial(job_logs.read_live, hub, workload, request)
         try:
-            records = _Records(request)
-            missing = await _read(hub, workload, request, records if as_json else _print)
-            await records.finish()
+            missing = await _printing(request, output_format, read)
         except _ReaderLeft:
-            # Python flushes standard output once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return
+            return None
         if missing is None:
             if not (request.follow and workload and await _was_evicted(hub, workload)):
-                return
+                return None
             missing, request = NoSuchLog("it was evicted", yet=True), request.but(tail_lines=None)
             was_evicted = True
         if request.previous and workload and (gone := _last_run(workload)):
             raise Failure(f"{title} has no such log ({missing.why}): {gone}")
         if over and was_evicted and missing.yet:
-            return
+            return None
         if over and missing.yet:
+            with suppress(NoHistory):
+                return await _print_kept(hub, submitted, None, request, output_format)
             raise Failure(
                 f"{title} has no log any more ({missing.why}): "
                 f"{names.KEEP_FINISHED} says how long one stays"
@@ -112,60 +159,21 @@ async def stream(
         await anyio.sleep(_PAUSE_SECONDS)
 
 
-async def _read(
-    hub: Session, workload: Workload | None, request: LogRequest, sink: Sink
-) -> NoSuchLog | None:
-    if workload is None or not workload.admitted or (request.follow and _is_stopping(workload)):
-        return NoSuchLog("it is not running yet", yet=True)
-    if not workload.status.cluster_name:
-        listing = partial(pods.here, hub.client, workload)
-        runs = partial(pod_logs.still_runs, hub.client, workload)
-        return await pod_logs.read(hub.client, listing, runs, request, sink)
-    try:
-        query = pod_logs.as_query(request)
-        await hub.client.read_log(pod_logs.DISPATCH, workload.key, query, sink)
-    except KubeError as error:
-        await _require_relay(hub)
-        if isinstance(error, Conflict | NotFound):
-            return NoSuchLog(str(error), yet=isinstance(error, Conflict))
-        if isinstance(error, Forbidden):
-            raise
-        raise Failure(
-            f"the log was not relayed whole ({error}): try again, or run `hubq doctor`"
-        ) from None
-    return None
-
-
 def _last_run(workload: Workload) -> str:
     """Say what became of the log of the Workload's last run, if that run was evicted."""
     for cycle in reversed(history.past_cycles(workload)):
         if cycle.seconds_run is not None:
             place = f" on worker {cycle.cluster}" if cycle.cluster else ""
-            return f"the log of its run{place} went with its pods at an eviction ({cycle.message})"
+            return (
+                f"the log of its run{place} went with its pods at an eviction ({cycle.message}); "
+                f"if the hub keeps a history, --cycle {cycle.number} reads its end"
+            )
     return ""
-
-
-def _is_stopping(workload: Workload) -> bool:
-    return workload.evicted is not None and not workload.finished
 
 
 async def _was_evicted(hub: Session, workload: Workload) -> bool:
     current = await hub.client.get(Workload, workload.key)
     return current is not None and not current.deleting and current.cycle > workload.cycle
-
-
-async def _require_relay(hub: Session) -> None:
-    try:
-        await hub.client.discover(names.LOGS_API)
-    except NotFound:
-        raise Failure(
-            "this hub relays no logs: its admin can enable API aggregation and hubq.logRelay, "
-            "and run `hubq install hub` again"
-        ) from None
-    except Unavailable as error:
-        raise Failure(
-            f"the hub cannot reach the manager's log relay ({error}): run `hubq doctor`"
-        ) from None
 
 
 async def _print(chunk: bytes) -> None:

@@ -70,6 +70,7 @@ def demo() -> None:
                 background.stop(keep_files=True)
             raise
     _describe(fleet)
+    typer.echo(f"\nThe fleet, its teams and these jobs in a browser:\n{fleet.ui_url}")
     typer.echo(f"\nThe trace of the Job that moved:\n{trace_url}")
 
 
@@ -121,6 +122,7 @@ def _describe(fleet: background.Description) -> None:
         f"  export KUBECONFIG={hub}\n"
         f'  export PATH="$PATH":{tools}  # for kubectl\n\n'
         "Queue:   user-queue, in the namespace default\n"
+        f"Page:    {fleet.ui_url}\n"
         f"Jaeger:  {fleet.jaeger_url}"
     )
     for name in fleet.workers:

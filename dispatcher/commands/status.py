@@ -1,7 +1,7 @@
 """`hubq status`: the workers and the queues."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -9,41 +9,23 @@ import anyio
 import msgspec
 import typer
 
-from dispatcher.api import conditions, names, reports
+from dispatcher.api import conditions
 from dispatcher.api.multikueue import MultiKueueCluster
-from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import amount_of
 from dispatcher.api.queues import ACTIVE, ClusterQueue, LocalQueue
-from dispatcher.api.reports import AgentState, Allowance, FlavorAllowance
+from dispatcher.api.reports import Allowance, FlavorAllowance
 from dispatcher.api.workload import Workload
 from dispatcher.commands.common import fleet, output, own_queues, tables
 from dispatcher.commands.common.options import AllNamespaces, Format, Namespace, Output
 from dispatcher.commands.common.session import Session
+from dispatcher.commands.common.worker_rows import WorkerRow, worker_row
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Forbidden, Unavailable
-from dispatcher.placement import eligibility
-from dispatcher.placement.managed.settings import is_managed
 from dispatcher.queueing.quota import is_unlimited
 from dispatcher.queueing.totals import totals, totals_by_flavor
 
 _REFRESH_SECONDS = 1
-
-
-class WorkerRow(msgspec.Struct, rename="camel"):
-    name: str
-    health: str
-    # Why it is not Ready.
-    message: str
-    # These three are unknown while it is unreachable.
-    agent: AgentState | None
-    agent_version: str
-    quota: tuple[Allowance, ...]
-    jobs: int
-    kueue: bool = False
-    managed: bool = False
-    flavors: tuple[FlavorAllowance, ...] = ()
-    largest_pods: dict[str, ResourceList] = {}
 
 
 class QueueRow(msgspec.Struct, rename="camel"):
@@ -112,49 +94,13 @@ def _status(hub: Cluster, warnings: list[str]) -> FleetStatus:
     local_queues: dict[str, list[str]] = {}
     for local in hub.cache(LocalQueue):
         local_queues.setdefault(local.spec.cluster_queue, []).append(str(local.key))
-    workers = [_worker(each, jobs[each.name]) for each in hub.cache(MultiKueueCluster)]
+    workers = [worker_row(each, jobs[each.name]) for each in hub.cache(MultiKueueCluster)]
     queues = [_queue(q, sorted(local_queues.get(q.name, ()))) for q in hub.cache(ClusterQueue)]
     return FleetStatus(warnings, sorted(workers, key=_by_name), sorted(queues, key=_by_name))
 
 
 def _by_name(row: WorkerRow | QueueRow) -> str:
     return row.name
-
-
-def _worker(cluster: MultiKueueCluster, jobs: int) -> WorkerRow:
-    report = reports.report_on(cluster)
-    if trouble := fleet.trouble_with(cluster):
-        return WorkerRow(
-            cluster.name, "Unreachable", trouble, None, "", (), jobs, managed=is_managed(cluster)
-        )
-    agent = report.agent if report else None
-    health, message = next(_problems(cluster, agent, jobs), ("Ready", ""))
-    known = report or reports.Report("Absent")
-    return WorkerRow(
-        cluster.name,
-        health,
-        message or known.nodes_problem,
-        agent,
-        known.version,
-        known.quota,
-        jobs,
-        known.kueue,
-        is_managed(cluster),
-        known.flavors,
-        known.largest_pods,
-    )
-
-
-def _problems(
-    cluster: MultiKueueCluster, agent: AgentState | None, jobs: int
-) -> Iterator[tuple[str, str]]:
-    if agent == "Down":
-        yield "AgentDown", "nothing starts there: run `hubq doctor`"
-    if names.LEAVE in cluster.annotations:
-        yield "Leaving", f"`hubq leave {cluster.name}` has not finished"
-    if cordon := eligibility.cordon_on(cluster):
-        draining = "Draining" if jobs else "Drained"
-        yield draining if eligibility.is_draining(cluster) else "Cordoned", cordon
 
 
 def _queue(queue: ClusterQueue, local_queues: list[str]) -> QueueRow:

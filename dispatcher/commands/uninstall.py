@@ -12,6 +12,7 @@ from dispatcher.api.core import (
     ConfigMapName,
     CustomResourceDefinition,
     Lease,
+    PersistentVolumeClaimName,
     SecretName,
     ServiceAccountName,
     WebhookConfiguration,
@@ -87,10 +88,7 @@ async def uninstall(
             (f"{names.MANAGER}_", f"{names.AGENT}_")
         ):
             await changes.delete(lease)
-    if workers := ", ".join(each.name for each in await session.visible(MultiKueueCluster)):
-        output.warn(
-            f"the hub's accounts on {workers} stay, since `hubq leave` was not run for them"
-        )
+    await _warn_of_what_stays(session)
     if not kueue_runs:  # If Kueue runs, the finalizers are its own by now.
         await _release_all(session, changes)
     if delete_crds:
@@ -98,6 +96,15 @@ async def uninstall(
     if not dry_run:
         kept = "" if delete_crds else " The CRDs and their objects stay, until --delete-crds."
         output.say(f"hubq is uninstalled. Jobs that waited stay suspended.{kept}")
+
+
+async def _warn_of_what_stays(session: Session) -> None:
+    if workers := ", ".join(each.name for each in await session.visible(MultiKueueCluster)):
+        output.warn(
+            f"the hub's accounts on {workers} stay, since `hubq leave` was not run for them"
+        )
+    for volume in await _ours(session, PersistentVolumeClaimName):
+        output.warn(f"the history stays in PersistentVolumeClaim {volume.key}, until you delete it")
 
 
 async def _ours(session: Session, kind: type[Object]) -> list[Object]:

@@ -1,13 +1,13 @@
 """Gathers from a cluster's caches what `dispatcher.overview` needs."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TypeVar
 
 import anyio.lowlevel
 import msgspec
 
 from dispatcher.api import names
-from dispatcher.api.config import Configuration
+from dispatcher.api.config import Configuration, Links
 from dispatcher.api.meta import Object, Resource
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
@@ -44,11 +44,19 @@ class Standing(msgspec.Struct, rename="camel"):
     why_no_preemption: str = ""
 
 
-async def in_chunks(items: Iterable[T]) -> AsyncIterator[list[T]]:
+class Choices(msgspec.Struct, rename="camel"):
+    """What `hubq ui` offers to someone who may read none of this for themselves."""
+
+    namespaces: list[str]
+    priority_classes: list[str]
+    links: Links
+
+
+async def in_chunks(items: Iterable[T], size: int = _CHUNK) -> AsyncIterator[list[T]]:
     """Let other tasks run between the chunks, so that a long listing holds up no dispatch."""
     listed = list(items)
-    for start in range(0, len(listed), _CHUNK):
-        yield listed[start : start + _CHUNK]
+    for start in range(0, len(listed), size):
+        yield listed[start : start + size]
         await anyio.lowlevel.checkpoint()
 
 
@@ -93,8 +101,8 @@ async def positions_in(
     return jobs.positions([jobs.in_line(w, behind, config) async for each in chunks for w in each])
 
 
-async def standing_of(hub: Cluster, workload: Workload, config: Configuration) -> Standing:
+def standing_of(hub: Cluster, workload: Workload, places: Mapping[str, QueuePosition]) -> Standing:
     local = hub.cache(LocalQueue).get(workload.local_queue)
     queue = trees_in(hub).queue(local.spec.cluster_queue if local else "")
     why = preemption.why_nobody(workload, queue, hub.cache(Workload)) if queue.object else ""
-    return Standing((await positions_in(hub, workload.namespace, config)).get(workload.uid), why)
+    return Standing(places.get(workload.uid), why)

@@ -23,6 +23,7 @@ from dispatcher.api.documents import Json, dig
 from dispatcher.api.duration import Duration
 from dispatcher.api.meta import plain
 from dispatcher.install import crds
+from dispatcher.install.history import History
 from dispatcher.install.plan import MANAGED_BY, Plan
 from dispatcher.jobs import kinds
 from dispatcher.jobs.deployment import Deployment
@@ -57,6 +58,9 @@ def _for_any_configuration(program: names.Program) -> Iterator[Json]:
                     _add(_entries(manifests[title], field), _entries(fuller, field), when)
     for title, manifest in manifests.items():
         yield manifest if title in least else {"when": ["logRelay"]} | manifest
+    for title, manifest in _manifests(program, with_history=program == names.MANAGER).items():
+        if title not in least:
+            yield {"when": ["history"]} | manifest
 
 
 def _manifests(
@@ -64,6 +68,7 @@ def _manifests(
     frameworks: tuple[Framework, ...] = (),
     deletes_jobs: bool = False,
     log_relay: bool = False,
+    with_history: bool = False,
 ) -> dict[str, Json]:
     retention = WorkloadRetention(after_deactivated_by_kueue=Duration() if deletes_jobs else None)
     config = Configuration(
@@ -75,7 +80,8 @@ def _manifests(
         object_retention_policies=Retention(retention),
         hubq=OwnSettings(log_relay=log_relay),
     )
-    manifests: list[Json] = plain(Plan(program, config, image="any").manifests())
+    plan = Plan(program, config, image="any", history=History("any") if with_history else None)
+    manifests: list[Json] = plain(plan.manifests())
     for manifest in manifests:
         for label in MANAGED_BY:
             dig(manifest, "metadata.labels", {}).pop(label, None)

@@ -9,7 +9,7 @@ from dispatcher.api import names
 from dispatcher.api.core import ConfigMap, Lease, WebhookConfiguration
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Key
-from dispatcher.install import crds
+from dispatcher.install import crds, history
 from dispatcher.install.log_relay import PROXY_AUTHORITY, PROXY_SETTINGS
 from dispatcher.install.plan import MANAGED_BY, Plan
 from dispatcher.kube.client import Client, Scope
@@ -40,6 +40,8 @@ async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> 
     for manifest in manifests:
         if manifest in foreign:
             report(f"{describe(manifest)} kept: it is Kueue's own")
+        elif manifest["kind"] == history.VOLUME_KIND and await find(client, manifest):
+            report(f"{describe(manifest)} kept, with its size and its data")
         else:
             await apply(client, manifest)
             report(f"{describe(manifest)} applied")
@@ -48,7 +50,9 @@ async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> 
             await client.delete(left)
             report(f"{describe(manifest)} deleted: these options have no use for it")
     if plan.program == names.MANAGER and all(each["kind"] != "APIService" for each in manifests):
-        report("note: `hubq logs` will not work, for want of hubq.logRelay or API aggregation")
+        report(
+            "note: `hubq logs`, `history` and `ui` will not work, for want of hubq.logRelay or API aggregation"
+        )
     other = names.AGENT if plan.program == names.MANAGER else names.MANAGER
     if await client.get(WebhookConfiguration, Key("", other)):
         report(f"warning: {other} is installed here too, and only one of the two may run")

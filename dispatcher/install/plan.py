@@ -5,10 +5,13 @@ from typing import NamedTuple
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.documents import Json
-from dispatcher.install import crds, deployment, log_relay, rbac, webhooks
+from dispatcher.install import crds, deployment, history, log_relay, rbac, webhooks
+from dispatcher.install.history import History
 from dispatcher.kube.manifests import describe, labelled
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "hubq"}
+# This one has no volume, so that an install never deletes one.
+_ANY_HISTORY = History("any")
 
 
 class Plan(NamedTuple):
@@ -22,6 +25,7 @@ class Plan(NamedTuple):
     otlp_endpoint: str = ""
     # Whether the API server can pass requests on to another.
     aggregates: bool = True
+    history: History | None = None
 
     def manifests(self) -> list[Json]:
         program, config = self.program, self.config
@@ -41,13 +45,16 @@ class Plan(NamedTuple):
             webhooks.configuration(program, config, self._webhook_client()),
             *webhooks.policies(program),
             *self._log_relay(),
+            *self._history(),
         ]
         return namespaces + [labelled(each, MANAGED_BY) for each in own]
 
     def outdated(self) -> list[Json]:
         """Return what an install with other options would have made, the last applied first."""
         relaying = self.config.but(hubq=self.config.hubq.but(log_relay=True))
-        full = Plan(self.program, relaying)
+        full = Plan(
+            self.program, relaying, history=_ANY_HISTORY if self.program == names.MANAGER else None
+        )
         others = (full._replace(image="any"), full._replace(external_url="https://any"))
         possible = {describe(each): each for plan in others for each in plan.manifests()}
         wanted = set(map(describe, self.manifests()))
@@ -66,6 +73,12 @@ class Plan(NamedTuple):
         if self.external_url:
             route = log_relay.at_url(namespace, self.external_url)
         return rbac.for_log_relay(self.config) + (route if self.aggregates else [])
+
+    def _history(self) -> list[Json]:
+        if self.history is None:
+            return []
+        running = history.in_cluster(self.history, self.config, self.config_source, self.image)
+        return history.access(self.config, self.external_url) + (running if self.image else [])
 
     def _webhook_client(self) -> Json:
         if self.external_url:

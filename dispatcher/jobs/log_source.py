@@ -66,14 +66,29 @@ def source_for(request: LogRequest, pods: Sequence[Pod]) -> Source | NoSuchLog:
     return Source(pod, container, request.previous)
 
 
+def all_sources(pods: Sequence[Pod]) -> list[Source]:
+    """Return each container that has run: the usual one, then those of failed pods, then the rest."""
+    usual, sources = source_for(LogRequest(), pods), []
+    for pod in sorted(pods, key=lambda p: (p.status.phase != "Failed", index_of(p) or 0, -p.born)):
+        failed = (
+            each
+            for each in pod.status.init_container_statuses
+            if (end := each.state.terminated or each.last_state.terminated) and end.exit_code
+        )
+        for status in (*pod.status.container_statuses, *failed):
+            if isinstance(found := source_for(LogRequest(container=status.name), [pod]), Source):
+                sources.append(found)
+    return sorted(sources, key=lambda each: each != usual)
+
+
 def _attempts(pods: Sequence[Pod], index: int | None) -> list[Pod]:
     """Return the chosen pod, and then those that failed in its place before it."""
-    if index is not None and all(_index_of(pod) is None for pod in pods):
+    if index is not None and all(index_of(pod) is None for pod in pods):
         return sorted(pods, key=lambda pod: (pod.born, pod.name))[index : index + 1]
     by_place: dict[tuple[int, str], list[Pod]] = {}
     for pod in sorted(pods, key=lambda pod: (pod.status.phase != "Running", -pod.born, pod.name)):
-        if index in (None, _index_of(pod)):
-            by_place.setdefault((_index_of(pod) or 0, _group_of(pod)), []).append(pod)
+        if index in (None, index_of(pod)):
+            by_place.setdefault((index_of(pod) or 0, _group_of(pod)), []).append(pod)
 
     def interest(place: tuple[int, str]) -> tuple[int, tuple[int, str]]:
         phase = by_place[place][0].status.phase
@@ -83,7 +98,7 @@ def _attempts(pods: Sequence[Pod], index: int | None) -> list[Pod]:
     return tries[:1] + [pod for pod in tries[1:] if pod.status.phase == "Failed"]
 
 
-def _index_of(pod: Pod) -> int | None:
+def index_of(pod: Pod) -> int | None:
     texts = (pod.labels.get(label, "") for label in _INDEX_LABELS)
     return next((int(text) for text in texts if text.isdecimal()), None)
 

@@ -159,7 +159,7 @@ class Client:
         request = Request("GET", path, Scope(name=PING).query(), timeout=seconds)
         response = await self._transport.send(request)
         if response.status not in (200, 429):
-            raise _error(response)
+            raise error_in(response)
 
     async def discover(self, api_version: str) -> None:
         """Raise unless the server has this API group, and can reach whatever serves it."""
@@ -256,7 +256,7 @@ class Client:
         def on_line(line: bytes) -> None:
             event = _read(line, _Event)
             if event.type == "ERROR":
-                raise _error(Response(_read(event.object, _Status).code, bytes(event.object)))
+                raise error_in(Response(_read(event.object, _Status).code, bytes(event.object)))
             changed = _readable(kind, event.object) if event.type in ("ADDED", "MODIFIED") else None
             metadata = (changed or _read(event.object, _Named)).metadata
             on_change(Change(metadata, changed, deleted=event.type == "DELETED"))
@@ -273,7 +273,7 @@ class Client:
         response = await self._transport.stream(request, on_line)
         self._throttle.record(request, response)
         if response.status != 200:
-            raise _error(response)
+            raise error_in(response)
 
     async def create(self, new: T, *, dry_run: bool = False) -> T:
         path = _path(new.resource, Key(new.namespace, ""))
@@ -350,7 +350,7 @@ class Client:
         request = Request("GET", path, query, timeout=math.inf, accept="application/json, */*")
         response = await self._transport.pipe(request, sink)
         if response.status != 200:
-            raise _error(response)
+            raise error_in(response)
 
     async def _call(self, request: Request) -> bytes:
         await self._throttle.wait(request)
@@ -361,7 +361,7 @@ class Client:
         for warning in response.warnings:
             self.on_warning(warning)
         if not 200 <= response.status < 300:
-            raise _error(response)
+            raise error_in(response)
         return response.body
 
 
@@ -389,7 +389,7 @@ def _path(resource: Resource, key: Key) -> str:
     return "/".join(parts)
 
 
-def _error(response: Response) -> KubeError:
+def error_in(response: Response) -> KubeError:
     try:
         message = decode(response.body, _Status).message
     except msgspec.DecodeError:

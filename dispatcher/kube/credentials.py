@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import anyio
 import msgspec
@@ -186,6 +187,15 @@ def _content(encoded: str, path: str) -> bytes:
     if path and not encoded:
         return Path(path).read_bytes()
     return msgspec.convert("".join(encoded.split()), bytes)
+
+
+def mutual_tls(side: Any, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    """Return the context of a client or a server that trusts only a peer with the same key."""
+    tls = ssl.SSLContext(side)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_REQUIRED
+    tls.load_verify_locations(cadata=certificate.decode())
+    load_identity(tls, certificate, key)
+    return tls
 
 
 def load_identity(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:

@@ -38,6 +38,7 @@ STATES = (
     "Abandoned",
     "Unmanaged",
 )
+ENDED = ("Succeeded", "Failed", "Abandoned")
 NO_ROOM = "NoRoomOnWorkers"
 NO_PODS_WANTED = "NoPodsWanted"
 
@@ -67,6 +68,12 @@ class Submitted(NamedTuple):
     def queue(self) -> str:
         job, workload = self
         return workload.spec.queue_name if workload else job.queue if job else ""
+
+    @property
+    def user(self) -> str | None:
+        job = self.job
+        is_stamped = job and job.queue and self.state != "Unmanaged"
+        return job.annotations.get(names.SUBMITTED_BY) if job and is_stamped else None
 
     @property
     def state(self) -> str:
@@ -112,10 +119,12 @@ class Submitted(NamedTuple):
 
     @property
     def waiting_since(self) -> Instant | None:
+        return self.last_queued if self.state in ("Waiting", "Placing", "Paused") else None
+
+    @property
+    def last_queued(self) -> Instant | None:
+        """When its last wait began. A cycle that never ran has not interrupted that."""
         workload = self.workload
-        if self.state not in ("Waiting", "Placing", "Paused"):
-            return None
-        # A cycle that never ran has not interrupted the wait.
         cycles = history.past_cycles(workload) if workload else ()
         runs = [each.ended for each in cycles if each.seconds_run is not None]
         resumed = workload.holding(REQUEUED) if workload else None
@@ -149,6 +158,11 @@ class JobRow(msgspec.Struct, rename="camel"):
     progress: Progress | None
     seconds_run: int
     waiting: Waiting | None
+
+
+class ListedJob(JobRow):
+    # That of its Workload, or nothing if it has none.
+    uid: str
 
 
 class QueuePosition(NamedTuple):
@@ -211,13 +225,15 @@ def row_of(submitted: Submitted, places: Mapping[str, QueuePosition], now: Insta
         subject.metadata.creation_timestamp or now,
         submitted.reason,
         _gpus_of(workload) if workload else 0,
-        job.annotations.get(names.SUBMITTED_BY)
-        if job and job.queue and state != "Unmanaged"
-        else None,
+        submitted.user,
         Progress(*completions) if completions else None,
         _seconds_run(workload, now) if workload else 0,
-        _waiting(submitted) if state in ("Waiting", "Placing", "Paused") else None,
+        why_waiting(submitted) if state in ("Waiting", "Placing", "Paused") else None,
     )
+
+
+def is_gpu(resource: str) -> bool:
+    return _GPU.search(resource) is not None
 
 
 def _gpus_of(workload: Workload) -> int:
@@ -228,7 +244,7 @@ def _gpus_of(workload: Workload) -> int:
         if b"gpu" in (text := bytes(pod_set.template)) or b"/mig-" in text:
             with suppress(msgspec.ValidationError):
                 request = asked_by(pod_set.pod.spec)
-                per_pod = sum(size for name, size in request.items() if _GPU.search(name))
+                per_pod = sum(size for name, size in request.items() if is_gpu(name))
                 total += int(per_pod) * (pod_set.count - spare.get(pod_set.name, 0))
     return total
 
@@ -238,7 +254,7 @@ def _seconds_run(workload: Workload, now: Instant) -> int:
     return round(transitions.seconds_run(workload, until))
 
 
-def _waiting(submitted: Submitted) -> Waiting:
+def why_waiting(submitted: Submitted) -> Waiting:
     workload, annotations = submitted.workload, submitted.subject.annotations
     if workload is None:
         line = annotations.get(names.STATUS, "").removeprefix("Waiting: ")

@@ -6,7 +6,6 @@ import logging
 import platform
 from pathlib import Path
 from random import Random
-from typing import Annotated
 
 import typer
 
@@ -23,7 +22,7 @@ from dispatcher.kube.http import connect
 from dispatcher.kube.kubeconfig import BadKubeconfig
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.tasks import first_of, run_until_signalled
-from dispatcher.runtime.config import load
+from dispatcher.runtime.config import ConfigFile, KubeconfigFile, load
 from dispatcher.runtime.process import Process, Role
 from dispatcher.runtime.servers import CannotListen
 from dispatcher.telemetry import logs, tracing
@@ -39,12 +38,7 @@ def command(role: Role, summary: str) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
     @app.command(help=summary)
-    def main(
-        kubeconfig: Annotated[
-            Path | None, typer.Option(help="How to reach the cluster. Default: the pod's account.")
-        ] = None,
-        config: Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")] = None,
-    ) -> None:
+    def main(kubeconfig: KubeconfigFile = None, config: ConfigFile = None) -> None:
         logs.configure()
         tune_memory()
         try:

@@ -1,10 +1,18 @@
 """Loads the configuration file."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import typer
 
 from dispatcher.api.config import MAX_FILE_BYTES, ConfigError, Configuration, parse
 from dispatcher.jobs import kinds
+
+# The options of every long-running program.
+KubeconfigFile = Annotated[
+    Path | None, typer.Option(help="How to reach the cluster. Default: the pod's account.")
+]
+ConfigFile = Annotated[Path | None, typer.Option(help="A Kueue Configuration file.")]
 
 
 class Settings(NamedTuple):

@@ -24,6 +24,7 @@ _STOP_SECONDS = 10
 class Description(Model, frozen=True):
     workers: tuple[str, ...]
     jaeger_url: str
+    ui_url: str = ""
 
 
 def _home() -> Path:

@@ -1,6 +1,7 @@
 """Runs a hub, its workers and Jaeger as child processes."""
 
 import os
+import re
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,10 +10,11 @@ from pathlib import Path
 import anyio
 
 from dispatcher.api import names
-from dispatcher.api.documents import Json
+from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import encode
 from dispatcher.api.provisioning import ProvisioningRequest
 from dispatcher.install import queues
+from dispatcher.install.history import History
 from dispatcher.sandbox import servers
 from dispatcher.sandbox.nodes import Layout, layout_file
 from dispatcher.sandbox.plane import Plane, answers
@@ -54,6 +56,11 @@ class Fleet:
         progress(f"Starting {len(self.planes)} API servers")
         await self._on_each(lambda plane: plane.start_api_server(self.etcd_port, connections))
         progress("Installing hubq")
+        if self.hub.history:
+            links = {"trace": f"{self.jaeger_url}/trace/{{traceId}}"} | dig(
+                settings, "hubq.links", {}
+            )
+            settings = settings | {"hubq": settings.get("hubq", {}) | {"links": links}}
         await self._on_each(lambda plane: plane.install(settings))
         progress("Starting the controllers, the manager and the agents")
         for worker in self.workers:
@@ -66,6 +73,8 @@ class Fleet:
         kubeconfigs = (plane.kubeconfig for plane in self.planes)
         self.kubelet = self._children.start("kubelet", [*kubelet, *kubeconfigs])
         await self._on_each(lambda plane: plane.start_program(self.tracing))
+        if self.hub.history:
+            await self.hub.start_history()
         progress("Registering the workers")
         await self._on_each(
             lambda plane: plane.apply(queues.kueue("ResourceFlavor", queues.FLAVOR))
@@ -73,6 +82,18 @@ class Fleet:
         for worker in self.workers:
             kubeconfig = worker.kubeconfig_with(await worker.token_for_hub())
             await self.hub.apply(*queues.worker(worker.name, kubeconfig, self.hub.config.namespace))
+
+    async def start_ui(self) -> str:
+        """Start `hubq ui` as the hub's admin, and return its URL."""
+        command: servers.Command = [sys.executable, "-P", "-m", "dispatcher.cli.main", "ui"]
+        ui = self._children.start("ui", [*command, "--kubeconfig", self.hub.kubeconfig])
+
+        async def printed_url() -> str:
+            found = re.search(r"http://\S+(?=\n)", ui.log.read_text())
+            return found[0] if found else ""
+
+        await ui.until(printed_url)
+        return await printed_url()
 
     async def _give_nodes(self, worker: Plane, layout: Layout) -> None:
         layout_file(worker.kubeconfig).write_bytes(encode(layout))
@@ -104,6 +125,7 @@ async def running(
     inherit: Sequence[int] = (),
     crds: Crds | None = None,
     layout: Layout | None = None,
+    with_history: bool = False,
 ) -> AsyncIterator[Fleet]:
     """Run a fleet. `settings` go into every program's configuration, and all files under `root`.
 
@@ -114,6 +136,7 @@ async def running(
     try:
         async with AsyncExitStack() as connections:
             fleet = Fleet(root, workers, children)
+            fleet.hub.history = History() if with_history else None
             await fleet.start(connections, settings, progress, crds or {}, layout)
             yield fleet
     finally:

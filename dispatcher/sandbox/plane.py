@@ -5,16 +5,18 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import aiohttp
+import anyio
 import yaml
 
 from dispatcher.api import config, names
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Key
 from dispatcher.install import rbac
+from dispatcher.install.history import History
 from dispatcher.install.installer import install
 from dispatcher.install.plan import Plan
 from dispatcher.kube import manifests
@@ -29,7 +31,13 @@ from dispatcher.kube.transport import Request
 from dispatcher.sandbox import servers
 from dispatcher.sandbox.processes import LOOPBACK, Child, Children, free_port
 
-_MODULES = {names.MANAGER: "manager.main", names.AGENT: "worker_agent.main"}
+_MODULES = {
+    names.MANAGER: "manager.main",
+    names.AGENT: "worker_agent.main",
+    names.HISTORY: "history_server.main",
+}
+# These would send the sandbox's traces and jobs to the user's real systems.
+_NOT_INHERITED = ("OTEL_", names.DATABASE_VARIABLE)
 # Go then collects garbage less often. Near the limit it does little else, so that is high.
 _THRIFTY = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 _TOKEN_SECONDS = 365 * 24 * 3600
@@ -43,11 +51,19 @@ async def answers(url: str) -> bool:
         return False
 
 
+async def _listens(port: int) -> bool:
+    with suppress(OSError):
+        async with await anyio.connect_tcp(LOOPBACK, port):
+            return True
+    return False
+
+
 class Plane:
     client: Client
     api_server: Child
     # The manager or the agent.
     process: Child
+    history_server: Child
 
     def __init__(self, name: str, program: names.Program, root: Path, children: Children) -> None:
         self.name = name
@@ -56,6 +72,8 @@ class Plane:
         self.kubeconfig = root / f"{name}.kubeconfig"
         self.home = root / "data" / name
         self.webhook_port, self.health_port, self.metrics_port = (free_port() for _ in range(3))
+        self.history_port = free_port()
+        self.history: History | None = None
         self.config = config.Configuration()
         self.children = children
         self._installed: list[Json] = []
@@ -130,24 +148,35 @@ class Plane:
             "metrics": {"bindAddress": f"{LOOPBACK}:{self.metrics_port}"},
         }
         own = {section: settings.get(section, {}) | keys for section, keys in addresses.items()}
+        if self.history:
+            file = str(self.home / "history.db")
+            fixed = {"bindAddress": f"{LOOPBACK}:{self.history_port}", "databaseFile": file}
+            given = settings.get("hubq", {})
+            own["hubq"] = given | {"history": given.get("history", {}) | fixed}
         source = yaml.safe_dump(settings | own).encode()
         (self.home / "config.yaml").write_bytes(source)
         self.config, _ = config.parse(source)
-        plan = Plan(
-            self.program, self.config, external_url=f"https://{LOOPBACK}:{self.webhook_port}"
-        )
+        url = f"https://{LOOPBACK}:{self.webhook_port}"
+        plan = Plan(self.program, self.config, external_url=url, history=self.history)
         if plan.manifests() != self._installed:
             await install(self.client, plan, lambda _: None)
             self._installed = plan.manifests()
 
     async def start_program(self, environment: Mapping[str, str], port: int | None = None) -> None:
         """Start the program under its own account. With `port`, it connects through that port."""
-        kubeconfig = self.home / f"{self.program}.kubeconfig"
-        kubeconfig.write_text(self.kubeconfig_with(await self.token_of(self.program), port))
-        command: servers.Command = [sys.executable, "-P", "-m", _MODULES[self.program]]
-        command += ["--kubeconfig", kubeconfig, "--config", self.home / "config.yaml"]
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
-        self.process = self.children.start(
-            f"{self.name}-{self.program}", command, {**inherited, **environment}
-        )
+        self.process = await self._start(self.program, environment, port)
         await self.process.until(lambda: answers(f"http://{LOOPBACK}:{self.health_port}/readyz"))
+
+    async def start_history(self, environment: Mapping[str, str] = {}) -> None:
+        self.history_server = await self._start(names.HISTORY, environment)
+        await self.history_server.until(lambda: _listens(self.history_port))
+
+    async def _start(
+        self, program: str, environment: Mapping[str, str], port: int | None = None
+    ) -> Child:
+        kubeconfig = self.home / f"{program}.kubeconfig"
+        kubeconfig.write_text(self.kubeconfig_with(await self.token_of(program), port))
+        command: servers.Command = [sys.executable, "-P", "-m", _MODULES[program]]
+        command += ["--kubeconfig", kubeconfig, "--config", self.home / "config.yaml"]
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        return self.children.start(f"{self.name}-{program}", command, {**inherited, **environment})

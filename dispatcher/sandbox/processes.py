@@ -61,7 +61,7 @@ class Child:
                 preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
 
-    async def until(self, is_ready: Callable[[], Awaitable[bool]]) -> None:
+    async def until(self, is_ready: Callable[[], Awaitable[object]]) -> None:
         with anyio.move_on_after(_START_SECONDS):
             while self.process.poll() is None:
                 if await is_ready():

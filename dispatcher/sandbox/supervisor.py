@@ -53,13 +53,15 @@ async def _run(workers: list[str], lock: int) -> None:
     settings = decode(background.settings_file().read_bytes(), Json)
     layout = decode(background.layout_file().read_bytes(), Layout)
     async with fleet.running(
-        background.root(), workers, settings, _say, [lock], layout=layout
+        background.root(), workers, settings, _say, [lock], layout=layout, with_history=True
     ) as running:
         await running.hub.apply(*queues.fleet("sandbox", workers))
         for worker in running.workers:
             await _open_queue(worker, _quota_of([layout.of(worker.name)]), [])
         await _open_queue(running.hub, _quota_of(map(layout.of, workers)), ["sandbox"])
-        description = background.Description(tuple(workers), running.jaeger_url)
+        description = background.Description(
+            tuple(workers), running.jaeger_url, await running.start_ui()
+        )
         background.description_file().write_bytes(encode(description))
         _say(background.READY)
         await anyio.sleep_forever()

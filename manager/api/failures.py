@@ -13,6 +13,12 @@ _REASONS = {
 }
 
 
+class Failure(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 def failure(code: int, message: str) -> web.Response:
     status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code}
     return web.json_response(status | {"reason": _REASONS[code], "message": message}, status=code)

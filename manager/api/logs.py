@@ -5,26 +5,26 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
-from dispatcher.api.documents import Json
 from dispatcher.api.meta import Key
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.workload import Workload
 from dispatcher.control import pod_logs, pods
 from dispatcher.control.context import Context
 from dispatcher.jobs.log_source import LogRequest
-from dispatcher.kube import manifests
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.fairness import FairLimit
 from dispatcher.kube.http import connect
+from manager.api.access import Access
 from manager.api.auth import FrontProxy
-from manager.api.failures import failure
+from manager.api.failures import Failure, failure
 from manager.clusters.credentials import ShortConnections
 
 _MAX_STREAMS = 200
 
 
 class LogRelay:
-    def __init__(self, context: Context, proxy: FrontProxy) -> None:
+    def __init__(self, context: Context, proxy: FrontProxy, access: Access) -> None:
+        self._access = access
         self._context = context
         self._proxy = proxy
         self._streams = FairLimit(_MAX_STREAMS)
@@ -37,11 +37,10 @@ class LogRelay:
             return failure(401, "logs are relayed only through the hub's API server")
         try:
             wanted = msgspec.convert(dict(request.query), LogRequest, strict=False)
-            if not await self._may_read_logs(caller, key.namespace):
-                return failure(
-                    403, f"{caller['user']} may not get pods/log in namespace {key.namespace}"
-                )
+            await self._access.require_logs(caller, key.namespace)
             workload = await self._context.cluster.client.get(Workload, key)
+        except Failure as refusal:
+            return failure(refusal.code, str(refusal))
         except msgspec.ValidationError as error:
             return failure(400, f"the query is malformed: {error}")
         except KubeError as error:
@@ -54,11 +53,6 @@ class LogRelay:
             return await self._relay(request, workload, wanted)
         finally:
             self._streams.release(key.namespace)
-
-    async def _may_read_logs(self, caller: Json, namespace: str) -> bool:
-        access = {"verb": "get", "resource": "pods", "subresource": "log", "namespace": namespace}
-        spec, hub = caller | {"resourceAttributes": access}, self._context.cluster.client
-        return await manifests.is_allowed(hub, spec)
 
     async def _relay(
         self, request: web.Request, workload: Workload, wanted: LogRequest

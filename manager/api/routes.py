@@ -8,9 +8,14 @@ from dispatcher.api import names
 from dispatcher.control.context import Context
 from dispatcher.control.overview import OVERVIEW
 from dispatcher.control.pod_logs import DISPATCH
+from dispatcher.kube.http import connect
+from manager.api import history
+from manager.api.access import Access
 from manager.api.auth import FrontProxy
 from manager.api.logs import LogRelay
 from manager.api.overviews import Overviews
+from manager.api.parts import PartServer
+from manager.history.client import HistoryClient
 
 _ROOT = f"/apis/{names.LOGS_API}"
 
@@ -19,7 +24,11 @@ def routes(context: Context, tls: ssl.SSLContext) -> list[web.RouteDef]:
     if not context.config.hubq.log_relay:
         return []
     proxy, inside = FrontProxy(context.cluster, tls), f"{_ROOT}/namespaces/{{namespace}}"
-    relay, overviews = LogRelay(context, proxy), Overviews(context, proxy)
+    access = Access(context.cluster)
+    parts = Overviews(context, access).parts | history.parts(
+        HistoryClient(context, connect), access
+    )
+    relay, overviews = LogRelay(context, proxy, access), PartServer(context.cluster, proxy, parts)
     return [
         web.get(_ROOT, _discovery),
         web.get(f"{inside}/{DISPATCH.plural}/{{name}}/log", relay.serve, allow_head=False),

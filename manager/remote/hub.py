@@ -65,3 +65,5 @@ class Hub(NamedTuple):
     events: WorkerEvents
     sources: HubSources
     devices: Devices
+    # Whether the history is about to have a Workload's logs, so that its pods should not go yet.
+    needs_pods_of: Callable[[str], bool]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from dispatcher.api import names
+from dispatcher.api.actions import Delete
 from dispatcher.api.meta import Object
 from dispatcher.api.reports import AgentState
 from dispatcher.api.spans import Position
@@ -17,7 +18,7 @@ from dispatcher.kube.controller import WorkQueue
 from dispatcher.kube.errors import NotFound, Refused
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.state import job_kind, why_unreadable
-from dispatcher.placement.cycle.worker import Keep, StopRemote, next_action
+from dispatcher.placement.cycle.worker import Keep, RemoteAction, StopRemote, next_action
 from dispatcher.placement.managed.settings import pool_name
 from dispatcher.placement.views import ClusterView
 from manager.managed.worker import ManagedWorker
@@ -30,6 +31,7 @@ from manager.remote.quota_watch import QuotaWatcher
 from manager.remote.status import StatusReporter
 
 _CONCURRENCY = 8
+_LOG_RECHECK_SECONDS = 0.05
 
 
 class RemoteSession:
@@ -47,6 +49,7 @@ class RemoteSession:
     ) -> None:
         self._name = name
         self._worker = worker
+        self.client = worker.client
         self._hub = hub
         self._context = context
         self._on_heard = on_heard
@@ -186,7 +189,7 @@ class RemoteSession:
         hub, now = self._hub.view(uid, self._name), self._context.clock()
         kind = job_kind(hub.workload) if hub else ""
         if not self._blank_view(kind).synced:
-            return
+            return None
         view = self.view(uid, kind)
         progress.seen = bool(view.copies or view.jobs) and (hub is not None or progress.seen)
         status = hub.workload.status if hub and not hub.workload.finished else WorkloadStatus()
@@ -200,7 +203,9 @@ class RemoteSession:
         if not isinstance(action, Keep):
             progress.pods_ended = None
         if not (hub or progress.seen or self._context.config.multi_kueue.gc_interval):
-            return  # With `gcInterval: 0`, the objects of a Workload that we never saw stay.
+            return None  # With `gcInterval: 0`, the objects of a Workload that we never saw stay.
+        if _may_remove_pods(action) and self._hub.needs_pods_of(uid):
+            return self._queue.enqueue_after(uid, _LOG_RECHECK_SECONDS)
         stops = isinstance(action, StopRemote)
         with self._pod_health.following_eviction(uid) if stops else nullcontext():
             until = await self._executor.perform(action, view, progress)
@@ -221,3 +226,13 @@ class RemoteSession:
         workload = self._hub.workloads.get(uid)
         fields = log_fields(workload) if workload else {"trace_id": Position(uid).trace_id}
         return fields | {"cluster": self._name}
+
+
+def _may_remove_pods(action: RemoteAction) -> bool:
+    match action:
+        case StopRemote() | Delete(Job()):
+            return True
+        case Keep(job=job):
+            return job.may_leave_pods
+        case _:
+            return False

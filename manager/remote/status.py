@@ -8,6 +8,7 @@ from dispatcher.api.queues import ACTIVE, READY, ClusterQueue, Cohort
 from dispatcher.api.reports import Report
 from dispatcher.control.context import Context
 from dispatcher.kube.cluster import Cluster
+from dispatcher.queueing.quota import nominal_in
 from dispatcher.queueing.totals import totals, totals_by_flavor
 from manager.remote.heartbeat import HeartbeatAcker
 from manager.remote.quota_watch import QuotaWatcher
@@ -58,7 +59,13 @@ class StatusReporter:
         nodes: list[ClusterQueue | Cohort] = (
             [pool] if pool else [*queues, *self._worker.cache(Cohort)]
         )
-        return Report("Absent", quota=totals(nodes), flavors=totals_by_flavor(nodes))
+        listed = {slot.flavor for each in nodes for slot in nominal_in(each.spec.resource_groups)}
+        return Report(
+            "Absent",
+            quota=totals(nodes),
+            flavors=totals_by_flavor(nodes),
+            only_flavor=listed.pop() if len(listed) == 1 else "",
+        )
 
     async def _report(self, name: str) -> None:
         await self._context.load.wait_while_overloaded(_MAX_DEFER_SECONDS)
@@ -73,7 +80,9 @@ class StatusReporter:
         report = self._quota.but(agent=agent, version=self._heartbeat.version, kueue=kueue)
         if model := self._quota_watcher.model:
             report = report.but(
-                largest_pods=model.largest_pods(), nodes_problem=self._quota_watcher.summary_error
+                largest_pods=model.largest_pods(),
+                nodes=model.alike_nodes(),
+                nodes_problem=self._quota_watcher.summary_error,
             )
         if cluster and report != reports.report_on(cluster):
             told = reports.telling(cluster, report, self._context.clock())

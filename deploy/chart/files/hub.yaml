@@ -566,3 +566,59 @@
     groupPriorityMinimum: 100
     versionPriority: 10
     service: {namespace: $NAMESPACE, name: hubq-manager-webhook, port: 443}
+- when: [history]
+  apiVersion: v1
+  kind: ServiceAccount
+  metadata:
+    name: hubq-history
+    namespace: $NAMESPACE
+    labels: {}
+- when: [history]
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata:
+    name: hubq-history
+    namespace: $NAMESPACE
+    labels: {}
+  rules:
+  - apiGroups: ['']
+    resources: [secrets]
+    verbs: [get, list, watch, patch]
+    resourceNames: [hubq-history]
+- when: [history]
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: hubq-history
+    namespace: $NAMESPACE
+    labels: {}
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hubq-history}
+  subjects:
+  - {kind: ServiceAccount, name: hubq-history, namespace: $NAMESPACE}
+- when: [history]
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: hubq-manager-history
+    labels: {}
+  rules:
+  - apiGroups: ['']
+    resources: [pods/log]
+    verbs: [get]
+- when: [history]
+  apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: hubq-manager-history
+    labels: {}
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hubq-manager-history}
+  subjects:
+  - {kind: ServiceAccount, name: hubq-manager, namespace: $NAMESPACE}
+- when: [history]
+  apiVersion: v1
+  kind: Secret
+  metadata:
+    name: hubq-history
+    namespace: $NAMESPACE
+    annotations: {hubq.dev/history-url: 'https://hubq-history.$NAMESPACE.svc'}
+    labels: {}

@@ -42,3 +42,8 @@ hubq.dev/chart-role: {{ .Values.role }}
 {{- end -}}
 {{- uniq $chosen | toJson -}}
 {{- end -}}
+
+{{/* Values that are reused from an earlier release have no `history`. */}}
+{{- define "hubq.hasHistory" -}}
+{{- if and (eq (toString .Values.role) "hub") (.Values.history | default dict).enabled }}true{{ end -}}
+{{- end -}}

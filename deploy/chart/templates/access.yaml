@@ -8,7 +8,11 @@
 {{- if dig "hubq" "logRelay" true $config }}
 {{- $features = append $features "logRelay" }}
 {{- end }}
+{{- if include "hubq.hasHistory" . }}
+{{- $features = append $features "history" }}
+{{- end }}
 {{- $entries := .Files.Get (printf "files/%s.yaml" .Values.role)
+  | replace ".$NAMESPACE.svc" (printf ".%s.svc" .Release.Namespace)
   | replace "$NAMESPACE" (quote .Release.Namespace)
   | replace "$LEASE_HOME" (dig "leaderElection" "resourceNamespace" "" $config | default .Release.Namespace | quote)
   | replace "$LEASE_NAME" (dig "leaderElection" "resourceName" "" $config | default $program | quote)
@@ -32,7 +36,7 @@
 {{- if eq .kind "APIService" }}
 {{- $_ := set .spec.service "port" $.Values.service.port }}
 {{- end }}
-{{- if and (eq .kind "ServiceAccount") $.Values.serviceAccountAnnotations }}
+{{- if and (eq .kind "ServiceAccount") (eq .metadata.name $program) $.Values.serviceAccountAnnotations }}
 {{- $_ := set .metadata "annotations" $.Values.serviceAccountAnnotations }}
 {{- end }}
 ---

@@ -31,6 +31,12 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class ListFormat(StrEnum):
+    TEXT = "text"
+    WIDE = "wide"
+    JSON = "json"
+
+
 def name(text: str) -> str:
     if len(text) > _MAX_NAME or not re.fullmatch(_NAME, text):
         raise typer.BadParameter(
@@ -104,6 +110,14 @@ Namespace = Annotated[
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or for programs.")]
+ListOutput = Annotated[
+    ListFormat,
+    typer.Option("--output", "-o", help="For people, with all columns, or for programs."),
+]
+Cycle = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, max=2**31 - 1, help="That attempt, from the history."),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print what would be changed.")]
 Timeout = Annotated[
     str,

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Iterable
 from contextvars import ContextVar
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
@@ -72,6 +72,10 @@ def length(span: timedelta) -> str:
     seconds = max(0, int(span.total_seconds()))
     unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), _UNITS[-1])
     return f"{seconds // size}{unit}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def counted(number: int, noun: str) -> str:

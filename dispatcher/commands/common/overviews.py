@@ -8,7 +8,7 @@ import msgspec
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
-from dispatcher.api.meta import Key, Object, decode
+from dispatcher.api.meta import Key, Object, decode, encode
 from dispatcher.api.queues import ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.selector import parse_selector
 from dispatcher.api.workload import Workload
@@ -81,7 +81,10 @@ async def standing(hub: Session, workload: Workload) -> Standing:
     ):
         return served
     cluster = await _listed(hub, Workload, LocalQueue, ClusterQueue, Cohort)
-    return await overview.standing_of(cluster, workload, Configuration()) if cluster else Standing()
+    if cluster is None:
+        return Standing()
+    places = await overview.positions_in(cluster, workload.namespace, Configuration())
+    return overview.standing_of(cluster, workload, places)
 
 
 async def namesakes(hub: Session, kind: type[Object], name: str) -> list[str]:
@@ -89,6 +92,12 @@ async def namesakes(hub: Session, kind: type[Object], name: str) -> list[str]:
     with suppress(KubeError):
         return sorted(each.namespace for each in await hub.all(kind, Scope(name=name)))
     return await _asked(hub, "", "namesakes", list[str], kind=kind.resource.kind, name=name) or []
+
+
+async def ask(hub: Session, namespace: str, part: str, query: object, shape: type[T]) -> T:
+    """Ask the manager for what nothing else can tell."""
+    key, as_json = Key(namespace, part), {"query": encode(query).decode()}
+    return decode(await hub.client.ask(OVERVIEW, key, as_json, 2 * _SECONDS), shape)
 
 
 async def _asked(

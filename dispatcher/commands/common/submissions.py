@@ -1,21 +1,32 @@
 """Finds the jobs that a command is given, with their Workloads."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import typer
 
 from dispatcher.api import names
-from dispatcher.api.meta import Key
+from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
-from dispatcher.commands.common import overviews
+from dispatcher.commands.common import overviews, past
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session
+from dispatcher.history import merging, observing
+from dispatcher.history.messages import JobQuery
+from dispatcher.history.records import CycleRecord, JobRecord
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.workloads import workload_name
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import Forbidden
-from dispatcher.overview.jobs import Submitted
+from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.errors import Forbidden, KubeError
+from dispatcher.overview.jobs import ENDED, Submitted
+
+
+class NoSuchJob(Failure):
+    def __init__(self, message: str, kind: type[Object], key: Key) -> None:
+        super().__init__(message)
+        self.kind, self.key = kind, key
 
 
 async def find(hub: Session, namespace: str | None, reference: str) -> Submitted:
@@ -38,7 +49,7 @@ async def find(hub: Session, namespace: str | None, reference: str) -> Submitted
         others = (await overviews.namesakes(hub, kind, name))[:5]
         way_out = f"there is one in {' and '.join(others)}, so add -n {others[0]}" if others else ""
         way_out = way_out or "`hubq jobs` lists those there are"
-        raise Failure(f"there is no {kind.resource.kind} {key}: {way_out}")
+        raise NoSuchJob(f"there is no {kind.resource.kind} {key}: {way_out}", kind, key)
     if isinstance(found, Workload):
         return Submitted(None, found)
     own = await _workload_of(hub, found)
@@ -47,6 +58,52 @@ async def find(hub: Session, namespace: str | None, reference: str) -> Submitted
             f"{kind.resource.kind} {key} is not queued: submit it with the label {names.QUEUE}"
         )
     return Submitted(found, own)
+
+
+async def find_present_or_past(
+    hub: Session, namespace: str | None, reference: str
+) -> Submitted | JobRecord:
+    """Like `find`, but turn to the history for a job that is gone, or has lost its Workload."""
+    try:
+        submitted = await find(hub, namespace, reference)
+    except NoSuchJob as missing:
+        query = JobQuery(kind=missing.kind.resource.kind.lower(), name=missing.key.name)
+        try:
+            record = await past.job(hub, missing.key.namespace, query)
+        except (Failure, KubeError) as error:
+            raise Failure(f"{missing}. The history could not be asked: {error}") from None
+        if record is None:
+            raise
+        return record
+    subject = submitted.subject
+    if submitted.workload is None and submitted.state in ENDED:
+        query = JobQuery(kind=subject.resource.kind.lower(), name=subject.name)
+        with suppress(Failure, KubeError):
+            record = await past.job(hub, subject.namespace, query)
+            if record and record.created >= (subject.metadata.creation_timestamp or record.created):
+                return record
+    return submitted
+
+
+async def record_of(hub: Session, found: Submitted | JobRecord) -> JobRecord | None:
+    """Return all that is known of a job's cycles: the history's, and its Workload's latest."""
+    if isinstance(found, JobRecord):
+        return found
+    if (workload := found.workload) is None:
+        return None
+    stored = None
+    with suppress(Failure, KubeError):
+        stored = await past.job(hub, workload.namespace, JobQuery(workload.uid))
+    return merging.merged(stored, observing.record_of(workload, found.job, "", wall_clock()))
+
+
+def cycle_of(record: JobRecord | None, number: int, reference: str) -> CycleRecord:
+    cycles = record.cycles if record else ()
+    for cycle in (each for each in cycles if each.number == number):
+        return cycle
+    if cycles and number < cycles[-1].number:
+        raise Failure(f"cycle {number} of {reference} was not recorded")
+    raise Failure(f"{reference} has had no cycle {number}: `hubq explain` lists its cycles")
 
 
 async def _workload_of(hub: Session, job: Job) -> Workload | None:

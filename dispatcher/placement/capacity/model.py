@@ -8,6 +8,7 @@ from dispatcher.api.meta import Key, Metadata, Object
 from dispatcher.api.outline import LocalQueueOutline
 from dispatcher.api.pods import ResourceList
 from dispatcher.api.queues import ClusterQueue, Cohort, ResourceFlavor
+from dispatcher.api.reports import AlikeNodes
 from dispatcher.api.selector import LabelSelector
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement.capacity.estimate import FitKeys
@@ -17,7 +18,7 @@ from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.queueing.changes import matters
 from dispatcher.queueing.devices import Devices
 from dispatcher.queueing.nodes.hosts import Nodes
-from dispatcher.queueing.nodes.largest import largest_pods
+from dispatcher.queueing.nodes.largest import alike_nodes, largest_pods
 from dispatcher.queueing.nodes.occupancy import Occupancy
 from dispatcher.queueing.nodes.summary import Summary
 from dispatcher.queueing.queue import Holder, queues_under
@@ -121,8 +122,13 @@ class QuotaModel:
 
     def largest_pods(self) -> dict[str, ResourceList]:
         """Return by flavor the room on the node that has most, if the nodes are known."""
-        queues = [each.object for each in self.usage.trees.queues.values() if each.object]
-        return largest_pods(queues, self._setup)
+        return largest_pods(self._cluster_queues(), self._setup)
+
+    def alike_nodes(self) -> tuple[AlikeNodes, ...]:
+        return alike_nodes(self._cluster_queues(), self._setup)
+
+    def _cluster_queues(self) -> list[ClusterQueue]:
+        return [each.object for each in self.usage.trees.queues.values() if each.object]
 
     def apply_workload(self, old: Workload | None, new: Workload | None) -> None:
         self._freed |= dict.fromkeys(self.usage.apply(old, new))

@@ -7,7 +7,7 @@ from dispatcher.api import names
 from dispatcher.api.actions import Action, Deferred, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import POD_TROUBLE, PODS_READY, UNREACHABLE, Workload
+from dispatcher.api.workload import POD_TROUBLE, PODS_READY, PREEMPTED, UNREACHABLE, Workload
 from dispatcher.jobs import pod_problems, workloads
 from dispatcher.jobs.base import Job, Outcome
 from dispatcher.placement import eligibility, explain, reasons
@@ -321,6 +321,8 @@ def _evict_for_ended_copy(
     cause = why_ended(copy) if copy else "its job or its copy was deleted"
     if copy and not copy.adopted:
         workload = _never_ran(workload, now)
+    elif copy and copy.condition(PREEMPTED) and (winner := state_of(workload).winner):
+        workload = with_state(workload, now, winner=winner.but(preempted=True))
     return evict(workload, f"Evicted on worker {cluster}: {cause}", now)
 
 

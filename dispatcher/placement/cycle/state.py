@@ -46,6 +46,8 @@ class Winner(Model, frozen=True):
     job: str
     # False once it is known that the job never started there.
     ran: bool = True
+    # True if its worker has preempted it, which the hub's eviction does not tell.
+    preempted: bool = False
 
 
 class PreemptionTurn(Model, frozen=True):

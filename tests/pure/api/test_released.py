@@ -15,8 +15,8 @@ from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
 from dispatcher.commands.common import output
+from dispatcher.commands.common.explanations import as_stored
 from dispatcher.commands.common.submissions import Submitted
-from dispatcher.commands.explain import explanation_of
 from dispatcher.jobs import kinds, workloads
 from dispatcher.placement.cycle import copies, fence, state
 from tests import release
@@ -76,7 +76,7 @@ def test_the_releases_echo_keeps_a_fence_job_running():
 @pytest.mark.parametrize("name", ["done", "failed", "fenced", "paused"])
 def test_explain_says_of_the_releases_objects_what_the_release_did(name):
     submitted = Submitted(OBJECTS[f"hub: {name} job"], OBJECTS[f"hub: {name} Workload"])
-    printed = json.loads(output.as_json(explanation_of(submitted)))
+    printed = json.loads(output.as_json(as_stored(submitted)))
     assert printed.items() >= golden.load("commands")[f"explain {name}"].items()
 
 

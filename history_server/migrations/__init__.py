@@ -1,0 +1,1 @@
+"""Alembic's migrations. One that has been released is never changed."""
