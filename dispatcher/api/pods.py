@@ -85,11 +85,17 @@ class PodSpec(Model, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    node_name: str = ""
     termination_grace_period_seconds: int = 30
 
     @property
     def node_terms(self) -> tuple[NodeSelectorTerm, ...]:
+        """The terms of which a node must meet one. A `nodeName` narrows each of them."""
         required = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+        if self.node_name:
+            named = NodeRequirement("metadata.name", "In", (self.node_name,))
+            terms = required.node_selector_terms or (NodeSelectorTerm(),)
+            return tuple(each.but(match_fields=(*each.match_fields, named)) for each in terms)
         return required.node_selector_terms
 
 

@@ -24,6 +24,7 @@ _FIELDS: dict[str, tuple[str, type]] = {
     "slice-size": ("podSetSliceSize", int),
     "group-name": ("podSetGroupName", str),
 }
+_FORMS = {bool: "true or false", int: "a whole number", list: "a list in JSON"}
 _MAX_NESTING = 3
 
 
@@ -34,8 +35,8 @@ def request_in(template: Json, ranks: Ranks) -> Raw:
         if (text := annotations.get(key := f"{names.POD_SET}-{suffix}")) is not None:
             try:
                 request[field] = text if kind is str else decode(text, kind)
-            except DecodeError as error:
-                raise ValidationError(f"{key}: {error}") from None
+            except DecodeError:
+                raise ValidationError(f"{key} must be {_FORMS[kind]}") from None
     return raw(request | dict(ranks)) if request else ABSENT
 
 

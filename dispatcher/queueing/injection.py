@@ -37,6 +37,8 @@ def steered(started: Job, workload: Workload) -> Job:
     gated = []
     for pod_set, group in zip(workload.spec.pod_sets, started.pod_groups(), strict=True):
         found = assignment_in(given[pod_set.name]) if pod_set.name in given else None
+        if found and pod_set.pod.spec.node_name:
+            continue  # It goes to that node anyway, and Kubernetes would refuse a gate.
         if found and started.resumable:
             gated.append(group.name.lower())
         elif found and (domain := next(iter(found.pods()), None)):

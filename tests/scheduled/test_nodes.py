@@ -51,6 +51,21 @@ async def add_flavor(world, side, kind=None):
     return name
 
 
+@pytest.mark.parametrize("wishes", [None, ONE_RACK], ids=["node fit", "topology"])
+@pytest.mark.slow
+async def test_a_job_that_names_its_node_runs_there_and_takes_its_room(world, operator, wishes):
+    flavor = await add_flavor(world, world.hub, "h100")
+    await operator.manage(world.west)
+    await operator.add_team("--quota", f"{GPU}=100%", flavors=[flavor])
+    named = await world.hub.submit("named", job=gang(1, 8, wishes, nodeName="h100-2"))
+    await named.running()
+    others = await world.hub.submit("others", job=gang(2, 8))
+    await others.running(pods=2)
+    assert (nodes_of(named), sorted(nodes_of(others))) == (["h100-2"], ["h100-1", "h100-3"])
+    with pytest.raises(Refused, match="slice-size must be a whole number"):
+        await world.hub.submit("sliced", job=gang(1, 1, {f"{names.POD_SET}-slice-size": "x"}))
+
+
 @pytest.mark.slow
 async def test_gangs_find_racks_small_jobs_are_packed_and_a_failed_node_is_replaced(
     world, operator
