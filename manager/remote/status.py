@@ -13,7 +13,7 @@ from dispatcher.queueing.totals import totals, totals_by_flavor
 from manager.remote.heartbeat import HeartbeatAcker
 from manager.remote.quota_watch import QuotaWatcher
 
-_BATCH_SECONDS = 2
+_BATCH_SECONDS = 1
 # A larger fleet reports less often, so that all its reports come to no more than this.
 _WRITES_PER_SECOND = 5
 # An agent that falls silent makes no event.

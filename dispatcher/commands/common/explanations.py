@@ -193,7 +193,7 @@ def of_cycle(job: JobRecord, cycle: CycleRecord) -> Explanation:
     summary = f"{title} has not started" if not cycle.ended else f"{title} never started"
     details = [
         f"it waited for {output.length(length)}: {wait.message}"
-        for wait, length in sorted(waits_of(cycle, now), key=lambda each: -each[1])[:1]
+        for wait, length in waits_of(cycle, now)[:1]
     ]
     if cycle.started:
         verb = "ran" if cycle.ended else "has run"
@@ -209,11 +209,11 @@ def of_cycle(job: JobRecord, cycle: CycleRecord) -> Explanation:
     return Explanation(job.state, f"{summary}.", sentences, trace_id=InTrace(job.uid).trace_id)
 
 
-def waits_of(cycle: CycleRecord, now: Instant) -> Iterator[tuple[Wait, timedelta]]:
-    """Yield each of a cycle's reasons for waiting, with how long it held."""
+def waits_of(cycle: CycleRecord, now: Instant) -> list[tuple[Wait, timedelta]]:
+    """Return a cycle's reasons for waiting, the longest first, without those of a moment."""
     ends = [*(each.since for each in cycle.waits[1:]), cycle.started or cycle.ended or now]
-    for wait, end in zip(cycle.waits, ends, strict=False):
-        yield wait, max(timedelta(), end - wait.since)
+    lengths = ((wait, end - wait.since) for wait, end in zip(cycle.waits, ends, strict=False))
+    return sorted((each for each in lengths if each[1].total_seconds() >= 1), key=lambda e: -e[1])
 
 
 def amount_in(charge: Charge) -> str:

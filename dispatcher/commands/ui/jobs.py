@@ -207,11 +207,11 @@ def _shown(row: JobRow) -> dict[str, object]:
 
 
 def _cycle(cycle: CycleRecord) -> dict[str, object]:
-    waits = sorted(explanations.waits_of(cycle, wall_clock()), key=lambda each: -each[1])
+    waits = explanations.waits_of(cycle, wall_clock())
     amounts = cycle.charges[0].amounts if cycle.charges else ()
     fields: dict[str, object] = msgspec.to_builtins(cycle.but(waits=(), charges=()))
     return fields | {
-        "whyWaited": waits[0][0].message if waits and waits[0][1].total_seconds() >= 1 else "",
+        "whyWaited": waits[0][0].message if waits else "",
         "flavors": sorted({each.flavor for each in amounts}),
         "resources": list(map(explanations.amount_in, amounts)),
     }

@@ -65,7 +65,7 @@ function fragmentation(groups) {
   const scattered = sum(groups, (each) => (each.free < each.size ? each.free * each.count : 0));
   const whole = sum(groups, (each) => (each.free >= each.size ? each.count : 0));
   const words = free
-    ? `${counted(whole, "whole node")} free${scattered ? `, and ${number(scattered)} scattered on nodes in use` : ""}`
+    ? [whole && `${counted(whole, "whole node")} free`, scattered && `${number(scattered)} free on nodes in use`].filter(Boolean).join(", ")
     : "Every node is full";
   return h("div.nodes", {}, h("div.node-list", { "aria-hidden": "true" }, drawn), h("p.subtle", {}, words));
 }
