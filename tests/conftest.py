@@ -3,7 +3,12 @@ import os
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("tests.fleet.invariants", "tests.fleet.world", "tests.pure.cluster")
+pytest.register_assert_rewrite(
+    "tests.fleet.invariants",
+    "tests.fleet.world",
+    "tests.pure.cluster",
+    "tests.history_server.history",
+)
 
 os.environ.pop("COLUMNS", None)  # The commands would wrap their sentences.
 
@@ -18,8 +23,8 @@ def anyio_backend():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each of these fleets is started once, and first. The shared fleets come last, and stay up."""
-    own_fleets = ("test_sandbox.py", "stock", "scheduled")
+    """Tests with servers of their own start those once, and first. The shared fleets come last, and stay up."""
+    own_fleets = ("test_sandbox.py", "stock", "scheduled", "history_server")
 
     def place(item):
         return item.nodeid.removeprefix("tests/").split("/")[0].split("::")[0]

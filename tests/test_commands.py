@@ -91,6 +91,8 @@ ON_A_CLUSTER = {
     "explain": ["job/a", "-n", "ml"],
     "logs": ["job/a", "-n", "ml", "-f", "--tail", "5", "-c", "a", "--index", "1", "--previous"],
     "status": ["--watch", "-A", "-o", "json"],
+    "history": ["-A", "--since", "30d", "--state", "deleted"],
+    "usage": ["--by", "user", "--since", "2026-01-01", "-o", "csv"],
     "run": ["--image", "a", "--gpus", "1"],
     "hold": ["job/a", "job/b"],
     "resume": ["-l", "a=b"],

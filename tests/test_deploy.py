@@ -14,6 +14,7 @@ from dispatcher.api.documents import dig
 from dispatcher.api.meta import decode, encode, plain
 from dispatcher.api.selector import LabelSelector
 from dispatcher.install import chart
+from dispatcher.install.history import History
 from dispatcher.install.plan import Plan
 from dispatcher.jobs import kinds
 from dispatcher.kube.manifests import describe
@@ -93,6 +94,26 @@ def test_the_chart_and_hubq_install_apply_the_same_crds_roles_and_webhook(role, 
     assert compared(rendered) == compared(plain(Plan(ROLES[role], parsed, image="any").manifests()))
 
 
+@pytest.mark.parametrize("secret", ["", "database"])
+def test_the_chart_and_hubq_install_run_the_same_history_server(secret):
+    rendered = render("own", role="hub", history={"enabled": True, "databaseSecret": secret})
+    plan = Plan(names.MANAGER, config.Configuration(namespace="own"), image="hubq:0.1.0")
+
+    def added(manifests):
+        found = {describe(each): each for each in manifests if "history" in describe(each)}
+        pod = dig(found.pop("Deployment own/hubq-history"), "spec.template.spec")
+        for key in ("imagePullPolicy", "resources"):
+            pod["containers"][0].pop(key, None)
+        url = dig(found["Secret own/hubq-history"], "metadata.annotations")
+        return pod, url, {title: essence(each) for title, each in found.items()}
+
+    pod, url, others = added(rendered)
+    assert (pod, url, others) == added(plain(plan._replace(history=History(secret)).manifests()))
+    assert url == {names.HISTORY_URL: "https://hubq-history.own.svc"}
+    assert ("PersistentVolumeClaim own/hubq-history" in others) == (not secret)
+    assert not [each for each in render(role="hub") if "history" in describe(each)]
+
+
 @pytest.mark.parametrize("role", ROLES)
 def test_the_chart_runs_two_hardened_replicas(role):
     rendered = render(
@@ -161,7 +182,10 @@ def test_the_compose_file_is_valid_stays_on_loopback_and_runs_commands_that_exis
         assert run(*services[name]["command"], "--dry-run").returncode == 0
     script = services["join"]["command"][-1].replace("\\\n", "").replace("$$worker", "east")
     join = shlex.split(re.search("hubq join.*", script)[0])
-    for words in (join, services["manager"]["command"], services["agent-east"]["command"]):
+    for words in (
+        join,
+        *(services[each]["command"] for each in ("manager", "history", "agent-east")),
+    ):
         assert "cannot use the kubeconfig /fleet/" in run(*words).stderr
 
 

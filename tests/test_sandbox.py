@@ -113,6 +113,14 @@ def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
         spans = {span["operationName"] for span in json.load(response)["data"][0]["spans"]}
     assert spans >= {"cycle 1", "cycle 2", f"evict from {dict(story)['running']}"}
 
+    page = re.search(r"in a browser:\n(\S+)/#key=(\S+)", done.stdout)
+    asking = urllib.request.Request(
+        f"{page[1]}/api/jobs", b"{}", {"Authorization": f"Bearer {page[2]}"}
+    )
+    with urllib.request.urlopen(asking) as response:
+        listed = json.load(response)
+    assert (len(listed["jobs"]), listed["notes"]) == (7, [])
+
     assert listening_addresses(processes(home)) == {"0100007F"}
     assert "running already" in fails("hubq", "sandbox", "up")
     job = kubectl(home, "create", "-f", EXAMPLES / "job.yaml", "-o", "name").strip()

@@ -85,8 +85,8 @@ class PodSpec(Model, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    node_name: str = ""
     termination_grace_period_seconds: int = 30
+    node_name: str = ""
 
     @property
     def node_terms(self) -> tuple[NodeSelectorTerm, ...]:

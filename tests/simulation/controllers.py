@@ -288,5 +288,6 @@ class Controllers:
 
     def _set_phase(self, pod, phase):
         ready = new_condition("Ready", phase == "Running", "Simulated", "", self._server.clock())
-        status = {"phase": phase, "conditions": [ready]}
+        started = [{"name": each["name"]} for each in pod["spec"]["containers"]]
+        status = {"phase": phase, "conditions": [ready], "containerStatuses": started}
         self._server.patch("pods", key_of(pod), {"status": status}, status=True)

@@ -185,11 +185,29 @@ async def unreadable_workload(world, way=None, seconds=None):
         world.hub.patch("workloads", key_of(workload), {"status": undoing}, status=True)
 
 
+async def history_down(world):
+    """This excuses no delay of any job."""
+    world.tell(f"the history's database is down for {(seconds := world.random.choice([5, 40]))}s")
+    world.history.is_down = True
+    await anyio.sleep(seconds)
+    world.history.is_down = False
+
+
+async def bad_weather_to_history(world):
+    trouble = world.random.choice(["lost_replies", "late_writes", "requests_stop_until"])
+    world.tell(f"to the history, for 20s: {trouble}")
+    for level in (world.now() + 20 if trouble.endswith("until") else 0.5, 0):
+        for manager in world.managers:
+            setattr(manager.weather[world.history], trouble, level)
+        await anyio.sleep(20 if level else LATEST_WRITE)
+
+
 def faults_for(layout):
     """The first release does not stand up to the last two."""
+    usual = FAULTS + [history_down, bad_weather_to_history] * 3 * layout.history
     if layout.mixes_releases:
-        return FAULTS + [restart] * 10
-    return [*FAULTS, broken_namespace, unreadable_workload, unreadable_workload]
+        return usual + [restart] * 10
+    return [*usual, broken_namespace, unreadable_workload, unreadable_workload]
 
 
 FAULTS = [lagging_caches, lost_replies, late_writes, throttling, skipped_events, pause]

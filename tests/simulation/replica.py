@@ -124,7 +124,10 @@ class Process:
 
     @asynccontextmanager
     async def _connect(self, credentials):
-        yield self._wire_to(self._world.workers[credentials.server.removeprefix("https://")])
+        name, history = credentials.server.removeprefix("https://"), self._world.history
+        yield self._wire_to(
+            history if history and name == history.name else self._world.workers[name]
+        )
 
     # For its wires.
 
@@ -136,7 +139,8 @@ class Process:
         return Note(self, now, silence)
 
     def dies_sending(self, request):
-        if not self._dead and request.method != "GET" and "/leases" not in request.path:
+        is_write = request.method != "GET" and request.path != "/batch"
+        if not self._dead and is_write and "/leases" not in request.path:
             self.writes_sent += 1
             self.writes_to_send -= 1
             if self.writes_to_send <= 0:

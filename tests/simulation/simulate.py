@@ -113,6 +113,9 @@ async def _convergence(world, people, referee):
         people.mend()
         left = list(referee.unfinished_business())
         if not left and world.now() - referee.last_write >= QUIET_SECONDS:
-            return
+            # The first release records nothing, and may be the one that runs in the end.
+            is_recorded = world.history and not world.layout.mixes_releases
+            if not (left := list(world.history.unfinished_business()) if is_recorded else []):
+                return
         await anyio.sleep(2)
     world.fail(f"convergence: {', '.join(left) or 'the writes never end'}")

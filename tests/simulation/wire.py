@@ -108,6 +108,15 @@ class Wire:
             watches.remove(watch.on_change)
             self._watches.remove(watch)
 
+    async def pipe(self, request, sink):
+        """A pod's log is one line with its name, for as long as the pod is there."""
+        found = await self.send(
+            request._replace(path=request.path.removesuffix("/log"), timeout=15)
+        )
+        if found.status == 200:
+            await sink(f"2026-01-01T00:00:00Z {request.path.split('/')[-2]}\n".encode())
+        return found
+
     def _arrival_of_event(self):
         arrival = self._arrival(self._weather.replies_stop_until)
         return arrival and arrival + self._weather.watch_lag * self._random.random()

@@ -18,6 +18,7 @@ from dispatcher.kube.certificates import issue
 from tests.pure.cluster import resource_groups
 from tests.simulation import nodes, pools
 from tests.simulation.controllers import KINDS, NODE, Controllers
+from tests.simulation.history import History
 from tests.simulation.replica import EPOCH, Process, clock
 from tests.simulation.server import Server
 
@@ -89,6 +90,8 @@ class Layout(NamedTuple):
     # Whether jobs must fit on those nodes, and whether their flavor has a topology.
     node_fit: bool = True
     topology: bool = False
+    # The hub has a history server.
+    history: bool = False
 
     @classmethod
     def at_random(cls, random):
@@ -141,7 +144,7 @@ class World:
         # The Note of the request being served. None for Kubernetes' own controllers, and people.
         self.author = None
         self.story = []
-        self.layout = layout = layout or Layout.at_random(random)
+        self.layout = layout = layout or Layout.at_random(random)._replace(history=seed % 4 == 3)
         self.quotas, self.processes = {}, []
         # Until when each process, or its route to a server, may be disturbed.
         self._troubled = defaultdict(lambda: -1e9)
@@ -164,6 +167,7 @@ class World:
             self._register_workers(hub)
         for twin in self.hubs[1:]:
             self._processes(twin, 1, skew=30)
+        self.history = History(self) if layout.history else None
         self.managers = self._processes(self.hub, self._vary(1, 1, 2), skew=30)
         # The fence's margin covers the skew between a worker's own nodes.
         self.agents = {

@@ -90,6 +90,18 @@ async def test_the_relay_is_installed_only_where_the_api_server_can_reach_one(ba
 
 
 @pytest.mark.slow
+async def test_turning_the_history_off_or_uninstalling_keeps_its_volume(bare):
+    volume, key = untyped("v1", "PersistentVolumeClaim"), Key("kueue-system", names.HISTORY)
+    for _ in range(2):
+        install(bare, "hub", "--image", "hubq:1", "--history")
+    assert all([await bare.client.get(kind, key) for kind in (Deployment, Secret, volume)])
+    install(bare, "hub", "--image", "hubq:1")
+    assert not any([await bare.client.get(kind, key) for kind in (Deployment, Secret)])
+    assert "the history stays in" in await Hubq(bare.kubeconfig)("uninstall")
+    assert not (await bare.client.get(volume, key)).deleting
+
+
+@pytest.mark.slow
 async def test_uninstalling_removes_the_leases_of_an_agent_and_no_other(bare):
     install(bare, "worker", *EXTERNAL)
     for name in (names.AGENT, names.BEAT, names.NODES_LEASE, "other"):

@@ -17,6 +17,7 @@ from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
 from tests import tools
 from tests.fleet.basics import eventually
+from tests.fleet.history.switch import turn_on
 from tests.tools import DEPLOY
 
 ALERTS = [
@@ -146,6 +147,7 @@ async def test_every_metric_of_the_alerts_and_the_dashboard_is_served(world, tmp
     program = await anyio.to_thread.run_sync(tools.path_of, "prometheus")
     prometheus = children.start("prometheus", [program, *flags, f"--web.listen-address={address}"])
     await prometheus.until(lambda: answers(f"http://{address}/-/ready"))
+    await turn_on(world)
     await a_day_in_the_life(world)
     ghost = world.named("ghost")
     await world.temporarily(world.hub, *joined_long_ago(ghost, world.east.plane))
