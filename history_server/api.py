@@ -68,7 +68,8 @@ class Api:
             return None
         shape, read = _QUERIES[path]
         asked = decode(body, shape)
-        return read(db, asked.namespaces, asked.query, self._clock())
+        visible = reading.once_named(db, asked.former) if asked.former else asked.namespaces
+        return read(db, visible, asked.query, self._clock())
 
     def expire_some(self) -> bool:
         """Delete some of what is past the retention, and return whether more is left."""

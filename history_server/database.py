@@ -33,6 +33,8 @@ def url_for(given: str, file: str) -> URL:
         raise ConfigError(
             f"{names.DATABASE_VARIABLE} is not postgresql://USER:PASSWORD@HOST/DATABASE"
         )
+    if "@" in (url.host or ""):  # Errors name the host, which would hold part of the password.
+        raise ConfigError(f"{names.DATABASE_VARIABLE} has an @ in its password: write that as %40")
     return url.set(drivername="postgresql+psycopg")
 
 

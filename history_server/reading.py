@@ -11,6 +11,7 @@ from dispatcher.history import messages
 from dispatcher.history.messages import Coverage, Cursor, JobQuery, LogQuery, Page, PageQuery
 from dispatcher.history.records import Gap, JobRecord, KeptLog
 from dispatcher.overview.filters import JobFilter, short_user
+from history_server import tables
 from history_server.tables import gaps, instant, jobs, logs, seconds, state
 
 Namespaces = Sequence[str] | None
@@ -22,6 +23,11 @@ _MAX_GAPS = 100
 
 def within(column: Column[Any], namespaces: Namespaces) -> ColumnElement[bool]:
     return true() if namespaces is None else column.in_(namespaces)
+
+
+def once_named(db: Connection, name: str) -> Sequence[str]:
+    known = tables.namespaces.c
+    return db.scalars(select(known.uid).where(known.name == name)).all()
 
 
 def page(db: Connection, namespaces: Namespaces, query: PageQuery, now: Instant) -> Page:

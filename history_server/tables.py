@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from sqlalchemy import (
     BigInteger,
-    Boolean,
     Column,
     Double,
     Index,
@@ -43,14 +42,14 @@ jobs = Table(
     # The last recording that has told of it.
     Column("recording", Text, nullable=False),
     Column("record", LargeBinary, nullable=False),
-    # A search by name or label that finds little reads only this index.
-    Index("jobs_by_end", "ended", "uid", "name", "labels"),
+    # A search by name that finds little reads only this index.
+    Index("jobs_by_end", "ended", "uid", "name"),
     *(
         Index(f"jobs_by_{column}", column, "ended")
         for column in ("namespace_uid", "state", "queue", "short_submitter", "worker")
     ),
     Index("jobs_by_name", "namespace_uid", "name", "created"),
-    Index("jobs_by_last_run", "ran_until"),
+    Index("jobs_by_last_run", "ran_until", "created"),
 )
 
 # The sums over all cycles that have ended, by day. The columns are those of `Slot` and `Sums`.
@@ -86,6 +85,13 @@ logs = Table(
     Index("logs_by_namespace", "namespace_uid"),
 )
 
+namespaces = Table(
+    "namespaces",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+)
+
 gaps = Table(
     "gaps",
     metadata,
@@ -101,10 +107,11 @@ state = Table(
     # The current recording, and the number of its last batch.
     Column("recording", Text, nullable=False),
     Column("batch", BigInteger, nullable=False),
-    # The recording that was last complete, up to what time, and whether it has said that it stops.
+    # The recording that was last complete, and up to what time.
     Column("complete_recording", Text, nullable=False),
     Column("complete_until", BigInteger),
-    Column("has_stopped", Boolean, nullable=False),
+    # If that has handed over everything: the term of the leader that follows it directly.
+    Column("next_term", BigInteger),
     # When the first recording began, and the midnight before which all has expired.
     Column("began", BigInteger),
     Column("kept_since", BigInteger, nullable=False),

@@ -35,8 +35,12 @@ def report(db: Connection, namespaces: Namespaces, query: UsageQuery, now: Insta
     last_seen = reading.known_until(db, now)
     # Where the daily sums have the cycles that have ended, only those that run are still needed.
     ran = jobs.c.ran_until == STILL_RUNS if period == DAY else jobs.c.ran_until >= int(since)
-    found = select(jobs.c.record).where(ran, within(jobs.c.namespace_uid, namespaces))
-    for job in (decode(each, JobRecord) for each in db.scalars(found)):
+    found = select(jobs.c.record).where(
+        ran, jobs.c.created <= int(until), within(jobs.c.namespace_uid, namespaces)
+    )
+    for job in (
+        decode(each, JobRecord) for each in db.scalars(found.execution_options(yield_per=2000))
+    ):
         for cycle in (each for each in job.cycles if period != DAY or not each.ended):
             usage.add(job, cycle, last_seen)
     return UsageReport(

@@ -21,8 +21,6 @@ from history_server.tables import STILL_RUNS, gaps, jobs, seconds, state
 
 # If a leader has handed over everything, a pause up to this long before the next is no gap.
 _HANDOVER_SECONDS = 300
-# PostgreSQL cannot index more than about 2,700 bytes.
-_MAX_LABELS_TEXT = 2000
 _AT_A_TIME = 500
 
 
@@ -47,10 +45,20 @@ def store(db: Connection, batch: Batch, limits: KeptLogs) -> None:
     if batch.is_complete and known.complete_recording != batch.recording:
         changes |= _after_first_listing(db, writer, batch, known)
     if batch.is_complete:
-        changes |= {"complete_until": seconds(batch.sent), "has_stopped": batch.is_last}
+        changes |= {
+            "complete_until": seconds(batch.sent),
+            "next_term": batch.term + 1 if batch.is_last else None,
+        }
     writer.add_usage()
+    _note_namespaces(db, batch.jobs)
     db.execute(state.update().values(changes))
     logs.store(db, batch, limits)
+
+
+def _note_namespaces(db: Connection, records: Sequence[JobRecord]) -> None:
+    if found := {each.namespace_uid: each.namespace for each in records if each.namespace_uid}:
+        rows = [{"uid": uid, "name": name} for uid, name in found.items()]
+        db.execute(upsert_into(tables.namespaces, db).on_conflict_do_nothing(), rows)
 
 
 def _has_expired(job: JobRecord, kept_since: int) -> bool:
@@ -66,7 +74,7 @@ def _after_first_listing(
     writer.end_untold(lambda job: merging.vanished(job, tables.instant(last_seen or 0)))
     if last_seen is None:
         return {"complete_recording": batch.recording, "began": began}
-    if not (known.has_stopped and began - last_seen <= _HANDOVER_SECONDS):
+    if known.next_term != batch.term or began - last_seen > _HANDOVER_SECONDS:
         # Two leaders' clocks may differ.
         db.execute(gaps.insert().values(since=min(last_seen, began), until=max(last_seen, began)))
     return {"complete_recording": batch.recording}
@@ -138,7 +146,7 @@ def _row_of(job: JobRecord, recording: str) -> dict[str, object]:
         "submitter": job.user,
         "short_submitter": short_user(job.user),
         "worker": job.worker,
-        "labels": f"{labels},"[:_MAX_LABELS_TEXT],
+        "labels": f"{labels},",
         "created": seconds(job.created),
         "ended": seconds(job.ended) if job.ended else None,
         "ran_until": max(ends, default=None),

@@ -128,6 +128,7 @@ class LeaseSpec(Model, frozen=True):
     lease_duration_seconds: int = 0
     # This is text because the server insists on exactly six decimals.
     renew_time: str | None = None
+    lease_transitions: int = 0
 
 
 def micro_time(now: Instant) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dispatcher.api.meta import Instant
 from dispatcher.history.records import UNKNOWN, Charge, Charges, CycleRecord, JobRecord, Wait
+from dispatcher.queueing.transitions import SUCCEEDED
 
 MAX_CYCLES = 1000
 _MAX_WAITS = 8
@@ -12,9 +13,11 @@ _MAX_CHARGES = 16
 
 def merged(earlier: JobRecord | None, later: JobRecord) -> JobRecord:
     """The job object goes before its Workload does, so what only it knew is kept."""
-    if earlier is None:
-        return later.but(cycles=merged_cycles((), later.cycles))
+    earlier = earlier or later.but(cycles=())
     outcome = earlier if earlier.ended and earlier.state != UNKNOWN else later
+    cycles = merged_cycles(earlier.cycles, later.cycles)
+    if outcome.ended:  # A Workload that cannot be read tells nothing of its last cycle.
+        cycles = tuple(each if each.ended else cut_short(each, outcome.ended) for each in cycles)
     return later.but(
         namespace_uid=later.namespace_uid or earlier.namespace_uid,
         kind=earlier.kind,
@@ -25,7 +28,7 @@ def merged(earlier: JobRecord | None, later: JobRecord) -> JobRecord:
         labels=later.labels or earlier.labels,
         gpus=max(earlier.gpus, later.gpus),
         progress=later.progress or earlier.progress,
-        cycles=merged_cycles(earlier.cycles, later.cycles),
+        cycles=cycles,
     )
 
 
@@ -67,7 +70,8 @@ def _merged_cycle(earlier: CycleRecord, later: CycleRecord) -> CycleRecord:
         started=start.started,
         seconds_waited=start.seconds_waited,
         charges=_merged_charges(earlier.charges, later.charges),
-        preempted=earlier.preempted or later.preempted,
+        # One that succeeds as it is being preempted has lost nothing.
+        preempted=(earlier.preempted or later.preempted) and later.reason != SUCCEEDED,
     )
 
 

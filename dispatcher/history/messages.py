@@ -36,6 +36,8 @@ class Batch(Model, frozen=True):
     # Whether nothing is missing up to `sent`, and whether the leader stops with that.
     is_complete: bool = False
     is_last: bool = False
+    # The number of the leader's term, which shows whether another has led since the last.
+    term: int = 0
 
 
 class Scoped(Model, Generic[Q], frozen=True):
@@ -43,6 +45,8 @@ class Scoped(Model, Generic[Q], frozen=True):
 
     namespaces: tuple[str, ...] | None
     query: Q
+    # If set, this stands for all deleted namespaces of that name instead.
+    former: str = ""
 
 
 class Cursor(Model, frozen=True):
@@ -139,6 +143,10 @@ class UsageReport(msgspec.Struct, rename="camel"):
 
 
 def as_row(job: JobRecord, now: Instant) -> PastJob:
+    waited = sum(each.seconds_waited for each in job.cycles)
+    if job.ended and not (job.cycles and job.cycles[-1].started):  # It was deleted as it waited.
+        last_queued = (job.runs[-1].ended if job.runs else None) or job.created
+        waited += max(0, round((job.ended - last_queued).total_seconds()))
     return PastJob(
         namespace=job.namespace,
         name=job.name,
@@ -156,7 +164,7 @@ def as_row(job: JobRecord, now: Instant) -> PastJob:
         waiting=None,
         uid=job.uid,
         ended=job.ended,
-        seconds_waited=sum(each.seconds_waited for each in job.cycles),
+        seconds_waited=waited,
         cycles=job.cycles[-1].number if job.cycles else 0,
         trace_id=Position(job.uid).trace_id,
     )

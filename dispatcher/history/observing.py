@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from itertools import islice
 
 from dispatcher.api import history
 from dispatcher.api.conditions import Condition, Why
@@ -20,7 +19,6 @@ GIB = 2**30
 
 _MAX_MESSAGE = 1000
 _MAX_USER = 256
-_MAX_LABELS = 32
 _IN_BYTES = ("memory", "storage", "hugepages")
 
 
@@ -42,7 +40,7 @@ def record_of(
         finished.last_transition_time if finished else now if gone else None,
         # PostgreSQL cannot store a NUL.
         (row.user or "")[:_MAX_USER].replace("\0", ""),
-        dict(islice(job.labels.items(), _MAX_LABELS)) if job else {},
+        job.labels if job else {},
         row.gpus,
         (row.progress.done, row.progress.total) if row.progress else None,
         cycles_of(workload, now, gone=gone),
@@ -95,7 +93,7 @@ def _current(workload: Workload, now: Instant, gone: bool) -> CycleRecord:
         cycle = cycle.but(
             started=started,
             seconds_waited=max(0, round(waited.total_seconds())),
-            charges=(Charges(now, tuple(_charges_of(workload))),),
+            charges=(_charges_of(workload, now),),
         )
     elif not (evicted or finished or gone):
         waiting = jobs.why_waiting(submitted)
@@ -120,10 +118,15 @@ def _ended(cycle: CycleRecord, why: Why | Condition, when: Instant | None) -> Cy
     )
 
 
-def _charges_of(workload: Workload) -> Iterator[Charge]:
-    for (flavor, resource), amount in sorted(usage_of(workload).items()):
-        if resource != "pods":
-            yield Charge(flavor, resource, amount / unit_of(resource))
+def _charges_of(workload: Workload, now: Instant) -> Charges:
+    usage, has_spare_pods = usage_of(workload), bool(workload.status.reclaimable_pods)
+    amounts = (
+        Charge(flavor, resource, amount / unit_of(resource))
+        for (flavor, resource), amount in sorted(usage.items())
+        if resource != "pods"
+    )
+    is_reduced = has_spare_pods and usage != usage_of(workload.with_status(reclaimable_pods=()))
+    return Charges(now, tuple(amounts), is_reduced)
 
 
 def unit_of(resource: str) -> int:

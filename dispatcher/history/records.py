@@ -19,6 +19,8 @@ class Charges(Model, frozen=True):
 
     since: Instant
     amounts: tuple[Charge, ...] = ()
+    # True if this is less than the run began with.
+    is_reduced: bool = False
 
 
 class Wait(Model, frozen=True):
@@ -50,7 +52,8 @@ class CycleRecord(Model, frozen=True):
     @property
     def is_unmeasured(self) -> bool:
         """True for a run that used more than its record can tell."""
-        return self.started is not None and (self.end_unknown or not self.charges)
+        saw_start = bool(self.charges) and not self.charges[0].is_reduced
+        return self.started is not None and (self.end_unknown or not saw_start)
 
     def seconds_run(self, now: Instant) -> int:
         seconds = ((self.ended or now) - self.started).total_seconds() if self.started else 0

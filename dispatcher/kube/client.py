@@ -134,6 +134,8 @@ class Term:
     """Until when this replica may write. An election sets it, and all its clients check it."""
 
     ends = math.inf
+    # How often the Lease had changed hands when this term began. It is 0 without an election.
+    number = 0
 
     @property
     def is_over(self) -> bool:

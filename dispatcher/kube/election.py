@@ -76,6 +76,8 @@ class Election:
                 metadata = Metadata(self._key.name, self._key.namespace)
                 await self._client.create(Lease(metadata=metadata, spec=ours))
             elif self._is_open(lease.spec):
+                is_takeover = lease.spec.holder_identity != self._identity
+                ours = ours.but(lease_transitions=lease.spec.lease_transitions + is_takeover)
                 await self._client.update(lease.but(spec=ours))
             else:
                 return
@@ -86,6 +88,7 @@ class Election:
         if self._term.is_over:
             return  # The reply came too late: another may have led meanwhile.
         self._term.ends = began + self._timing.renew_deadline.total_seconds()
+        self._term.number = ours.lease_transitions
         self.won.set()
 
     def _is_open(self, lease: LeaseSpec) -> bool:

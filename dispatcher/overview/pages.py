@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from datetime import timedelta
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -14,15 +13,13 @@ from dispatcher.overview import jobs
 from dispatcher.overview.filters import JobFilter
 from dispatcher.overview.jobs import ListedJob, QueuePosition, Submitted
 
-# The history has a job within this long of its end.
-_JUST_ENDED = timedelta(seconds=15)
 # What runs comes before what waits, and what has ended comes last.
 _ORDER = dict.fromkeys(("Running", "Stopping", "Placing"), 0) | dict.fromkeys(jobs.ENDED, 2)
 
 
 class LiveQuery(Model, frozen=True):
     filter: JobFilter = JobFilter()
-    # Without this, a job that has ended is soon left to the history.
+    # Without this, a job that has ended is left to the history.
     with_ended: bool = True
     offset: Annotated[int, Meta(ge=0)] = 0
     limit: Annotated[int, Meta(ge=0, le=500)] = 50
@@ -80,8 +77,7 @@ class Snapshot(NamedTuple):
 
     def page(self, query: LiveQuery, namespaces: Collection[str] | None, now: Instant) -> LivePage:
         seen = [e for e in self.entries if namespaces is None or e.namespace in namespaces]
-        wanted, recently = query.filter, now - _JUST_ENDED
-        found = [e for e in seen if query.with_ended or not e.ended or e.ended > recently]
+        wanted, found = query.filter, [e for e in seen if query.with_ended or not e.ended]
         if wanted != JobFilter():
             found = [each for each in found if wanted.allows(*each[2:7])]
         if wanted.selector:

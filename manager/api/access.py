@@ -39,6 +39,12 @@ class Access:
         if not await self.may(caller, "get", Pod.resource, Key(namespace, ""), "log"):
             raise Failure(403, f"{caller['user']} may not get pods/log in namespace {namespace}")
 
+    async def sees_all(self, caller: Json, *, with_logs: bool = False) -> bool:
+        everywhere = Key("", "")
+        return await self.may(caller, "list", Workload.resource, everywhere) and (
+            not with_logs or await self.may(caller, "get", Pod.resource, everywhere, "log")
+        )
+
     async def namespaces(self, caller: Json, asked: str) -> list[Namespace] | None:
         """Return where a caller sees jobs: the namespace asked for, or else all that are allowed.
 
@@ -49,14 +55,15 @@ class Access:
             found = await self._hub.client.get(Namespace, Key("", asked))
             await self.require_list(caller, Workload.resource, asked)
             return [found] if found else []
-        if await self.may(caller, "list", Workload.resource, Key("", "")):
+        if await self.sees_all(caller):
             return None
         now, key = anyio.current_time(), encode(caller)
         self._allowed = {k: known for k, known in self._allowed.items() if known[0] > now}
         if key not in self._allowed:
             allowed = await self._allowed_with_queues(caller)
             self._allowed[key] = anyio.current_time() + _REMEMBER_SECONDS, allowed
-        if not (allowed := self._allowed[key][1]):
+        present = {each.uid for each in self._hub.cache(Namespace)}
+        if not (allowed := [each for each in self._allowed[key][1] if each.uid in present]):
             raise Failure(403, f"{caller['user']} may not list workloads in any team's namespace")
         return allowed
 

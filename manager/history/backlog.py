@@ -1,6 +1,5 @@
-"""Holds what one recording has seen and the history server has not acknowledged yet."""
+"""Holds what this leader has seen and the history server has not acknowledged yet."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -31,28 +30,35 @@ class _Seen(NamedTuple):
 
 
 class Backlog:
-    def __init__(self, name: str, now: Instant, namespace_uid: Callable[[Workload], str]) -> None:
-        self.complete_until = now
+    def __init__(self, namespace_uid: Callable[[Workload], str], term: int, now: Instant) -> None:
+        self.complete_until = self._began = now
         # Once a job has been dropped, this recording can never be complete again.
         self.has_overflowed = False
-        self.without_logs: set[str] = set()
-        self._name, self._began = name, now
         self._namespace_uid = namespace_uid
+        self._term = term
+        self._recording = ""
         self._number = self._acknowledged = 0
         self._existing: dict[str, _Seen] = {}
         self._deleted: dict[str, JobRecord] = {}
-        self._logs: deque[Sequence[KeptLog]] = deque()
+        # By job and cycle. A run's logs may be taken twice, and then the later count.
+        self._logs: dict[tuple[str, int], Sequence[KeptLog]] = {}
         self._log_bytes = 0
+        self._without_logs: set[str] = set()
         # What the last batch has carried.
         self._sent: dict[str, _Seen] = {}
-        self._sent_runs = 0
+        self._sent_logs: list[Sequence[KeptLog]] = []
+
+    def begin_recording(self, name: str, now: Instant) -> None:
+        """Keep all that is not sent yet. The caller then adds every Workload that exists."""
+        self._recording, self._began, self.has_overflowed = name, now, False
+        self._number = self._acknowledged = 0
 
     def __len__(self) -> int:
         return len(self._existing) + len(self._deleted)
 
     @property
     def is_empty(self) -> bool:
-        return not (len(self) or self._logs or self.without_logs)
+        return not (len(self) or self._logs or self._without_logs)
 
     @property
     def has_deleted_jobs(self) -> bool:
@@ -63,8 +69,7 @@ class Backlog:
         return self._log_bytes < _MAX_LOG_BYTES
 
     def add_existing(self, workload: Workload, job: Job | None) -> None:
-        """Add a Workload from the first listing."""
-        self._existing[workload.uid] = _Seen(workload, job)
+        self._existing.setdefault(workload.uid, _Seen(workload, job))
 
     def add_change(self, workload: Workload, job: Job | None, now: Instant) -> None:
         earlier = self._existing.get(workload.uid) or _Seen(workload, job)
@@ -81,8 +86,17 @@ class Backlog:
 
     def add_logs(self, of_one_run: Sequence[KeptLog]) -> None:
         if self.has_room_for_logs:
-            self._logs.append(of_one_run)
+            self._drop_logs(key := _run_of(of_one_run))
+            self._logs[key] = of_one_run
             self._log_bytes += _size_of(of_one_run)
+
+    def forget_logs_in(self, namespace_uid: str) -> None:
+        self._without_logs.add(namespace_uid)
+        for key in [k for k, run in self._logs.items() if run[0].namespace_uid == namespace_uid]:
+            self._drop_logs(key)
+
+    def _drop_logs(self, run: tuple[str, int]) -> None:
+        self._log_bytes -= _size_of(self._logs.pop(run, ()))
 
     def next_batch(self, now: Instant) -> Batch:
         """Return the oldest part. It stays here until `acknowledge`."""
@@ -94,25 +108,24 @@ class Backlog:
                 jobs.append(self._record_of(seen, now))
             except Exception as error:  # One Workload must not keep all others out.
                 failures.report("history", seen.workload.key, error)
-        runs, room = [], _LOG_BYTES_PER_BATCH
-        for run in self._logs:
+        self._sent_logs, room = [], _LOG_BYTES_PER_BATCH
+        for run in self._logs.values():
             if room <= 0:
                 break
-            runs.append(run)
+            self._sent_logs.append(run)
             room -= _size_of(run)
-        self._number, self._sent_runs = self._number + 1, len(runs)
-        # A run's log may have been taken twice, and then the later counts.
-        latest = {(run[0].job, run[0].cycle): run for run in runs}
+        self._number += 1
         return Batch(
-            self._name,
+            self._recording,
             self._began,
             self._number,
             self._acknowledged,
             now,
             tuple(jobs),
-            tuple(each for run in latest.values() for each in run),
-            tuple(sorted(self.without_logs)),
+            tuple(each for run in self._sent_logs for each in run),
+            tuple(sorted(self._without_logs)),
             is_complete=is_all and not self.has_overflowed,
+            term=self._term,
         )
 
     def acknowledge(self, batch: Batch) -> None:
@@ -125,14 +138,18 @@ class Backlog:
             current = self._existing.pop(uid, sent)
             if current is not sent:  # It has changed meanwhile, and goes to the back.
                 self._existing[uid] = current
-        for _ in range(self._sent_runs):
-            self._log_bytes -= _size_of(self._logs.popleft())
-        self.without_logs -= set(batch.without_logs)
+        for run in (each for each in self._sent_logs if self._logs.get(_run_of(each)) is each):
+            self._drop_logs(_run_of(run))
+        self._without_logs -= set(batch.without_logs)
 
     def _record_of(self, seen: _Seen, now: Instant, *, gone: bool = False) -> JobRecord:
         namespace = self._namespace_uid(seen.workload)
         record = observing.record_of(seen.workload, seen.job, namespace, now, gone=gone)
         return record.but(cycles=merging.merged_cycles(seen.cycles, record.cycles))
+
+
+def _run_of(logs: Sequence[KeptLog]) -> tuple[str, int]:
+    return logs[0].job, logs[0].cycle
 
 
 def _size_of(logs: Sequence[KeptLog]) -> int:

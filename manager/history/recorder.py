@@ -57,7 +57,7 @@ class HistoryRecorder:
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
         if self.backlog is not None and new and _opts_out(new):
-            self.backlog.without_logs.add(new.uid)
+            self.backlog.forget_logs_in(new.uid)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         if self.backlog is not None and (changed := new or old):
@@ -66,11 +66,14 @@ class HistoryRecorder:
 
     def _begin(self) -> Backlog:
         context = self._context
-        name = f"{context.random.getrandbits(64):016x}"
-        backlog = Backlog(name, context.clock(), self.namespace_uid)
+        now, backlog = context.clock(), self.backlog
+        if backlog is None:
+            backlog = Backlog(self.namespace_uid, context.cluster.client.term.number, now)
+        backlog.begin_recording(f"{context.random.getrandbits(64):016x}", now)
         for workload in context.caches.workloads:
             backlog.add_existing(workload, context.caches.job_of(workload))
-        backlog.without_logs |= {each.uid for each in self._namespaces if _opts_out(each)}
+        for namespace in filter(_opts_out, self._namespaces):
+            backlog.forget_logs_in(namespace.uid)
         return backlog
 
     async def _run(self) -> NoReturn:

@@ -11,9 +11,11 @@ WORKERS = ("east", "west", "north")
 
 
 @asynccontextmanager
-async def fresh_fleet(crds=()):
+async def fresh_fleet(crds=(), with_history=False):
     binaries.fetch()
     with TemporaryDirectory() as root:
         on_each = dict.fromkeys(("hub", *WORKERS), crds)
-        async with sandbox.running(Path(root), WORKERS, {}, lambda _: None, crds=on_each) as fleet:
+        async with sandbox.running(
+            Path(root), WORKERS, {}, lambda _: None, crds=on_each, with_history=with_history
+        ) as fleet:
             yield fleet

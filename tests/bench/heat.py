@@ -43,10 +43,10 @@ async def of_floor(fleet, name, size, copies):
         return await race(floor.Floor(apis, observer, tasks, copies).submit, fleet, observer, size)
 
 
-async def of_dispatcher(fleet, name, size, strategy):
-    """Whatever runs on the hub. It deletes each finished Job from its worker, as the floor does."""
+async def of_dispatcher(fleet, name, size, strategy, annotations=UNKEPT):
+    """Whatever runs on the hub. By default it deletes each finished Job, as the floor does."""
     async with track(fleet, name) as ((hub, *_), observer):
-        await open_queues(fleet, name, strategy)
+        await open_queues(fleet, name, strategy, annotations=annotations)
 
         async def submit(job):
             await hub.jobs.create(floor.job(job, {names.QUEUE: "queue"}))
@@ -55,9 +55,9 @@ async def of_dispatcher(fleet, name, size, strategy):
         return result._replace(memory_mb=resident_mb(fleet.hub.process.process.pid))
 
 
-async def open_queues(fleet, name, strategy, hub_quota=ROOM_FOR_ALL):
+async def open_queues(fleet, name, strategy, hub_quota=ROOM_FOR_ALL, annotations=UNKEPT):
     config, check = queues.fleet(name, [each.name for each in fleet.workers])
-    config["metadata"]["annotations"] = UNKEPT | {names.STRATEGY: strategy}
+    config["metadata"]["annotations"] = annotations | {names.STRATEGY: strategy}
     await fleet.hub.apply(config, check)
     for plane in fleet.planes:
         quota, checks = (hub_quota, [name]) if plane is fleet.hub else (ROOM_FOR_ALL, [])

@@ -51,6 +51,7 @@ def log(name, cycle, text, position=0, namespace="ml"):
 class History:
     def __init__(self, url, file):
         self.now, self.database = at(0), Database(url_for(url, str(file)))
+        self._term = 0
         self.configure()
         self.take_over()
 
@@ -60,8 +61,8 @@ class History:
 
     def take_over(self, hours=0):
         """As a new leader would."""
-        self.now = at(hours)
-        self.batch = Batch(f"recording-{hours}", self.now, 0, 0, self.now)
+        self.now, self._term = at(hours), self._term + 1
+        self.batch = Batch(f"recording-{hours}", self.now, 0, 0, self.now, term=self._term)
 
     def record(self, *jobs, hours=None, **more):
         self.now = at(hours) or self.now

@@ -71,7 +71,10 @@ def test_a_server_that_is_down_is_reported_without_its_password_and_used_once_it
     history.database.engine.dispose()
 
 
-@pytest.mark.parametrize("url", ["mysql://a:secret@b/c", "secret", "postgresql://a:secret@b:x/c"])
+@pytest.mark.parametrize(
+    "url",
+    ["mysql://a:secret@b/c", "secret", "postgresql://a:secret@b:x/c", "postgres://a:@secret@b/c"],
+)
 def test_a_wrong_url_is_refused_without_being_shown(url):
     with pytest.raises(ConfigError, match=names.DATABASE_VARIABLE) as refusal:
         url_for(url, "")

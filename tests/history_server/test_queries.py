@@ -6,7 +6,7 @@ import pytest
 
 from dispatcher.api.meta import encode
 from dispatcher.history.messages import Page, PageQuery
-from dispatcher.history.records import Charge, Charges
+from dispatcher.history.records import Charge, Charges, CycleRecord
 from tests.history_server.history import GPU, at, job, log, run
 
 
@@ -52,6 +52,11 @@ def test_every_query_keeps_to_the_namespaces_that_it_is_given(history):
         assert history.job("theirs", namespaces) is None
         assert history.hours(namespaces=namespaces) == history.hours(0, namespaces=namespaces) == {}
     assert history.hours(namespaces=["ml", "lab"]) == {"vision": 16}
+
+
+def test_a_job_that_was_deleted_in_the_queue_has_waited_until_then(history):
+    history.record(job("train", run(0, 1), CycleRecord(2, at(1), ended=at(3)), state="Deleted"))
+    assert history.ask(PageQuery(), Page).jobs[0].seconds_waited == 2 * 3600
 
 
 def test_a_name_finds_its_latest_job(history):

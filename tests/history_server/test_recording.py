@@ -63,6 +63,20 @@ def test_a_handover_leaves_a_gap_only_if_nobody_takes_over_for_long(history):
     assert history.usage().coverage.gaps == [Gap(at(2), at(3))]
 
 
+def test_a_leader_between_two_others_that_delivered_nothing_leaves_a_gap(history):
+    history.record(hours=1, is_last=True)
+    history.take_over(hours=1.01)
+    history.take_over(hours=1.05)
+    history.record()
+    assert history.usage().coverage.gaps == [Gap(at(1), at(1.05))]
+
+
+def test_a_job_that_is_deleted_while_it_cannot_be_read_stops_counting(history):
+    history.record(job("train", run(0, None)), hours=1)
+    history.record(job("train", ended=at(2), state="Deleted"), hours=9)
+    assert history.hours() == {"vision": 16}
+
+
 def test_a_silent_manager_is_a_gap_in_which_no_hours_accrue(history):
     history.record(job("train", run(0, None)), hours=1)
     history.now = at(3)
@@ -106,6 +120,8 @@ def test_a_second_try_replaces_a_log_only_with_a_log_and_opting_out_removes_it(h
 
 
 def test_the_longest_names_and_labels_can_be_stored(history):
-    labels = {f"{n:03}{'éx' * 100}/{n}": "v" * 63 for n in range(32)}
+    labels = {f"{n:03}{'éx' * 100}/{n}": "v" * 63 for n in range(99)}
     history.record(job("n" * 253, run(0, 1), user="€" * 256, labels=labels))
     assert history.job("n" * 253).labels == labels
+    history.record(job("last", run(0, 1), labels=labels | {"z": "z"}))
+    assert history.names(selector="z=z") == ["last"]

@@ -30,8 +30,8 @@ class History:
 
     def __init__(self, world):
         self._world, self.is_down = world, False
-        self.lose_everything()
         self._first_began = None
+        self.lose_everything()
         # By the UID of a hub's Workload: where each of its cycles was admitted.
         self.runs = defaultdict(dict)
         world.hub.observers.append(self._on_change)
@@ -44,6 +44,7 @@ class History:
         world.hub.create("secrets", {"metadata": metadata, "data": data})
 
     def lose_everything(self):
+        self._first_began = self._first_began and -1
         self._database = Database(url_for("", ":memory:"))
         self._api = Api(self._database, Settings(), self._world.hub.clock)
 

@@ -1,8 +1,10 @@
 """Finds the jobs that a command is given, with their Workloads."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
+import anyio
 import typer
 
 from dispatcher.api import names
@@ -85,14 +87,16 @@ async def find_present_or_past(
     return submitted
 
 
-async def record_of(hub: Session, found: Submitted | JobRecord) -> JobRecord | None:
+async def record_of(
+    hub: Session, found: Submitted | JobRecord, seconds: float = math.inf
+) -> JobRecord | None:
     """Return all that is known of a job's cycles: the history's, and its Workload's latest."""
     if isinstance(found, JobRecord):
         return found
     if (workload := found.workload) is None:
         return None
     stored = None
-    with suppress(Failure, KubeError):
+    with anyio.move_on_after(seconds), suppress(Failure, KubeError):
         stored = await past.job(hub, workload.namespace, JobQuery(workload.uid))
     return merging.merged(stored, observing.record_of(workload, found.job, "", wall_clock()))
 

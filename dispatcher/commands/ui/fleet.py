@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated
 
+import anyio
 import msgspec
 from msgspec import Meta
 
@@ -16,6 +17,7 @@ from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ACTIVE, ClusterQueue, Cohort
 from dispatcher.api.reports import AlikeNodes, FlavorAllowance
 from dispatcher.commands.common import overviews, past
+from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session
 from dispatcher.commands.common.worker_rows import worker_row
 from dispatcher.control.overview import Choices
@@ -33,6 +35,7 @@ from dispatcher.queueing.queue import Queue, queues_under
 from dispatcher.queueing.quota import FlavorResource, Node, is_unlimited
 
 _MAX_NAMESPACES = 20
+_USAGE_SECONDS = 7
 
 
 class UsageChart(Model, frozen=True):
@@ -118,7 +121,10 @@ class FleetData:
     async def usage(self, chart: UsageChart) -> dict[str, object]:
         query = UsageQuery("team", wall_clock() - timedelta(days=chart.days), over_time=True)
         try:
-            report = await past.ask(self._hub, "", query, UsageReport)
+            with anyio.fail_after(_USAGE_SECONDS):
+                report = await past.ask(self._hub, "", query, UsageReport)
+        except TimeoutError:
+            raise Failure("the history is too slow to answer") from None
         except past.NoHistory:
             return {"report": None}
         resources = {each for row in report.rows for each in row.hours}

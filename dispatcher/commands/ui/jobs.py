@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Literal
 from urllib.parse import quote
 
+import anyio
 import msgspec
 from msgspec import Meta
 
@@ -41,6 +42,9 @@ from dispatcher.overview.pages import LivePage, LiveQuery
 
 _PAGE_SIZE = 50
 _TAIL_LINES = 1000
+# After this long, a job that exists is shown without the history's part.
+_LOOKUP_SECONDS = 1
+_SEARCH_SECONDS = 4
 
 
 class JobsQuery(Model, frozen=True):
@@ -85,7 +89,7 @@ class JobData:
             room = _PAGE_SIZE - len(rows)
             earlier = PageQuery(asked.filter, offset=max(0, offset - live.total), limit=room or 1)
             try:
-                found = await past.ask(self._hub, namespace, earlier, Page)
+                found = await self._past(namespace, earlier)
             except Failure as failure:
                 live = await self._live(namespace, query.but(with_ended=True))
                 rows, has_more = live.jobs, live.total > offset + _PAGE_SIZE
@@ -103,6 +107,11 @@ class JobData:
             "states": live.states,
             "notes": notes,
         }
+
+    async def _past(self, namespace: str, query: PageQuery) -> Page:
+        with anyio.move_on_after(_SEARCH_SECONDS):
+            return await past.ask(self._hub, namespace, query, Page)
+        raise Failure("the history is too slow to answer")
 
     async def _live(self, namespace: str, query: LiveQuery) -> LivePage:
         try:
@@ -132,7 +141,7 @@ class JobData:
 
     async def one(self, name: JobName) -> dict[str, object]:
         hub, now, found = self._hub, wall_clock(), await self._find(name)
-        record, links = await submissions.record_of(hub, found), Links()
+        record, links = await submissions.record_of(hub, found, _LOOKUP_SECONDS), Links()
         with suppress(KubeError):
             links = (await overviews.ask(hub, name.namespace, "choices", {}, Choices)).links
         if isinstance(found, JobRecord):

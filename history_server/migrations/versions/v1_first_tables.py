@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text
 
 revision = "1"
 down_revision = None
@@ -24,11 +24,11 @@ def upgrade() -> None:
         *_columns(Text, "recording"),
         *_columns(LargeBinary, "record"),
     )
-    op.create_index("jobs_by_end", "jobs", ["ended", "uid", "name", "labels"])
+    op.create_index("jobs_by_end", "jobs", ["ended", "uid", "name"])
     for column in ("namespace_uid", "state", "queue", "short_submitter", "worker"):
         op.create_index(f"jobs_by_{column}", "jobs", [column, "ended"])
     op.create_index("jobs_by_name", "jobs", ["namespace_uid", "name", "created"])
-    op.create_index("jobs_by_last_run", "jobs", ["ran_until"])
+    op.create_index("jobs_by_last_run", "jobs", ["ran_until", "created"])
     op.create_table(
         "usage",
         *_columns(Text, "dimension", primary_key=True),
@@ -48,14 +48,14 @@ def upgrade() -> None:
     )
     op.create_index("logs_by_age", "logs", ["taken"])
     op.create_index("logs_by_namespace", "logs", ["namespace_uid"])
+    op.create_table("namespaces", *_columns(Text, "uid", primary_key=True), *_columns(Text, "name"))
     op.create_table("gaps", *_columns(BigInteger, "since until"))
     state = op.create_table(
         "state",
         *_columns(Integer, "id", primary_key=True),
         *_columns(Text, "recording complete_recording"),
         *_columns(BigInteger, "batch kept_since log_bytes"),
-        *_columns(BigInteger, "complete_until began", nullable=True),
-        *_columns(Boolean, "has_stopped"),
+        *_columns(BigInteger, "complete_until next_term began", nullable=True),
     )
-    first = {"id": 1, "recording": "", "complete_recording": "", "has_stopped": False}
+    first = {"id": 1, "recording": "", "complete_recording": ""}
     op.bulk_insert(state, [first | dict.fromkeys(("batch", "kept_since", "log_bytes"), 0)])

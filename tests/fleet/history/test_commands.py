@@ -104,6 +104,7 @@ async def test_a_namespace_that_is_made_again_does_not_show_the_old_ones_jobs(
     await eventually(has_log)
     await hub.kubectl("delete", "namespace", name, "--wait=false")
     await eventually(is_gone, 120)
+    assert "has succeeded" in await hub.hubq("explain", "-n", name, "job/old")
     await make_namespace()
 
     assert (await ann.hubq.json("history", "-n", name))["jobs"] == []

@@ -1,6 +1,7 @@
 """`hubq ui`, in Chromium."""
 
 import re
+import signal
 from contextlib import asynccontextmanager
 
 import pytest
@@ -81,6 +82,7 @@ async def test_a_researcher_finds_follows_and_steers_her_jobs(world, history, an
         await page.get_by_role("button", name="Delete").click()
         await page.get_by_role("button", name="Stop and delete it").click()
         await expect(page.get_by_text("was deleted while it ran on worker east")).to_be_visible()
+        await expect(page.get_by_role("status")).to_be_focused()
         await page.reload()
         await expect(log).to_contain_text(MARKUP)
         await expect(page.get_by_role("button", name="Delete")).to_have_count(0)
@@ -148,6 +150,19 @@ async def test_every_page_fits_a_phone_in_both_themes_and_links_to_the_operators
 
 
 @pytest.mark.slow
+async def test_a_history_that_hangs_hides_no_job_that_exists(world, history, ann, browser):
+    await world.dispatch(east=1)
+    await (await world.hub.submit("train")).running()
+    world.hub.plane.history_server.process.send_signal(signal.SIGSTOP)
+    async with opened(browser, ann.hubq) as page:
+        await page.goto("/jobs")
+        await expect(page.get_by_text("the history is too slow")).to_be_visible()
+        await page.get_by_role("link", name="train").click()
+        await expect(page.get_by_role("button", name="Hold")).to_be_visible()
+    await (await world.hub.submit("next", cpu=0, runs=0)).ended()
+
+
+@pytest.mark.slow
 async def test_each_state_without_data_says_what_to_do(world, ann, browser, tmp_path):
     await world.dispatch(east=1)
     async with Cable(world.hub.plane) as cable:
@@ -160,7 +175,7 @@ async def test_each_state_without_data_says_what_to_do(world, ann, browser, tmp_
                 ("/jobs?namespace=default", "Ask the hub's admin for the role"),
                 ("/jobs?search=nothing", "Clear the filters"),
                 (f"/jobs?selector={MARKUP}", MARKUP),
-                (f"/jobs/{world.name}/job/none", "There is no such job"),
+                (f"/jobs/{world.name}/job/none%E0%A4", "There is no such job"),
                 ("/jobs", "Submit one with hubq run"),
             ):
                 await page.goto(path)

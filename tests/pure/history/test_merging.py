@@ -47,6 +47,12 @@ def test_a_cycle_whose_end_was_missed_is_ended_as_unknown_by_the_next():
     assert (first.ended, first.is_unmeasured) == (at(0), True)
 
 
+def test_a_run_that_succeeds_as_it_is_preempted_has_lost_nothing():
+    stopping = run(0, None, reason="Preempted", preempted=True)
+    (cycle,) = merging.merged_cycles([stopping], [run(0, 1, reason="Succeeded")])
+    assert not cycle.preempted
+
+
 def test_what_only_the_job_object_knew_outlives_it():
     earlier = job("train", run(0, None), labels={"a": "b"}, progress=(1, 2))
     orphan = job("train", run(0, 1), user="", kind="workload")

@@ -6,6 +6,7 @@ import pytest
 from dispatcher.api import names
 from dispatcher.history import merging
 from manager.history import backlog
+from tests.history_server.history import at, log
 from tests.simulation.managed.test_cost import calls_for_ten_jobs
 from tests.simulation.scene import play
 from tests.simulation.wire import Wire
@@ -104,10 +105,32 @@ def test_a_backlog_that_overflows_leaves_a_gap(monkeypatch):
 
 @with_history
 async def test_a_database_that_comes_back_empty_is_told_of_every_job_again(scene):
+    history = scene.world.history
     await scene.submit("train")
-    scene.world.history.lose_everything()
+    history.is_down = True
+    await scene.submit("meanwhile")
+    await scene.delete("meanwhile")
+    history.lose_everything()
+    history.is_down = False
     await anyio.sleep(12)
-    assert recorded(scene, "train").state == "Running"
+    assert (recorded(scene, "train").state, logs_of(scene, "meanwhile")) == ("Running", [1])
+
+
+@with_history
+async def test_a_sweep_that_is_first_seen_near_its_end_does_not_pass_for_measured(scene):
+    await scene.submit("sweep", pods=2, runs=5, job_spec={"completions": 3}, settle=8)
+    assert not recorded(scene, "sweep").cycles[0].is_unmeasured
+    scene.world.history.lose_everything()
+    await anyio.sleep(15)
+    assert recorded(scene, "sweep").cycles[0].is_unmeasured
+
+
+def test_logs_that_wait_to_be_sent_go_when_their_namespace_opts_out():
+    waiting = backlog.Backlog(lambda workload: "", 0, at(0))
+    for namespace in ("ml", "lab"):
+        waiting.add_logs([log(namespace, 1, b"text", namespace=namespace)])
+    waiting.forget_logs_in("uid-lab")
+    assert [each.job for each in waiting.next_batch(at(0)).logs] == ["uid-ml"]
 
 
 def test_a_history_costs_a_job_two_calls_for_its_log():

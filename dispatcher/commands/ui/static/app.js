@@ -30,7 +30,8 @@ let sessionDue = 0;
 let lastAsked = 0;
 
 function pageFor(path) {
-  const [, section, ...names] = path.split("/").map(decodeURIComponent);
+  // Unlike `decodeURIComponent`, this takes any text.
+  const [, section, ...names] = path.split("/").map((each) => new URLSearchParams(`part=${each}`).get("part"));
   if (section === "jobs") return names.length ? new JobPage(app, ...names) : new JobsPage(app);
   return section === "teams" ? new TeamsPage(app) : new FleetPage(app);
 }
@@ -121,6 +122,7 @@ addEventListener("click", (event) => {
   go(anchor.getAttribute("href"));
 });
 addEventListener("popstate", () => (takeKeyFromLink(), follow()));
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
+// A browser has only six connections to a server, so a hidden tab must hold none.
+document.addEventListener("visibilitychange", () => (document.hidden ? page.close?.() : refresh()));
 takeKeyFromLink();
 follow();

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { h } from "./dom.js";
 import { length, moment, number, sentence } from "./format.js";
 import { Log } from "./log.js";
-import { badge, link, prose } from "./parts.js";
+import { badge, link } from "./parts.js";
 import { timeline } from "./timeline.js";
 
 const LINKS = { trace: "Trace", logs: "All logs" };
@@ -14,7 +14,8 @@ export class JobPage {
   cycle = null;
   priorityClass = null;
   allPods = false;
-  isConfirming = false;
+  // The UID of the job for which someone has pressed Delete.
+  deleting = null;
   outcome = null;
 
   constructor(app, namespace, kind, name) {
@@ -23,9 +24,8 @@ export class JobPage {
 
   async load(query) {
     this.name = { namespace: this.namespace, reference: this.reference, uid: query.get("uid") ?? "" };
-    const job = await call("job", this.name);
-    this.job = job;
-    return job;
+    this.job = await call("job", this.name);
+    return this.job;
   }
 
   close() {
@@ -49,16 +49,19 @@ export class JobPage {
   }
 
   async act(verb) {
-    const action = { namespace: this.namespace, reference: this.reference, jobUid: this.job.jobUid, verb, priorityClass: this.priorityClass ?? "" };
+    const jobUid = verb === "delete" ? this.deleting : this.job.jobUid;
+    const action = { namespace: this.namespace, reference: this.reference, jobUid, verb, priorityClass: this.priorityClass ?? "" };
     const outcome = await call("act", action).then(
       (text) => ({ text }),
       (problem) => ({ text: sentence(problem.message || "that did not reach the hub"), failed: true }),
     );
-    this.set({ outcome, isConfirming: false, priorityClass: null });
+    this.set({ outcome, deleting: null, ...(verb === "priority" && { priorityClass: null }) });
+    // These buttons go away once they have been used.
+    if (verb === "delete" || verb === "priority") document.querySelector(".outcome")?.focus();
     this.app.refresh();
   }
 
-  actions({ actions, priorityClass }) {
+  actions({ actions, priorityClass, jobUid }) {
     const may = (verb) => actions.includes(verb);
     const button = (key, label, onclick, more) => h("button", { key, onclick, ...more }, label);
     const classes = this.app.session?.choices?.priorityClasses ?? [];
@@ -70,15 +73,15 @@ export class JobPage {
       may(stop) && button("stop", stop === "hold" ? "Hold" : "Resume", () => this.act(stop)),
       may("priority") && classes.length > 0 && h("select", { "aria-label": "Priority class", value: chosen, onchange: choose }, options),
       may("priority") && chosen && chosen !== priorityClass && button("priority", "Set priority", () => this.act("priority")),
-      may("delete") && button("delete", this.isConfirming ? "Keep it" : "Delete…", () => this.set({ isConfirming: !this.isConfirming })),
-      may("delete") && this.isConfirming && button("confirm", "Stop and delete it", () => this.act("delete"), { class: "danger" }),
+      may("delete") && button("delete", this.deleting ? "Keep it" : "Delete…", () => this.set({ deleting: this.deleting ? null : jobUid })),
+      may("delete") && this.deleting && button("confirm", "Stop and delete it", () => this.act("delete"), { class: "danger" }),
     ];
   }
 
   render(job) {
     const { outcome } = this;
     return [
-      h("p.outcome", { role: "status", class: outcome?.failed && "problem" }, outcome?.text),
+      h("p.outcome", { role: "status", tabindex: -1, class: outcome?.failed && "problem" }, outcome?.text),
       h("div.split", {}, standing(job.explanation), facts(job)),
       job.cycles.length > 0 && h("section.card", { key: "cycles" }, h("h2", {}, "Cycles"), timeline(job)),
       this.logCard(job.cycles.filter((each) => each.started)),
@@ -108,7 +111,7 @@ function standing({ summary, details, workers }) {
     "section.card",
     { key: "standing" },
     h("h2", {}, summary),
-    details.map((each) => h("p", {}, prose(each))),
+    details.map((each) => h("p", {}, each)),
     reasons.length > 0 && h("dl.reasons", { "aria-label": "Why it waits on each worker" }, reasons),
   );
 }

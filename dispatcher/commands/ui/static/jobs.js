@@ -39,12 +39,13 @@ export class JobsPage {
     const list = (text) => (text ? text.split(",") : []);
     const filter = { search: search.toLowerCase(), selector, states: list(state), queues: list(queue), users: list(user), workers: list(worker) };
     const answer = await call("jobs", { namespace, filter, page: this.page });
-    this.states = answer.states;
+    if (this.shownPage && this.shownPage !== this.page) scrollTo(0, 0);
+    [this.states, this.shownPage] = [answer.states, this.page];
     return answer;
   }
 
   close() {
-    clearTimeout(this.typing);
+    this.typing = clearTimeout(this.typing);
   }
 
   with(changes) {

@@ -22,7 +22,10 @@ export class Log {
     this.hasEnded = hasEnded;
     if (JSON.stringify(name) !== this.following) {
       this.stop();
-      [this.following, this.reading, this.text, this.problem] = [JSON.stringify(name), new AbortController(), "", "Loading…"];
+      [this.following, this.text, this.problem] = [JSON.stringify(name), "", "Loading…"];
+    }
+    if (!this.reading && !document.hidden) {
+      this.reading = new AbortController();
       this.follow(name, this.reading.signal);
     }
     return [
@@ -33,6 +36,7 @@ export class Log {
 
   stop() {
     this.reading?.abort();
+    this.reading = null;
   }
 
   async follow(name, signal) {
@@ -53,13 +57,18 @@ export class Log {
 
   async read(name, signal) {
     const reader = (await request("log", name, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
-    let text = "";
+    let [text, isCaughtUp] = ["", false];
     for (let chunk; !(chunk = await reader.read()).done && !signal.aborted; ) {
-      text = (text + chunk.value).slice(-MAX_CHARACTERS);
-      [this.text, this.problem] = [text, ""];
+      // A second read shows nothing until it has caught up, and the start is cut off only rarely.
+      isCaughtUp ||= text.length + chunk.value.length >= this.text.length;
+      text += chunk.value;
+      if (text.length > 2 * MAX_CHARACTERS) text = text.slice(-MAX_CHARACTERS);
+      if (isCaughtUp) [this.text, this.problem] = [text, ""];
       this.drawSoon();
     }
-    if (!signal.aborted && !this.text) this.problem = "It has printed nothing.";
+    if (signal.aborted) return;
+    if (!this.text.endsWith(text)) this.text = text;
+    this.problem = this.text ? "" : "It has printed nothing.";
     this.drawSoon();
   }
 

@@ -6,7 +6,7 @@ import { counted, length, moment, number, percent, sum } from "./format.js";
 import { empty, link, meter, note, prose, table } from "./parts.js";
 
 const RANGES = { 1: "24 hours", 7: "7 days", 30: "30 days" };
-const USAGE_MS = 10000;
+const USAGE_MS = 20000;
 const COLOURS = 7;
 
 export class TeamsPage {
