@@ -42,7 +42,7 @@ def test_each_page_can_be_reached_from_the_readme():
 
 @every_page
 def test_each_source_file_and_test_that_it_names_exists(page):
-    folders = ("dispatcher", "manager", "worker_agent", "tests")
+    folders = ("dispatcher", "history_server", "manager", "worker_agent", "tests")
     files = {
         f"/{f.relative_to(manual.ROOT)}": f
         for d in folders

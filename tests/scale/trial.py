@@ -224,14 +224,14 @@ async def _call_webhook(url, answer_times):
 
 
 @asynccontextmanager
-async def seeded(root, shape):
+async def seeded(root, shape, front=None):
     async def beat():
         while True:
             for worker in fleet.workers:
                 worker.beat()
                 await anyio.sleep(10 / len(fleet.workers))
 
-    front = Front()
+    front = front or Front()
     fleet = Fleet(front, shape)
     for worker in fleet.workers:
         worker.beat()

@@ -22,7 +22,7 @@ expect.set_options(timeout=30_000)
 
 
 @asynccontextmanager
-async def opened(browser, hubq, **options):
+async def opened(browser, hubq, visit=True, **options):
     """Nothing may be loaded from elsewhere, and no script may fail."""
     async with hubq.started("ui") as ui:
         await ui.prints("Ctrl-C:\n")
@@ -31,8 +31,9 @@ async def opened(browser, hubq, **options):
         page = await browser.new_page(base_url=base, **options)
         page.on("pageerror", mishaps.append)
         page.on("request", lambda each: each.url.startswith(base) or mishaps.append(each.url))
-        await page.goto(link)
-        page.ui = ui
+        if visit:
+            await page.goto(link)
+        page.ui, page.fragment = ui, link.partition("#")[2]
         yield page
         await page.close()
     assert mishaps == []
