@@ -71,8 +71,8 @@ class Submitted(NamedTuple):
 
     @property
     def user(self) -> str | None:
-        job = self.job
-        is_stamped = job and job.queue and self.state != "Unmanaged"
+        job, workload = self
+        is_stamped = job and job.queue and (workload or self.state != "Unmanaged")
         return job.annotations.get(names.SUBMITTED_BY) if job and is_stamped else None
 
     @property
@@ -183,10 +183,14 @@ def paired(workloads: Iterable[Workload], jobs: Iterable[Job]) -> Iterator[Submi
     """Yield each job with its Workload, and each of either that lacks the other."""
     by_job = {each.labels.get(names.JOB_UID, each.uid): each for each in workloads}
     for job in jobs:
-        is_part = job.owner and any(job.owner.is_a(each.resource) for each in kinds.KINDS)
-        if job.uid in by_job or (job.queue and not is_part):
-            yield Submitted(job, by_job.pop(job.uid, None))
+        workload = by_job.pop(job.uid, None)
+        if workload or (job.queue and not _is_part_of_another(job)):
+            yield Submitted(job, workload)
     yield from (Submitted(None, each) for each in by_job.values())
+
+
+def _is_part_of_another(job: Job) -> bool:
+    return job.owner is not None and any(job.owner.is_a(each.resource) for each in kinds.KINDS)
 
 
 def in_line(workload: Workload, behind: Mapping[Key, str], config: Configuration) -> InLine | None:

@@ -56,7 +56,10 @@ def entry_of(submitted: Submitted) -> Entry:
         ended = (
             workload.finished.last_transition_time if workload and workload.finished else created
         )
-    time, name = ended or created, submitted.reference.partition("/")[2]
+    time, name = (
+        ended or created,
+        submitted.job.name if submitted.job else submitted.reference.partition("/")[2],
+    )
     return Entry(
         (_ORDER.get(state, 1), -time.timestamp() if time else 0, name),
         subject.namespace,

@@ -1,4 +1,4 @@
-"""`python -m tests.scale.history [JOBS]` measures queries on a month of 1,000,000 recorded jobs."""
+"""`python -m tests.scale.history [HOURS]` measures queries on a month of 1,000,000 recorded jobs."""
 
 import statistics
 import sys
@@ -15,7 +15,8 @@ from dispatcher.overview.filters import JobFilter
 from tests import figures, postgresql
 from tests.history_server.history import GPU, History, at
 
-MONTH = 720
+# It records 1,000,000 jobs in 720 hours.
+JOBS_PER_HOUR = 1_000_000 / 720
 TEAMS, USERS_PER_TEAM, WORKERS, FLAVORS = 50, 10, 20, ("a100", "h100", "l4")
 BATCH, REPEATS = 2000, 5
 WHY = "no worker can take it now (east: needs 8 nvidia.com/gpu, 0 free; west: needs 8, 4 free)"
@@ -46,24 +47,25 @@ def job(random, number, end):
     )
 
 
-def fill(url, file, count):
+def fill(url, file, hours):
     """They take the way of the manager's batches. Returns how many were stored each second."""
     history, random, began = History(url, file), Random(0), time.perf_counter()
+    count = round(hours * JOBS_PER_HOUR)
     for first in range(0, count, BATCH):
         numbers = range(first, min(count, first + BATCH))
-        jobs = [job(random, each, MONTH * (each + 1) / count) for each in numbers]
-        history.record(*jobs, hours=MONTH * (numbers[-1] + 1) / count)
+        jobs = [job(random, each, hours * (each + 1) / count) for each in numbers]
+        history.record(*jobs, hours=hours * (numbers[-1] + 1) / count)
     return count / (time.perf_counter() - began)
 
 
-def queries(history):
+def queries(history, hours):
     def page(namespaces=None, after=None, **wanted):
         return lambda: history.ask(PageQuery(JobFilter(**wanted), after=after), Page, namespaces)
 
     team = ["team-7"]
     return {
         "A page: the latest 50": page(),
-        "A page from the middle": page(after=Cursor(at(MONTH / 2), "")),
+        "A page from the middle": page(after=Cursor(at(hours / 2), "")),
         "A page of one namespace": page(team),
         "A page of one user": page(users=("user-7-3",)),
         "A page of the failed on one worker": page(states=("failed",), workers=("worker-3",)),
@@ -76,7 +78,9 @@ def queries(history):
             f"A month's usage by {by}": lambda by=by: history.usage(0, by=by)
             for by in ("team", "user", "worker", "flavor")
         },
-        "The last 24 hours' usage, by the hour": lambda: history.usage(MONTH - 24, over_time=True),
+        "The last 24 hours' usage, by the hour": lambda: history.usage(
+            hours - 24.1, over_time=True
+        ),
     }
 
 
@@ -89,18 +93,19 @@ def milliseconds(query):
     return round(1000 * statistics.median(times))
 
 
-def main(count=1_000_000):
+def main(hours=720):
+    hours = int(hours)
     with TemporaryDirectory() as root, postgresql.running() as server:
         urls, file = {"SQLite": "", "PostgreSQL": server.url()}, Path(root, "history.db")
         with ProcessPoolExecutor() as both:
-            rates = list(both.map(fill, urls.values(), [file] * 2, [int(count)] * 2))
+            rates = list(both.map(fill, urls.values(), [file] * 2, [hours] * 2))
         server.run("VACUUM ANALYZE")  # Over a real month, it would have done this by itself.
         rows = {}
         for url in urls.values():
             history = History(url, file)
-            history.now = at(MONTH)
-            assert sum(each.runs for each in history.usage(-48).rows) > int(count)
-            for title, query in queries(history).items():
+            history.now = at(hours)
+            assert sum(each.runs for each in history.usage(-48).rows) > hours * JOBS_PER_HOUR
+            for title, query in queries(history, hours).items():
                 rows.setdefault(f"{title} (ms)", []).append(milliseconds(query))
         rows["Jobs stored each second"] = list(map(round, rates))
         print(figures.table(list(urls), rows))
