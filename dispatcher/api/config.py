@@ -13,7 +13,7 @@ from msgspec import Meta
 from dispatcher.api import files
 from dispatcher.api.devices import DeviceSelector
 from dispatcher.api.documents import Json, dig
-from dispatcher.api.duration import Duration
+from dispatcher.api.duration import Duration, LongDuration
 from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
 from dispatcher.api.pods import Named, ResourceList
 from dispatcher.api.quantity import Quantity
@@ -321,8 +321,8 @@ class History(Section, frozen=True):
     bind_address: str = ":9444"
     # Its SQLite database, unless `$HUBQ_HISTORY_DATABASE_URL` names one in PostgreSQL.
     database_file: str = "/var/lib/hubq/history.db"
-    # How long a job is kept after its end. The default is 90 days.
-    retention: Duration = Duration(days=90)
+    # How long a job is kept after its end. This one can be given in days.
+    retention: LongDuration = LongDuration(days=90)
     logs: KeptLogs = KeptLogs()
 
 

@@ -246,8 +246,8 @@ def _remembered(value: object) -> object:
 
 
 def decode_scalar(wanted: type, value: Any) -> Any:
-    if wanted is Duration:
-        return Duration.parse(str(value))
+    if issubclass(wanted, Duration):
+        return wanted.parse(str(value))
     return Quantity(value)
 
 

@@ -94,7 +94,7 @@ def test_whole_days_expire_and_a_workload_that_lingers_is_not_counted_anew(histo
     history.record(
         old, long, job("runs", run(0, None, gpus=0)), hours=60, logs=(log("old", 1, b"a"),)
     )
-    history.configure(retention="24h")
+    history.configure(retention="1d")
     assert not history.api.expire_some()
     history.record(old, long)
     assert (history.names(), history.logs("old", 1)) == (["long"], [])

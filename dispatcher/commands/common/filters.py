@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from dispatcher.api.duration import Duration
+from dispatcher.api.duration import LongDuration
 from dispatcher.kube.clock import wall_clock
 from dispatcher.overview.filters import JobFilter
-
-_DAYS = {"d": 1, "w": 7}
 
 
 def state_option(known: Sequence[str]) -> Any:
@@ -45,12 +43,10 @@ def job_filter(
 def time_in(text: str) -> datetime:
     """Parse a time as a length before now, or as a date. Without a zone, that is in UTC."""
     try:
-        if days := re.fullmatch(r"([0-9]{1,4})([dw])", text):
-            return wall_clock() - timedelta(days=int(days[1]) * _DAYS[days[2]])
         if re.match(r"[0-9]{4}-", text):
             time = datetime.fromisoformat(text)
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-        return wall_clock() - Duration.parse(text)
+        return wall_clock() - LongDuration.parse(text)
     except (ValueError, OverflowError):
         raise BadParameter(f"{text[:100]!r} is not a time such as 30d, 90m or 2026-11-01") from None
 
