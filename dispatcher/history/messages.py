@@ -15,6 +15,7 @@ from dispatcher.overview.jobs import ListedJob, Progress
 Q = TypeVar("Q")
 
 OFF = "this hub keeps no history"
+DOWN = "the history does not answer"
 MAX_PAGE = 500
 # A manager with nothing to record says so this often, so that silence means a gap.
 HEARTBEAT_SECONDS = 10

@@ -50,9 +50,8 @@ async def install(client: Client, plan: Plan, report: Callable[[str], None]) -> 
             await client.delete(left)
             report(f"{describe(manifest)} deleted: these options have no use for it")
     if plan.program == names.MANAGER and all(each["kind"] != "APIService" for each in manifests):
-        report(
-            "note: `hubq logs`, `history` and `ui` will not work, for want of hubq.logRelay or API aggregation"
-        )
+        report("note: `hubq logs` will not work, for want of hubq.logRelay or API aggregation")
+        report("note: nor will `hubq history`, `hubq usage` and the jobs in `hubq ui`")
     other = names.AGENT if plan.program == names.MANAGER else names.MANAGER
     if await client.get(WebhookConfiguration, Key("", other)):
         report(f"warning: {other} is installed here too, and only one of the two may run")

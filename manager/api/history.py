@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from dispatcher.history.messages import OFF, QUERIES, JobQuery, LogQuery, Scoped
+from dispatcher.history.messages import DOWN, OFF, QUERIES, JobQuery, LogQuery, Scoped
 from dispatcher.kube.errors import KubeError, Refused
 from manager.api.access import Access
 from manager.api.failures import Failure
@@ -23,7 +23,7 @@ def parts(history: HistoryClient, access: Access) -> dict[str, Part]:
         except Refused as error:
             raise Failure(400, str(error)) from None
         except KubeError as error:
-            raise Failure(502, f"the history does not answer ({error})") from None
+            raise Failure(502, f"{DOWN} ({error})") from None
 
     return {part: partial(ask, part, shape) for shape, part in QUERIES.items()}
 

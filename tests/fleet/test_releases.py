@@ -27,6 +27,9 @@ async def test_everything_is_still_stored_and_printed_in_the_released_form(world
 async def test_the_golden_files_are_what_the_first_release_writes(world):
     for side in (world.hub, world.east):
         await side.switch_release(first=True)
+        # Today's code may have counted takeovers on this Lease, and the first release keeps that.
+        uncounting = ("patch", "lease", side.plane.program, "-n", "kueue-system", "--type=merge")
+        await side.kubectl(*uncounting, "-p", '{"spec": {"leaseTransitions": null}}')
     await world.east.client.delete(
         await world.east.client.get(Lease, Key("kueue-system", names.BEAT))
     )

@@ -7,7 +7,7 @@ from dispatcher.api.meta import Instant, Model
 from dispatcher.commands.common import output, overviews
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session
-from dispatcher.history.messages import OFF, QUERIES, Coverage, JobQuery, LogQuery
+from dispatcher.history.messages import DOWN, OFF, QUERIES, Coverage, JobQuery, LogQuery
 from dispatcher.history.records import JobRecord, KeptLog
 from dispatcher.kube.errors import NotFound, Unavailable
 
@@ -28,6 +28,8 @@ async def ask(hub: Session, namespace: str, query: Model, shape: type[T]) -> T:
             f"{OFF}: its admin turns one on with `hubq install hub --history`"
         ) from None
     except Unavailable as error:
+        if not str(error).startswith(DOWN):
+            raise
         raise Failure(f"{error}: try again, or run `hubq doctor`") from None
 
 
