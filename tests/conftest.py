@@ -23,7 +23,7 @@ def anyio_backend():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests with servers of their own start those once, and first. The shared fleets come last, and stay up."""
+    """Tests with servers of their own come first. The shared fleets come last, and stay up."""
     own_fleets = ("test_sandbox.py", "stock", "scheduled", "history_server")
 
     def place(item):

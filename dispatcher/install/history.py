@@ -24,7 +24,7 @@ class History(NamedTuple):
 
 
 def access(config: Configuration, external_url: str) -> list[Json]:
-    """Return its account, its Secret, and the manager's right to read logs of the hub's own pods."""
+    """Return its account, its Secret, and the manager's right to read the hub's pods' logs."""
     account = rbac.service_account(names.HISTORY, config.namespace)
     manager = rbac.service_account(names.MANAGER, config.namespace)
     own_secret = rbac.allow("get list watch patch", [Secret], name=names.HISTORY)

@@ -67,7 +67,7 @@ def source_for(request: LogRequest, pods: Sequence[Pod]) -> Source | NoSuchLog:
 
 
 def all_sources(pods: Sequence[Pod]) -> list[Source]:
-    """Return each container that has run: the usual one, then those of failed pods, then the rest."""
+    """Return each container that has run. The usual one comes first, and then failed pods."""
     usual, sources = source_for(LogRequest(), pods), []
     for pod in sorted(pods, key=lambda p: (p.status.phase != "Failed", index_of(p) or 0, -p.born)):
         failed = (

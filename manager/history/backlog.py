@@ -22,7 +22,7 @@ _LOG_BYTES_PER_BATCH = 4 << 20
 
 
 class _Seen(NamedTuple):
-    """A Workload that exists. Its record is made when it is sent, which is once for many changes."""
+    """A Workload that exists. Its record is made when it is sent, once for many changes."""
 
     workload: Workload
     job: Job | None

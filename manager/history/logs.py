@@ -169,7 +169,7 @@ class LogKeeper:
     async def _tail(
         self, client: Client, source: Source, size: int, run: _Run, on_open: Callable[[], None]
     ) -> tuple[bytes, str]:
-        """Return the end of a log, and any problem. A pod that stops is followed to its last line."""
+        """Return the end of a log, and any problem. A pod that stops is followed to its end."""
         pod, tail = source.pod, bytearray()
         follows = not (run.workload.finished or pod.finished)
         query = {"container": source.container, "tailLines": str(_TAIL_LINES), "timestamps": "true"}

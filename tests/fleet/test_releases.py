@@ -14,6 +14,7 @@ def lost_from(name, today):
     return golden.form_of(golden.load(name)) - golden.form_of(today)
 
 
+@pytest.mark.slow
 async def test_everything_is_still_stored_and_printed_in_the_released_form(world):
     objects, commands = await story.tell(world)
     assert lost_from("commands", commands) == set()

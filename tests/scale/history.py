@@ -1,4 +1,4 @@
-"""`python -m tests.scale.history [HOURS]` measures queries on a month of 1,000,000 recorded jobs."""
+"""`python -m tests.scale.history [HOURS]` measures queries on a month of recorded jobs."""
 
 import statistics
 import sys

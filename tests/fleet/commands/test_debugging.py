@@ -112,6 +112,7 @@ async def test_explain_follows_a_job_from_waiting_to_its_second_cycle(world, tmp
     assert "there is no Job" in await researcher.fails("explain", "job/other")
 
 
+@pytest.mark.slow
 async def test_explain_says_what_is_wrong_with_the_pods_until_it_mends(world):
     hub, east = world.hub, world.east
     await world.dispatch(east=3)

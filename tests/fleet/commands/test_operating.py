@@ -32,6 +32,7 @@ async def findings(world, where):
     return {each["problem"]: each["fix"] for each in found if each["where"] == where}
 
 
+@pytest.mark.slow
 async def test_status_shows_workers_and_queues_and_follows_them(world):
     hub = world.hub
     await world.dispatch(hub=4, east=4)
@@ -109,6 +110,7 @@ async def test_drain_warns_of_what_fits_nowhere_else_and_waits_for_the_pods(worl
     assert not world.east.pods
 
 
+@pytest.mark.slow
 async def test_doctor_finds_a_missing_namespace_queue_crd_and_permission(world):
     hub, north, name = world.hub, world.north, world.named("weak")
     weak = rbac.service_account(name, "kueue-system")

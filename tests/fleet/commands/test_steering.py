@@ -32,6 +32,7 @@ def manifest(name, annotations=None, labels=None, **spec):
     )
 
 
+@pytest.mark.slow
 async def test_a_job_is_held_resumed_and_moved_and_its_manifest_undoes_nothing(world, ann):
     await world.dispatch(east=1, west=1)
     train = await world.hub.submit("train", labels={"study": "a"})

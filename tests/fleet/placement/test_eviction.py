@@ -15,6 +15,7 @@ from tests.fleet.relay import lagging
 @pytest.mark.parametrize(
     "lag", [0, pytest.param(1.0, marks=pytest.mark.slow)], ids=["current", "lagging"]
 )
+@pytest.mark.slow
 async def test_a_preempted_job_moves_three_times_and_its_pods_never_overlap(world, lag):
     await world.dispatch(east=1, west=1, north=1)
     if lag:

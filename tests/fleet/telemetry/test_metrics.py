@@ -8,6 +8,7 @@ from functools import partial
 
 import aiohttp
 import anyio
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -130,6 +131,7 @@ def joined_long_ago(name, plane):
     return account.marked(secret), cluster
 
 
+@pytest.mark.slow
 async def test_every_metric_of_the_alerts_and_the_dashboard_is_served(world, tmp_path):
     scraping = {
         "job_name": "hub",

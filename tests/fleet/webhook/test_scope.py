@@ -20,6 +20,7 @@ async def until_unlabelled_jobs_are(side, intercepted):
     await side.heeds(lambda said: said.startswith("true") == intercepted)
 
 
+@pytest.mark.slow
 async def test_a_default_queue_widens_the_webhook_to_its_namespace_alone(world):
     hub = world.hub
     await world.dispatch(east=3)
