@@ -200,6 +200,7 @@ async def test_the_relay_believes_only_the_api_server(relaying):
         await status(issue(servers.FRONT_PROXY, ["forged"], wall_clock()))
 
 
+@pytest.mark.slow
 async def test_following_waits_for_the_job_and_moves_with_it(relaying):
     world = relaying
     await world.dispatch(east=0, west=0)
@@ -291,6 +292,7 @@ async def test_a_job_that_does_no_work_is_not_shown_as_simply_running(world, tmp
     assert "raise its parallelism" in await researcher("explain", "idle")
 
 
+@pytest.mark.slow
 async def test_previous_says_that_the_log_of_an_evicted_run_is_gone(relaying):
     world = relaying
     await world.dispatch(east=1)

@@ -132,6 +132,7 @@ async def test_run_prints_what_it_would_submit_warns_and_ends_at_the_time_limit(
     assert "job/slow has failed: It ran for its maximum execution time of 2 s" in done.stderr
 
 
+@pytest.mark.slow
 async def test_a_researcher_sees_her_own_queue_and_her_true_place_and_no_other_team(world, ann):
     hub, other = world.hub, world.named("other")
     await world.dispatch(hub=2, east=2)

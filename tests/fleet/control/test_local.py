@@ -73,6 +73,7 @@ async def test_a_change_of_suspend_by_hand_is_reverted(world):
     await waits.running()
 
 
+@pytest.mark.slow
 async def test_a_job_without_a_queue_label_needs_no_webhook(world):
     await world.east.resize(1)
     await world.east.stop_program()

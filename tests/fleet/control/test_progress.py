@@ -108,6 +108,7 @@ async def test_pods_that_never_get_ready_back_off_and_are_given_up_on(world, sub
             assert each.admitted.last_transition_time >= delays[each.cycle - 1][0]
 
 
+@pytest.mark.slow
 async def test_blocked_admission_waits_for_ready_pods_and_a_job_has_time_to_recover(world):
     east = world.east
     await east.restart({"waitForPodsReady": {"blockAdmission": True, "recoveryTimeout": "1s"}})

@@ -129,6 +129,7 @@ async def test_so_is_kueues_sample_on_the_real_crd(world, kind):
 
 
 @pytest.mark.parametrize("kind", ML_KINDS[:-1], ids=lambda kind: kind.resource.kind)
+@pytest.mark.slow
 async def test_on_its_own_cluster_it_is_started_restored_and_can_fail(world, kind):
     east, script = world.east, SCRIPTS[kind]
     await resize(east, 3)

@@ -55,6 +55,7 @@ async def test_pods_take_turns_behind_a_gate_and_show_their_results(sides):
 
 
 @pytest.mark.parametrize("cause", ["preempted", "deactivated", "pod deleted", "workload deleted"])
+@pytest.mark.slow
 async def test_an_evicted_pod_is_removed_on_both_sides_with_its_workloads(world, sides, cause):
     here, there = sides
     victim = await submit_pod(here, "victim", stops=1)
@@ -199,6 +200,7 @@ async def test_a_rollback_keeps_a_deployment_in_its_queue(world):
     assert template[names.QUEUE] == "roomy"
 
 
+@pytest.mark.slow
 async def test_kueues_pod_and_deployment_run_unchanged(world):
     hub = world.hub
     await world.dispatch(east=4)

@@ -167,6 +167,7 @@ def rewrites(field, value):
     ],
     ids=["harmlessly", "to more resources", "refused"],
 )
+@pytest.mark.slow
 async def test_a_job_that_a_workers_webhook_rewrites_runs_or_moves_on(world, response, reason):
     await world.dispatch(east=1, west=0)
     await world.cleanups.enter_async_context(meddling(world, world.east, response))
@@ -221,6 +222,7 @@ async def test_a_job_deleted_with_its_copy_is_dispatched_again_once_its_pods_are
     await job.running()
 
 
+@pytest.mark.slow
 async def test_an_indexed_job_that_is_evicted_part_way_completes_on_the_hub(world):
     await world.dispatch(east=4)
     indexed = {"completionMode": "Indexed", "completions": 12, "parallelism": 4}

@@ -92,6 +92,7 @@ async def occupy(world):
 
 
 @pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
+@pytest.mark.slow
 async def test_one_job_preempts_on_one_worker(world, strategy):
     await world.dispatch(east=2, west=2, annotations={names.STRATEGY: strategy})
     await occupy(world)

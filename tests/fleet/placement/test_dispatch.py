@@ -182,6 +182,7 @@ async def test_kueues_own_examples_work_unchanged(world):
     await eventually(clean)
 
 
+@pytest.mark.slow
 async def test_kubectl_shows_queues_workloads_and_workers(world):
     await world.dispatch(hub=2, east=2)
     runs, waits = await world.hub.submit("runs", cpu="1500m"), await world.hub.submit("waits")

@@ -81,6 +81,7 @@ def core(kind, name, world, **body):
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **body}
 
 
+@pytest.mark.slow
 async def test_a_copy_is_admitted_once_what_its_pods_need_is_there(world):
     east = world.east
     await world.dispatch(east=1)

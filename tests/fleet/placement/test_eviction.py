@@ -122,6 +122,7 @@ async def test_a_job_deleted_on_its_worker_runs_again_once_its_pods_are_gone(wor
     await job.running()
 
 
+@pytest.mark.slow
 async def test_a_deleted_workload_stops_its_job_which_then_queues_anew(world):
     await world.dispatch(east=2)
     job = await world.hub.submit("train", stops=1)
@@ -144,6 +145,7 @@ async def test_a_job_whose_parallelism_changes_is_queued_for_what_it_now_needs(w
     assert job.workload.status.admission.pod_set_assignments[0].count == 3
 
 
+@pytest.mark.slow
 async def test_a_worker_taken_out_of_the_config_is_drained(world):
     await world.dispatch(east=1, west=0)
     job = await world.hub.submit("train", stops=1)

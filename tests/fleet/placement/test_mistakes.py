@@ -24,6 +24,7 @@ async def another_job_runs(world, queue="queue"):
     assert (await other.ended()).succeeded
 
 
+@pytest.mark.slow
 async def test_a_job_submitted_before_its_local_queue(world):
     await world.dispatch(hub=1, east=1)
     metadata = {"name": "early", "labels": {names.QUEUE: "later"}}
@@ -109,6 +110,7 @@ async def test_a_request_above_every_workers_quota_gives_way_and_preempts_nobody
     assert await job.running() is world.west
 
 
+@pytest.mark.slow
 async def test_a_namespace_that_is_missing_on_the_worker(world):
     await world.dispatch(hub=2, east=2)
     lonely = world.named("lonely")
@@ -132,6 +134,7 @@ async def test_a_namespace_that_is_missing_on_the_worker(world):
     assert (await eventually(finished)).succeeded
 
 
+@pytest.mark.slow
 async def test_a_missing_secret_and_a_broken_kubeconfig(world):
     hub, name, east = world.hub, world.named("worker"), world.east.plane
     token = await east.token_for_hub()

@@ -31,6 +31,7 @@ async def test_incremental_widens_in_config_order_and_its_round_survives_a_resta
     assert (second - first).total_seconds() >= 6
 
 
+@pytest.mark.slow
 async def test_an_external_dispatcher_chooses_anew_after_each_eviction(world):
     await world.dispatch(annotations={names.STRATEGY: "External"}, east=0, west=1, north=1)
     job = await world.hub.submit("train")

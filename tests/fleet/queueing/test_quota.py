@@ -139,6 +139,7 @@ async def test_the_charge_follows_limit_ranges_and_runtime_classes(world):
 
 
 @pytest.mark.parametrize("kind", [ClusterQueue, LocalQueue])
+@pytest.mark.slow
 async def test_hold_spares_what_runs_and_drain_does_not(world, kind):
     hub, name = world.hub, world.name if kind is ClusterQueue else "queue"
     await world.dispatch(east=2)

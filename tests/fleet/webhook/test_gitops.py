@@ -40,6 +40,7 @@ async def apply(side, how=(), **spec):
 
 @pytest.mark.parametrize("how", APPLIES.values(), ids=APPLIES)
 @pytest.mark.parametrize("place", ["on a worker", "where it was submitted"])
+@pytest.mark.slow
 async def test_applying_a_running_job_again_restarts_nothing(world, how, place):
     await (world.dispatch(east=1) if place == "on a worker" else world.hub.resize(1))
     train, _ = await apply(world.hub, how, suspend=True)

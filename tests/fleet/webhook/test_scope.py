@@ -124,6 +124,7 @@ def on_one_rack():
         (names.ELASTIC, {"annotations": {names.ELASTIC: "true"}}),
     ],
 )
+@pytest.mark.slow
 async def test_a_job_that_needs_what_is_not_set_up_passes_the_hub_and_waits_on_its_worker(
     world, field, asks
 ):

@@ -156,6 +156,7 @@ async def test_a_deeply_nested_job_and_one_from_the_year_9999_end_no_watch(world
     assert "cannot watch" not in world.log(world.hub) + world.log(world.east)
 
 
+@pytest.mark.slow
 async def test_a_webhook_that_is_down_in_one_namespace_holds_up_no_other(world):
     hub, lab = world.hub, world.named("lab")
     await world.dispatch(hub=30, east=30)
@@ -227,6 +228,7 @@ async def test_a_job_whose_record_cannot_be_read_runs_on_and_says_so(world):
     assert (await job.ended()).succeeded and len(job.pods_ever) == 1
 
 
+@pytest.mark.slow
 async def test_a_clone_on_a_worker_and_the_real_job_are_both_left_alone(world):
     east = world.east
     await world.dispatch(east=1)
@@ -277,6 +279,7 @@ async def test_two_hubs_with_one_origin_share_a_worker_and_are_told(world, yard)
     await east.client.delete(await east.client.get(Lease, Key("kueue-system", names.BEAT)))
 
 
+@pytest.mark.slow
 async def test_an_edit_of_a_workload_takes_effect_or_is_refused_with_the_way_to_do_it(world):
     await world.dispatch(hub=1, east=1)
     first = await world.hub.submit("first", priority="low")

@@ -19,6 +19,7 @@ ROOMY = Layout("AllAtOnce", 30, {"east": 30})
 
 @pytest.mark.parametrize("message", [faults.WEBHOOK_DOWN, faults.OPAQUE], ids=["webhook", "opaque"])
 @pytest.mark.parametrize("cluster", ["hub", "east"])
+@pytest.mark.slow
 def test_twenty_workloads_that_cannot_be_written_hold_up_no_other_namespace(cluster, message):
     async def story(scene):
         server, counted = scene.hub if cluster == "hub" else scene.east, failures.counts.total()

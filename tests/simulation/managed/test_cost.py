@@ -45,6 +45,7 @@ def calls_for_ten_jobs(layout, observer=None, **details):
 
 
 @pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce"])
+@pytest.mark.slow
 def test_a_job_without_dependencies_costs_no_more_calls_on_a_managed_worker(strategy):
     plain = Layout(strategy, 4, {"east": 4})
     before, now = map(calls_for_ten_jobs, (plain, plain._replace(managed=("east",))))

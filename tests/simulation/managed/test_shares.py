@@ -161,6 +161,7 @@ def test_a_team_stays_on_its_flavor_although_the_pool_has_another_free():
 
 @every_strategy
 @pytest.mark.parametrize("how", ["lacks a ConfigMap", "has a check that never answers"])
+@pytest.mark.slow
 def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy, how):
     async def story(scene):
         scene.set_flavors(scene.hub, a100=2, h100=2)

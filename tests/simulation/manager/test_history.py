@@ -133,6 +133,7 @@ def test_logs_that_wait_to_be_sent_go_when_their_namespace_opts_out():
     assert [each.job for each in waiting.next_batch(at(0)).logs] == ["uid-ml"]
 
 
+@pytest.mark.slow
 def test_a_history_costs_a_job_two_calls_for_its_log():
     with_it, without = map(calls_for_ten_jobs, (LAYOUT, LAYOUT._replace(history=False)))
     assert with_it - without == {(False, "GET"): 2 * 10}

@@ -54,6 +54,7 @@ def test_the_simulation_notices_if_they_do(monkeypatch):
 
 
 @pytest.mark.parametrize("writes", range(1, 24))
+@pytest.mark.slow
 def test_that_holds_after_a_crash_at_any_write(writes):
     async def story(scene):
         (manager,) = scene.world.managers

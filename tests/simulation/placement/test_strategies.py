@@ -28,6 +28,7 @@ def nominate_everyone(scene, name):
 
 @pytest.mark.parametrize("kueue", [(), ("east",), ("west",), tuple(THREE)])
 @pytest.mark.parametrize("strategy", ["AllAtOnce", "Incremental", "External", "BestFit"])
+@pytest.mark.slow
 def test_one_job_preempts_on_one_worker_and_at_once(strategy, kueue):
     async def story(scene):
         for name in kueue:
