@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 from importlib.metadata import version
+from typing import get_args
 
 import pytest
 import yaml
@@ -16,14 +17,13 @@ from dispatcher.api.selector import LabelSelector
 from dispatcher.install import chart
 from dispatcher.install.history import History
 from dispatcher.install.plan import Plan
-from dispatcher.jobs import kinds
 from dispatcher.kube.manifests import describe
 from tests import tools
 from tests.commands import run
 from tests.tools import DEPLOY
 
 ROLES = {"hub": names.MANAGER, "worker": names.AGENT}
-EVERY_FRAMEWORK = ["deployment", "statefulset", *(kind.framework for kind in kinds.KINDS)]
+EVERY_FRAMEWORK = list(get_args(config.Framework))
 DELETES_JOBS = {"objectRetentionPolicies": {"workloads": {"afterDeactivatedByKueue": "0s"}}}
 CONFIGURATIONS = {
     "the default": {},
@@ -36,6 +36,22 @@ CONFIGURATIONS = {
         "managedJobsNamespaceSelector": {"matchLabels": {"batch": "yes"}},
         "hubq": {"logRelay": False},
     },
+    "own kinds": {
+        "integrations": {"frameworks": ["statefulset"], "externalFrameworks": ["Proxy.v1.a.io"]},
+        "multiKueue": {
+            "externalFrameworks": [
+                {"name": "Batch.v2.b.io"},
+                {"name": "Ox.v1.b.io", "plural": "oxen"},
+            ]
+        },
+        "hubq": {
+            "kinds": [
+                {"apiVersion": "c.io/v1", "kind": "Job", "suspend": "spec.suspend"}
+                | {"podSets": [{"template": "spec.template"}], "children": ["JobSet"]}
+            ]
+        },
+    }
+    | DELETES_JOBS,
     "every namespace": {"managedJobsNamespaceSelector": {}},
 }
 
@@ -55,6 +71,10 @@ def essence(manifest):
     """What an API server makes of it. Rules may be grouped in any way."""
     labels = manifest.pop("metadata").get("labels", {})
     for holder in manifest.get("webhooks", [manifest]):
+        holder.get("matchConditions", []).sort(key=str)
+        dig(holder, "spec.matchConstraints.resourceRules", []).sort(
+            key=lambda rule: rule["resources"]
+        )
         dig(holder, "clientConfig.service", {}).setdefault("port", 443)
         if "rules" in holder:
             holder["rules"] = {

@@ -87,7 +87,7 @@ class FencedRunner(LocalRunner):
         self._guard = guard
 
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
-        if job and job.suspended and self._guard.time_left(workload) == timedelta():
+        if job and job.has_pods_to_start and self._guard.time_left(workload) == timedelta():
             return Wait(now + timedelta(seconds=1))  # The copy is about to be deactivated.
         return super().run(workload, job, now)
 
@@ -100,7 +100,7 @@ class FencedRunner(LocalRunner):
     async def _shorten_grace(self, copy: Workload, orphaned: bool) -> None:
         """Stop pods within the grace period that the hub counts on, and delete orphans too."""
         client, grace = self._cluster.client, int(worker_loss.grace_period(copy).total_seconds())
-        for pod in await pods.here(client, copy):
+        for pod in await pods.here(client, copy, self._caches.jobs.kinds):
             # A pod's job must delete it first, or the job would count it as failed.
             allowed = pod.metadata.deletion_grace_period_seconds
             if not pod.finished and (orphaned if allowed is None else allowed > max(1, grace)):

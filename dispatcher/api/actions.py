@@ -1,5 +1,6 @@
 """The actions that a pure decision can return. A controller performs them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from dispatcher.api.meta import Instant, Model, Object
@@ -30,6 +31,19 @@ class Delete(Model, frozen=True):
 
 
 Write = Create | Update | UpdateStatus | Delete
+
+
+class Assembled:
+    """Marks an object that is put together from stored ones, so that a write of it is several."""
+
+    __slots__ = ()
+
+    def split(self, write: Write) -> Sequence[Write]:
+        raise NotImplementedError
+
+
+def stored_writes(write: Write) -> Sequence[Write]:
+    return write.object.split(write) if isinstance(write.object, Assembled) else (write,)
 
 
 class Deferred(Model, frozen=True):

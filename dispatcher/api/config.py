@@ -11,11 +11,12 @@ import msgspec
 from msgspec import Meta
 
 from dispatcher.api import files
+from dispatcher.api.declarations import ExternalFramework, KindDeclaration, OwnKinds, Section
 from dispatcher.api.devices import DeviceSelector
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.duration import Duration, LongDuration
-from dispatcher.api.meta import DNS_LABEL, DNS_NAME, Model, decode_scalar
-from dispatcher.api.pods import Named, ResourceList
+from dispatcher.api.meta import DNS_LABEL, DNS_NAME, decode_scalar
+from dispatcher.api.pods import ResourceList
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.selector import LabelSelector, Requirement
 
@@ -29,13 +30,11 @@ INERT = (
     "clientConnection",
     "controller",
     "featureGates",
-    "integrations.externalFrameworks",
     "internalCertManagement",
     "leaderElection.resourceLock",
     "metrics.customLabels",
     "metrics.localQueueMetrics",
     "multiKueue.clusterProfile",
-    "multiKueue.externalFrameworks",
     "pprofBindAddress",
     "tls",
     "visibilityServer",
@@ -70,10 +69,6 @@ UrlPath = Annotated[str, Meta(pattern=r"^/?[A-Za-z0-9_./-]+$")]
 
 class ConfigError(Exception):
     """The file cannot be used. The message names the key."""
-
-
-class Section(Model, frozen=True, forbid_unknown_fields=True):
-    pass
 
 
 def address(text: str) -> tuple[str, int] | None:
@@ -132,6 +127,7 @@ class LeaderElection(Section, frozen=True):
 class Integrations(Section, frozen=True):
     # The kinds of job that are queued.
     frameworks: tuple[Framework, ...] = ("batch/job",)
+    # Kinds that make their own Workloads, as `Kind.version.group`. Their children are not queued.
     external_frameworks: tuple[str, ...] = ()
     # The labels that a new Workload takes from its job.
     label_keys_to_copy: tuple[str, ...] = ()
@@ -154,7 +150,7 @@ class MultiKueue(Section, frozen=True):
     # The default strategy. Or `...-incremental`; a name in another domain means `External`.
     dispatcher_name: Annotated[str, Meta(min_length=1)] = ALL_AT_ONCE
     incremental_dispatcher_config: IncrementalDispatcher = IncrementalDispatcher()
-    external_frameworks: tuple[Named, ...] = ()
+    external_frameworks: tuple[ExternalFramework, ...] = ()
     cluster_profile: Json = {}
 
 
@@ -341,6 +337,7 @@ class OwnSettings(Section, frozen=True):
     exec_plugins: tuple[AllowedPlugin, ...] = ()
     # Whether the manager relays logs for `hubq logs`.
     log_relay: bool = True
+    kinds: tuple[KindDeclaration, ...] = ()
     history: History = History()
     links: Links = Links()
 
@@ -382,6 +379,10 @@ class Configuration(Section, frozen=True):
         chosen = self.managed_jobs_namespace_selector or LabelSelector()
         own = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", self.namespace))
         return LabelSelector(chosen.match_labels, (*chosen.match_expressions, own))
+
+    @property
+    def own_kinds(self) -> OwnKinds:
+        return OwnKinds(self.hubq.kinds, self.multi_kueue.external_frameworks)
 
     @property
     def lease_namespace(self) -> str:
@@ -432,6 +433,7 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
         except ValueError as error:
             yield path, str(error)
     yield from _contradictions_in(config.hubq.history)
+    yield from _contradictions_among_kinds(config)
     election = config.leader_election
     if not election.lease_duration > election.renew_deadline > election.retry_period > Duration():
         yield "leaderElection", "needs leaseDuration > renewDeadline > retryPeriod > 0"
@@ -447,6 +449,28 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
             "multiKueue.dispatcherName",
             f"use {ALL_AT_ONCE}, {INCREMENTAL}, or your own dispatcher's name in your own domain",
         )
+
+
+def _contradictions_among_kinds(config: Configuration) -> Iterator[tuple[str, str]]:
+    seen: set[str] = set()
+    for at, declared in enumerate(config.hubq.kinds):
+        yield from ((f"hubq.kinds[{at}].{key}", what) for key, what in declared.mistakes())
+        if declared.resource.qualified_kind in seen:
+            yield f"hubq.kinds[{at}]", f"{declared.kind} is declared twice"
+        seen.add(declared.resource.qualified_kind)
+    for section, frameworks in (
+        ("multiKueue", config.multi_kueue.external_frameworks),
+        ("integrations", map(ExternalFramework, config.integrations.external_frameworks)),
+    ):
+        listed = set(seen)
+        for at, framework in enumerate(frameworks):
+            place = f"{section}.externalFrameworks[{at}]"
+            try:
+                if framework.resource.qualified_kind in listed:
+                    yield place, f"{framework.name} is listed twice, or is in hubq.kinds too"
+                listed.add(framework.resource.qualified_kind)
+            except ValueError as error:
+                yield place, str(error)
 
 
 def _contradictions_in(history: History) -> Iterator[tuple[str, str]]:

@@ -218,3 +218,7 @@ class CustomResourceDefinition(Object, frozen=True):
         "customresourcedefinitions",
         namespaced=False,
     )
+
+
+class CrdName(OnlyName, frozen=True):
+    resource = CustomResourceDefinition.resource

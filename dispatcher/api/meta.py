@@ -18,6 +18,14 @@ DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 DNS_NAME = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 
 T = TypeVar("T")
+# No two kinds of these groups share a name, and stored records name them without their group.
+_BUILT_IN_GROUPS = frozenset(
+    (
+        *("", "apps", "batch", "hubq.dev", "kueue.x-k8s.io", "jobset.x-k8s.io", "ray.io"),
+        *("kubeflow.org", "trainer.kubeflow.org", "sparkoperator.k8s.io"),
+        *("leaderworkerset.x-k8s.io", "workload.codeflare.dev"),
+    )
+)
 # A raw field is left out of the JSON only while it holds the very object that is its default.
 ABSENT = msgspec.Raw()
 
@@ -61,6 +69,11 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+def _qualified(kind: str, api_version: str) -> str:
+    group = api_version.rpartition("/")[0]
+    return kind if group in _BUILT_IN_GROUPS else f"{kind}.{group}"
+
+
 class Resource(NamedTuple):
     api_version: str
     kind: str
@@ -75,6 +88,11 @@ class Resource(NamedTuple):
     def version(self) -> str:
         return self.api_version.rpartition("/")[2]
 
+    @property
+    def qualified_kind(self) -> str:
+        """A name that no other kind has, such as `Job` or `Job.batch.volcano.sh`."""
+        return _qualified(self.kind, self.api_version)
+
 
 class OwnerReference(Model, frozen=True):
     api_version: str
@@ -86,6 +104,10 @@ class OwnerReference(Model, frozen=True):
 
     def is_a(self, resource: Resource) -> bool:
         return self.kind == resource.kind and self.api_version.rpartition("/")[0] == resource.group
+
+    @property
+    def qualified_kind(self) -> str:
+        return _qualified(self.kind, self.api_version)
 
 
 class Metadata(Model, frozen=True):
@@ -177,6 +199,10 @@ class Object(Model, frozen=True, kw_only=True):
     @property
     def key(self) -> Key:
         return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def title(self) -> str:
+        return f"{self.resource.qualified_kind}/{self.metadata.name}"
 
     @property
     def labels(self) -> dict[str, str]:

@@ -14,7 +14,6 @@ GATED_BY = "kueue.x-k8s.io/admission-gated-by"
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
 ELASTIC = "kueue.x-k8s.io/elastic-job"
-POD_GROUP = "kueue.x-k8s.io/pod-group-name"
 PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
 CLUSTERS = "hubq.dev/clusters"
 CLUSTER_SELECTOR = "hubq.dev/cluster-selector"
@@ -41,6 +40,29 @@ MANAGED = "kueue.x-k8s.io/managed"
 SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
+
+# On the Pods of a group. The first is a label.
+POD_GROUP = "kueue.x-k8s.io/pod-group-name"
+GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+ROLE = "kueue.x-k8s.io/role-hash"
+FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
+SERVING = "kueue.x-k8s.io/pod-group-serving"
+RETRIABLE = "kueue.x-k8s.io/retriable-in-group"
+GROUP_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
+GROUP_INDEX_LABEL = "kueue.x-k8s.io/pod-group-pod-index-label"
+# On such a Pod on a worker: its hub is about to delete it, so its end is no result.
+STOPPING = "hubq.dev/stopping"
+
+# On the templates of a StatefulSet or a LeaderWorkerSet: a label with its name, and a digest of
+# what its owner has written.
+SET = "hubq.dev/set"
+REVISION = "hubq.dev/revision"
+# On such a set on a worker: a digest of the hub's settings that it has been given.
+PASSED_EDITS = "hubq.dev/passed-edits"
+# On a LeaderWorkerSet on a worker, followed by an index: the marks of a replica that may run there.
+REPLICA_PREFIX = "hubq.dev/replica."
+# On a TrainJob: its runtime, as it was when the job was queued.
+RUNTIME = "hubq.dev/runtime"
 
 # On pod templates.
 UNCONSTRAINED = "kueue.x-k8s.io/podset-unconstrained-topology"
@@ -113,6 +135,10 @@ POD_SETS_DIGEST = "hubq.dev/pod-sets-digest"
 CLASS_PRIORITY = "hubq.dev/class-priority"
 # It is there for as long as the Workload is inactive because its job is held.
 HELD = "hubq.dev/held"
+# It says why the Workload's job has no use for quota now, as when a group lacks pods.
+ON_HOLD = "hubq.dev/on-hold"
+IS_GROUP = "kueue.x-k8s.io/is-group-workload"
+REPLICA_INDEX = "kueue.x-k8s.io/component-workload-index"
 IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 # On the pods of a started job.
@@ -159,6 +185,10 @@ MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 PROVISIONING_REQUEST = "kueue.x-k8s.io/provisioning-request"
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+# The ClusterRole that lists a hub's own kinds of job for everyone, and the annotation that does.
+KINDS_ROLE = "hubq-kinds"
+KINDS = "hubq.dev/kinds"
 
 # On all that the Helm chart installs.
 CHART_ROLE = "hubq.dev/chart-role"

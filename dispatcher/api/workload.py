@@ -1,5 +1,6 @@
 """The Workload: a job's request for quota, and the record of what became of it."""
 
+import hashlib
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from dispatcher.api.meta import (
     Model,
     Name,
     Object,
+    OwnerReference,
     Resource,
     decode,
     keyed_by,
@@ -35,6 +37,7 @@ FINISHED = "Finished"
 PODS_READY = "PodsReady"
 DEACTIVATION_TARGET = "DeactivationTarget"
 BLOCKED = "BlockedOnPreemptionGates"
+AWAITS_REPLACEMENTS = "WaitingForReplacementPods"
 UNREACHABLE = "hubq.dev/WorkerUnreachable"
 POD_TROUBLE = "hubq.dev/PodTrouble"
 # It lists the dependencies that the job's worker had already, and that the hub has left alone.
@@ -43,6 +46,9 @@ WORKERS_OWN = "hubq.dev/WorkersOwn"
 MAX_POD_SETS = 18
 MAX_CLUSTERS = 1000
 CRD_NAME = f"workloads.{names.KUEUE_GROUP}"
+
+# No API server has this kind. It names the Pods of a group as one job.
+POD_GROUP = Resource("hubq.dev/v1", "PodGroup", "podgroups")
 
 PodSetName = Annotated[str, schema(maxLength=63, pattern=DNS_LABEL)]
 Positive = Annotated[int, schema(minimum=1, format="int32")]
@@ -241,6 +247,25 @@ class Workload(Object, frozen=True):
         return Key(self.namespace, self.spec.queue_name)
 
     @property
+    def owner(self) -> OwnerReference | None:
+        """Its job. That may be a group of Pods or one replica of a set, and so no stored object."""
+        references, annotations = self.metadata.owner_references, self.metadata.annotations
+        for owner in references:
+            if owner.controller:
+                index = annotations.get(names.REPLICA_INDEX)
+                if index is None:
+                    return owner
+                return owner.but(name=f"{owner.name}-{index}", uid=f"{owner.uid}-{index}")
+        if references and references[0].kind == "Pod" and names.IS_GROUP in annotations:
+            return OwnerReference(*POD_GROUP[:2], self.name, group_uid(self.key), controller=True)
+        return None
+
+    @property
+    def job_uid(self) -> str:
+        """Its label knows the job even after a deletion has orphaned it."""
+        return owner.uid if (owner := self.owner) else self.labels.get(names.JOB_UID, "")
+
+    @property
     def is_copy(self) -> bool:
         return names.ORIGIN in self.labels
 
@@ -289,6 +314,10 @@ class Workload(Object, frozen=True):
         return self.with_status(
             admission_checks=tuple(changed(c) if c.name == name else c for c in checks)
         )
+
+
+def group_uid(key: Key) -> str:
+    return hashlib.sha256(str(key).encode()).hexdigest()[:32]
 
 
 def max_nominees(crd: Object | None) -> int:

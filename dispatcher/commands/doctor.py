@@ -15,7 +15,7 @@ from dispatcher.api.reports import Examination, Finding
 from dispatcher.commands.common import fleet, output, overviews, team_checks
 from dispatcher.commands.common.options import Format, Output
 from dispatcher.commands.common.session import Session
-from dispatcher.control import operator_versions
+from dispatcher.control import crds
 from dispatcher.history.messages import QUERIES, Page, PageQuery
 from dispatcher.install import account
 from dispatcher.kube.clock import wall_clock
@@ -42,7 +42,7 @@ async def doctor(hub: Session, output_format: Output = Format.TEXT) -> None:
     if gone or None in examinations.values():
         problems.insert(0, ("no manager answers, so nothing is dispatched", fleet.SEE_MANAGER))
     kinds = await fleet.kinds_on(hub)
-    problems += [each async for each in operator_versions.outdated(hub.client, kinds)]
+    problems += [each async for each in crds.outdated(hub.client, kinds)]
     problems += _of_fleets(clusters, await hub.all(MultiKueueConfig))
     problems += [each async for each in _of_queues(hub, clusters)]
     findings = [Finding("hub", *each) for each in problems]

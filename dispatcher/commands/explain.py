@@ -20,7 +20,7 @@ async def explain(
     output_format: Output = Format.TEXT,
 ) -> None:
     """A job that is gone is looked up in the history."""
-    found = await submissions.find_present_or_past(hub, namespace, job)
+    found = await submissions.find_present_or_past(hub, namespace, job, prefer_running=False)
     if cycle:
         record = await submissions.record_of(hub, found)
         chosen = submissions.cycle_of(record, cycle, job)

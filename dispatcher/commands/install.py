@@ -12,7 +12,7 @@ from dispatcher.api import names
 from dispatcher.api.config import ConfigError
 from dispatcher.api.meta import plain
 from dispatcher.commands.common import output
-from dispatcher.commands.common.errors import fail
+from dispatcher.commands.common.errors import Failure, fail
 from dispatcher.commands.common.options import (
     DryRun,
     Format,
@@ -23,7 +23,8 @@ from dispatcher.commands.common.options import (
     is_url,
     name,
 )
-from dispatcher.commands.common.session import run_on
+from dispatcher.commands.common.session import Session, run_on
+from dispatcher.control.crds import check_declared_kinds
 from dispatcher.install import installer
 from dispatcher.install.history import History
 from dispatcher.install.plan import Plan
@@ -104,8 +105,14 @@ def install(
         if dry_run:
             # The manifests go through JSON, or a shared part would be printed as a YAML alias.
             return print(yaml.safe_dump_all(plain(plan.manifests()), sort_keys=False), end="")
-        run_on(
-            Target(kubeconfig, context), lambda it: installer.install(it.client, plan, output.say)
-        )
+        run_on(Target(kubeconfig, context), lambda cluster: _apply(cluster, plan, config))
     except (ConfigError, installer.CannotInstall) as error:
         fail(str(error))
+
+
+async def _apply(cluster: Session, plan: Plan, config_file: Path | None) -> None:
+    try:
+        await check_declared_kinds(cluster.client, plan.config)
+    except ConfigError as error:
+        raise Failure(f"{config_file}: {error}") from None
+    await installer.install(cluster.client, plan, output.say)

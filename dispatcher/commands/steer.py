@@ -1,5 +1,6 @@
 """`hubq hold`, `resume`, `priority` and `move`. Each edits only a job's labels or annotations."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -106,11 +107,12 @@ async def _steer(
     """Edit each job. One that fails holds up no other, and makes the command fail in the end."""
     results: dict[int, Result] = {}
     room = anyio.Semaphore(_CONCURRENCY)
+    turns = defaultdict[str, anyio.Lock](anyio.Lock)  # The replicas of a set share one object.
 
     async def steer(position: int, submitted: Submitted) -> None:
         kind, _, name = submitted.reference.partition("/")
         named = submitted.subject.namespace, kind, name
-        async with room:
+        async with turns[submitted.job.subject.uid if submitted.job else ""], room:
             try:
                 changed, message = await steering.edit(hub, submitted, how, by_name)
                 results[position] = Result(*named, changed, False, message)

@@ -10,14 +10,17 @@ import anyio
 import msgspec
 from typer import Option
 
-from dispatcher.api import names
 from dispatcher.api.meta import Object
 from dispatcher.api.workload import POD_TROUBLE, Workload
 from dispatcher.commands.common import options, output, submissions
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.options import Format, JobReferences, Namespace, Output, Selector
 from dispatcher.commands.common.session import Session, with_way_out
+from dispatcher.control.job_stores import JobStores
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.composite import Composite
+from dispatcher.jobs.serving import Replica
+from dispatcher.jobs.workloads import uid_label
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError
@@ -100,7 +103,7 @@ async def verdicts_on(
     cluster = Cluster(hub.client)
     followed = _Followed(cluster, found, goal)
     await cluster.catch_up()
-    followed.note_missing()
+    followed.begin()
     with anyio.move_on_after(seconds) as timeout:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(cluster.run)
@@ -124,11 +127,12 @@ class _Followed:
         first, is_alone = found[0].subject, len(found) == 1
         # A name spares the server from reading the whole namespace.
         own = found[0].workload.name if is_alone and found[0].workload else ""
-        labels = {names.JOB_UID: first.uid} if is_alone and not own else {}
+        labels = uid_label(first) if is_alone and not own and isinstance(first, Job) else {}
         cluster.watch(Workload, Scope(first.namespace, own, labels)).listen(self._on_change)
-        for kind in {type(each.job) for each in found if each.job}:
-            scope = Scope(first.namespace, first.name if is_alone else "", kind.watched)
-            cluster.watch(kind, scope).listen(self._on_change)
+        name = first.name if is_alone and not isinstance(first, Composite) else ""
+        of_kinds = dict.fromkeys(type(each.job) for each in found if each.job)
+        in_order = sorted(of_kinds, key=lambda kind: issubclass(kind, Replica))
+        self._jobs = JobStores(cluster, in_order, Scope(first.namespace, name))
         for uid in self.latest:
             self._judge(uid, is_gone=False)
 
@@ -138,18 +142,25 @@ class _Followed:
         has_failed = any(each.exit_code for each in self.verdicts.values())
         return has_failed or len(self.verdicts) == len(self.latest)
 
-    def note_missing(self) -> None:
-        for uid, each in self.latest.items():
-            now = self._cluster.cache(type(each.subject)).get(each.subject.key)
-            self._judge(uid, is_gone=now is None or now.uid != uid)
+    def begin(self) -> None:
+        """Call this once all is listed. Before that, a group may lack some of its Pods."""
+        for store in self._jobs.values():
+            store.listen(self._on_change)
+        for uid, each in list(self.latest.items()):
+            key, workloads = each.subject.key, self._cluster.cache(Workload)
+            jobs = self._jobs.get(each.subject.resource.qualified_kind)
+            now = workloads.get(key) if jobs is None else jobs.get(key)
+            if now and now.uid == uid:
+                self._on_change(None, now)
+            else:
+                self._judge(uid, is_gone=True)
 
     def _on_change(self, old: Object | None, new: Object | None) -> None:
         for changed in filter(
             None, (new, old if old and not (new and new.uid == old.uid) else None)
         ):
-            uid = (
-                changed.uid if changed.uid in self.latest else changed.labels.get(names.JOB_UID, "")
-            )
+            is_owned = isinstance(changed, Workload) and changed.uid not in self.latest
+            uid = changed.job_uid if is_owned and isinstance(changed, Workload) else changed.uid
             if uid in self.latest and isinstance(changed, Job):
                 self.latest[uid] = self.latest[uid]._replace(job=changed)
             elif uid in self.latest and isinstance(changed, Workload):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import LimitRange, Namespace, PriorityClass, RuntimeClass
-from dispatcher.api.meta import Key, Object, OwnerReference
+from dispatcher.api.meta import Key, Object
 from dispatcher.api.queues import (
     AdmissionCheck,
     ClusterQueue,
@@ -17,13 +17,14 @@ from dispatcher.api.queues import (
 )
 from dispatcher.api.topology import Topology
 from dispatcher.api.workload import Workload
+from dispatcher.control import crds
+from dispatcher.control.job_stores import JobStores
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
-from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import Controllers
-from dispatcher.kube.errors import NotFound, Refused
+from dispatcher.kube.errors import Refused
 from dispatcher.kube.events import Events
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.store import Store
@@ -51,6 +52,10 @@ class JobKey(NamedTuple):
     kind: str
     key: Key
 
+    @classmethod
+    def of(cls, job: Job) -> "JobKey":
+        return cls(job.resource.qualified_kind, job.key)
+
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"
 
@@ -64,28 +69,31 @@ class Caches:
             kinds_of_devices: tuple[type[Object], ...] = devices.KINDS
             self.setup += (cluster.watch(kind, tolerating=Refused) for kind in kinds_of_devices)
         self.workloads = cluster.watch(Workload)
-        self.jobs: dict[str, Store[Job]] = {
-            kind.resource.kind: cluster.watch(kind, Scope(labels=kind.watched), tolerating=NotFound)
-            for kind in kinds.enabled(config)
-        }
-
-    def store_of(self, owner: OwnerReference | None) -> Store[Job] | None:
-        """Return the cache of an owner's kind, if that kind is queued here."""
-        store = self.jobs.get(owner.kind) if owner else None
-        return store if owner and store is not None and owner.is_a(store.kind.resource) else None
+        self.jobs = JobStores(cluster, kinds.enabled(config))
+        crds.look_only_for_installed_kinds(cluster, kinds.stored(self.jobs.kinds))
 
     def key_of(self, workload: Workload) -> JobKey:
         owner = workload.owner
-        if owner and self.store_of(owner) is not None:
-            return JobKey(owner.kind, Key(workload.namespace, owner.name))
+        store = self.jobs.get(owner.qualified_kind) if owner else None
+        if owner and store is not None and owner.is_a(store.kind.resource):
+            return JobKey(owner.qualified_kind, Key(workload.namespace, owner.name))
         return JobKey(workload.resource.kind, workload.key)
 
     def job(self, key: JobKey) -> Job | None:
-        return self.jobs[key.kind].get(key.key) if key.kind in self.jobs else None
+        store = self.jobs.get(key.kind)
+        return None if store is None else store.get(key.key)
 
     def job_of(self, workload: Workload) -> Job | None:
         job, owner = self.job(self.key_of(workload)), workload.owner
-        return job if job and owner and job.uid == owner.uid else None
+        return job.bound_to(workload) if job and owner and job.uid == owner.uid else None
+
+    def is_queued_by_others(self, workload: Workload) -> bool:
+        """True if a controller other than hubq starts and stops the Workload's job here."""
+        key = self.key_of(workload)
+        if key.kind not in self.jobs:
+            return workload.owner is not None
+        job = self.job(key)
+        return job is not None and job.is_external and not job.dispatchable
 
 
 @dataclass(frozen=True)

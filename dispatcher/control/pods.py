@@ -1,13 +1,16 @@
 """Lists the pods of a Workload's job. Labels find them, and their owners prove whose they are."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
+from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Instant
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import POD_TROUBLE, Workload
 from dispatcher.jobs import kinds, pod_problems
+from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Client, Scope
 from dispatcher.placement.cycle.copies import job_named_by, ownership_for
 from dispatcher.placement.cycle.state import INHERITED, winner_of
@@ -16,20 +19,22 @@ from dispatcher.placement.cycle.state import INHERITED, winner_of
 STOP_SLACK = timedelta(seconds=15)
 
 
-async def here(client: Client, workload: Workload) -> list[Pod]:
-    """List the pods of a Workload in its own cluster."""
+async def here(client: Client, workload: Workload, known: Iterable[type[Job]] = ()) -> list[Pod]:
+    """List the pods of a Workload in its own cluster. `known` has the configured kinds."""
     scope = Scope(workload.namespace, labels={names.WORKLOAD_UID: workload.uid})
-    return await _listed(client, scope, workload)
+    return await _listed(client, scope, workload, known)
 
 
-async def on_worker(worker: Client, workload: Workload, origin: str) -> list[Pod]:
-    """List the pods of a hub's Workload on a worker, also if Kueue has created its job."""
-    winner = winner_of(workload)
-    scope = Scope(workload.namespace, labels=ownership_for(workload, origin).pod_labels())
-    if winner and winner.cycle == INHERITED:
+async def on_worker(worker: Client, workload: Workload, config: Configuration) -> list[Pod]:
+    """List the pods of a hub's Workload on a worker, also if the hub could not label them."""
+    winner, known = winner_of(workload), kinds.added_by(config.own_kinds)
+    ownership = ownership_for(workload, config.multi_kueue.origin)
+    scope = Scope(workload.namespace, labels=ownership.pod_labels())
+    externals = (each.resource.qualified_kind for each in known if each.is_external)
+    if winner and (winner.cycle == INHERITED or winner.kind in externals):
         started_for = {names.WORKLOAD: winner.copy}
         scope = Scope(workload.namespace, having=(names.POD_SET,), annotations=started_for)
-    return await _listed(worker, scope, workload)
+    return await _listed(worker, scope, workload, known)
 
 
 def next_look(workload: Workload, now: Instant) -> Instant:
@@ -61,5 +66,7 @@ def with_trouble(workload: Workload, trouble: Why | None, now: Instant) -> Workl
     return workload.with_condition(POD_TROUBLE, True, trouble, now) if trouble else workload
 
 
-async def _listed(client: Client, scope: Scope, workload: Workload) -> list[Pod]:
-    return kinds.pods_of(job_named_by(workload), (await client.list(Pod, scope)).objects)
+async def _listed(
+    client: Client, scope: Scope, workload: Workload, known: Iterable[type[Job]]
+) -> list[Pod]:
+    return kinds.pods_of(job_named_by(workload), (await client.list(Pod, scope)).objects, known)

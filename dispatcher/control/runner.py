@@ -3,12 +3,12 @@
 from typing import Protocol
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Update, UpdateStatus, Wait
+from dispatcher.api.actions import Action, Delete, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.control import pods
-from dispatcher.control.context import Context
+from dispatcher.control.context import Context, JobKey
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
 from dispatcher.lifecycle.readiness import Observation
@@ -46,13 +46,14 @@ class LocalRunner:
     def run(self, workload: Workload, job: Job | None, now: Instant) -> Action:
         if job and job.outcome:
             return Wait(job.pods_stay_until)
-        if job and not job.suspended:
-            allowed = workload.admitted and job.was_started_for(workload.name)
-            return Wait() if allowed else workloads.halt(job, workload, now)
+        if job and not (
+            job.suspended or (workload.admitted and job.was_started_for(workload.name))
+        ):
+            return workloads.halt(job, workload, now)
         if not workload.admitted:
             ready = not (workload.checks_in("Pending") or awaits_nodes(workload))
             return UpdateStatus(transitions.admit(workload, now)) if ready else Wait()
-        if job is None:
+        if job is None or not job.has_pods_to_start:
             return Wait()
         additions = injection.additions(workload, job, self._setup)
         if isinstance(additions, Why):
@@ -70,11 +71,11 @@ class LocalRunner:
             return None
         if job and job.outcome:
             return Wait(job.pods_stay_until)  # A finished job cannot be suspended.
-        if workload.owner and workload.owner.kind not in self._caches.jobs:
+        if self._caches.is_queued_by_others(workload):
             return Wait()  # Its own integration stops it and gives the quota back.
         if job:
             # The reply to the write that started it may have been lost.
-            live = await self._cluster.read(type(job), job.key)
+            live = await self._caches.jobs.read(*JobKey.of(job))
             if live is None or live.metadata.resource_version != job.metadata.resource_version:
                 return Wait(now)
             if (step := _stop(workload, job, now)) and not isinstance(step, Wait):
@@ -82,7 +83,11 @@ class LocalRunner:
             evicted_at = workload.evicted.last_transition_time if workload.evicted else now
             if step and now < evicted_at + pods.STOP_SLACK:
                 return Wait(evicted_at + pods.STOP_SLACK)
-        listed = await pods.here(self._cluster.client, workload)
+        listed = await pods.here(self._cluster.client, workload, self._caches.jobs.kinds)
+        if job is None and workload.is_copy and names.REPLICA_INDEX in workload.annotations:
+            # Its set stays for the other replicas, so nothing else would delete these.
+            for pod in (each for each in listed if not (each.finished or each.deleting)):
+                return Delete(pod)
         if all(pod.finished for pod in listed) and not (job and _stop(workload, job, now)):
             return None
         trouble = pods.why_not_gone(workload, listed, now)
@@ -103,8 +108,7 @@ def _stop(workload: Workload, job: Job, now: Instant) -> Action | None:
     seal = f"{workload.uid}/{workload.cycle}"
     if not job.was_started_for(workload.name):
         # A write that starts it may be under way. It is conditional, so any other write ends it.
-        sealed = job.annotations.get(names.SEAL) == seal
-        return None if sealed else Update(job.with_annotation(names.SEAL, seal))
+        return None if (sealed := job.sealed(seal)) is job else Update(sealed)
     if not job.stopped:
         return Wait()
     restored = workloads.as_submitted(job, workload)

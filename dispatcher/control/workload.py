@@ -8,18 +8,30 @@ from typing import NamedTuple
 import msgspec
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Deferred, Update, UpdateStatus, Wait, Write
+from dispatcher.api.actions import (
+    Action,
+    Deferred,
+    Delete,
+    Update,
+    UpdateStatus,
+    Wait,
+    Write,
+    stored_writes,
+)
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace, PriorityClass
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
-from dispatcher.api.workload import Workload
-from dispatcher.control import owners
+from dispatcher.api.workload import POD_GROUP, Workload
 from dispatcher.control.context import Context, JobKey
+from dispatcher.control.owners import Owners
 from dispatcher.control.recorder import log_fields
 from dispatcher.control.runner import Runner
 from dispatcher.control.workload_queue import DEFER_SECONDS, WorkloadQueue
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.composite import Composite
+from dispatcher.jobs.pod_group import GroupOfPods
+from dispatcher.jobs.trainjob import TrainJob
 from dispatcher.kube import failures
 from dispatcher.kube.errors import Conflict, KubeError, Refused, WebhookFailed
 from dispatcher.kube.events import reference_to
@@ -34,6 +46,8 @@ RunnerChoice = Callable[[Workload, Job | None], Runner]
 
 # After this many failures in a row, a write that gets no verdict is reported on its job.
 _LASTING = 4
+_RUNTIME_RECHECK_SECONDS = 10
+_SURPLUS = Why("ExcessPodDeleted", "Its group has no room for it, or has finished")
 
 
 class _Plan(NamedTuple):
@@ -50,6 +64,7 @@ class WorkloadController:
         self._caches = caches = context.caches
         self._scheduler = scheduler
         self._runner_for = runner_for
+        self._owners = Owners(context)
         self._queue = queue
         self._keys, self._low_priority = queue.keys, queue.low_priority
         context.controllers.start(queue.keys.run, self._reconcile, self._log_fields)
@@ -70,7 +85,7 @@ class WorkloadController:
         return next(map(log_fields, self._workloads[key]), {})
 
     def _on_job(self, job: Job) -> None:
-        key = JobKey(job.resource.kind, job.key)
+        key = JobKey.of(job)
         if self._keys.is_running or key not in self._workloads or not _is_at_rest(job):
             self._keys.enqueue(key)
 
@@ -82,6 +97,10 @@ class WorkloadController:
                 self._queue.enqueue_low_priority(workload)
         if new and not old and not new.owner:
             self._retry_jobs_without_workload(new.namespace)
+        elif (
+            old and not new and (group := JobKey(POD_GROUP.kind, old.key)) in self._without_workload
+        ):
+            self._keys.enqueue(group)  # The name that it needs is free now.
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         changed = new or old
@@ -103,7 +122,7 @@ class WorkloadController:
                 return (each.workload for each in cache.under(changed.name))
             case WorkloadPriorityClass():
                 jobs = (job for index in self._jobs_by_class for job in index[changed.name])
-                keys = (JobKey(job.resource.kind, job.key) for job in jobs)
+                keys = map(JobKey.of, jobs)
                 return chain(self._by_class[changed.name], *(self._workloads[key] for key in keys))
             case _:
                 return ()
@@ -124,6 +143,7 @@ class WorkloadController:
         await self._confirm_job(key)
         job, workloads = self._caches.job(key), self._workloads[key]
         own = next((each for each in workloads if job and self._caches.job_of(each)), None)
+        job = self._caches.job_of(own) if own else job
         for unreadable in filter(None, (_why_unreadable(job), *map(why_unreadable, workloads))):
             now = self._context.clock()
             if (
@@ -136,16 +156,20 @@ class WorkloadController:
             if self._problems.get(key) != unreadable:
                 failures.report("reconcile", key, msgspec.ValidationError(unreadable.message))
             return await self._report(key, unreadable)
-        if job and (release := steps.release_finalizer(job, own)):
-            return await self._write(key, release)
+        if job and (upkeep := steps.upkeep(job, own)):
+            await self._write(key, upkeep)
+            for each in stored_writes(upkeep) if isinstance(upkeep, Delete) else ():
+                self._context.events.post(reference_to(each.object), _SURPLUS)
+            return None
         plans = [await self._plan_for(key, workload) for workload in workloads]
         self._without_workload.discard(key)
         if job and not own and await self._needs_workload(job):
-            plans.append(self._first_plan(key, job))
+            plans.append(await self._runtime_plan(key, job) or self._first_plan(key, job))
         if not any(isinstance(plan.action, Deferred) for plan in plans):
             self._low_priority.withdraw(key)
         for plan in plans:
-            await self._act(key, plan, has_turn)
+            if await self._may_still_start(plan.action):
+                await self._act(key, plan, has_turn)
         self._problems.pop(key, None)
 
     async def _confirm_job(self, key: JobKey) -> None:
@@ -153,15 +177,36 @@ class WorkloadController:
         if key.kind in self._caches.jobs and any(
             not (workload.finished or (workload.evicted and workload.holds_quota))
             and (workload.deleting or not self._caches.job_of(workload))
+            and not self._caches.is_queued_by_others(workload)
             for workload in self._workloads[key]
         ):
-            await self._context.cluster.read(self._caches.jobs[key.kind].kind, key.key)
+            await self._caches.jobs.read(*key)
 
     async def _needs_workload(self, job: Job) -> bool:
-        return not await owners.has_queued_ancestor(self._context, job.namespace, job)
+        return not (job.is_external or await self._owners.has_queued_ancestor(job.namespace, job))
+
+    async def _may_still_start(self, action: Action) -> bool:
+        """Read a Workload live before gates are lifted, since its end may not touch a new Pod."""
+        job = action.object if isinstance(action, Update) else None
+        if not (isinstance(job, Composite) and job.workload and job.is_being_started):
+            return True
+        live = await self._context.cluster.read(Workload, job.workload.key)
+        return live is not None and live.metadata == job.workload.metadata
+
+    async def _runtime_plan(self, key: JobKey, job: Job) -> _Plan | None:
+        """Record the runtime of a TrainJob that was submitted before it. No watch tells of that."""
+        if not isinstance(job, TrainJob) or job.has_runtime or job.outcome:
+            return None
+        if not steps.manages(job, self._scheduler.setup):
+            return None
+        if runtime := await self._context.cluster.client.get(*job.runtime_in(job.namespace)):
+            return _Plan(Update(job.with_runtime(runtime)))
+        self._keys.enqueue_after(key, _RUNTIME_RECHECK_SECONDS)
+        return None
 
     def _first_plan(self, key: JobKey, job: Job) -> _Plan:
-        prebuilt = self._caches.workloads.get(Key(job.namespace, job.prebuilt_workload))
+        name = job.prebuilt_workload or (job.name if isinstance(job, GroupOfPods) else "")
+        prebuilt = self._caches.workloads.get(Key(job.namespace, name))
         step = steps.first_step(job, prebuilt, self._scheduler.setup, self._context.clock())
         if steps.wants_queueing(job, self._scheduler.setup) and not job.outcome:
             self._without_workload.add(key)
@@ -199,7 +244,9 @@ class WorkloadController:
         if job and (job.outcome or not job.deleting):
             return Case(workload, job)
         orphaned = names.JOB_UID in workload.labels and not workload.metadata.owner_references
-        had_job = orphaned or self._caches.key_of(workload).kind in self._caches.jobs
+        had_job = orphaned or bool(
+            workload.owner and not self._caches.is_queued_by_others(workload)
+        )
         return Case(workload, None, job_deleted=had_job)
 
     async def _ask_runner(
@@ -265,14 +312,14 @@ class WorkloadController:
         if before and status_line and isinstance(job := write.object, Job):
             line = job.annotations.get(names.STATUS)
             if line == status_line.message != before.annotations.get(names.STATUS):
-                self._context.events.post(reference_to(job), status_line)
+                self._context.events.post(reference_to(job.subject), status_line)
 
     async def _report(self, key: JobKey, problem: Why) -> None:
         """Report a problem in an Event and on the job, since its Workload cannot be written."""
         job, workloads = self._caches.job(key), self._workloads[key]
         if self._problems.get(key) != problem:
             self._problems[key] = problem
-            for subject in [job] if job else workloads:
+            for subject in [job.subject] if job else workloads:
                 self._context.events.post(reference_to(subject), problem, warning=True)
         waits = not any(each.admitted or each.finished or each.unreadable for each in workloads)
         line = status_text.waiting(problem) if waits else None
@@ -291,7 +338,8 @@ def _why_unreadable(job: Job | None) -> Why | None:
 
 
 def _is_at_rest(job: Job) -> bool:
-    return (job.suspended or job.outcome is not None) and not job.deleting
+    is_idle = job.suspended or job.outcome is not None
+    return is_idle and not (job.deleting or isinstance(job, Composite))
 
 
 def _priority_classes(found: Workload | Job) -> list[str]:

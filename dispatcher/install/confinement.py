@@ -3,7 +3,7 @@
 Roles cannot say "in every namespace but these", nor "only the objects that you have made".
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dispatcher.api import names
 from dispatcher.api.core import ConfigMap, ResourceQuota, Secret, ServiceAccountName
@@ -13,7 +13,9 @@ from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.install import rbac, webhooks
 from dispatcher.jobs import kinds
+from dispatcher.jobs.base import Job
 from dispatcher.jobs.batch import BatchJob
+from dispatcher.jobs.trainjob import TrainingRuntime
 from dispatcher.kube import tokens
 from dispatcher.placement.managed.settings import (
     NOT_THE_HUBS,
@@ -26,7 +28,7 @@ OUTSIDE = "the hub may not use this namespace: see `hubq join --namespaces`"
 
 _OWNED: tuple[type[Object], ...] = (
     *rbac.POOL_KINDS,
-    *(Secret, ConfigMap, ServiceAccountName, ResourceClaimTemplateName),
+    *(Secret, ConfigMap, ServiceAccountName, ResourceClaimTemplateName, TrainingRuntime),
 )
 _VARIABLES = {
     "what": "request.resource.resource + "
@@ -37,11 +39,13 @@ _VARIABLES = {
 }
 
 
-def policy(account: Key, hub: str, pool: str, allowed: AllowedNamespaces) -> Iterator[Json]:
+def policy(
+    account: Key, hub: str, pool: str, allowed: AllowedNamespaces, jobs: Sequence[type[Job]] = ()
+) -> Iterator[Json]:
     """Yield the policy and its binding. All that is quoted into it is a checked name."""
     username = f"system:serviceaccount:{account.namespace}:{account.name}"
     spec = {
-        "matchConstraints": {"resourceRules": _rules()},
+        "matchConstraints": {"resourceRules": _rules(jobs)},
         "matchConditions": [
             {"name": "the-hub", "expression": f"request.userInfo.username == '{username}'"}
         ],
@@ -109,8 +113,13 @@ def _allowing(allowed: AllowedNamespaces) -> str:
     return " || ".join(alternatives)
 
 
-def _rules() -> list[Json]:
-    written: list[type[Object]] = [*_OWNED, ResourceQuota, Workload, *kinds.KINDS]
+def _rules(jobs: Sequence[type[Job]]) -> list[Json]:
+    written: list[type[Object]] = [
+        *_OWNED,
+        ResourceQuota,
+        Workload,
+        *kinds.stored((*kinds.BUILT_IN, *jobs)),
+    ]
     resources = [kind.resource for kind in written]
     resources += [
         Workload.resource._replace(plural="workloads/status"),

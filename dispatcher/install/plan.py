@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
+from dispatcher.api.declarations import OwnKinds
 from dispatcher.api.documents import Json
 from dispatcher.install import crds, deployment, history, log_relay, rbac, webhooks
 from dispatcher.install.history import History
@@ -35,15 +36,17 @@ class Plan(NamedTuple):
         ]
         # The Secret is made here and empty, so that the program needs no right to create Secrets.
         certificate = {"name": names.certificate_secret(program), "namespace": config.namespace}
+        has_own_kinds = program == names.MANAGER and config.own_kinds != OwnKinds()
         own = [
             *map(crds.crd, crds.KINDS),
             *rbac.for_program(program, config),
             *([rbac.hub_access(config), rbac.secret_check()] if program == names.AGENT else []),
             *([rbac.for_viewers()] if program == names.MANAGER else []),
+            *(rbac.for_own_kinds(config) if has_own_kinds else []),
             {"apiVersion": "v1", "kind": "Secret", "metadata": certificate},
             *(self.in_cluster() if self.image else []),
             webhooks.configuration(program, config, self._webhook_client()),
-            *webhooks.policies(program),
+            *webhooks.policies(program, config),
             *self._log_relay(),
             *self._history(),
         ]
@@ -57,6 +60,8 @@ class Plan(NamedTuple):
         )
         others = (full._replace(image="any"), full._replace(external_url="https://any"))
         possible = {describe(each): each for plan in others for each in plan.manifests()}
+        if self.program == names.MANAGER:
+            possible |= {describe(each): each for each in rbac.for_own_kinds(self.config)}
         wanted = set(map(describe, self.manifests()))
         return [each for title, each in reversed(possible.items()) if title not in wanted]
 

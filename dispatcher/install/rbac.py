@@ -1,6 +1,6 @@
 """The permissions of each program, and those that a hub needs on a worker."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from dispatcher.api import names
@@ -8,6 +8,7 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.core import (
     ApiService,
     ConfigMapName,
+    CrdName,
     CustomResourceDefinition,
     Event,
     Lease,
@@ -23,7 +24,7 @@ from dispatcher.api.core import (
 )
 from dispatcher.api.devices import ResourceClaimTemplateName
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import Object
+from dispatcher.api.meta import Object, encode
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.nodes import Node
 from dispatcher.api.pods import Pod
@@ -46,6 +47,8 @@ from dispatcher.install.log_relay import PROXY_SETTINGS
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.jobs.batch import BatchJob
+from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.trainjob import RUNTIMES, TrainingRuntime, TrainJob
 from dispatcher.placement.capacity.model import QUOTA_KINDS
 from dispatcher.queueing import devices
 
@@ -59,6 +62,7 @@ POOL_KINDS: tuple[type[Object], ...] = (
 
 _API = "rbac.authorization.k8s.io"
 _READ = "get list watch"
+_EVERYONE = {"subjects": [{"apiGroup": _API, "kind": "Group", "name": "system:authenticated"}]}
 _REVIEWS = {
     "apiGroups": ["authorization.k8s.io"],
     "resources": ["subjectaccessreviews"],
@@ -79,8 +83,13 @@ def allow(verbs: str, of: Iterable[type[Object]], part: str = "", name: str = ""
 
 
 def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
-    jobs = kinds.enabled(config)
+    config = kinds.as_seen_by(program, config)
+    enabled = kinds.enabled(config)
+    jobs = kinds.stored(enabled)
     deletes_jobs = config.object_retention_policies.workloads.after_deactivated_by_kueue is not None
+    deleted = [k for k in enabled if k is PodJob or k.may_delete_itself]
+    others = [kind for kind in kinds.parents(config) if kind not in jobs]
+    between = kinds.ANY_BETWEEN if config.hubq.kinds else kinds.intermediate(config)
     rules = [
         *allow(_READ, [Namespace, LimitRange, RuntimeClass, PriorityClass]),
         *allow(_READ, [WorkloadPriorityClass, LocalQueue, Cohort, Topology]),
@@ -89,11 +98,10 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         *allow("patch", [Workload, ClusterQueue, LocalQueue, Cohort, *jobs], part="status"),
         # An owner reference that blocks the job's deletion needs this, where that is enforced.
         *allow("update", jobs, part="finalizers"),
-        *allow(
-            "delete", [k for k in jobs if deletes_jobs or k.may_delete_itself or not k.resumable]
-        ),
+        *allow("delete", jobs if deletes_jobs else deleted),
         # These tell whose a pod or a job really is, and whether its operator has sent a request.
-        *allow("get", kinds.intermediate(config)),
+        *allow("get", [*others, *between]),
+        *_beside_jobs(enabled),
         dict(_REVIEWS),
         # It sends pods to their nodes, and fails those whose node is gone.
         *allow("list watch", [Node]),
@@ -115,6 +123,14 @@ def _cluster_rules(program: names.Program, config: Configuration) -> list[Json]:
         rules += allow("list watch", [CustomResourceDefinition], name=CRD_NAME)
         rules += allow("patch", [MultiKueueCluster], part="status")
     return rules
+
+
+def _beside_jobs(jobs: Sequence[type[Job]]) -> list[Json]:
+    has_crds = any("." in kind.resource.group for kind in kinds.stored(jobs))
+    return [
+        *allow("list watch", [CrdName] if has_crds else []),
+        *allow("get", RUNTIMES if TrainJob in jobs else []),
+    ]
 
 
 def _namespace_rules(program: names.Program) -> list[Json]:
@@ -148,14 +164,13 @@ def for_log_relay(config: Configuration) -> list[Json]:
         "verbs": ["get"],
     }
     asking = role("hubq-logs", "", [logs])
-    everyone = {"subjects": [{"apiGroup": _API, "kind": "Group", "name": "system:authenticated"}]}
     built_in = role(f"{PROXY_SETTINGS.name}-reader", PROXY_SETTINGS.namespace, [])
     own_name = {"metadata": relaying["metadata"] | {"namespace": PROXY_SETTINGS.namespace}}
     return [
         relaying,
         asking,
         binding(relaying, account),
-        binding(asking, account) | everyone,
+        binding(asking, account) | _EVERYONE,
         binding(built_in, account) | own_name,
     ]
 
@@ -167,14 +182,27 @@ def for_viewers() -> Json:
     return viewing | {"metadata": viewing["metadata"] | {"labels": labels}}
 
 
+def for_own_kinds(config: Configuration) -> list[Json]:
+    """Return a role that anyone may read, from which commands learn the configured kinds."""
+    name, account = names.KINDS_ROLE, service_account(names.MANAGER, config.namespace)
+    itself = {"apiGroups": [_API], "resources": ["clusterroles"], "resourceNames": [name]}
+    reading = role(name, "", [itself | {"verbs": ["get"]}])
+    listed = {"annotations": {names.KINDS: encode(config.own_kinds).decode()}}
+    return [
+        reading | {"metadata": reading["metadata"] | listed},
+        binding(reading, account) | _EVERYONE,
+    ]
+
+
 def hub_access(config: Configuration) -> Json:
     """Return the ClusterRole for the account whose kubeconfig a hub is given."""
     return role(HUB_ACCESS, "", hub_rules(kinds.enabled(config)))
 
 
-def hub_rules(jobs: Iterable[type[Job]]) -> list[Json]:
+def hub_rules(jobs: Sequence[type[Job]]) -> list[Json]:
     return [
-        *allow(f"{_READ} create patch delete", [Workload, *jobs]),
+        *allow(f"{_READ} create patch delete", [Workload, *kinds.stored(jobs)]),
+        *_beside_jobs(jobs),
         *allow("patch", [Workload], part="status"),  # This opens a copy's preemption gate.
         *allow("patch", [BatchJob], part="status"),  # A Job that moves keeps its progress.
         *allow("list watch", QUOTA_KINDS),
@@ -197,7 +225,7 @@ def removal_rules() -> list[Json]:
     ]
 
 
-def managing_rules() -> list[Json]:
+def managing_rules(jobs: Sequence[type[Job]]) -> list[Json]:
     """Return what else a hub needs on a managed worker. An admission policy narrows the writes."""
     return [
         *allow("list watch", [Node, Pod]),
@@ -205,6 +233,7 @@ def managing_rules() -> list[Json]:
         # A patch can copy a Secret's content into an error, before any policy sees the request.
         *allow("create update delete", [Secret, ConfigMapName, ServiceAccountName]),
         *allow("get create update delete", [ResourceClaimTemplateName]),
+        *allow("create", [TrainingRuntime] if TrainJob in jobs else []),
     ]
 
 

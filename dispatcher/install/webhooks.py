@@ -13,7 +13,8 @@ from dispatcher.api.documents import Json
 from dispatcher.api.meta import Resource, plain
 from dispatcher.api.workload import Workload
 from dispatcher.jobs import kinds
-from dispatcher.jobs.base import Job
+from dispatcher.jobs.deployment import Deployment
+from dispatcher.jobs.submission import Submission
 from dispatcher.placement import eligibility
 
 _API = WebhookConfiguration.resource.api_version
@@ -40,9 +41,22 @@ def _differs(path: str) -> str:
 _GIVES_QUOTA = _may("patch", Workload.resource)
 _AS_HUBQ = f"request.?options.?fieldManager.orValue('') == '{names.FIELD_MANAGER}'"
 _JUDGED = {
-    "labels": (names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME, names.MANAGED),
-    "annotations": (names.GATED_BY, names.ON_WORKER_LOST, names.SUBMITTED_BY, *eligibility.KEYS),
+    "labels": (
+        *(names.QUEUE, names.PRIORITY_CLASS, names.MAX_EXECUTION_TIME),
+        *(names.MANAGED, names.POD_GROUP, names.SET),
+    ),
+    "annotations": (
+        *(names.GATED_BY, names.ON_WORKER_LOST, names.SUBMITTED_BY, *eligibility.KEYS),
+        *(names.GROUP_SIZE, names.ROLE, names.RETRIABLE, names.RUNTIME),
+    ),
 }
+# Any change to the spec of one of these is judged, as is any to a kind that a configuration adds.
+_ROLLED_OUT = ("StatefulSet", "LeaderWorkerSet", "RayService")
+_SPEC_IS_SPARED = sorted(
+    f"{each.group}/{each.kind}"
+    for each in (Deployment.resource, *(kind.resource for kind in kinds.KINDS))
+    if each.kind not in _ROLLED_OUT
+)
 _SUSPENDS = sorted({"?" + kind.suspend_path.replace(".", ".?") for kind in kinds.KINDS})
 _GATED = f"?spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{names.ADMISSION_GATE}')"
 # A manifest that is applied again changes `suspend` too. A job's owner may suspend it.
@@ -54,9 +68,10 @@ _STARTS_OR_STOPS = " || ".join(
             for path in _SUSPENDS
         ),
         _differs(_GATED),
+        f"!(request.kind.group + '/' + request.kind.kind in {_SPEC_IS_SPARED}) && "
+        + _differs("?spec"),
     ]
 )
-_PARENTS = [kind.resource.kind for kind in kinds.KINDS if kind.children]
 # Other updates, hubq's own among them, neither wait for the webhook nor need it to be up.
 _JUDGED_EDIT = " || ".join(
     [
@@ -66,7 +81,8 @@ _JUDGED_EDIT = " || ".join(
             for key in keys
         ),
         f"request.kind.kind == 'Deployment' && {_differs('spec.template.metadata')}",
-        f"object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in {_PARENTS} && "
+        "object.metadata.?ownerReferences.orValue([]).exists(owner, "
+        "owner.?controller.orValue(false) && "
         "!(owner in oldObject.metadata.?ownerReferences.orValue([])))",
         f"({_STARTS_OR_STOPS}) && !({_AS_HUBQ} && {_GIVES_QUOTA})",
     ]
@@ -85,11 +101,12 @@ _FOLLOW_THE_JOB = {
 _BINDING_LABELS = {
     *(names.WORKLOAD_UID, names.ORIGIN, names.HUB, names.HUB_WORKLOAD, names.CYCLE),
     *(names.PREBUILT_WORKLOAD, "batch.kubernetes.io/controller-uid"),
-    *(kind.name_label for kind in kinds.KINDS if kind.name_label),
+    *(names.MANAGED, names.POD_GROUP),
+    *(kind.name_label for kind in kinds.BUILT_IN if kind.name_label),
 }
 
 
-def _not_from_operator_of(kind: type[Job]) -> str:
+def _not_from_operator_of(kind: type[Submission]) -> str:
     """Exempt a job's operator, so that it can start pods that have quota while hubq is down."""
     resource = kind.resource
     return (
@@ -100,12 +117,17 @@ def _not_from_operator_of(kind: type[Job]) -> str:
     )
 
 
+def _condition_for(kind: type[Submission]) -> str:
+    prefix = "" if kind in kinds.stored(kinds.BUILT_IN) else f"{kind.resource.group}/"
+    return f"{prefix}not-from-operator-of-{kind.resource.plural}"
+
+
 def configuration(program: names.Program, config: Configuration, client: Json) -> Json:
     """Return the webhook configuration. The program adds `caBundle` and the unlabelled entry."""
     conditions = _CONDITIONS | {
-        f"not-from-operator-of-{kind.resource.plural}": _not_from_operator_of(kind)
-        for kind in kinds.enabled(config)
-        if kind.children
+        _condition_for(kind): _not_from_operator_of(kind)
+        for kind in kinds.intercepted(config)
+        if kind.children and kind is not Deployment
     }
     webhook = {
         "name": names.LABELLED_WEBHOOK,
@@ -127,12 +149,12 @@ def configuration(program: names.Program, config: Configuration, client: Json) -
     }
 
 
-def policies(program: names.Program) -> list[Json]:
+def policies(program: names.Program, config: Configuration) -> list[Json]:
     return [
         *policy(f"{program}-workload-edits", _workload_edits(), {"": {}}),
         *policy(
             f"{program}-label-edits",
-            _label_edits(),
+            _label_edits(config),
             {"-pods": _having(names.WORKLOAD_UID), "-jobs": _having(names.HUB_WORKLOAD)},
         ),
     ]
@@ -154,7 +176,7 @@ def _workload_edits() -> Json:
     }
 
 
-def _label_edits() -> Json:
+def _label_edits(config: Configuration) -> Json:
     """Refuse edits of the labels without which a pod runs uncounted or a hub loses its job."""
     kept = (
         f"{sorted(_BINDING_LABELS)}.all(key, !oldObject.metadata.?labels[?key].hasValue() || "
@@ -163,8 +185,9 @@ def _label_edits() -> Json:
     message = (
         "the labels that tie it to its job, its quota or its hub cannot change: delete it instead"
     )
+    jobs = kinds.stored((*kinds.BUILT_IN, *kinds.added_by(config.own_kinds)))
     return {
-        "matchConstraints": {"resourceRules": [_rule(k.resource, "UPDATE") for k in kinds.KINDS]},
+        "matchConstraints": {"resourceRules": [_rule(kind.resource, "UPDATE") for kind in jobs]},
         "validations": [{"expression": f"{kept} || {_GIVES_QUOTA}", "message": message}],
     }
 

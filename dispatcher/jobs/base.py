@@ -1,34 +1,24 @@
 """What hubq needs of any kind of job. An adapter mostly says where its kind keeps things."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
-
-from msgspec import convert
+from collections.abc import Callable, Iterator
+from typing import ClassVar, NamedTuple, Self
 
 from dispatcher.api import names
 from dispatcher.api.actions import Update, Write
 from dispatcher.api.conditions import Why
-from dispatcher.api.documents import Json, dig
-from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
+from dispatcher.api.documents import Json
+from dispatcher.api.meta import Instant, Metadata, Object, OwnerReference
 from dispatcher.api.pods import Pod
-from dispatcher.api.workload import MAX_POD_SETS, PodSet, PodSetUpdate
-from dispatcher.jobs import topology
-from dispatcher.jobs.submission import Submission, new_condition
+from dispatcher.api.workload import MAX_POD_SETS, PodSetUpdate, Workload
+from dispatcher.jobs.submission import new_condition
+from dispatcher.jobs.templates import PodGroup, WithTemplates
 
-# Starting a job adds to these fields of a pod template, and stopping it restores them.
-_INJECTED = ("metadata.labels", "metadata.annotations", "spec.nodeSelector", "spec.tolerations")
+__all__ = ["Job", "Marking", "Outcome", "PodGroup", "positive"]
 
 
-class PodGroup(NamedTuple):
-    """Where a job keeps the template of a pod set, and how many such pods run at once."""
-
-    name: str
-    template_path: str
-    size: int
-    # The job would rather start with this few pods than wait.
-    fewest: int | None = None
-    ranks: topology.Ranks = ()
+# It returns the metadata that a stored object of a job gets on a worker.
+Marking = Callable[[Object], Metadata]
 
 
 class Outcome(NamedTuple):
@@ -36,7 +26,7 @@ class Outcome(NamedTuple):
     message: str
 
 
-class Job(Submission, frozen=True):
+class Job(WithTemplates, frozen=True):
     suspend_path: ClassVar[str] = "spec.suspend"
     managed_by_path: ClassVar[str] = "spec.managedBy"
     ttl_path: ClassVar[str] = "spec.ttlSecondsAfterFinished"
@@ -50,18 +40,20 @@ class Job(Submission, frozen=True):
     may_leave_pods: ClassVar[bool] = True
     # Labels that all queued objects of the kind carry, so that no others need be watched.
     watched: ClassVar[dict[str, str]] = {}
-    # The kinds that its controller creates for it, and the label that names it on its pods.
-    children: ClassVar[tuple[str, ...]] = ("Pod",)
-    name_label: ClassVar[str] = ""
-    # The first release of its operator that honours `managedBy`.
+    # The first release of its operator that will do, and a field other than `managedBy` that
+    # shows it.
     oldest_operator: ClassVar[str] = ""
+    newest_field: ClassVar[str] = ""
     # Whether its spec can ask for its own deletion, which is left to hubq on a hub.
     may_delete_itself: ClassVar[bool] = False
+    # Without such a field, a dispatched job stays suspended on the hub.
+    has_managed_by: ClassVar[bool] = True
+    # Whether Kueue on a worker cannot run the jobs that hubq sends it.
+    needs_agent: ClassVar[bool] = False
+    # Whether its own controller makes its Workload and starts it, so that hubq only dispatches it.
+    is_external: ClassVar[bool] = False
 
-    # What an adapter must say.
-
-    def pod_groups(self) -> list[PodGroup]:
-        raise NotImplementedError
+    # What an adapter must say, besides `pod_groups`.
 
     @property
     def pods_ready(self) -> bool:
@@ -102,13 +94,18 @@ class Job(Submission, frozen=True):
         """True if a pod that has the labels of the named job is its own, and not a clone's."""
         if pod.owner and pod.owner.is_a(cls.resource):
             return pod.owner.name == name
-        if pod.owner and pod.owner.kind not in cls.children:
+        if pod.owner and not cls.may_create(pod.owner.kind):
             return False
         return pod.labels.get(cls.name_label, name) == name
 
     def with_edits_of(self, original: Self) -> Self:
         """Return the worker's job with the edits that may still follow from the hub."""
         return self
+
+    def following(self, original: Self) -> Write | None:
+        """Return the next write that makes the worker's job follow the hub's."""
+        edited = self.with_edits_of(original)
+        return None if edited is self else Update(edited)
 
     def pods_needed(self) -> dict[str, int]:
         """Return the most pods that each pod set can still need at once, where progress tells."""
@@ -142,10 +139,6 @@ class Job(Submission, frozen=True):
         if not 1 <= (count := len(self.pod_sets())) <= MAX_POD_SETS:
             yield f"it has {count} pod templates, and needs from 1 to {MAX_POD_SETS}"
 
-    def template(self, group: PodGroup) -> Json:
-        """Return a pod set's template as a Workload carries it."""
-        return self.read(group.template_path, Json, {})
-
     def added_by_operator(self) -> list[Json]:
         """Return, as containers, the variables that its operator adds to the templates."""
         return []
@@ -165,7 +158,15 @@ class Job(Submission, frozen=True):
     def portable(self) -> Self:
         """Return the job without what ties it to the cluster that it was submitted to."""
         # With a TTL the worker's job could vanish before the hub has seen its result.
-        return self.but_at({self.managed_by_path: None, self.ttl_path: None})
+        return self.but_at(dict.fromkeys(filter(None, (self.managed_by_path, self.ttl_path))))
+
+    def for_kueue(self) -> Self:
+        """Return a new job as a worker that runs Kueue must get it."""
+        return self
+
+    def template_for_kueue(self, template: Json) -> Json:
+        """Return one of its templates as Kueue would write it, since Kueue compares the two."""
+        return template
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
         """Return the hub's job with the status of the one that runs on a worker."""
@@ -180,6 +181,31 @@ class Job(Submission, frozen=True):
         type = self.success_condition if outcome.succeeded else self.failure_condition
         condition = new_condition(type, True, "FinishedOnWorker", outcome.message, now)
         return self.but_at({"status": {"conditions": [condition]}})
+
+    # How it is tied to its Workload.
+
+    @property
+    def owners(self) -> tuple[OwnerReference, ...]:
+        """The stored objects that own its Workload."""
+        return (self.as_owner(),)
+
+    @property
+    def subject(self) -> Object:
+        """The stored object that gets its Events."""
+        return self
+
+    @property
+    def workload_annotations(self) -> dict[str, str]:
+        return {}
+
+    def bound_to(self, workload: Workload) -> Self | None:
+        """Return the job as this Workload's, or None if that stands for an earlier namesake."""
+        return self
+
+    @property
+    def why_on_hold(self) -> str:
+        """Why the job has no use for quota now, although nothing is wrong with it."""
+        return ""
 
     # What its submitter asks for.
 
@@ -197,28 +223,21 @@ class Job(Submission, frozen=True):
         listed = self.annotations.get(names.GATED_BY, "").split(",")
         return {gate.strip() for gate in listed} - {""}
 
-    def pod_sets(self) -> tuple[PodSet, ...]:
-        templates = ((group, _without_repeats(self.template(group))) for group in self.pod_groups())
-        return tuple(
-            PodSet(raw(template), name.lower(), size, fewest, topology.request_in(template, ranks))
-            for (name, _, size, fewest, ranks), template in templates
-        )
-
     # Where it may run.
 
     @property
     def managed_by(self) -> str:
-        manager: str = self.at(self.managed_by_path, "")
+        manager: str = self.at(self.managed_by_path, "") if self.has_managed_by else ""
         return "" if manager == self.own_controller else manager
 
     @property
     def dispatchable(self) -> bool:
         """True if the hub's own job controller leaves the job alone."""
-        return self.managed_by == names.MULTIKUEUE
+        return self.managed_by == names.MULTIKUEUE if self.has_managed_by else self.suspended
 
     @property
     def may_run_here(self) -> bool:
-        return not self.dispatchable
+        return not (self.has_managed_by and self.dispatchable)
 
     @property
     def held_by_others(self) -> str:
@@ -231,7 +250,7 @@ class Job(Submission, frozen=True):
         return ""
 
     def marked_dispatchable(self) -> Self:
-        return self.but_at({self.managed_by_path: names.MULTIKUEUE})
+        return self.but_at({self.managed_by_path: names.MULTIKUEUE} if self.has_managed_by else {})
 
     # Starting and stopping.
 
@@ -248,6 +267,15 @@ class Job(Submission, frozen=True):
     def stopped(self) -> bool:
         return self.suspended and not self.busy
 
+    @property
+    def has_pods_to_start(self) -> bool:
+        return self.suspended
+
+    @property
+    def may_be_deleted(self) -> bool:
+        """True if a hub may delete its evicted job now, since `stopping` has done all it can."""
+        return self.stopped or not self.resumable
+
     def with_suspend(self, suspend: bool) -> Self:
         return self.but_at({self.suspend_path: suspend})
 
@@ -256,68 +284,24 @@ class Job(Submission, frozen=True):
 
     def dispatched(self) -> Self:
         """Return the hub's job as it is while it runs on a worker."""
-        return self.with_suspend(False)
+        return self.with_suspend(False) if self.has_managed_by else self
 
     def stopping(self) -> Self:
         """Return the job with all that its operator needs in order to remove its pods."""
         return self.with_suspend(True)
 
+    def sealed(self, seal: str) -> Self:
+        """Return the job with a change that makes a start fail which may be under way."""
+        is_sealed = self.annotations.get(names.SEAL) == seal
+        return self if is_sealed else self.with_annotation(names.SEAL, seal)
+
     def halt(self, why: Why, now: Instant) -> Write:
         """Return the next write that stops the job."""
         return Update(self.stopping())
 
-    def was_started_for(self, workload_name: str) -> bool:
-        """True if the job's templates carry what this Workload's admission has added."""
-        return any(
-            self.read(_within(group, "metadata.annotations"), Json, {}).get(names.WORKLOAD)
-            == workload_name
-            for group in self.pod_groups()
-        )
-
-    def with_additions(self, additions: Sequence[PodSetUpdate]) -> Self:
-        """Add to the templates, one addition for each in order."""
-        changes = {}
-        for group, addition in zip(self.pod_groups(), additions, strict=True):
-            tolerations = plain(addition.tolerations)
-            extras = (addition.labels, addition.annotations, addition.node_selector, tolerations)
-            for field, extra in zip(_INJECTED, extras, strict=True):
-                if extra:
-                    path = _within(group, field)
-                    changes[path] = _joined(self.at(path), extra)
-        return self.but_at(changes)
-
-    def with_pod_field(self, field: str, change: Callable[[str, Json], Any]) -> Self:
-        """Set a field of each template to what `change` makes of its pod set's name and spec."""
-        return self.but_at(
-            {
-                _within(group, f"spec.{field}"): change(
-                    group.name.lower(), self.read(_within(group, "spec"), Json, {})
-                )
-                for group in self.pod_groups()
-            }
-        )
-
-    def with_topology_gate(self, pod_sets: Collection[str]) -> Self:
-        """Keep the pods of just these pod sets from the scheduler until each has a node."""
-        ours = {"name": names.TOPOLOGY_GATE}
-
-        def gates(pod_set: str, spec: Json) -> Any:
-            others = [each for each in spec.get("schedulingGates") or () if each != ours]
-            return [*others, ours] if pod_set in pod_sets else others or None
-
-        return self.with_pod_field("schedulingGates", gates)
-
-    def restored(self, pod_sets: Sequence[PodSet]) -> Self:
-        """Return the job with its templates as they were before it was started."""
-        originals = {pod_set.name: decode(pod_set.template, Json) for pod_set in pod_sets}
-        changes: Json = {}
-        for position, group in enumerate(self.pod_groups() if originals else ()):
-            by_position = list(originals.values())[min(position, len(originals) - 1)]
-            original = originals.get(group.name.lower(), by_position)
-            changes |= {_within(group, field): dig(original, field) for field in _INJECTED}
-            if "metadata" not in original:
-                changes[_within(group, "metadata")] = None
-        return self.but_at(changes).with_topology_gate(())
+    def for_worker(self, marked: Marking, pod_labels: dict[str, str]) -> Self:
+        """Return what a hub creates on a worker for this job."""
+        return self.recreated(marked(self), pod_labels)
 
     def recreated(self, metadata: Metadata, pod_labels: dict[str, str]) -> Self:
         """Return a new, suspended job like this one, for another cluster."""
@@ -330,23 +314,3 @@ class Job(Submission, frozen=True):
 def positive(text: str) -> int | None:
     """Parse the number in a label or annotation. None if a Workload's field cannot hold it."""
     return int(text) if re.fullmatch("[0-9]{1,10}", text) and 0 < int(text) < 2**31 else None
-
-
-def _without_repeats(template: Json) -> Json:
-    """Keep only the last value of a variable that is set twice, which Kueue's CRD would refuse."""
-    for part in ("containers", "initContainers"):
-        for container in convert(dig(template, f"spec.{part}", []), list[Any]):
-            if variables := convert(dig(container, "env", []), list[Json]):
-                by_name = {str(each.get("name")): each for each in variables}
-                container["env"] = list(by_name.values())
-    return template
-
-
-def _within(group: PodGroup, field: str) -> str:
-    return f"{group.template_path}.{field}".lstrip(".")
-
-
-def _joined(present: Any, extra: Any) -> Any:
-    if isinstance(extra, dict):
-        return (present or {}) | extra
-    return (present or []) + [item for item in extra if item not in (present or [])]

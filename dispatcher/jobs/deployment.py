@@ -15,9 +15,17 @@ class _Status(Status, frozen=True):
     ready_replicas: int = 0
 
 
+class ReplicaSet(Submission, frozen=True):
+    """It is read only to find the AppWrapper that a Deployment's pod belongs to."""
+
+    resource = Resource("apps/v1", "ReplicaSet", "replicasets")
+    framework = ""
+
+
 class Deployment(Submission, frozen=True):
     resource = Resource("apps/v1", "Deployment", "deployments")
     framework = "deployment"
+    children = ("ReplicaSet",)
 
     @property
     def ready_replicas(self) -> int:
@@ -30,6 +38,9 @@ class Deployment(Submission, frozen=True):
         marks[names.SUSPENDING_PARENT] = self.framework
         added = {_LABELS: labels, _ANNOTATIONS: marks}
         return self.but_at({path: self.at(path, {}) | more for path, more in added.items()})
+
+    def edited_from(self, old: Self) -> Self:
+        return self.held()
 
 
 def _only(entries: dict[str, str], *keys: str) -> dict[str, str]:

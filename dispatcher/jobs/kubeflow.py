@@ -1,88 +1,85 @@
-"""The adapters for Kubeflow's PyTorchJob and MPIJob."""
+"""The kinds of Kubeflow's training operator and MPI operator. They differ only in their names."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar
 
-from dispatcher.api.meta import Model, Resource
-from dispatcher.api.workload import PodSetUpdate
-from dispatcher.jobs.base import Job, PodGroup
-from dispatcher.jobs.submission import Status
+from dispatcher.api.declarations import DeclaredPodSet, KindDeclaration, Replacement, StatusTest
+from dispatcher.api.meta import Resource
+from dispatcher.jobs.declared import DeclaredJob
 
-_BY_REPLICA = (("podIndexLabel", "training.kubeflow.org/replica-index"),)
 _CLEAN_UP = "spec.runPolicy.cleanPodPolicy"
 
 
-class _Replicas(Model, frozen=True):
-    active: int = 0
-
-
-class _Status(Status, frozen=True):
-    replica_statuses: dict[str, _Replicas] | None = None
-
-
-class KubeflowJob(Job, frozen=True):
+class KubeflowJob(DeclaredJob, frozen=True):
     replicas_path: ClassVar[str]
     roles: ClassVar[tuple[str, ...]]
 
-    suspend_path = "spec.runPolicy.suspend"
-    managed_by_path = "spec.runPolicy.managedBy"
-    ttl_path = "spec.runPolicy.ttlSecondsAfterFinished"
-    success_condition = "Succeeded"
-    name_label = "training.kubeflow.org/job-name"
+    own_controller = "kubeflow.org/training-operator"
+    oldest_operator = "training-operator 1.9"
 
-    @property
-    def reported(self) -> _Status:
-        return self.status_as(_Status)
-
-    def pod_groups(self) -> list[PodGroup]:
-        paths = {role: f"{self.replicas_path}.{role}" for role in self.roles}
-        return [
-            PodGroup(
-                role, f"{path}.template", self.read(f"{path}.replicas", int, 1), ranks=_BY_REPLICA
-            )
-            for role, path in paths.items()
-            if self.at(path)
-        ]
-
-    @property
-    def pods_ready(self) -> bool:
-        return self.reported.holding("Running") is not None
-
-    @property
-    def busy(self) -> bool:
-        return any(each.active for each in (self.reported.replica_statuses or {}).values())
-
-    def with_additions(self, additions: Sequence[PodSetUpdate]) -> Self:
-        """Also make the operator stop the workers at the end, when their quota is gone."""
-        started = super().with_additions(additions)
-        leaves_pods = started.at(_CLEAN_UP, "None") == "None"
-        return started.but_at({_CLEAN_UP: "Running"}) if leaves_pods else started
-
-    def portable(self) -> Self:
-        """On a worker, pods that have ended stay for their logs until the hub deletes the job."""
-        job = super().portable()
-        return job.but_at({_CLEAN_UP: "Running"}) if job.at(_CLEAN_UP) == "All" else job
-
-    @property
-    def pod_priority_class(self) -> str:
-        named: str = self.at("spec.runPolicy.schedulingPolicy.priorityClass", "")
-        return named or super().pod_priority_class
+    def __init_subclass__(cls, **options: Any) -> None:
+        paths = {role: f"{cls.replicas_path}.{role}" for role in cls.roles}
+        cls.declaration = KindDeclaration(
+            api_version=cls.resource.api_version,
+            kind=cls.resource.kind,
+            plural=cls.resource.plural,
+            suspend="spec.runPolicy.suspend",
+            managed_by="spec.runPolicy.managedBy",
+            own_controller=cls.own_controller,
+            pod_sets=tuple(
+                DeclaredPodSet(f"{path}.template", f"{path}.replicas", role)
+                for role, path in paths.items()
+            ),
+            succeeded=(StatusTest("Succeeded"),),
+            failed=(StatusTest("Failed"),),
+            ready=(StatusTest("Running"),),
+            active=(StatusTest(path="status.replicaStatuses.*.active"),),
+            ttl="spec.runPolicy.ttlSecondsAfterFinished",
+            priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
+            children=cls.children,
+            name_label="training.kubeflow.org/job-name",
+            rank_label="training.kubeflow.org/replica-index",
+            # The operator must stop the workers at the end, when their quota is gone.
+            on_start=(Replacement(_CLEAN_UP, ("", "None"), by="Running"),),
+            # On a worker, pods that have ended stay for their logs until the hub deletes the job.
+            on_worker=(Replacement(_CLEAN_UP, ("All",), by="Running"),),
+        )
+        super().__init_subclass__(**options)
 
 
 class PyTorchJob(KubeflowJob, frozen=True):
     resource = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
-    framework = "kubeflow.org/pytorchjob"
-    own_controller = "kubeflow.org/training-operator"
     replicas_path = "spec.pytorchReplicaSpecs"
     roles = ("Master", "Worker")
-    oldest_operator = "training-operator 1.9"
+
+
+class TFJob(KubeflowJob, frozen=True):
+    resource = Resource("kubeflow.org/v1", "TFJob", "tfjobs")
+    replicas_path = "spec.tfReplicaSpecs"
+    roles = ("Chief", "Master", "PS", "Worker", "Evaluator")
+
+
+class JAXJob(KubeflowJob, frozen=True):
+    resource = Resource("kubeflow.org/v1", "JAXJob", "jaxjobs")
+    replicas_path = "spec.jaxReplicaSpecs"
+    roles = ("Worker",)
+
+
+class XGBoostJob(KubeflowJob, frozen=True):
+    resource = Resource("kubeflow.org/v1", "XGBoostJob", "xgboostjobs")
+    replicas_path = "spec.xgbReplicaSpecs"
+    roles = ("Master", "Worker")
+
+
+class PaddleJob(KubeflowJob, frozen=True):
+    resource = Resource("kubeflow.org/v1", "PaddleJob", "paddlejobs")
+    replicas_path = "spec.paddleReplicaSpecs"
+    roles = ("Master", "Worker")
 
 
 class MPIJob(KubeflowJob, frozen=True):
     resource = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
-    framework = "kubeflow.org/mpijob"
-    own_controller = "kubeflow.org/mpi-operator"
     replicas_path = "spec.mpiReplicaSpecs"
     roles = ("Launcher", "Worker")
+    own_controller = "kubeflow.org/mpi-operator"
     children = ("Job", "Pod")
     oldest_operator = "mpi-operator 0.6"

@@ -9,7 +9,13 @@ from dispatcher.api import names
 from dispatcher.api.meta import Model
 from dispatcher.api.pods import Pod
 
-_INDEX_LABELS = ("training.kubeflow.org/replica-index", "batch.kubernetes.io/job-completion-index")
+_INDEX_LABELS = (
+    "training.kubeflow.org/replica-index",
+    "batch.kubernetes.io/job-completion-index",
+    "leaderworkerset.sigs.k8s.io/worker-index",
+    "apps.kubernetes.io/pod-index",
+    names.GROUP_INDEX,
+)
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 # What runs comes first, and then what went wrong.
 _PHASES = ("Running", "Failed", "Succeeded", "Pending")

@@ -7,7 +7,8 @@ from dispatcher.api import names, pods
 from dispatcher.api.actions import Delete, UpdateStatus, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import Instant
+from dispatcher.api.meta import Instant, members
+from dispatcher.jobs import pod_roles
 from dispatcher.jobs.base import Job, Outcome, PodGroup
 from dispatcher.jobs.submission import Status, new_condition
 
@@ -17,6 +18,7 @@ _ENDS = {"Succeeded": True, "Failed": False}
 _COMPUTED = ("spec.priority", "spec.preemptionPolicy", "spec.overhead", "spec.ephemeralContainers")
 _VOLATILE = (
     names.STATUS,
+    names.SEAL,
     names.PROBLEM,
     names.LAST_APPLIED,
     names.HOLD,
@@ -51,6 +53,7 @@ class PodJob(Job, frozen=True):
     may_leave_pods = False
     watched = {names.MANAGED: "true"}
     children = ()
+    has_managed_by = False
 
     @classmethod
     def is_origin_of(cls, pod: pods.Pod, name: str) -> bool:
@@ -71,6 +74,7 @@ class PodJob(Job, frozen=True):
     def flaws(self) -> Iterator[str]:
         if self.at("spec.nodeName"):
             yield "with spec.nodeName it would start at once, without quota"
+        yield from pod_roles.flaws(self)
 
     @property
     def tied_to_a_node(self) -> bool:
@@ -107,23 +111,9 @@ class PodJob(Job, frozen=True):
         return self.suspended and self.reported.phase == "Pending"
 
     @property
-    def dispatchable(self) -> bool:
-        return self.suspended
-
-    @property
-    def may_run_here(self) -> bool:
-        return True
-
-    @property
     def held_by_others(self) -> str:
         gates = ", ".join(self.with_suspend(False)._gates)
         return gates and f"its scheduling gates must be lifted first: {gates}"
-
-    def marked_dispatchable(self) -> Self:
-        return self
-
-    def dispatched(self) -> Self:
-        return self
 
     def with_suspend(self, suspend: bool) -> Self:
         """Add or lift the gate. Kubernetes lets it be added only as the pod is created."""
@@ -134,21 +124,33 @@ class PodJob(Job, frozen=True):
 
     def held(self) -> Self:
         gated = self.with_suspend(True).with_labels(self.watched)
+        if names.POD_GROUP in self.labels:
+            gated = pod_roles.marked(gated).with_topology_gate(["main"])
         # A Deployment's pods have no result that the finalizer would have to keep.
         serves = names.SUSPENDING_PARENT in self.annotations
         return gated if serves else gated.with_finalizer(names.MANAGED)
 
+    @property
+    def is_halted(self) -> bool:
+        return self.reported.holding(_TERMINATION_TARGET) is not None
+
     def halt(self, why: Why, now: Instant) -> Write:
-        if self.holding(_TERMINATION_TARGET):
+        if self.is_halted:
             return Delete(self, unchanged=True)
+        return UpdateStatus(self.as_halted(why, now))
+
+    def as_halted(self, why: Why, now: Instant) -> Self:
         target = new_condition(_TERMINATION_TARGET, True, why.reason, why.message, now)
         others = (each for each in self._conditions if each["type"] != _TERMINATION_TARGET)
-        return UpdateStatus(self.but_at({"status.conditions": [*others, target]}))
+        return self.but_at({"status.conditions": [*others, target]})
 
     def portable(self) -> Self:
         return self.but_at(dict.fromkeys(_COMPUTED))
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
+        return self.showing(remote)
+
+    def showing(self, remote: Self) -> Self:
         if remote.reported.phase in _ENDS and not remote.outcome:
             return self
         # The hub's cluster autoscaler would add a node for a pod that is shown as unschedulable.
@@ -160,6 +162,13 @@ class PodJob(Job, frozen=True):
         ]
         changes = {f"status.{field}": remote.at(f"status.{field}") for field in _MIRRORED}
         return self.but_at(changes | {"status.conditions": conditions or None})
+
+    @property
+    def mirrored_digest(self) -> int:
+        """A number that is the same for a Pod and its twin once their statuses are."""
+        parts = members(self.status or b"{}")
+        conditions = (c for c in self.reported.conditions or () if c.type != "PodScheduled")
+        return hash((*conditions, *(bytes(parts.get(field, b"")) for field in _MIRRORED)))
 
     def at_rest(self, now: Instant) -> Self:
         """Only a pod that was held or moved has run, and waits again."""

@@ -133,8 +133,11 @@ def claim_templates_of(workload: Workload) -> References:
     return found.within({need for need in found.required if need.kind is ResourceClaimTemplateName})
 
 
-def references_of(job: Job) -> References:
-    templates = [bytes(pod_set.template) for pod_set in job.pod_sets()]
+def references_of(job: Job, workload: Workload | None = None) -> References:
+    """Only its Workload tells what pods an external framework's job has."""
+    templates = job.all_templates()
+    if job.is_external and workload:
+        templates = [bytes(each.template) for each in workload.spec.pod_sets]
     if added := job.added_by_operator():
         beside = {"containers": added, "imagePullSecrets": [{}]}  # They use no account's Secrets.
         templates.append(encode({"spec": beside}))

@@ -1,4 +1,4 @@
-"""KubeRay's RayCluster and RayJob. The containers that its operator adds are charged too."""
+"""KubeRay's kinds. The containers that its operator adds are charged too."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -152,13 +152,56 @@ class RayCluster(Ray, frozen=True):
         if self.owner is None or self.owner.kind != "RayService":
             return ""
         return (
-            f"RayService {self.owner.name} can serve only from a RayCluster beside it: give it a "
-            "queue that runs jobs in this cluster, or submit it to a worker"
+            f"RayService {self.owner.name} can serve only from a RayCluster beside it: enable "
+            f"{RayService.framework}, or give it a queue that runs jobs in this cluster"
         )
 
     @property
     def busy(self) -> bool:
         return self.pods_ready
+
+
+class RayService(Ray, frozen=True):
+    """It is suspended in two places: KubeRay heeds its own field, and Kueue the cluster's."""
+
+    resource = Resource("ray.io/v1", "RayService", "rayservices")
+    framework = "ray.io/rayservice"
+    cluster_spec = "spec.rayClusterConfig"
+    cluster_status = "status.activeServiceStatus.rayClusterStatus"
+    suspend_path = "spec.rayClusterConfig.suspend"
+    children = ("RayCluster",)
+    oldest_operator = "KubeRay 1.7"
+    newest_field = "spec.suspend"
+
+    @classmethod
+    def is_origin_of(cls, pod: Pod, name: str) -> bool:
+        return _is_cluster_of(name, pod.labels.get(_CLUSTER_LABEL, ""))
+
+    @property
+    def pods_ready(self) -> bool:
+        return self.reported.holding("Ready") is not None
+
+    @property
+    def busy(self) -> bool:
+        return self.pods_ready or self.reported.holding("Suspending") is not None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return None
+
+    def with_suspend(self, suspend: bool) -> Self:
+        """It is upgraded in place, since a second cluster beside the first would have no quota."""
+        in_place = {"spec.upgradeStrategy": {"type": "None"}}
+        return super().with_suspend(suspend).but_at({"spec.suspend": suspend or None} | in_place)
+
+    def edited_from(self, old: Self) -> Self:
+        return self.with_suspend(self.suspended)
+
+    def for_kueue(self) -> Self:
+        return self.but_at({"spec.suspend": None})
+
+    def with_edits_of(self, original: Self) -> Self:
+        return self.but_at({"spec.serveConfigV2": original.at("spec.serveConfigV2")})
 
 
 class RayJob(Ray, frozen=True):
@@ -174,8 +217,7 @@ class RayJob(Ray, frozen=True):
     def is_origin_of(cls, pod: Pod, name: str) -> bool:
         """A RayJob's cluster has its name and a suffix, and its submitter has its very name."""
         cluster = pod.labels.get(_CLUSTER_LABEL)
-        named = not cluster or re.fullmatch(rf"{re.escape(name)}(-raycluster)?-\w{{5}}", cluster)
-        return bool(named) and super().is_origin_of(pod, name)
+        return (not cluster or _is_cluster_of(name, cluster)) and super().is_origin_of(pod, name)
 
     def pod_groups(self) -> list[PodGroup]:
         return super().pod_groups() + ([_SUBMITTER_GROUP] if self._mode == "K8sJobMode" else [])
@@ -273,6 +315,10 @@ class RayJob(Ray, frozen=True):
     @property
     def _mode(self) -> str:
         return str(self.at("spec.submissionMode", "K8sJobMode"))
+
+
+def _is_cluster_of(name: str, cluster: str) -> bool:
+    return re.fullmatch(rf"{re.escape(name)}(-raycluster)?-\w{{5}}", cluster) is not None
 
 
 def _request_at_least(container: Json, floor: dict[str, str]) -> None:

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, Self, TypeVar
 from msgspec import Raw, ValidationError, convert, json
 
 from dispatcher.api import names
-from dispatcher.api.config import Framework
 from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import Instant, Model, Object, decode, encode, members
 
 T = TypeVar("T")
+
+ANY_KIND = "*"
 
 
 class ReportedCondition(Model, frozen=True):
@@ -38,7 +39,13 @@ S = TypeVar("S", bound=Status)
 
 
 class Submission(Object, frozen=True):
-    framework: ClassVar[Framework]
+    # Its name in the configuration.
+    framework: ClassVar[str]
+    # The kinds that its controller creates for it, or ANY_KIND, and its name's label on its pods.
+    children: ClassVar[tuple[str, ...]] = ("Pod",)
+    name_label: ClassVar[str] = ""
+    # The kinds that are created for it in the name of one of its pods.
+    children_of_pods: ClassVar[tuple[str, ...]] = ()
 
     spec: Raw = Raw()
     status: Raw = Raw()
@@ -52,6 +59,10 @@ class Submission(Object, frozen=True):
     @classmethod
     def salvaged(cls, source: bytes | Raw, why: str) -> Self:
         return super().salvaged(encode({**members(source), "status": {}}), why)
+
+    @classmethod
+    def may_create(cls, kind: str) -> bool:
+        return kind in cls.children or ANY_KIND in cls.children
 
     @property
     def reported(self) -> Status:
@@ -69,6 +80,10 @@ class Submission(Object, frozen=True):
     def held(self) -> Self:
         """Return the object as the webhook lets it in, so that no pod runs before it has quota."""
         raise NotImplementedError
+
+    def edited_from(self, old: Self) -> Self:
+        """Return an edited object with what hubq needs on it, which a manifest would take off."""
+        return self
 
     @property
     def queue(self) -> str:
@@ -110,6 +125,10 @@ def _fields_of(source: bytes | Raw) -> dict[str, Raw]:
         return members(source or b"{}")
     except ValidationError:
         return {}
+
+
+def full_title(found: Object) -> str:
+    return f"{found.namespace}/{found.title}"
 
 
 def timestamp(now: Instant) -> str:

@@ -12,6 +12,7 @@ from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
 from dispatcher.api.workload import PodSet, Workload
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod_group import GroupOfPods
 
 OTHER_RESOURCES = "its pods' resources differ"
 _MAX_STEM = 247
@@ -19,8 +20,10 @@ _MAX_STEM = 247
 
 def workload_name(job: Job) -> str:
     """Return the name that Kueue would give the Workload, so that neither makes a second one."""
+    if isinstance(job, GroupOfPods):
+        return job.name
     kind, group = job.resource.kind, job.resource.group
-    identity = "\n".join((kind, group, job.name, job.uid))
+    identity = "\n".join((kind, group, job.name, job.owners[0].uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
     return f"{f'{kind.lower()}-{job.name}'[:_MAX_STEM].rstrip('.')}-{digest[:5]}"
 
@@ -35,18 +38,44 @@ def workload_for(job: Job, labels_to_copy: Sequence[str], now: Instant) -> Workl
     return adopted(in_step(Workload(metadata=metadata), job), job)
 
 
+def uid_label(job: Job) -> dict[str, str]:
+    """Return the label of a job's Workload. The replicas of a set have the same."""
+    return {names.JOB_UID: job.uid if isinstance(job, GroupOfPods) else job.subject.uid}
+
+
 def adopted(workload: Workload, job: Job) -> Workload:
-    others = tuple(ref for ref in workload.metadata.owner_references if ref.uid != job.uid)
+    owners = {each.uid: each for each in (*workload.metadata.owner_references, *job.owners)}
     return workload.with_finalizer(names.IN_USE).with_metadata(
-        owner_references=(*others, job.as_owner()),
-        labels=workload.labels | {names.JOB_UID: job.uid},
+        owner_references=tuple(owners.values()),
+        labels=workload.labels | uid_label(job),
+        annotations=workload.annotations | job.workload_annotations,
     )
+
+
+def with_new_members(workload: Workload, job: Job) -> Workload:
+    """Add to a group's Workload the Pods that replace others. Only its owners are started."""
+    if not isinstance(job, GroupOfPods) or workload.deleting:
+        return workload
+    known = {each.uid for each in workload.metadata.owner_references}
+    return workload if known.issuperset(each.uid for each in job.owners) else adopted(workload, job)
+
+
+def with_hold_of(workload: Workload, job: Job) -> Workload:
+    """Say on a Workload whether its job has any use for quota now."""
+    why = "" if job.prebuilt_workload or job.is_external else job.why_on_hold
+    if why == workload.annotations.get(names.ON_HOLD, ""):
+        return workload
+    if why:
+        return workload.with_annotation(names.ON_HOLD, why)
+    return workload.without_annotation(names.ON_HOLD)
 
 
 def in_step(workload: Workload, job: Job) -> Workload:
     """Rewrite a Workload that holds no quota to what its job now asks for."""
     if job.prebuilt_workload:
         return workload.with_spec(queue_name=job.queue or workload.spec.queue_name)
+    if names.ON_HOLD in (workload := with_hold_of(workload, job)).annotations:
+        return workload.with_spec(queue_name=job.queue)
     annotations = {key: text for key, text in workload.annotations.items() if not _is_carried(key)}
     annotations |= {key: text for key, text in job.annotations.items() if _is_carried(key)}
     annotations.pop(names.GATED_BY, None)
@@ -65,8 +94,8 @@ def in_step(workload: Workload, job: Job) -> Workload:
 def was_edited(workload: Workload, job: Job) -> bool:
     """True if the templates of a job that has not started differ from those in its Workload."""
     digest = workload.annotations.get(names.POD_SETS_DIGEST)
-    # A Pod on a hub keeps its gate while it runs on a worker.
-    waits = job.suspended if job.resumable else not workload.admitted
+    # A job without `managedBy` stays suspended on a hub while it runs on a worker.
+    waits = job.suspended if job.has_managed_by else not workload.admitted
     if digest is None or not waits or job.was_started_for(workload.name):
         return False
     return digest != _digest(job.pod_sets())
@@ -110,6 +139,14 @@ def sized_like(workload: Workload, job: Job) -> Workload:
         for path in ("spec.containers", "spec.initContainers", "spec.resources"):
             put(template, path, dig(other, path))
         pod_sets.append(pod_set.but(template=raw(template)))
+    return workload.with_spec(pod_sets=tuple(pod_sets))
+
+
+def as_kueue_would_write(workload: Workload, job: Job) -> Workload:
+    pod_sets = (
+        each.but(template=raw(job.template_for_kueue(decode(each.template, Json))))
+        for each in workload.spec.pod_sets
+    )
     return workload.with_spec(pod_sets=tuple(pod_sets))
 
 

@@ -1,10 +1,11 @@
 """Combines the client of one API server with caches, which every reply updates at once."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import anyio
 
-from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
+from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write, stored_writes
 from dispatcher.api.meta import Key, Object
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.controller import Controllers
@@ -69,8 +70,22 @@ class Cluster:
             store.remove(cached)
         return found
 
+    async def read_all(self, kind: type[T], scope: Scope, cached: Iterable[T]) -> None:
+        """List objects into their cache. Those of `cached` that the list lacks are gone."""
+        store, before = self._store(kind), list(cached)
+        listed = (await self.client.list(kind, scope)).objects
+        present = {each.uid for each in listed}
+        for gone in (each for each in before if each.uid not in present):
+            await self.read(kind, gone.key)  # It may only have lost a label.
+        for found in listed:
+            store.apply_reply(found)
+
     async def perform(self, write: Write) -> None:
         """Make a write. If it raises Conflict, the cache already holds the newer object."""
+        for part in stored_writes(write):
+            await self._perform(part)
+
+    async def _perform(self, write: Write) -> None:
         target = write.object
         store = self._store(type(target))
         try:

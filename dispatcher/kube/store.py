@@ -120,9 +120,9 @@ class Store(Generic[T]):
         self._deleted_uids &= {each.uid for each in listing.objects}
         self.version = listing.version
         for key in self._objects.keys() - fresh.keys():
-            self._set(key, None)
+            self.put(key, None)
         for key, each in fresh.items():
-            self._set(key, each)
+            self.put(key, each)
 
     def apply_event(self, change: Change[T]) -> None:
         version = version_in(change.metadata.resource_version)
@@ -135,9 +135,9 @@ class Store(Generic[T]):
         if change.deleted:
             self._deleted_uids.discard(uid)
             if not outdated:
-                self._set(key, None)
+                self.put(key, None)
         elif change.object and not outdated and uid not in self._deleted_uids:
-            self._set(key, change.object)
+            self.put(key, change.object)
 
     def apply_reply(self, reply: T) -> None:
         """Apply the reply to a read or a write, unless the cache is already newer."""
@@ -148,18 +148,19 @@ class Store(Generic[T]):
             if cached:
                 self.remove(cached)
         elif reply.uid not in self._deleted_uids:
-            self._set(reply.key, reply)
+            self.put(reply.key, reply)
 
     def remove(self, gone: T) -> None:
         cached = self._objects.get(gone.key)
         if cached and cached.uid == gone.uid:
             self._deleted_uids.add(gone.uid)
-            self._set(gone.key, None)
+            self.put(gone.key, None)
 
-    def _set(self, key: Key, new: T | None) -> None:
+    def put(self, key: Key, new: T | None) -> None:
+        """Set or remove an object, whatever its age, and tell the listeners."""
         old = self._objects.get(key)
         if old and new and old.uid != new.uid:
-            self._set(key, None)
+            self.put(key, None)
             old = None
         if old is new or (old and new and _version(old) == _version(new)):
             return

@@ -10,7 +10,7 @@ import anyio
 from dispatcher.api.meta import Object
 from dispatcher.backoff import Backoff
 from dispatcher.kube.client import PAGE, Client, Listing
-from dispatcher.kube.errors import Expired, KubeError, Refused, Unavailable
+from dispatcher.kube.errors import Expired, KubeError, NotFound, Refused, Unavailable
 from dispatcher.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,9 @@ class Watcher(Generic[T]):
         # These are called when the store is first filled, and when `problem` changes.
         self.listeners: list[Callable[[], None]] = []
         self.tolerating = tolerating
+        # While the cluster lacks the kind, it is asked again only if this is true. See `wake`.
+        self.may_appear: Callable[[], bool] = lambda: True
+        self._woken = anyio.Event()
         self._client = client
         self._page_size = PAGE
         self._tolerated = (tolerating,) if tolerating else ()
@@ -65,6 +68,13 @@ class Watcher(Generic[T]):
             had_worked = anyio.current_time() - started > 2 * _RETRY.max_seconds
             failures = 1 if had_worked else failures + 1
             await anyio.sleep(_RETRY.seconds(failures, self.store.version))
+            while isinstance(self.problem, NotFound) and not self.may_appear():
+                self._woken, failures = anyio.Event(), 0
+                await self._woken.wait()
+
+    def wake(self) -> None:
+        """Call this when `may_appear` may have become true."""
+        self._woken.set()
 
     async def catch_up(self) -> None:
         with suppress(*self._tolerated):
@@ -91,6 +101,7 @@ class Watcher(Generic[T]):
             self.synced.set()
             self._notify()
         self._report(None)
+        self.wake()
 
     async def _resume(self) -> None:
         """Prepare to go on from the watch's version, or list again if the cluster was rebuilt."""

@@ -8,6 +8,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.config import RequeuingStrategy, WaitForPodsReady
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import (
+    AWAITS_REPLACEMENTS,
     DEACTIVATION_TARGET,
     PODS_READY,
     ReclaimablePods,
@@ -16,6 +17,7 @@ from dispatcher.api.workload import (
 )
 from dispatcher.backoff import Backoff
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.placement.cycle.copies import ending_of, has_ended
 from dispatcher.queueing import transitions
 
@@ -66,7 +68,19 @@ def _with_pod_status(workload: Workload, job: Job, now: Instant) -> Workload:
             workload = workload.with_condition(PODS_READY, True, why, now)
     elif was_ready:
         workload = workload.with_condition(PODS_READY, False, _RECOVERING, now)
+    if isinstance(job, GroupOfPods):
+        workload = _with_replacements(workload, job, now)
     return workload.with_status(reclaimable_pods=_reclaimable(workload, job))
+
+
+def _with_replacements(workload: Workload, group: GroupOfPods, now: Instant) -> Workload:
+    if lacking := group.why_on_hold:
+        return workload.with_condition(AWAITS_REPLACEMENTS, True, Why("PodsFailed", lacking), now)
+    whole = Why("PodsReady", "No pod needs to be replaced")
+    had_lacked = workload.holding(AWAITS_REPLACEMENTS)
+    return (
+        workload.with_condition(AWAITS_REPLACEMENTS, False, whole, now) if had_lacked else workload
+    )
 
 
 def _reclaimable(workload: Workload, job: Job) -> tuple[ReclaimablePods, ...]:

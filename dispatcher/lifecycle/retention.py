@@ -26,7 +26,7 @@ def _expiry(
         return job, job.deleted_at  # Its operator leaves a dispatched job alone.
     if workload.finished:
         # A job without a result would get a new Workload, and run.
-        if policy.after_finished is None or (job and not job.outcome):
+        if policy.after_finished is None or (job and not (job.outcome or job.is_external)):
             return None
         return workload, workload.finished.last_transition_time + policy.after_finished
     stopped = workload.condition(REQUEUED)

@@ -75,7 +75,9 @@ def _queueing(old: Workload, reserved: Workload | None, now: Instant) -> Span:
 
 def _root(workload: Workload, now: Instant) -> Span:
     owner, finished = workload.owner, workload.finished
-    kind, name = (owner.kind, owner.name) if owner else (workload.resource.kind, workload.name)
+    kind, name = (
+        (owner.qualified_kind, owner.name) if owner else (workload.resource.kind, workload.name)
+    )
     about: dict[str, str | int] = {
         "namespace": workload.namespace,
         "job": name,

@@ -19,6 +19,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.queues import ClusterQueue, LocalQueue
 from dispatcher.api.workload import (
+    AWAITS_REPLACEMENTS,
     BLOCKED,
     DEACTIVATION_TARGET,
     QUOTA_RESERVED,
@@ -28,6 +29,8 @@ from dispatcher.api.workload import (
 )
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.composite import Composite
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.lifecycle import hold
 from dispatcher.placement import reasons
 from dispatcher.placement.cycle import progress
@@ -35,6 +38,7 @@ from dispatcher.placement.cycle.copies import may_adopt
 from dispatcher.queueing import gates, transitions
 from dispatcher.queueing.scheduler import Scheduler
 from dispatcher.queueing.setup import Priority, Setup, checks_for
+from dispatcher.queueing.waiting.held import ON_HOLD
 
 DELETED = "Deleted"
 _JOB_CHANGED = "JobChanged"
@@ -75,8 +79,10 @@ def wants_queueing(job: Job, setup: Setup) -> bool:
     return bool(job.queue or job.watched) or setup.config.manage_jobs_without_queue_name
 
 
-def release_finalizer(job: Job, workload: Workload | None) -> Update | None:
+def upkeep(job: Job, workload: Workload | None) -> Write | None:
     """Remove a Pod's finalizer once its Workload has the result, which the finalizer guards."""
+    if isinstance(job, Composite):
+        return job.upkeep()
     needed = workload and not workload.finished if job.outcome else not job.deleting
     if needed or names.MANAGED not in job.metadata.finalizers:
         return None
@@ -90,6 +96,8 @@ def despite_unreadable(job: Job, workload: Workload, now: Instant) -> Write | No
     if step := _deactivation(workload, now):
         return step
     must_stop = workload.evicted and job.resumable and not job.suspended
+    if must_stop and isinstance(job, Composite):
+        return Delete(job.only(job.started))
     return Update(job.stopping().but(unreadable="")) if must_stop else None
 
 
@@ -100,15 +108,22 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
     if job.outcome or job.deleting or not manages(job, setup):
         return Wait()
     is_free = prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting)
-    if prebuilt and is_free and may_adopt(job, prebuilt):
+    is_named = job.prebuilt_workload and not job.why_on_hold
+    if prebuilt and is_named and is_free and may_adopt(job, prebuilt):
         return Update(workloads.adopted(prebuilt, job))
     if not job.suspended:
         return workloads.halt(job, None, now)
+    if job.why_on_hold:
+        return Why(ON_HOLD, job.why_on_hold)
     if job.prebuilt_workload:
         missing = f"the prebuilt Workload {job.prebuilt_workload} is missing or not free"
         return Why("Misconfigured", missing)
     for flaw in job.flaws():
         return Why("Misconfigured", flaw)
+    if prebuilt:
+        return Why(
+            "Misconfigured", f"its group's name is that of another Workload, {prebuilt.name}"
+        )
     priority = setup.priority_of(job)
     if isinstance(priority, Why):
         return priority
@@ -124,10 +139,14 @@ def next_step(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return UpdateStatus(transitions.finish(workload, transitions.result(job.outcome), now))
     if workload.deleting and job and not job.resumable and not job.outcome:
         return workloads.halt(job, workload, now)
-    if workload.holds_quota and workload.evicted:
+    if workload.evicted and (workload.holds_quota or workload.status.cluster_name):
         return RunnerStep.STOP
     if job and (steered := hold.in_step(workload, job)) is not workload:
         return Update(steered)
+    if job and (joined := workloads.with_new_members(workload, job)) is not workload:
+        return Update(joined)
+    if job and job.is_external:  # Its own controller keeps its Workload in step with it.
+        case = case._replace(job=None)
     if step := _deactivation(workload, now) or _out_of_sync(case, scheduler.setup, now):
         return step
     if workload.holds_quota:
@@ -155,7 +174,8 @@ def once_stopped(case: Case, scheduler: Scheduler, now: Instant) -> Action:
     if workload.status.cluster_name:
         workload = workload.with_status(reclaimable_pods=progress.spare_pods(workload, job))
     # A job that was held as it stopped must not have a turn in the queue first.
-    if job and (steered := hold.in_step(case.workload, job)) is not case.workload:
+    steered = workloads.with_hold_of(hold.in_step(case.workload, job), job) if job else None
+    if steered and steered is not case.workload:
         return Update(steered)
     return UpdateStatus(transitions.release(workload, _may_requeue(workload, scheduler), now))
 
@@ -249,6 +269,8 @@ def _job_gone_or_changed(case: Case, setup: Setup) -> Why | None:
         return Why(_JOB_CHANGED, "The job's queue label changed")
     if not workload.admitted and _changes_kind_of_class(workload, job, setup):
         return Why(_JOB_CHANGED, "The job was given a priority class")
+    if not (workload.admitted or job.prebuilt_workload) and job.why_on_hold:
+        return Why(_JOB_CHANGED, f"The job changed: {job.why_on_hold}")
     how = _drift(workload, job, setup)
     if how is None and workloads.was_edited(workload, job):
         how = "its pod template was edited"
@@ -288,7 +310,7 @@ def _without_quota(case: Case, scheduler: Scheduler, now: Instant) -> Step:
         return Delete(workload)
     if job and not job.suspended:
         return workloads.halt(job, workload, now)
-    if job and not job.prebuilt_workload and any(job.flaws()):
+    if job and not job.prebuilt_workload and not isinstance(job, GroupOfPods) and any(job.flaws()):
         return Delete(workload)  # The job was edited, and will say why it gets no other Workload.
     current = workloads.in_step(workload, job) if job else workload
     current = _reprioritised(current, job, scheduler.setup)
@@ -333,6 +355,9 @@ def _explained(workload: Workload, scheduler: Scheduler, now: Instant) -> Worklo
     requested = checked.with_status(resource_requests=scheduler.requests_of(workload))
     if isinstance(why, reasons.NoWorker):
         requested = reasons.with_reasons(requested, why.reasons, now)
+    if why.reason == ON_HOLD and workload.evicted and names.IS_GROUP in workload.annotations:
+        awaited = Why(workload.evicted.reason, why.message)
+        requested = requested.with_condition(AWAITS_REPLACEMENTS, True, awaited, now)
     return gates.blocked_or_not(requested, why, now).with_condition(QUOTA_RESERVED, False, why, now)
 
 

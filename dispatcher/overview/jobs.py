@@ -61,8 +61,8 @@ class Submitted(NamedTuple):
     def reference(self) -> str:
         """The job as commands take it, such as `job/train`."""
         owner = self.workload.owner if self.workload else None
-        kind = owner.kind if owner else self.subject.resource.kind
-        return f"{kind.lower()}/{(owner or self.subject).name}"
+        kind = (owner or self.subject.resource).qualified_kind
+        return f"{kinds.spelling(kind)}/{(owner or self.subject).name}"
 
     @property
     def queue(self) -> str:
@@ -82,7 +82,7 @@ class Submitted(NamedTuple):
         if outcome:
             return "Succeeded" if outcome.succeeded else "Failed"
         if workload is None:
-            return "Waiting" if job and job.suspended else "Unmanaged"
+            return "Waiting" if job and job.waiting else "Unmanaged"
         if workload.finished:
             return "Abandoned"
         if not workload.holds_quota:
@@ -181,7 +181,7 @@ class InLine(NamedTuple):
 
 def paired(workloads: Iterable[Workload], jobs: Iterable[Job]) -> Iterator[Submitted]:
     """Yield each job with its Workload, and each of either that lacks the other."""
-    by_job = {each.labels.get(names.JOB_UID, each.uid): each for each in workloads}
+    by_job = {each.job_uid or each.uid: each for each in workloads}
     for job in jobs:
         workload = by_job.pop(job.uid, None)
         if workload or (job.queue and not _is_part_of_another(job)):
@@ -190,7 +190,7 @@ def paired(workloads: Iterable[Workload], jobs: Iterable[Job]) -> Iterator[Submi
 
 
 def _is_part_of_another(job: Job) -> bool:
-    return job.owner is not None and any(job.owner.is_a(each.resource) for each in kinds.KINDS)
+    return job.owner is not None and any(job.owner.is_a(each.resource) for each in kinds.BUILT_IN)
 
 
 def in_line(workload: Workload, behind: Mapping[Key, str], config: Configuration) -> InLine | None:

@@ -24,6 +24,11 @@ class Pin(NamedTuple):
         is_named = self.clusters is None or name in self.clusters
         return is_named and name not in self.avoided and self.selector.matches(labels)
 
+    def beside_replicas_on(self, worker: str) -> "Pin":
+        only = frozenset([worker])
+        said = filter(None, (self.as_written, f"the worker of its other replicas ({worker})"))
+        return self._replace(clusters=only & (self.clusters or only), as_written=" and ".join(said))
+
 
 def pin_on(job: Object | None) -> Pin | Why:
     annotations = job.annotations if job else {}

@@ -204,7 +204,8 @@ class ClusterView(Model, frozen=True):
         if winner is None:
             return None, None
         copy = next((each for each in self.copies if each.name == winner.copy), None)
-        return copy, self.job_of(self.ownership_of_winner(workload))
+        job = self.job_of(self.ownership_of_winner(workload))
+        return copy, (job.bound_to(copy) if job and copy else None) or job
 
     def ownership_of_winner(self, workload: Workload) -> Ownership:
         winner = winner_of(workload)

@@ -7,6 +7,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import DNS_LABEL
 from dispatcher.api.workload import PodSet, PodSetAssignment, PodSetUpdate, Workload
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod import PodJob
 from dispatcher.queueing.nodes.gangs import BY_HOST, assignment_in
 from dispatcher.queueing.nodes.ungating import pinned, preferring
 from dispatcher.queueing.setup import Setup
@@ -39,7 +40,7 @@ def steered(started: Job, workload: Workload) -> Job:
         found = assignment_in(given[pod_set.name]) if pod_set.name in given else None
         if found and pod_set.pod.spec.node_name:
             continue  # It goes to that node anyway, and Kubernetes would refuse a gate.
-        if found and started.resumable:
+        if found and not isinstance(started, PodJob):
             gated.append(group.name.lower())
         elif found and (domain := next(iter(found.pods()), None)):
             # Nothing would replace the Pod, so it only prefers a node that it has not asked for.

@@ -12,6 +12,7 @@ import typer
 from dispatcher.api.config import ConfigError, Configuration
 from dispatcher.control.context import Caches, Context
 from dispatcher.control.metrics import OWN_CLUSTER, MeteredTransport
+from dispatcher.jobs import kinds
 from dispatcher.kube import credentials, failures
 from dispatcher.kube.client import Client
 from dispatcher.kube.clock import wall_clock
@@ -57,6 +58,7 @@ def command(role: Role, summary: str) -> typer.Typer:
 async def _run(
     role: Role, kubeconfig: Path | None, config: Configuration, spans: tracing.Tracing
 ) -> None:
+    config = kinds.as_seen_by(role.program, config)
     async with connect(await credentials.for_program(kubeconfig)) as transport:
         metrics, load = Metrics(), LoadMonitor()
         metrics.serve("hubq_failures_total", failures.counts.items)

@@ -15,6 +15,7 @@ from dispatcher.api import names
 from dispatcher.api.config import Configuration, address
 from dispatcher.api.meta import Key
 from dispatcher.control.context import Context
+from dispatcher.control.crds import check_declared_kinds
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import Election
 from dispatcher.kube.errors import KubeError
@@ -27,6 +28,10 @@ log = logging.getLogger(__name__)
 
 
 _RESIGN_SECONDS = 2
+
+
+def _insisting() -> AsyncRetrying:
+    return AsyncRetrying(anyio.sleep, wait=wait_fixed(1), retry=retry_if_exception_type(KubeError))
 
 
 class Role(NamedTuple):
@@ -77,10 +82,7 @@ class Replica:
 
     async def _catch_up(self) -> None:
         """Make the caches show all that the last leader wrote, since quota is counted from them."""
-        insist = AsyncRetrying(
-            anyio.sleep, wait=wait_fixed(1), retry=retry_if_exception_type(KubeError)
-        )
-        await insist(self._context.cluster.catch_up)
+        await _insisting()(self._context.cluster.catch_up)
 
 
 class Process:
@@ -98,6 +100,9 @@ class Process:
         """Run until cancelled, or raise LeadershipLost."""
         async with AsyncExitStack() as stack:
             await self._listen(stack)
+            await _insisting()(
+                check_declared_kinds, self._context.cluster.client, self._context.config
+            )
             async with anyio.create_task_group() as tasks:
                 for part in (self._replica.run, self._certificates.run, self._become_ready):
                     tasks.start_soon(part)

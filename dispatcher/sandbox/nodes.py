@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from dispatcher.api import files, names
-from dispatcher.api.config import MAX_FILE_BYTES, Section
+from dispatcher.api.config import MAX_FILE_BYTES
+from dispatcher.api.declarations import Section
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import DNS_LABEL, Object, decode_scalar, plain
 from dispatcher.api.nodes import Node

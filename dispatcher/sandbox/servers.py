@@ -11,7 +11,7 @@ FRONT_PROXY = "front-proxy"
 
 _CONTROLLERS = (
     "job,cronjob,deployment,replicaset,garbagecollector,namespace,ttl-after-finished,"
-    "clusterrole-aggregation,resourcequota"
+    "clusterrole-aggregation,resourcequota,statefulset"
 )
 
 

@@ -10,13 +10,14 @@ from dispatcher.api.core import Namespace
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Key, Model, Resource, decode, encode, plain
 from dispatcher.api.queues import LocalQueue, WorkloadPriorityClass
-from dispatcher.control import owners
 from dispatcher.control.context import Context
+from dispatcher.control.owners import Owners
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
-from dispatcher.jobs.deployment import Deployment
+from dispatcher.jobs.leaderworkerset import LeaderWorkerSet
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.submission import Submission
+from dispatcher.jobs.trainjob import TrainJob
 from dispatcher.kube import manifests
 from dispatcher.webhook import validation
 from dispatcher.webhook.routing import Route, find, route_of
@@ -25,6 +26,7 @@ from dispatcher.webhook.size import SizeCheck
 
 class _Kind(Model, frozen=True):
     kind: str
+    group: str = ""
 
 
 _DAEMON_SET = Resource("apps/v1", "DaemonSet", "daemonsets")
@@ -65,13 +67,15 @@ class WebhookHandler:
         self._cluster = context.cluster
         self._on_hub = on_hub
         self._sizes = SizeCheck(context, on_hub=on_hub)
-        self._kinds = {kind.resource.kind: kind for kind in kinds.intercepted(context.config)}
+        self._owners = Owners(context)
+        intercepted = kinds.intercepted(context.config)
+        self._kinds = {_Kind(kind.resource.kind, kind.resource.group): kind for kind in intercepted}
 
     async def review(self, body: bytes) -> bytes:
         """Answer an AdmissionReview."""
         request = decode(body, _Review).request
         response: Json = {"uid": request.uid, "allowed": True}
-        if kind := self._kinds.get(request.kind.kind):
+        if kind := self._kinds.get(request.kind):
             new = kind.parse(bytes(request.object))
             old = kind.parse(bytes(request.old_object)) if request.operation == "UPDATE" else None
             verdict = await self.judge(request.namespace, old, new, request.user_info)
@@ -87,7 +91,9 @@ class WebhookHandler:
         try:
             if refusal := await self._why_owner_is_false(namespace, old, new, sender):
                 return Verdict(new, refusal)
-            if await owners.has_queued_ancestor(self._context, namespace, old or new):
+            if old and (refusal := next(validation.to_changing_a_pod(old, new), "")):
+                return Verdict(new, refusal)
+            if await self._owners.has_queued_ancestor(namespace, old or new):
                 return Verdict(new)
             if old:
                 verdict = await self._judge_edit(namespace, old, new)
@@ -100,7 +106,7 @@ class WebhookHandler:
     def _stamped(self, old: Submission | None, new: Submission, sender: Sender) -> Submission:
         """Record who has put a job into a queue, whatever the job itself says."""
         was_queued = old is not None and self._queues(old)
-        if not (isinstance(new, Job) and (was_queued or self._queues(new))):
+        if not (kinds.first_job_of(new) and (was_queued or self._queues(new))):
             return new
         name = old.annotations.get(names.SUBMITTED_BY) if old and was_queued else sender.username
         if name == new.annotations.get(names.SUBMITTED_BY):
@@ -126,13 +132,18 @@ class WebhookHandler:
         """Refuse an object that names a job as its controller, unless its operator sent it."""
         if old and old.owner == new.owner:
             return ""
-        parent = await owners.parent_of(self._context, namespace, new)
+        parent = await self._owners.parent_of(namespace, new)
         if parent is None:
             return ""
         title = f"{parent.resource.kind} {parent.name}"
         if old and self._queues(old):
             return f"it is queued by itself, so {title} cannot become its controller"
-        if not await self._is_controller(sender, parent.resource, namespace):
+        operated = parent.resource
+        if isinstance(parent, PodJob):
+            if isinstance(new, PodJob):
+                return ""  # A Spark driver creates its executors with its team's own account.
+            operated = LeaderWorkerSet.resource  # It gives each leader a StatefulSet of workers.
+        if not await self._is_controller(sender, operated, namespace):
             return f"only the operator of {title} may name that as the controller of an object"
         return ""
 
@@ -155,19 +166,20 @@ class WebhookHandler:
         if await self._belongs_to_a_node(namespace, job, sender):
             return Verdict(job)
         # If a parent job is not queued, the default queue does not apply to its children.
-        parent = await owners.parent_of(self._context, namespace, job)
-        has_parent = parent is not None and parent.resource.kind in self._kinds
+        parent = await self._owners.parent_of(namespace, job)
+        has_parent = type(parent) in self._kinds.values() and not isinstance(parent, PodJob)
         if names.QUEUE not in job.labels and not has_parent and self._has_default_queue(namespace):
             job = job.with_labels({names.QUEUE: names.DEFAULT})
         if not self._queues(job):
             return Verdict(job)
+        job = await self._with_runtime(namespace, job, None)
         if refusal := next(validation.to_creating(job), ""):
             return Verdict(job, refusal)
         if self._cluster.cache(WorkloadPriorityClass).named(names.DEFAULT):
             job = job.with_labels({names.PRIORITY_CLASS: names.DEFAULT} | job.labels)
         job, route = job.held(), await self._route(namespace, job)
         warning = _waits_for(route)
-        doubt = self._sizes.warning_for(namespace, job) if isinstance(job, Job) else ""
+        doubt = self._doubt_about(namespace, job)
         if names.PRIORITY_CLASS in job.labels and (missing := await self._missing_class(job)):
             doubt = f"{missing}: the job waits until that is mended"
         if not (self._on_hub and route.dispatches and isinstance(job, Job)):
@@ -180,6 +192,22 @@ class WebhookHandler:
             warning += "; it can then run on a worker, but not on the hub"
         return Verdict(marked, warning=warning or doubt)
 
+    async def _with_runtime(
+        self, namespace: str, new: Submission, old: Submission | None
+    ) -> Submission:
+        """Record a TrainJob's runtime once. Its submitter cannot write that record."""
+        if not isinstance(new, TrainJob):
+            return new
+        if old and self._queues(old) and (recorded := old.annotations.get(names.RUNTIME)):
+            return new.with_annotation(names.RUNTIME, recorded)
+        return new.with_runtime(await self._cluster.client.get(*new.runtime_in(namespace)))
+
+    def _doubt_about(self, namespace: str, submitted: Submission) -> str:
+        job = kinds.first_job_of(submitted)
+        if isinstance(job, TrainJob) and job.why_on_hold:
+            return f"{job.why_on_hold}, so the job waits for it"
+        return self._sizes.warning_for(namespace, job) if job else ""
+
     async def _missing_class(self, job: Submission) -> str:
         chosen = Key("", job.labels.get(names.PRIORITY_CLASS, ""))
         if await find(self._cluster, WorkloadPriorityClass, chosen):
@@ -191,6 +219,7 @@ class WebhookHandler:
     async def _judge_edit(self, namespace: str, old: Submission, new: Submission) -> Verdict:
         if _is_finished(old) or not (self._queues(old) or self._queues(new)):
             return Verdict(new)
+        new = await self._with_runtime(namespace, new, old)
         if refusal := next(
             validation.to_changing(old, new, self._has_default_queue(namespace)), ""
         ):
@@ -198,11 +227,11 @@ class WebhookHandler:
         is_new = new.labels.get(names.PRIORITY_CLASS) != old.labels.get(names.PRIORITY_CLASS)
         if is_new and (missing := await self._missing_class(new)):
             return Verdict(new, missing)
-        if isinstance(new, Deployment):
-            new = new.held()
         warning = ""
         if self._queues(old) and self._queues(new):
             new, warning = _with_suspend_kept(old, new)
+        if self._queues(new):
+            new = new.edited_from(old)
         if not new.queue or old.queue == new.queue:
             return Verdict(new, warning=warning)
         route = await self._route(namespace, new)

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import DNS_NAME
-from dispatcher.jobs import topology
+from dispatcher.jobs import kinds, topology
 from dispatcher.jobs.base import Job, positive
 from dispatcher.jobs.deployment import Deployment
+from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.serving import ServingSet
 from dispatcher.jobs.submission import Submission
 from dispatcher.placement import eligibility
 from dispatcher.placement.cycle import worker_loss
@@ -17,9 +19,9 @@ from dispatcher.placement.cycle import worker_loss
 def to_creating(new: Submission) -> Iterator[str]:
     yield from _to_labels(new, {})
     yield from _to_annotations(new)
-    if isinstance(new, Job):
-        yield from new.flaws()
-        yield from topology.flaws(new.pod_sets())
+    if job := kinds.first_job_of(new):
+        yield from job.flaws()
+        yield from topology.flaws(job.pod_sets())
 
 
 def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> Iterator[str]:
@@ -29,10 +31,32 @@ def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> It
         yield f"the label {names.QUEUE} cannot be removed where a LocalQueue is named default"
     if names.PRIORITY_CLASS in old.labels and names.PRIORITY_CLASS not in new.labels:
         yield f"the label {names.PRIORITY_CLASS} can be changed, but not removed"
-    if isinstance(old, Deployment):
-        yield from _to_changing_a_deployment(old, new)
+    if isinstance(old, Deployment | ServingSet):
+        yield from _to_relabelling_a_service(old, new)
+    if isinstance(old, ServingSet) and isinstance(new, ServingSet) and old.replicas:
+        yield from _to_changing_a_set(old, new)
     if isinstance(old, Job) and isinstance(new, Job):
         yield from _to_changing_a_job(old, new)
+
+
+def to_changing_a_pod(old: Submission, new: Submission) -> Iterator[str]:
+    """These hold also for a Pod that belongs to another job."""
+    if not (
+        isinstance(old, PodJob)
+        and isinstance(new, PodJob)
+        and old.watched.items() <= old.labels.items()
+    ):
+        return
+    if old.suspended and not new.suspended:
+        yield f"the scheduling gate {names.ADMISSION_GATE} is lifted only when the pod has quota"
+    for label in (names.MANAGED, names.POD_GROUP, names.SET):
+        if old.labels.get(label) != new.labels.get(label):
+            yield f"the label {label} cannot be changed or removed"
+    for annotation in (names.GROUP_SIZE, names.ROLE) if names.POD_GROUP in old.labels else ():
+        if old.annotations.get(annotation) != new.annotations.get(annotation):
+            yield f"the annotation {annotation} cannot be changed or removed"
+    if old.annotations.get(names.RETRIABLE) == "false" != new.annotations.get(names.RETRIABLE):
+        yield f"{names.RETRIABLE} cannot be taken back"
 
 
 def _to_annotations(submitted: Submission) -> list[str]:
@@ -49,15 +73,26 @@ def _to_labels(new: Submission, before: dict[str, str]) -> Iterator[str]:
         yield f"the label {names.MAX_EXECUTION_TIME} must be a whole number above 0"
 
 
-def _to_changing_a_deployment(old: Deployment, new: Submission) -> Iterator[str]:
+def _to_relabelling_a_service(old: Deployment | ServingSet, new: Submission) -> Iterator[str]:
+    kind = old.resource.kind
     if old.queue and not new.queue:
-        yield f"the label {names.QUEUE} cannot be removed from a Deployment"
-    added_priority = names.PRIORITY_CLASS in new.labels.keys() - old.labels.keys()
+        yield f"the label {names.QUEUE} cannot be removed from a {kind}"
+    added = new.labels.keys() - old.labels.keys()
+    added_priority = names.PRIORITY_CLASS in added and isinstance(old, Deployment)
     if old.ready_replicas and (old.queue != new.queue or added_priority):
         label = names.QUEUE if old.queue != new.queue else names.PRIORITY_CLASS
         yield (
             f"the label {label} can change only while no replica is ready, and "
-            f"status.readyReplicas is {old.ready_replicas}: scale the Deployment to 0 first"
+            f"status.readyReplicas is {old.ready_replicas}: scale the {kind} to 0 first"
+        )
+
+
+def _to_changing_a_set(old: ServingSet, new: ServingSet) -> Iterator[str]:
+    """A rollout runs old and new pods side by side, and one Workload must cover both."""
+    if old.is_held and old.needs != new.needs:
+        yield (
+            "its pods' resources, nodes and group size can change only while it has no replicas: "
+            f"scale the {old.resource.kind} to 0 first"
         )
 
 
@@ -67,10 +102,6 @@ def _to_changing_a_job(old: Job, new: Job) -> Iterator[str]:
             yield f"the label {label} can change only while the job is suspended"
     if old.queue and not new.queue and new.dispatchable:
         yield f"the label {names.QUEUE} cannot be removed: nothing else would run this job"
-    for label, _ in old.watched.items() & old.labels.items() - new.labels.items():
-        yield f"the label {label} cannot be changed or removed"
-    if old.suspended and not (new.suspended or new.resumable):
-        yield f"the scheduling gate {names.ADMISSION_GATE} is lifted only when the pod has quota"
     if new.gated_by - old.gated_by:
         yield f"entries can be taken out of {names.GATED_BY}, but not added"
     if new.queue and not old.queue:

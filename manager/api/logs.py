@@ -71,9 +71,7 @@ class LogRelay:
 
         try:
             async with self._connections.to(cluster) as worker:
-                listing = partial(
-                    pods.on_worker, worker, workload, context.config.multi_kueue.origin
-                )
+                listing = partial(pods.on_worker, worker, workload, context.config)
                 still_runs = partial(pod_logs.still_runs, context.cluster.client, workload)
                 missing = await pod_logs.read(worker, listing, still_runs, wanted, pass_on)
         except KubeError as error:

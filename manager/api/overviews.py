@@ -70,11 +70,12 @@ class Overviews:
         caller, _, query = question
         store, name = self._context.caches.jobs.get(query.get("kind", "")), query.get("name")
         allowed: list[str] = []
-        for key in sorted(each.key for each in store or () if each.name == name):
+        found = {j.namespace: j.subject for j in store or () if name in (j.name, j.subject.name)}
+        for namespace, stored in sorted(found.items()):
             if len(allowed) == _MAX_NAMESAKES:
                 break
-            if store and await self._access.may(caller, "get", store.kind.resource, key):
-                allowed.append(key.namespace)
+            if await self._access.may(caller, "get", stored.resource, stored.key):
+                allowed.append(namespace)
         return allowed
 
     async def _choices(self, question: Question) -> Choices:

@@ -125,9 +125,13 @@ class DiagnosticsController:
         hub, name = self._context.cluster, cluster.name
         configs = ((queue.name, config_behind(hub, queue)) for queue in hub.cache(ClusterQueue))
         feeding = {queue for queue, config in configs if config and name in config.spec.clusters}
-        kinds = (store.kind for store in self._context.caches.jobs.values())
+        jobs = self._context.caches.jobs
         return Needs(
-            [kind for kind in kinds if not isinstance(hub.watchers[kind].problem, NotFound)],
+            [
+                jobs[k].kind
+                for k in jobs
+                if not isinstance(jobs.watchers_of(k)[0].problem, NotFound)
+            ],
             sorted(q.key for q in hub.cache(LocalQueue) if q.spec.cluster_queue in feeding),
             is_managed(cluster),
         )

@@ -12,8 +12,9 @@ from dispatcher.api.meta import Key
 from dispatcher.api.queues import ACTIVE, LocalQueue
 from dispatcher.api.reports import AgentState, Finding
 from dispatcher.api.workload import Workload
-from dispatcher.control import operator_versions
+from dispatcher.control import crds
 from dispatcher.install import rbac
+from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube import manifests
 from dispatcher.kube.client import Client, Scope
@@ -48,7 +49,7 @@ class WorkerChecks:
         checks = (
             self._rights(),
             self._crds(),
-            operator_versions.outdated(self._worker, self._needs.kinds),
+            crds.outdated(self._worker, self._needs.kinds),
             self._queues(),
             self._programs(),
             self._namesakes(),
@@ -56,7 +57,11 @@ class WorkerChecks:
         return [Finding(self._name, *each) for check in checks async for each in check]
 
     async def _rights(self) -> AsyncIterator[tuple[str, str]]:
-        managing = [*rbac.removal_rules(), *rbac.managing_rules()] if self._needs.is_managed else []
+        managing = (
+            [*rbac.removal_rules(), *rbac.managing_rules(self._needs.kinds)]
+            if self._needs.is_managed
+            else []
+        )
         wanted = list(_attributes([*rbac.hub_rules(self._needs.kinds), *managing]))
         denied, room = set(), anyio.Semaphore(_CONCURRENCY)
 
@@ -82,7 +87,7 @@ class WorkerChecks:
             )
 
     async def _crds(self) -> AsyncIterator[tuple[str, str]]:
-        for kind in self._needs.kinds:
+        for kind in kinds.stored(self._needs.kinds):
             try:
                 await self._worker.list(kind, Scope("default", "any"))
             except NotFound:

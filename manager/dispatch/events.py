@@ -1,5 +1,7 @@
 """Decides what must be looked at again after a change on the hub or on a worker."""
 
+from functools import partial
+
 from dispatcher.api import names
 from dispatcher.api.core import CustomResourceDefinition
 from dispatcher.api.meta import Object
@@ -9,8 +11,10 @@ from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
+from dispatcher.kube.store import Store
 from dispatcher.placement.capacity.model import QuotaModel
 from manager.dispatch.admission_check import AdmissionCheckController
+from manager.dispatch.replicas import worker_of
 from manager.dispatch.views import Views
 from manager.scheduling.auto_quota import AutoQuotaController
 from manager.scheduling.holds import FleetHolds
@@ -42,6 +46,8 @@ class FleetEvents:
         workloads.on_change(views.connections.enqueue)
         for store in context.caches.jobs.values():
             store.on_change(self._on_job)
+            store.listen(partial(self._on_first_job, store))
+        workloads.listen(self._on_replica)
         hub.cache(MultiKueueCluster).listen(self._on_registration)
         hub.cache(MultiKueueConfig).listen(self._on_setting)
         hub.cache(AdmissionCheck).listen(self._on_setting)
@@ -75,6 +81,21 @@ class FleetEvents:
         for workload in self._of_job[job.uid]:
             self._views.connections.enqueue(workload)
             self._admitter.requeue_for_scheduling(workload)
+
+    def _on_first_job(self, store: Store[Job], old: Job | None, new: Job | None) -> None:
+        if new and not old and len(store) == 1 and "." in new.resource.group:
+            for session in filter(
+                None, map(self._views.connections.session, self._views.connections)
+            ):
+                session.look_for(new.resource.qualified_kind)
+
+    def _on_replica(self, old: Workload | None, new: Workload | None) -> None:
+        """The worker of one replica is the only one that the others may go to."""
+        if (changed := new or old) and worker_of(old) != worker_of(new):
+            for sibling in self._views.replicas.siblings_of(changed):
+                self._admitter.requeue_for_scheduling(sibling)
+                self._views.workloads.queue.enqueue(sibling)
+                self._views.connections.enqueue(sibling)
 
     def _on_registration(
         self, old: MultiKueueCluster | None, new: MultiKueueCluster | None

@@ -46,6 +46,8 @@ class RemoteRunner:
         recharged = decided.status.admission != workload.status.admission
         if recharged and not self._admitter.try_recharge(decided):
             return Wait(now + _RECHARGE_RECHECK)
+        if decided.status.cluster_name:
+            self._views.replicas.note_commit(workload, decided.status.cluster_name)
         self._reservations.expect(decided if awaits_worker(decided) else workload)
         return action
 

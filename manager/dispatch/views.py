@@ -11,6 +11,7 @@ from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.api.workload import Workload, max_nominees
 from dispatcher.control.context import Context
+from dispatcher.jobs.base import Job
 from dispatcher.placement import eligibility
 from dispatcher.placement.cycle import keep_finished, worker_loss
 from dispatcher.placement.cycle.copies import HubIdentity
@@ -23,6 +24,7 @@ from dispatcher.queueing import recharge
 from dispatcher.queueing.cache import Cache
 from manager.clusters.connection import UNKNOWN_WORKER, Connections
 from manager.configs import config_of, multikueue_check
+from manager.dispatch.replicas import Replicas
 from manager.managed.sources import HubSources
 from manager.remote.hub import HubWorkloads
 
@@ -37,6 +39,7 @@ class Views:
         sources: HubSources,
     ) -> None:
         self.workloads = workloads
+        self.replicas = Replicas(workloads.store)
         self.connections = connections
         self.sources = sources
         self._context = context
@@ -96,7 +99,7 @@ class Views:
             return strategy
         if isinstance(policy := worker_loss.loss_policy_for(workload, job, config, settings), Why):
             return policy
-        if isinstance(pin := eligibility.pin_on(job), Why):
+        if isinstance(pin := self._pin_on(workload, job), Why):
             return pin
         workers = self._workers_in(config, workload)
         if pin.as_written:
@@ -126,6 +129,10 @@ class Views:
         if (key := (config.name, kind)) not in self._shared:
             self._shared[key] = tuple(self.cluster(name, "", kind) for name in config.spec.clusters)
         return self._shared[key]
+
+    def _pin_on(self, workload: Workload, job: Job | None) -> Pin | Why:
+        pin, worker = eligibility.pin_on(job), self.replicas.worker_for(workload)
+        return pin.beside_replicas_on(worker) if worker and isinstance(pin, Pin) else pin
 
     def _allows(self, pin: Pin | Why, cluster: str) -> bool:
         registered = self._clusters.named(cluster)
@@ -167,7 +174,7 @@ class Views:
         may_offer = (
             (config is None or cluster in config.spec.clusters)
             and (registered and not eligibility.cordon_on(registered))
-            and self._allows(eligibility.pin_on(job), cluster)
+            and self._allows(self._pin_on(workload, job), cluster)
         )
         if workload.finished and config and registered:
             keep = keep_finished.length_for(config, registered)

@@ -137,7 +137,7 @@ class LogKeeper:
         if backlog is not None and not backlog.has_room_for_logs:
             return []
         if workload.status.cluster_name:
-            listed = await pods.on_worker(client, workload, self._context.config.multi_kueue.origin)
+            listed = await pods.on_worker(client, workload, self._context.config)
         else:
             listed = await pods.here(client, workload)
         every = log_source.all_sources(listed)

@@ -48,7 +48,8 @@ class _User:
     """A copy that has won, and its job."""
 
     owner: OwnerReference
-    job_uid: str
+    # The UID and the generation of the job that `references` were found in.
+    job_version: tuple[str, int]
     references: References
     # False once the copy has finished.
     is_live: bool = True
@@ -94,11 +95,13 @@ class DependencyController:
     def track(self, uid: str, copy: Workload, job: Job, allowed: Callable[[], set[Need]]) -> None:
         """Note the job that is on the worker for a Workload, or is about to be created."""
         user, owner = self._users.get(uid), dependencies.owner_for(copy)
+        version = job.uid, job.metadata.generation
         if user is None or user.owner != owner:
             self.forget(uid)
-            user = self._users[uid] = _User(owner, job.uid, references_of(job).within(allowed()))
-        elif not job.uid or job.uid != user.job_uid:
-            user.job_uid, user.references = job.uid, references_of(job).within(allowed())
+            references = references_of(job, copy).within(allowed())
+            user = self._users[uid] = _User(owner, version, references)
+        elif not job.uid or version != user.job_version:
+            user.job_version, user.references = version, references_of(job, copy).within(allowed())
         has_finished = user.is_live and copy.finished is not None
         user.is_live = copy.finished is None
         user.is_ready = not user.references.required or not job.uid or job.pods_ready
@@ -114,7 +117,7 @@ class DependencyController:
         user, owner = self._users.get(uid), dependencies.owner_for(copy)
         if user is None or user.owner != owner:
             self.forget(uid)
-            user = self._users[uid] = _User(owner, "", references)
+            user = self._users[uid] = _User(owner, ("", 0), references)
             self._update_needs(uid, user)
 
     def forget(self, uid: str) -> None:

@@ -45,6 +45,7 @@ class ManagedWorker:
     ) -> None:
         """Make this once the worker's queues are watched. The callables take a Workload's UID."""
         self._name = name
+        self.pool_name = pool
         self._worker = worker
         self._caches = context.caches
         self._watchers = worker.watchers

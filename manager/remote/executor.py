@@ -11,10 +11,15 @@ from dispatcher.api.pods import Pod
 from dispatcher.api.workload import Workload
 from dispatcher.backoff import Backoff
 from dispatcher.control import pods
-from dispatcher.control.context import Context
+from dispatcher.control.context import Context, JobKey
+from dispatcher.control.job_stores import JobStores
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.composite import Composite
+from dispatcher.jobs.leaderworkerset import LeaderWorkerReplica, LeaderWorkerSet
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.jobs.prerequisites import needs_of
+from dispatcher.jobs.trainjob import TrainJob
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Conflict, KubeError, Refused, Unavailable
 from dispatcher.lifecycle import spans
@@ -34,6 +39,7 @@ from dispatcher.placement.cycle.worker import (
 )
 from dispatcher.placement.views import ClusterView, CreateFailure
 from manager.managed.worker import ManagedWorker
+from manager.remote import runtimes
 from manager.remote.hub import Hub
 from manager.remote.owned import OwnedObjects
 from manager.remote.progress import ProgressWriter
@@ -63,6 +69,7 @@ class Executor:
         self,
         name: str,
         worker: Cluster,
+        jobs: JobStores,
         owned: OwnedObjects,
         hub: Hub,
         context: Context,
@@ -72,6 +79,7 @@ class Executor:
         self._progress_writer = ProgressWriter(name, worker, context)
         self._name = name
         self._worker = worker
+        self._jobs = jobs
         self._owned = owned
         self._hub = hub
         self._context = context
@@ -99,7 +107,7 @@ class Executor:
                 await self._progress_writer.save(action)
             case StopRemote():
                 return await self._stop(action, view, progress)
-            case Update() | UpdateStatus() | Delete():
+            case Create() | Update() | UpdateStatus() | Delete():
                 await self._worker.perform(action)
             case Wait(until):
                 return until
@@ -114,6 +122,8 @@ class Executor:
             with self._noting_failure(workload, progress):
                 await self._managed.namespaces.prepare(workload)
             copy = self._managed.adapted_copy(copy, workload, view)
+        if job and not view.has_agent:
+            copy = workloads.as_kueue_would_write(copy, job)
         if job and type(job) in self._resized:
             with suppress(KubeError):  # The launch would meet the same error, and report it.
                 job = workloads.unstarted(job, workload)
@@ -127,43 +137,73 @@ class Executor:
     async def _launch(
         self, launch: Launch, view: ClusterView, progress: Progress
     ) -> Instant | None:
-        workload, job, context = launch.workload, launch.job, self._context
+        workload, context = launch.workload, self._context
         if progress.failure and progress.failure.cycle == workload.cycle and progress.failure.final:
             return None  # The hub is about to pass this worker over.
-        if self._managed:
-            if view.connecting:
-                return None
-            job = await self._managed.adapted_job(job, launch.copy, view)
-            self._managed.track(workload, launch.copy, job)
-            if obstacle := self._managed.dependencies.obstacle_for(workload.uid):
-                if obstacle.why:
-                    self._note_not_created(workload, progress, *obstacle)
-                return None
-        elif view.is_outdated(launch.copy) and needs_of(workload):
-            self._note_not_created(workload, progress, "it has just ceased to be managed", True)
+        if (job := await self._with_dependencies(launch, view, progress)) is None:
             return None
+        if isinstance(job, TrainJob):
+            with self._noting_failure(workload, progress):
+                pool = self._managed.pool_name if self._managed else ""
+                job = await runtimes.prepared(self._worker.client, job, launch.copy, pool)
+            if job is None:
+                return context.clock() + _NAME_RECHECK
+        elif isinstance(job, LeaderWorkerReplica):
+            job = job.joining(self._worker.cache(LeaderWorkerSet).get(job.parent.key))
+        job = job if view.has_agent else job.for_kueue()
         if launch.earlier:
             with self._noting_failure(workload, progress):
                 job = await self._progress_writer.prepared(job, launch.earlier)
         try:
             await self._create(job, workload, progress)
         except Conflict:
+            if isinstance(job, LeaderWorkerReplica) and job.parent.uid:
+                raise  # Another replica has joined the set first.
             return await self._find_namesake(launch, progress)
         except Refused as refusal:
             context.tracing.emit(spans.launch(workload, self._name, context.clock(), str(refusal)))
             return None
+        if not launch.copy.adopted:  # Otherwise only a replacement has joined its group.
+            self._note_launch(workload, job)
+        return None
+
+    async def _with_dependencies(
+        self, launch: Launch, view: ClusterView, progress: Progress
+    ) -> Job | None:
+        """Return the job as its worker needs it, or None while a dependency is missing."""
+        workload, managed = launch.workload, self._managed
+        if managed is None:
+            if not (view.is_outdated(launch.copy) and needs_of(workload)):
+                return launch.job
+            self._note_not_created(workload, progress, "it has just ceased to be managed", True)
+            return None
+        if view.connecting:
+            return None
+        job = await managed.adapted_job(launch.job, launch.copy, view)
+        managed.track(workload, launch.copy, job)
+        obstacle = managed.dependencies.obstacle_for(workload.uid)
+        if obstacle and obstacle.why:
+            self._note_not_created(workload, progress, *obstacle)
+        return None if obstacle else job
+
+    def _note_launch(self, workload: Workload, job: Job) -> None:
+        context = self._context
         context.tracing.emit(spans.launch(workload, self._name, context.clock()))
-        stored = self._worker.cache(type(job)).get(job.key)
+        kind = job.resource.qualified_kind
+        stored = None if isinstance(job, Composite) else self._jobs[kind].get(job.key)
         if stored and workloads.drift(workload, stored) == workloads.OTHER_RESOURCES:
             self._resized.add(type(job))
         latency = spans.seconds_with_quota(workload, context.clock())
         context.metrics.dispatch_latency.labels(self._name).observe(latency)
-        return None
 
     async def _find_namesake(self, launch: Launch, progress: Progress) -> Instant | None:
         """Find out whose job has the name, after a launch has met a conflict."""
         workload, job = launch.workload, launch.job
-        holder, what = await self._worker.read(type(job), job.key), f"{job.resource.kind} {job.key}"
+        holder, what = await self._jobs.read(*JobKey.of(job)), f"{job.resource.kind} {job.key}"
+        if isinstance(job, GroupOfPods):
+            why = "another Pod there has the name of one of its own"
+            self._note_not_created(workload, progress, why, False)
+            return self._context.clock() + _NAME_RECHECK
         if holder and not self._owned.is_ours(holder):
             self._note_not_created(workload, progress, f"someone else's {what} exists there", True)
         elif not holder or ownership_of(self._owned.marked(holder)) != ownership_of(job):
@@ -194,8 +234,8 @@ class Executor:
     ) -> Instant | None:
         workload = stopping.workload
         winner, live = state.winner_of(workload), None
-        if winner and (store := self._context.caches.jobs.get(winner.kind)) is not None:
-            live = await self._worker.read(store.kind, Key(workload.namespace, winner.job))
+        if winner and winner.kind in self._jobs:
+            live = await self._jobs.read(winner.kind, Key(workload.namespace, winner.job))
         step = stop(workload, view, live and self._owned.marked(live), stopping.hub_job)
         if not isinstance(step, CheckPods):
             return await self.perform(step, view, progress)
@@ -210,7 +250,7 @@ class Executor:
         return None
 
     async def _unfinished_pods(self, workload: Workload) -> list[Pod]:
-        listed = await pods.on_worker(self._worker.client, workload, self._hub.identity.origin)
+        listed = await pods.on_worker(self._worker.client, workload, self._context.config)
         return [pod for pod in listed if not pod.finished]
 
     async def _create(self, new: Object, workload: Workload, progress: Progress) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 from dispatcher.api import names
 from dispatcher.api.meta import Key, Object
 from dispatcher.api.workload import Workload
-from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.store import Index, Store
 from dispatcher.placement.cycle import migration
@@ -119,6 +118,8 @@ def _is_inherited(copy: Workload) -> bool:
 
 
 def _is_child(remote: Object) -> bool:
-    """True for an object that an operator has created for a job, and may have given our labels."""
-    owner = remote.owner if isinstance(remote, Job) else None
-    return owner is not None and any(owner.is_a(kind.resource) for kind in kinds.KINDS)
+    """True for an object that an operator has created for a job, and may have given our labels.
+
+    A hub gives no owner to a job that it creates.
+    """
+    return isinstance(remote, Job) and remote.owner is not None

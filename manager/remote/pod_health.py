@@ -88,7 +88,7 @@ class PodHealthReporter:
                 await self._context.cluster.perform(UpdateStatus(noted))
 
     async def _pods(self, workload: Workload) -> list[Pod]:
-        return await pods.on_worker(self._worker, workload, self._context.config.multi_kueue.origin)
+        return await pods.on_worker(self._worker, workload, self._context.config)
 
     async def _trouble_with(self, workload: Workload, job: Job) -> Why | None:
         listed = await self._pods(workload)
@@ -97,7 +97,7 @@ class PodHealthReporter:
         starting = next((pod for pod in listed if not (pod.finished or pod.ready)), None)
         subject = f"pod {starting.name}" if starting else f"its {job.resource.kind}"
         warning = pod_problems.by_warnings(subject, await self._warnings(starting or job))
-        if listed or job.suspended or job.outcome or job.has_had_pods:
+        if listed or job.has_pods_to_start or job.outcome or job.has_had_pods:
             return Why(pod_problems.NOT_READY, warning) if warning else None
         return Why(pod_problems.NO_PODS, warning or f"no pod of {subject} has been created")
 

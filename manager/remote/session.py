@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 from dispatcher.api import names
 from dispatcher.api.actions import Delete
@@ -10,6 +11,7 @@ from dispatcher.api.reports import AgentState
 from dispatcher.api.spans import Position
 from dispatcher.api.workload import Workload, WorkloadStatus
 from dispatcher.control.context import Context
+from dispatcher.control.job_stores import JobStores
 from dispatcher.control.recorder import log_fields
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
@@ -64,13 +66,12 @@ class RemoteSession:
         self._blank: dict[str, ClusterView] = {}
         # The worker's own Workloads are watched too, since they take up its quota.
         copies = worker.watch(Workload)
-        ours = {names.ORIGIN: hub.identity.origin}
-        self._jobs = {
-            name: worker.watch(
-                each.kind, Scope(labels=ours | each.kind.watched), tolerating=NotFound
-            )
-            for name, each in context.caches.jobs.items()
-        }
+        self._jobs = JobStores(
+            worker, context.caches.jobs.kinds, Scope(labels={names.ORIGIN: hub.identity.origin})
+        )
+        for kind, submitted in context.caches.jobs.items():
+            # A CRD that the worker lacks is looked for only while the hub has such jobs.
+            self._jobs.watchers_of(kind)[0].may_appear = partial(bool, submitted)
         self.owned = OwnedObjects(name, hub, copies, self._jobs.values())
         copies.on_change(self._on_object)
         for store in self._jobs.values():
@@ -90,7 +91,7 @@ class RemoteSession:
                 name, pool, worker, hub.sources, context, hub.workloads.get, self.enqueue
             )
             self.managed.on_sync(self.on_worker_change)
-        self._executor = Executor(name, worker, self.owned, hub, context, self.managed)
+        self._executor = Executor(name, worker, self._jobs, self.owned, hub, context, self.managed)
         StatusReporter(name, worker, self._heartbeat, self._quota, context, pool)
 
     async def run(self) -> None:
@@ -105,7 +106,7 @@ class RemoteSession:
     @property
     def is_clean(self) -> bool:
         """True if it is known that nothing of this hub's is on the worker."""
-        watchers = (self._worker.watchers[store.kind] for store in self._jobs.values())
+        watchers = (each for kind in self._jobs for each in self._jobs.watchers_of(kind))
         known = all(each.synced.is_set() or isinstance(each.problem, Refused) for each in watchers)
         return known and not self.owned.uids()
 
@@ -128,11 +129,14 @@ class RemoteSession:
         return self._blank.get(kind) or self._blank.setdefault(kind, self._new_blank_view(kind))
 
     def _new_blank_view(self, kind: str) -> ClusterView:
-        watcher = self._worker.watchers[self._jobs[kind].kind] if kind in self._jobs else None
-        synced, trouble, model = watcher is None or watcher.synced.is_set(), "", self.quota_model
-        if watcher and watcher.problem and (isinstance(watcher.problem, Refused) or not synced):
-            absent = isinstance(watcher.problem, NotFound)
-            trouble = f"it has no CRD for {kind}" if absent else str(watcher.problem)
+        watchers, trouble, model = self._jobs.watchers_of(kind), "", self.quota_model
+        synced = all(each.synced.is_set() for each in watchers)
+        if watchers and self._jobs[kind].kind.needs_agent and self.agent == "Absent":
+            trouble = f"it has no hubq agent, which a {kind} needs"
+        for problem in filter(None, (each.problem for each in watchers)):
+            if isinstance(problem, Refused) or not synced:
+                absent = isinstance(problem, NotFound)
+                trouble = f"it has no CRD for {kind}" if absent else str(problem)
         return ClusterView(
             self._name,
             self._hub.identity.origin,
@@ -146,6 +150,11 @@ class RemoteSession:
 
     def enqueue(self, uid: str) -> None:
         self._queue.enqueue(uid)
+
+    def look_for(self, kind: str) -> None:
+        """Call this when the hub has got its first job of a kind."""
+        for watcher in self._jobs.watchers_of(kind):
+            watcher.wake()
 
     def enqueue_kept(self) -> None:
         """Enqueue the Workloads whose finished jobs are kept here, after a setting has changed."""

@@ -38,6 +38,8 @@ def traits_of(context: Context, sources: HubSources, workload: Workload) -> Hash
         _may_preempt(workload, job),
         fit_key_of(workload),
         job_kind(workload),
+        # The replicas of a set follow each other.
+        names.REPLICA_INDEX in workload.annotations and workload.uid,
         tuple(sources.not_copied(workload)),
         tuple(asked.get(key) for key in (*eligibility.KEYS, names.ON_WORKER_LOST)),
         tuple(state_of(workload).passed_over_at(context.clock())),

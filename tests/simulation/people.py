@@ -166,7 +166,7 @@ class People:
         ]
         if not serving:
             return None
-        kind = {"kind": KINDS[plural].resource.kind}
+        kind = {"kind": KINDS[plural].resource.kind, "group": KINDS[plural].resource.group}
         request = {
             "uid": "",
             "kind": kind,

@@ -32,15 +32,43 @@ hubq.dev/chart-role: {{ .Values.role }}
 {{- include "hubq.port" (dig "metrics" "bindAddress" ":8443" .Values.config) -}}
 {{- end -}}
 
-{{/* Those of `entries` whose `when` names only `features`. */}}
+{{/* Those of `entries` whose `when` names only `features`, or also the feature of one of `kinds`. */}}
 {{- define "hubq.chosen" -}}
 {{- $chosen := list -}}
 {{- range $entry := .entries -}}
-{{- $wanted := true -}}
-{{- range $entry.when }}{{ $wanted = and $wanted (has . $.features) }}{{ end -}}
-{{- if $wanted }}{{ $chosen = append $chosen (omit $entry "when") }}{{ end -}}
+{{- $lacking := list -}}
+{{- range $entry.when }}{{ if not (has . $.features) }}{{ $lacking = append $lacking . }}{{ end }}{{ end -}}
+{{- if not $lacking }}{{ $chosen = append $chosen (omit $entry "when") }}{{ end -}}
+{{- range $.kinds -}}
+{{- if deepEqual $lacking (list .feature) -}}
+{{- $filled := omit $entry "when" | toJson | replace "$GROUP" .group | replace "$VERSION" .version | replace "$KIND" .kind | replace "$PLURAL" .plural -}}
+{{- $chosen = append $chosen (fromJson $filled) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 {{- uniq $chosen | toJson -}}
+{{- end -}}
+
+{{/* The kinds of job that a configuration adds. */}}
+{{- define "hubq.ownKinds" -}}
+{{- $listed := list -}}
+{{- range dig "hubq" "kinds" list . -}}
+{{- $name := printf "%s.%s.%s" .kind (base .apiVersion) (dir .apiVersion) -}}
+{{- $listed = append $listed (dict "feature" "declaredKind" "name" $name "plural" .plural) -}}
+{{- end -}}
+{{- range dig "multiKueue" "externalFrameworks" list . -}}
+{{- $listed = append $listed (dict "feature" "sentKind" "name" .name "plural" .plural) -}}
+{{- end -}}
+{{- range dig "integrations" "externalFrameworks" list . -}}
+{{- $listed = append $listed (dict "feature" "ownQueueingKind" "name" .) -}}
+{{- end -}}
+{{- range $listed -}}
+{{- $parts := splitn "." 3 .name -}}
+{{- $stem := regexReplaceAll "([^aeiou])y$" (lower $parts._0) "${1}ie" -}}
+{{- $usual := printf "%ss" (regexReplaceAll "(s|x|ch|sh)$" $stem "${1}e") -}}
+{{- $_ := mergeOverwrite . (dict "kind" $parts._0 "version" $parts._1 "group" $parts._2 "plural" (.plural | default $usual)) -}}
+{{- end -}}
+{{- toJson $listed -}}
 {{- end -}}
 
 {{/* Values that are reused from an earlier release have no `history`. */}}

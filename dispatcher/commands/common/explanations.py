@@ -223,8 +223,8 @@ def amount_in(charge: Charge) -> str:
 
 
 def _title(job: JobRecord) -> str:
-    spelt = {each.resource.kind.lower(): each.resource.kind for each in kinds.KINDS}
-    return f"{spelt.get(job.kind, job.kind.title())} {job.namespace}/{job.name}"
+    spelt = {each.resource.kind.lower(): each.resource.kind for each in kinds.BUILT_IN}
+    return f"{spelt.get(job.kind, job.kind.capitalize())} {job.namespace}/{job.name}"
 
 
 def _place(cycle: CycleRecord) -> str:

@@ -12,6 +12,7 @@ from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import ACTIVE, DEFAULT_FLAVOR, AdmissionCheck, Cohort, ResourceFlavor
 from dispatcher.api.reports import Examination
 from dispatcher.api.workload import Workload
+from dispatcher.commands.common import job_kinds
 from dispatcher.commands.common.changes import Changes
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session, until
@@ -86,7 +87,13 @@ async def kinds_on(hub: Session) -> list[type[Job]]:
     hooks = await hub.client.get(WebhookConfiguration, Key("", names.MANAGER))
     rules = hooks.webhooks[0].rules if hooks and hooks.webhooks else ()
     seen = {(dig(rule, "apiGroups.0"), dig(rule, "resources.0")) for rule in rules}
-    return [kind for kind in kinds.KINDS if (kind.resource.group, kind.resource.plural) in seen]
+
+    def is_seen(kind: type[Job]) -> bool:
+        return all(
+            (each.resource.group, each.resource.plural) in seen for each in kinds.stored([kind])
+        )
+
+    return list(kinds.with_own(filter(is_seen, kinds.BUILT_IN), await job_kinds.configured(hub)))
 
 
 async def usual_config(hub: Session, worker: str = "") -> str:

@@ -47,7 +47,9 @@ class HubAccount:
         await changes.ensure(account.anchor(name, []))
         anchor = await client.get(account.Anchor, Key("", name)) or Object()
         # The policy comes before the rights that it narrows.
-        for part in confinement.policy(key, grant.hub_id, grant.pool, grant.namespaces):
+        for part in confinement.policy(
+            key, grant.hub_id, grant.pool, grant.namespaces, grant.kinds
+        ):
             await changes.apply(account.owned(part, name, anchor.uid))
         await changes.apply(account.anchor(name, _rules(grant, shared)))
         validity = await self._validity_of(earlier, key)
@@ -75,7 +77,7 @@ def _rules(grant: Grant, has_shared_role: bool) -> list[Json]:
     return [
         *([] if has_shared_role else rbac.hub_rules(grant.kinds)),
         *([] if grant.managed is None else rbac.removal_rules()),
-        *(rbac.managing_rules() if grant.managed else []),
+        *(rbac.managing_rules(grant.kinds) if grant.managed else []),
     ]
 
 

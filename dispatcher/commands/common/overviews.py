@@ -1,6 +1,6 @@
 """Asks the manager how jobs and queues stand, and without it works out what it can."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -12,15 +12,19 @@ from dispatcher.api.meta import Key, Object, decode, encode
 from dispatcher.api.queues import ClusterQueue, Cohort, LocalQueue
 from dispatcher.api.selector import parse_selector
 from dispatcher.api.workload import Workload
+from dispatcher.commands.common import job_kinds
 from dispatcher.commands.common.session import Session
 from dispatcher.control import overview
+from dispatcher.control.job_stores import JobStores
 from dispatcher.control.overview import OVERVIEW, JobListing, Standing
 from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.composite import Composite
+from dispatcher.jobs.pod import PodJob
 from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
-from dispatcher.kube.errors import Forbidden, KubeError, NotFound
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound, Refused
 from dispatcher.overview import jobs as job_overview
 from dispatcher.overview import queues as queue_overview
 from dispatcher.overview.jobs import JobRow, Submitted
@@ -33,7 +37,11 @@ _SECONDS = 15
 
 async def rows(hub: Session, namespace: str, selector: str = "") -> list[JobRow]:
     served = await _asked(hub, namespace, "jobs", JobListing, selector=selector)
-    others = [kind for kind in kinds.KINDS if not (served and kind.resource.kind in served.kinds)]
+    others = [
+        kind
+        for kind in (kinds.BUILT_IN if served else await job_kinds.known(hub))
+        if not (served and kind.resource.qualified_kind in served.kinds)
+    ]
     found = await submitted_in(hub, namespace, selector, others, with_workloads=served is None)
     needs_places = served is None and any(each.state == "Waiting" for each in found)
     # A place among only those that the user may read would be false.
@@ -52,17 +60,18 @@ async def submitted_in(
     hub: Session,
     namespace: str,
     selector: str,
-    of_kinds: Iterable[type[Job]] = kinds.KINDS,
+    of_kinds: Sequence[type[Job]],
     *,
     with_workloads: bool = True,
 ) -> list[Submitted]:
     """List the jobs in a namespace, also those that have no Workload yet or any more."""
     workloads = await hub.all(Workload, Scope(namespace)) if with_workloads else []
-    jobs: list[Job] = []
-    for kind in of_kinds:
-        jobs += await hub.visible(
-            kind, Scope(namespace, labels=kind.watched, having=(names.QUEUE,))
-        )
+    cluster = Cluster(hub.client)
+    stores = JobStores(cluster, of_kinds, Scope(namespace, having=(names.QUEUE,)), Refused)
+    if PodJob not in of_kinds:
+        cluster.watchers.pop(PodJob, None)  # The Pods of a set have no queue label.
+    await cluster.catch_up()
+    jobs = (job for store in stores.values() for job in store)
     wanted = parse_selector(selector)
     return [s for s in job_overview.paired(workloads, jobs) if wanted.matches(s.subject.labels)]
 
@@ -89,9 +98,13 @@ async def standing(hub: Session, workload: Workload) -> Standing:
 
 async def namesakes(hub: Session, kind: type[Object], name: str) -> list[str]:
     """Return the namespaces in which the user may read a job of this name."""
-    with suppress(KubeError):
-        return sorted(each.namespace for each in await hub.all(kind, Scope(name=name)))
-    return await _asked(hub, "", "namesakes", list[str], kind=kind.resource.kind, name=name) or []
+    if not issubclass(kind, Composite):
+        with suppress(KubeError):
+            return sorted(each.namespace for each in await hub.all(kind, Scope(name=name)))
+    return (
+        await _asked(hub, "", "namesakes", list[str], kind=kind.resource.qualified_kind, name=name)
+        or []
+    )
 
 
 async def ask(hub: Session, namespace: str, part: str, query: object, shape: type[T]) -> T:

@@ -5,11 +5,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dispatcher.api import names
+from dispatcher.api.actions import Update
 from dispatcher.api.conditions import Why
+from dispatcher.commands.common import job_kinds
 from dispatcher.commands.common.errors import Failure
 from dispatcher.commands.common.session import Session
 from dispatcher.jobs.base import Job
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Conflict
 from dispatcher.lifecycle import hold as holding
 from dispatcher.overview.jobs import ENDED, Submitted
@@ -88,6 +91,8 @@ async def edit(
     job = submitted.job
     if job is None:
         raise Failure("name its job, and not its Workload")
+    if job.is_external:
+        raise Failure("its own controller keeps its Workload, so hubq cannot steer it")
     if submitted.state in ENDED:
         if by_name:
             raise Failure("it has ended")
@@ -95,9 +100,9 @@ async def edit(
     for _ in range(_ATTEMPTS):
         changed, message = steering(job, submitted)
         with suppress(Conflict):
-            await hub.client.update(changed)
+            await Cluster(hub.client).perform(Update(changed))
             return changed.metadata != job.metadata, message
-        current = await hub.client.get(type(job), job.key)
+        current = await job_kinds.read(hub, type(job), job.key)
         if current is None or current.uid != job.uid:
             raise Failure("it has been deleted")
         job = current

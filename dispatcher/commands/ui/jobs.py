@@ -9,6 +9,7 @@ import anyio
 import msgspec
 from msgspec import Meta
 
+from dispatcher.api.actions import Delete
 from dispatcher.api.config import Links
 from dispatcher.api.meta import Key, Model
 from dispatcher.api.spans import Position
@@ -29,9 +30,11 @@ from dispatcher.history import messages
 from dispatcher.history.messages import JobQuery, Page, PageQuery
 from dispatcher.history.records import CycleRecord, JobRecord
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.leaderworkerset import LeaderWorkerReplica
 from dispatcher.jobs.log_source import LogRequest
 from dispatcher.kube import manifests
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound
 from dispatcher.kube.transport import Sink
 from dispatcher.lifecycle import hold
@@ -168,22 +171,26 @@ class JobData:
 
     async def _actions(self, job: Job, submitted: Submitted) -> list[str]:
         async def may(verb: str) -> bool:
-            about = {"verb": verb, "group": job.resource.group, "resource": job.resource.plural}
-            spec = {"resourceAttributes": about | job.key._asdict()}
+            kind, key = job.subject.resource, job.subject.key
+            about = {"verb": verb, "group": kind.group, "resource": kind.plural}
+            spec = {"resourceAttributes": about | key._asdict()}
             return await manifests.is_allowed(self._hub.client, spec)
 
         actions = []
-        if submitted.state not in ENDED and await may("patch"):
+        if submitted.state not in ENDED and not job.is_external and await may("patch"):
             is_stopped = hold.is_held(job) or submitted.was_given_up
             actions = ["resume" if is_stopped else "hold", "priority"]
-        return actions + ["delete"] * (not job.deleting and await may("delete"))
+        is_whole = not (job.deleting or isinstance(job, LeaderWorkerReplica))
+        return actions + ["delete"] * (is_whole and await may("delete"))
 
     async def act(self, action: Action) -> str:
         submitted = await submissions.find(self._hub, action.namespace, action.reference)
         if submitted.job is None or submitted.job.uid != action.job_uid:
             raise Failure("another job has that name by now")
         if action.verb == "delete":
-            await self._hub.client.delete(submitted.job)
+            if isinstance(submitted.job, LeaderWorkerReplica):
+                raise Failure("it is one replica of a set: scale or delete the set instead")
+            await Cluster(self._hub.client).perform(Delete(submitted.job))
             return f"{action.reference} is deleted."
         how = {
             "hold": steering.hold,

@@ -17,11 +17,14 @@ from dispatcher.api.workload import (
     Workload,
 )
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod_group import GroupOfPods
+from dispatcher.jobs.submission import full_title
 from dispatcher.placement.cycle import progress
 from dispatcher.placement.cycle.state import state_of
 from dispatcher.queueing.flavors import NO_FIT_REASONS
 
 T = TypeVar("T", bound=Object)
+J = TypeVar("J", bound=Job)
 
 # The reasons for which a copy waits in vain. The last is older Kueue's word.
 HOPELESS = ("Misconfigured", *NO_FIT_REASONS[1:], "Suspended", "Inadmissible")
@@ -42,6 +45,7 @@ _HUB_ONLY = (
     names.PREBUILT_WORKLOAD,
     names.PROGRESS_BEFORE,
     names.HOLD,
+    names.ON_HOLD,
     names.HELD_AT,
     names.RESUME,
 )
@@ -98,10 +102,11 @@ def is_ours(remote: Object, hub: HubIdentity, workload: Workload | None = None) 
     ownership = ownership_of(remote)
     if ownership is None or ownership.origin != hub.origin:
         return False
-    if workload and isinstance(remote, Job) and (named := job_named_by(workload)):
-        return (remote.namespace, _title(remote)) == (workload.namespace, named)
-    if workload and isinstance(remote, Workload) and not _is_named_after(remote, workload):
-        return False
+    if workload and isinstance(remote, Workload | GroupOfPods):  # A group has its copy's name.
+        if not _is_named_after(remote, workload):
+            return False
+    elif workload and isinstance(remote, Job) and (named := job_named_by(workload)):
+        return (remote.namespace, remote.title) == (workload.namespace, named)
     # An earlier release recorded neither. No other hub can have a Workload with this UID.
     same_hub = workload is not None or remote.labels.get(names.HUB, hub.uid) == hub.uid
     return same_hub and not is_clone(remote)
@@ -111,35 +116,34 @@ def is_clone(remote: Object) -> bool:
     """True if an object has a hub's labels, but not the name that the hub gave it."""
     if names.HUB not in remote.labels and names.CREATED_AS not in remote.annotations:
         return False
-    return remote.annotations.get(names.CREATED_AS) != _full_title(remote)
+    return remote.annotations.get(names.CREATED_AS) != full_title(remote)
 
 
 def signed(new: T, hub: HubIdentity) -> T:
     """Add the marks that prove an object to be this hub's after its Workload has gone."""
-    return new.with_labels({names.HUB: hub.uid}).with_annotation(names.CREATED_AS, _full_title(new))
+    return new.with_labels({names.HUB: hub.uid}).with_annotation(names.CREATED_AS, full_title(new))
 
 
 def job_named_by(workload: Workload) -> str:
     """Return a Workload's job as `Kind/name`, or nothing if that is no longer known."""
     owner, winner = workload.owner, state_of(workload).winner
     if owner:
-        return f"{owner.kind}/{owner.name}"
+        return f"{owner.qualified_kind}/{owner.name}"
     return f"{winner.kind}/{winner.job}" if winner else workload.annotations.get(names.FOR_JOB, "")
 
 
 def may_adopt(job: Job, workload: Workload) -> bool:
-    return workload.annotations.get(names.FOR_JOB, _title(job)) == _title(job)
+    named = workload.annotations.get(names.FOR_JOB, job.title)
+    if isinstance(job, GroupOfPods):
+        return job.name == workload.name and named.startswith(f"{job.resource.kind}/")
+    return named == job.title
 
 
-def _title(found: Object) -> str:
-    return f"{found.resource.kind}/{found.name}"
+def name_on_worker(job: Job, copy: Workload) -> str:
+    return copy.name if isinstance(job, GroupOfPods) else job.name
 
 
-def _full_title(found: Object) -> str:
-    return f"{found.namespace}/{_title(found)}"
-
-
-def _is_named_after(copy: Workload, workload: Workload) -> bool:
+def _is_named_after(copy: Object, workload: Workload) -> bool:
     """True if a copy has a name that hubq or Kueue would give a copy of this Workload."""
     named = copy.name == workload.name or copy.name[:-_SUFFIX_LENGTH] == _stem(workload)
     return named and copy.namespace == workload.namespace
@@ -182,10 +186,14 @@ def offered_at(copy: Workload) -> Instant | None:
     return offered
 
 
-def job_for(job: Job, copy: Workload, ownership: Ownership, cluster: str) -> Job:
-    metadata = _metadata(job, job.name, ownership, cluster)
+def job_for(job: J, copy: Workload, ownership: Ownership, cluster: str) -> J:
     naming = {names.PREBUILT_WORKLOAD: copy.name, names.QUEUE: copy.spec.queue_name}
-    new = job.recreated(metadata.but(labels=metadata.labels | naming), ownership.pod_labels())
+
+    def marked(original: Object) -> Metadata:
+        metadata = _metadata(original, original.name, ownership, cluster)
+        return metadata.but(labels=metadata.labels | naming)
+
+    new = job.for_worker(marked, ownership.pod_labels())
     # A pod can read these, in order to look for a checkpoint.
     run = {names.CYCLE: str(ownership.cycle), names.CLUSTER: cluster}
     new = new.with_additions(

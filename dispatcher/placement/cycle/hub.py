@@ -10,9 +10,11 @@ from dispatcher.api.meta import Instant
 from dispatcher.api.workload import POD_TROUBLE, PODS_READY, PREEMPTED, UNREACHABLE, Workload
 from dispatcher.jobs import pod_problems, workloads
 from dispatcher.jobs.base import Job, Outcome
+from dispatcher.jobs.composite import Composite
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.placement import eligibility, explain, reasons
 from dispatcher.placement.capacity.estimate import Room
-from dispatcher.placement.cycle.copies import has_ended, why_ended
+from dispatcher.placement.cycle.copies import has_ended, name_on_worker, why_ended
 from dispatcher.placement.cycle.state import (
     Winner,
     backoff,
@@ -84,7 +86,10 @@ def _is_ready(workload: Workload, job: Job, candidates: Candidates) -> bool:
 
 def _why_unfit(job: Job | None) -> str:
     if job is None:
-        return "only a Workload whose job is of an enabled kind can be dispatched"
+        return (
+            "only a Workload whose job is of an enabled kind can be dispatched, and that of an "
+            f"external framework only if its spec.managedBy is {names.MULTIKUEUE}"
+        )
     return job.why_not_dispatchable or (
         f"the {job.resource.kind}'s {job.managed_by_path} is not {names.MULTIKUEUE}, and cannot "
         "be changed: submit it again, or move it to a queue that runs jobs on the hub"
@@ -143,7 +148,9 @@ def commit(workload: Workload, job: Job, candidates: Candidates, now: Instant) -
     if admission != workload.status.admission and state_of(workload).recharges != workload.cycle:
         # The charge will change. A write says so first, so that a new leader can allow for it.
         return with_state(workload, now, recharges=workload.cycle)
-    winner = Winner(workload.cycle, copy.name, job.resource.kind, job.name)
+    winner = Winner(
+        workload.cycle, copy.name, job.resource.qualified_kind, name_on_worker(job, copy)
+    )
     workload = reasons.with_reasons(workload, None, now)
     committed = (
         with_state(workload, now, winner=winner, round_started=None, turn=None, stranded=False)
@@ -186,7 +193,8 @@ def mirror(
         return _show_reachability(workload, worker, now) or Wait(worker.evict_at)
     if copy is None or (has_ended(copy) and not transitions.outcome_of(copy)):
         return _evict_for_ended_copy(workload, worker.name, copy, now)
-    if remote is None or not _has_started(remote, copy):
+    refused = (failure := worker.failure_in(workload.cycle)) and failure.final
+    if remote is None or not _has_started(remote, copy) or (refused and _gains_pods(remote)):
         return _await_start(workload, worker, remote, now)
     verdict = _when_pods_are_stuck(workload, remote, candidates, now)
     if isinstance(verdict, UpdateStatus):
@@ -237,20 +245,26 @@ def _why_worker_is_out(worker: ClusterView, now: Instant) -> str:
 def _has_started(remote: Job, copy: Workload) -> bool:
     """True also for a job that ran and is suspended again. Its copy will show the eviction."""
     ran = not remote.suspended or remote.was_started_for(copy.name) or copy.holding(PODS_READY)
-    return copy.adopted and bool(ran)
+    return copy.adopted and bool(ran or isinstance(remote, Composite))  # Its Pods come and go.
+
+
+def _gains_pods(remote: Job | None) -> bool:
+    """True if the hub creates more for the job on its worker once it is there."""
+    return isinstance(remote, GroupOfPods)
 
 
 def _await_start(
     workload: Workload, worker: ClusterView, remote: Job | None, now: Instant
 ) -> Action:
-    if remote and workload.admitted:
+    failure = worker.failure_in(workload.cycle)
+    if remote and workload.admitted and not (failure and _gains_pods(remote)):
         times = (remote.metadata.creation_timestamp, workload.admitted.last_transition_time)
         deadline = max(filter(None, times)) + ADOPTION_TIMEOUT
         why = (
             "nothing there starts the job: is its agent down, its namespace not managed, or does "
             "a policy refuse the start?"
         )
-    elif failure := worker.failure_in(workload.cycle):
+    elif failure:
         deadline, why = now if failure.final else failure.since + LAUNCH_TIMEOUT, failure.why
     else:
         return Wait()
@@ -287,7 +301,7 @@ def finish(workload: Workload, outcome: Outcome | None, now: Instant) -> UpdateS
 
 def _outcome(copy: Workload | None, remote: Job | None) -> Outcome | None:
     """Return the result of the job on its worker, or of its copy if the job is gone."""
-    if remote and (remote.outcome or not remote.deleting):
+    if remote and not remote.is_external and (remote.outcome or not remote.deleting):
         return remote.outcome
     return transitions.outcome_of(copy) if copy else None
 
@@ -298,11 +312,13 @@ def conclude(workload: Workload, job: Job, worker: ClusterView, now: Instant) ->
     if job.outcome or outcome is None:
         return None
     _, remote = worker.winner(workload)
-    if remote and remote.outcome:
-        return UpdateStatus(job.mirroring(remote, now))
-    if worker.synced or worker.is_lost(now):
-        return UpdateStatus(job.ended(outcome, now))
-    return Wait(worker.evict_at)
+    if remote and (remote.outcome or remote.is_external):
+        shown = job.mirroring(remote, now)
+    elif worker.synced or worker.is_lost(now) or names.IN_USE not in workload.metadata.finalizers:
+        shown = job.ended(outcome, now)
+    else:
+        return Wait(worker.evict_at)
+    return None if shown is job else UpdateStatus(shown)
 
 
 # Evict.
@@ -372,9 +388,12 @@ def await_stop(
         return step
     winner = winner_of(workload)
     used_up = job and not job.resumable and winner and winner.ran and not _is_steered(workload)
+    has_stopped = worker.stopped_cycle == workload.cycle or worker.is_given_up(now)
+    if isinstance(job, GroupOfPods):  # Until then, any of its Pods may still succeed.
+        used_up = used_up and has_stopped and job.has_run_on_worker
     if job and not job.outcome and (used_up or not job.suspended):
         return workloads.halt(job, workload, now)
-    if worker.stopped_cycle == workload.cycle or worker.is_given_up(now):
+    if has_stopped:
         return None
     status = (
         _show_job(job, job.mirroring(remote, now)) if job and remote and worker.synced else None

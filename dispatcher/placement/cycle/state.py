@@ -130,7 +130,9 @@ def winner_of(workload: Workload) -> Winner | None:
     winner, owner = state_of(workload).winner, workload.owner
     if winner or not workload.status.cluster_name:
         return winner
-    return Winner(INHERITED, workload.name, *((owner.kind, owner.name) if owner else ("", "")))
+    return Winner(
+        INHERITED, workload.name, *((owner.qualified_kind, owner.name) if owner else ("", ""))
+    )
 
 
 def turn_of(workload: Workload) -> PreemptionTurn | None:
@@ -177,6 +179,6 @@ def launch_first_until(workload: Workload, now: Instant) -> Instant | None:
 def job_kind(workload: Workload) -> str:
     """Return the kind of a Workload's job, also after a deletion has orphaned the Workload."""
     if workload.owner:
-        return workload.owner.kind
+        return workload.owner.qualified_kind
     winner = state_of(workload).winner
     return winner.kind if winner else ""

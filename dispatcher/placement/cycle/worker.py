@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from dispatcher.api import names
-from dispatcher.api.actions import Delete, Update, UpdateStatus, Wait
+from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Wait
 from dispatcher.api.meta import Instant, Model, Object
 from dispatcher.api.workload import BLOCKED, Workload
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.jobs.workloads import unstarted
 from dispatcher.placement.cycle import migration, progress
 from dispatcher.placement.cycle.copies import has_ended, job_for, ownership_of, why_ended
@@ -27,6 +28,7 @@ from dispatcher.queueing.demand import avoiding, excluding
 _RECHECK = timedelta(seconds=5)
 # How long an operator may take to stop the pods of a job that has finished.
 _POD_CLEANUP_TIMEOUT = timedelta(seconds=10)
+_LAST_STATUS_TIMEOUT = timedelta(minutes=10)
 _NOT_CHARGED = "it was given a flavor or a size there for which the hub has no free quota"
 
 
@@ -98,6 +100,7 @@ RemoteAction = (
     | SaveProgress
     | Keep
     | StopRemote
+    | Create
     | Update
     | UpdateStatus
     | Delete
@@ -217,16 +220,24 @@ def launch(hub: HubView, worker: ClusterView) -> RemoteAction:
     if copy is None or has_ended(copy):
         return Wait()
     # A copy gets one job. A second would run beside any pods that the first has left.
+    ownership = worker.ownership_of_winner(workload)
     if remote is None and not copy.adopted and job:
-        ownership = worker.ownership_of_winner(workload)
         new = job_for(unstarted(job, workload), copy, ownership, worker.name)
         has_progress = job.keeps_progress and progress.carried(job, new)
         return Launch(workload, new, copy, job if has_progress else None)
     if remote and job and progress.is_held_back(remote):
         seeded, released = progress.carried(job, remote), progress.let_go(remote, copy)
         return PassProgressOn(seeded, released, job) if seeded else Update(released)
-    if remote and job and (edited := remote.with_edits_of(job)) is not remote:
-        return Update(edited)
+    if remote and job and (edit := remote.following(job)):
+        return edit
+    if (
+        isinstance(remote, GroupOfPods)
+        and isinstance(job, GroupOfPods)
+        and remote.lacks_pods_of(job)
+    ):
+        whole = job_for(job, copy, ownership, worker.name)
+        if joined := remote.joined_by(whole, job, has_started=copy.adopted):
+            return Launch(workload, joined, copy)
     return _sync_priority(copy, workload) or Wait()
 
 
@@ -241,6 +252,11 @@ def clean_up(hub: HubView, worker: ClusterView, now: Instant) -> RemoteAction:
     assert workload.finished is not None
     ended, (copy, remote) = workload.finished.last_transition_time, worker.winner(workload)
     wanted = job and not (job.deleting or workload.deleting) and now < ended + hub.keep_finished
+    if job and remote and remote.is_external and not remote.deleting:
+        # Only its last status tells its result, and that may come after its copy's.
+        if job.mirroring(remote, now) is not job and now < ended + _LAST_STATUS_TIMEOUT:
+            return Wait(ended + _LAST_STATUS_TIMEOUT)
+        return Wait(ended + hub.keep_finished) if wanted else Delete(remote, True, "Foreground")
     if wanted and remote and remote.unreadable:
         return Wait(ended + hub.keep_finished)
     if not (wanted and remote and remote.outcome and not remote.deleting):
@@ -276,11 +292,15 @@ def stop(
     if live_job and (found := ownership_of(live_job)) and found.pod_labels() == ours.pod_labels():
         if live_job.unreadable and workload.deleting and not live_job.deleting:
             return Delete(live_job, propagation="Foreground")  # Its owner wants no result.
+        if isinstance(live_job, GroupOfPods) and live_job.deleting:
+            released = live_job.releasing(live_job.members)  # Kueue would wait for replacements.
+            return Wait() if released is live_job else Update(released)
         if live_job.deleting or live_job.unreadable or (live_job.outcome and found == ours):
             return Wait()
-        if live_job.outcome or live_job.stopped or not live_job.resumable:
-            # The delete is conditional, or a result that arrives just now would be lost.
-            delete = Delete(live_job, unchanged=True)
+        if live_job.outcome or live_job.may_be_deleted:
+            # The delete is conditional, or a result that arrives just now would be lost. An
+            # external framework's pods may lack our labels, so its job must outlast them.
+            delete = Delete(live_job, True, "Foreground" if live_job.is_external else "Background")
             is_wanted = (
                 hub_job and hub_job.keeps_progress and not (hub_job.outcome or hub_job.deleting)
             )

@@ -170,5 +170,9 @@ def tenant_of(
             is_binding = is_binding or levels != BY_HOST
             pod_sets.append(Assigned(gang.name, gang.shape, levels, pods, gang.pods, is_binding))
     owner = workload.owner
-    job = f"{owner.kind}/{owner.name}" if owner else workload.annotations.get(names.FOR_JOB, "")
+    job = (
+        f"{owner.qualified_kind}/{owner.name}"
+        if owner
+        else workload.annotations.get(names.FOR_JOB, "")
+    )
     return Tenant(job, tuple(pod_sets), is_nominated=workload.status.admission is None)

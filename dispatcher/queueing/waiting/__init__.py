@@ -24,10 +24,10 @@ Rule = Callable[[Workload, Setup], Why | None]
 
 RULES: list[Rule] = [
     held.inactive,
+    held.by_its_job,
     held.by_others,
     held.backoff,
     missing.queue,
-    unsupported.to_queue,
 ]
 # These count only in a queue that runs its jobs itself. A hub leaves them to the worker.
 LOCAL_RULES: list[Rule] = [unsupported.to_run, missing.classes, missing.devices]

@@ -6,6 +6,8 @@ from dispatcher.api.workload import DEACTIVATION_TARGET, REQUEUED, Workload
 from dispatcher.queueing import transitions
 from dispatcher.queueing.setup import Setup
 
+ON_HOLD = "OnHold"
+
 
 def inactive(workload: Workload, setup: Setup) -> Why | None:
     if names.HELD in workload.annotations:
@@ -18,6 +20,11 @@ def inactive(workload: Workload, setup: Setup) -> Why | None:
     return Why("PendingEvaluation", "its Workload is being deleted") if workload.deleting else None
 
 
+def by_its_job(workload: Workload, setup: Setup) -> Why | None:
+    why = workload.annotations.get(names.ON_HOLD)
+    return Why(ON_HOLD, why) if why else None
+
+
 def by_others(workload: Workload, setup: Setup) -> Why | None:
     if gates := workload.annotations.get(names.GATED_BY):
         return Why("AdmissionGated", f"{names.GATED_BY} holds it back: {gates}")
@@ -28,6 +35,8 @@ def by_others(workload: Workload, setup: Setup) -> Why | None:
 
 
 def backoff(workload: Workload, setup: Setup) -> Why | None:
+    if workload.evicted and workload.status.cluster_name:  # Another controller has released it.
+        return Why("PendingEvaluation", f"it is stopping on worker {workload.status.cluster_name}")
     if until := transitions.requeue_at(workload):
         cause = f": {workload.evicted.message}" if workload.evicted else ""
         return Why("PendingEvaluation", f"backs off until {until:%Y-%m-%dT%H:%M:%S%z}{cause}")

@@ -1,21 +1,9 @@
 """Rules for a Workload that asks for a feature of Kueue's which hubq lacks."""
 
-from contextlib import suppress
-
-from msgspec import ValidationError
-
 from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.workload import Workload
 from dispatcher.queueing.setup import Setup, lacking
-
-
-def to_queue(workload: Workload, setup: Setup) -> Why | None:
-    with suppress(ValidationError):  # A malformed pod gets its reason when its demand is counted.
-        for metadata in (pod_set.pod.metadata for pod_set in workload.spec.pod_sets):
-            if names.POD_GROUP in metadata.labels | metadata.annotations:
-                return Why("Misconfigured", lacking("pod groups", names.POD_GROUP))
-    return None
 
 
 def to_run(workload: Workload, setup: Setup) -> Why | None:
