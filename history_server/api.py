@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
-from dispatcher.api.config import History
 from dispatcher.api.meta import Instant, decode, encode
+from dispatcher.api.own_settings import History
 from dispatcher.history.messages import (
     QUERIES,
     Batch,

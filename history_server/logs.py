@@ -5,8 +5,8 @@ from itertools import groupby
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from dispatcher.api.config import KeptLogs
 from dispatcher.api.meta import encode
+from dispatcher.api.own_settings import KeptLogs
 from dispatcher.history.messages import Batch
 from dispatcher.history.records import KeptLog
 from history_server.tables import logs, seconds, state

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Row, case, select
 
-from dispatcher.api.config import KeptLogs
 from dispatcher.api.meta import decode, encode
+from dispatcher.api.own_settings import KeptLogs
 from dispatcher.history import merging
 from dispatcher.history.messages import Batch
 from dispatcher.history.records import CycleRecord, JobRecord

@@ -6,7 +6,7 @@ from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import CustomResourceDefinition, Secret
 from dispatcher.api.meta import Key
-from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.multikueue import ClusterProfile, MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.workload import CRD_NAME
 from dispatcher.control import core
 from dispatcher.control.admission import Admitter
@@ -49,6 +49,8 @@ def watch(cluster: Cluster, config: Configuration) -> None:
     cluster.watch(Secret, Scope(config.namespace))
     cluster.watch(MultiKueueCluster)
     cluster.watch(MultiKueueConfig)
+    if config.multi_kueue.cluster_profile.providers:
+        cluster.watch(ClusterProfile, Scope(config.namespace), tolerating=Refused)
     cluster.watch(CustomResourceDefinition, Scope(name=CRD_NAME), tolerating=Refused)
 
 

@@ -45,8 +45,8 @@ in `90s` or `1h30m`.
 """
 ABOUT_METRICS = """\
 Each program [serves these](../monitoring.md) at `/metrics`. Those that begin with `kueue_` or
-`multikueue_` have Kueue's names and labels, and the four with the label `flavor` need
-`metrics.enableClusterQueueResources`. One that ends in `_total` is a counter, one that ends in
+`multikueue_` have Kueue's names and labels. The four with the labels `cluster_queue` and `flavor`
+need `metrics.enableClusterQueueResources`. One that ends in `_total` is a counter, one that ends in
 `_seconds` a histogram, and the others are gauges.
 
 Every series also has the label `replica_role`: `leader`, `follower` or, without an election,
@@ -109,8 +109,10 @@ def settings_in(section, prefix=""):
         inner = [p for p in parts if inspect.isclass(p) and issubclass(p, config.Section)]
         if field.name in comments or not inner:
             yield code(path), default_of(field), comments[field.name] + choices_in(parts)
-        for each in inner:
-            yield from settings_in(each, path + ("[]." if field.default == () else "."))
+        for each in inner if field.name != "credentials_providers" else ():
+            yield from settings_in(
+                each, path + ("[]." if tuple in map(typing.get_origin, parts) else ".")
+            )
 
 
 def default_of(field):

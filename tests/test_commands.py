@@ -62,9 +62,9 @@ def test_kueues_shipped_configuration_loads_with_one_warning():
     path = upstream.path("controller_manager_config.yaml")
     _, warnings = dry_run("hub", "--image", "hubq:1", "--config", path)
     (warning,) = warnings.splitlines()
-    for inert in ("clientConnection", "controller", "statefulset"):
+    for inert in ("clientConnection", "controller"):
         assert inert in warning
-    assert "batch/job" not in warning
+    assert "statefulset" not in warning
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -41,7 +41,7 @@ CONFIGURATIONS = {
         "multiKueue": {
             "externalFrameworks": [
                 {"name": "Batch.v2.b.io"},
-                {"name": "Ox.v1.b.io", "plural": "oxen"},
+                {"name": "Ox.v1.b.io/oxen"},
             ]
         },
         "hubq": {
@@ -52,6 +52,7 @@ CONFIGURATIONS = {
         },
     }
     | DELETES_JOBS,
+    "devices": {"resources": {"deviceClassMappings": [{"name": "gpu"}]}},
     "every namespace": {"managedJobsNamespaceSelector": {}},
 }
 
@@ -71,7 +72,7 @@ def essence(manifest):
     """What an API server makes of it. Rules may be grouped in any way."""
     labels = manifest.pop("metadata").get("labels", {})
     for holder in manifest.get("webhooks", [manifest]):
-        holder.get("matchConditions", []).sort(key=str)
+        holder.get("matchConditions", []).sort(key=lambda each: each["name"])
         dig(holder, "spec.matchConstraints.resourceRules", []).sort(
             key=lambda rule: rule["resources"]
         )

@@ -10,14 +10,17 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from dispatcher.api import files
-from dispatcher.api.declarations import ExternalFramework, KindDeclaration, OwnKinds, Section
+from dispatcher.api import files, v1beta1
+from dispatcher.api.declarations import ExternalFramework, OwnKinds, Section
 from dispatcher.api.devices import DeviceSelector
 from dispatcher.api.documents import Json, dig
-from dispatcher.api.duration import Duration, LongDuration
+from dispatcher.api.duration import Duration
 from dispatcher.api.meta import DNS_LABEL, DNS_NAME, decode_scalar
+from dispatcher.api.multikueue import Exec
+from dispatcher.api.own_settings import AllowedPlugin as AllowedPlugin
+from dispatcher.api.own_settings import OwnSettings as OwnSettings
+from dispatcher.api.own_settings import contradictions_in
 from dispatcher.api.pods import ResourceList
-from dispatcher.api.quantity import Quantity
 from dispatcher.api.selector import LabelSelector, Requirement
 
 MAX_FILE_BYTES = 256 << 10
@@ -33,8 +36,6 @@ INERT = (
     "internalCertManagement",
     "leaderElection.resourceLock",
     "metrics.customLabels",
-    "metrics.localQueueMetrics",
-    "multiKueue.clusterProfile",
     "pprofBindAddress",
     "tls",
     "visibilityServer",
@@ -62,8 +63,6 @@ Framework = Literal[
 ]
 NamespaceName = Annotated[str, Meta(max_length=63, pattern=DNS_LABEL)]
 NotNegative = Annotated[int, Meta(ge=0)]
-Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-Link = Annotated[str, Meta(pattern=r"^(https?://\S+)?$")]
 UrlPath = Annotated[str, Meta(pattern=r"^/?[A-Za-z0-9_./-]+$")]
 
 
@@ -99,13 +98,33 @@ class Health(Section, frozen=True):
     liveness_endpoint_name: UrlPath = "healthz"
 
 
+class StrictRequirement(Requirement, frozen=True, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError("In and NotIn need values, and the other operators take none")
+
+
+class StrictSelector(LabelSelector, frozen=True, forbid_unknown_fields=True):
+    match_expressions: tuple[StrictRequirement, ...] = ()
+
+
+class LocalQueueMetrics(Section, frozen=True):
+    # Whether there are metrics for LocalQueues.
+    enable: bool = True
+    # The LocalQueues that have them, by their labels. Unset means all.
+    local_queue_selector: StrictSelector | None = None
+
+    def covers(self, labels: dict[str, str]) -> bool:
+        return self.enable and (self.local_queue_selector or LabelSelector()).matches(labels)
+
+
 class Metrics(Section, frozen=True):
     # Where the metrics are served, without authentication. `"0"` turns them off.
     bind_address: str = ":8443"
     # Adds each ClusterQueue's quota and usage to the metrics.
     enable_cluster_queue_resources: bool = False
     custom_labels: tuple[Json, ...] = ()
-    local_queue_metrics: Json = {}
+    local_queue_metrics: LocalQueueMetrics = LocalQueueMetrics()
 
 
 class LeaderElection(Section, frozen=True):
@@ -138,6 +157,23 @@ class IncrementalDispatcher(Section, frozen=True):
     step_size: Annotated[int, Meta(ge=1)] = 3
 
 
+class AccessProvider(Section, frozen=True):
+    # The name under which ClusterProfiles list it. The first that a profile lists is used.
+    name: Annotated[str, Meta(min_length=1)]
+    # The command that prints a worker's token, in the form of a kubeconfig's `exec`.
+    exec_config: Exec
+
+
+class ClusterProfileAccess(Section, frozen=True):
+    access_providers: tuple[AccessProvider, ...] = ()
+    # The former name of `accessProviders`.
+    credentials_providers: tuple[AccessProvider, ...] = ()
+
+    @property
+    def providers(self) -> tuple[AccessProvider, ...]:
+        return self.access_providers + self.credentials_providers
+
+
 class MultiKueue(Section, frozen=True):
     # Marks what this hub creates on workers. Give each hub that shares a worker its own.
     origin: Annotated[
@@ -151,7 +187,7 @@ class MultiKueue(Section, frozen=True):
     dispatcher_name: Annotated[str, Meta(min_length=1)] = ALL_AT_ONCE
     incremental_dispatcher_config: IncrementalDispatcher = IncrementalDispatcher()
     external_frameworks: tuple[ExternalFramework, ...] = ()
-    cluster_profile: Json = {}
+    cluster_profile: ClusterProfileAccess = ClusterProfileAccess()
 
 
 class RequeuingStrategy(Section, frozen=True):
@@ -249,16 +285,6 @@ class Retention(Section, frozen=True):
     workloads: WorkloadRetention = WorkloadRetention()
 
 
-class StrictRequirement(Requirement, frozen=True, forbid_unknown_fields=True):
-    def __post_init__(self) -> None:
-        if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise ValueError("In and NotIn need values, and the other operators take none")
-
-
-class StrictSelector(LabelSelector, frozen=True, forbid_unknown_fields=True):
-    match_expressions: tuple[StrictRequirement, ...] = ()
-
-
 class ClientConnection(Section, frozen=True):
     qps: float = 0
     burst: int = 0
@@ -284,62 +310,6 @@ class Tls(Section, frozen=True):
 class VisibilityServer(Section, frozen=True):
     bind_address: str = ""
     bind_port: int = 0
-
-
-class AllowedPlugin(Section, frozen=True):
-    # A command that a worker's kubeconfig may run, exactly as the kubeconfig spells it.
-    command: Annotated[str, Meta(min_length=1)]
-    # The variables that a kubeconfig may set for it.
-    env: tuple[Variable, ...] = ()
-    # The variables that it gets from the manager's environment, besides `PATH` and `HOME`.
-    inherit_env: tuple[Variable, ...] = ()
-    # A regular expression for all its arguments, joined by spaces.
-    args_pattern: str = ".*"
-
-    def __post_init__(self) -> None:
-        try:
-            re.compile(self.args_pattern)
-        except re.error as error:
-            raise ValueError(f"argsPattern is not a regular expression: {error}") from None
-
-
-class KeptLogs(Section, frozen=True):
-    # How much of the end of a pod's log the history keeps, up to `1Mi`.
-    per_pod: Quantity = Quantity("64Ki")
-    # The limit for a job, up to `16Mi`. One run takes at most a quarter, and the oldest go first.
-    per_job: Quantity = Quantity("2Mi")
-    # The limit for all jobs, beyond which the oldest logs go. With 0, none is read or kept.
-    total: Quantity = Quantity("2Gi")
-
-
-class History(Section, frozen=True):
-    # Where `hubq-history` listens. It answers only the manager.
-    bind_address: str = ":9444"
-    # Its SQLite database, unless `$HUBQ_HISTORY_DATABASE_URL` names one in PostgreSQL.
-    database_file: str = "/var/lib/hubq/history.db"
-    # How long a job is kept after its end. This one can be given in days.
-    retention: LongDuration = LongDuration(days=90)
-    logs: KeptLogs = KeptLogs()
-
-
-class Links(Section, frozen=True):
-    # The link to a job's trace in `hubq ui`, as in `https://jaeger.example.com/trace/{traceId}`.
-    trace: Link = ""
-    # The link to its logs, with `{namespace}`, `{name}`, `{worker}`, and `{from}` and `{to}` in ms.
-    logs: Link = ""
-
-
-class OwnSettings(Section, frozen=True):
-    """The settings that Kueue has no key for."""
-
-    # What the hub adds to its wait for a `Fence` job on a lost worker.
-    fence_margin: Duration = Duration(seconds=10)
-    exec_plugins: tuple[AllowedPlugin, ...] = ()
-    # Whether the manager relays logs for `hubq logs`.
-    log_relay: bool = True
-    kinds: tuple[KindDeclaration, ...] = ()
-    history: History = History()
-    links: Links = Links()
 
 
 class Configuration(Section, frozen=True):
@@ -392,6 +362,8 @@ class Configuration(Section, frozen=True):
 def parse(source: bytes) -> tuple[Configuration, list[str]]:
     """Return the configuration in a file, and those of its keys that have no effect."""
     document = document_in(source)
+    if advice := v1beta1.advice_on_config(document):
+        raise ConfigError(advice)
     try:
         config = msgspec.convert(document, Configuration, dec_hook=decode_scalar)
     except msgspec.ValidationError as error:
@@ -432,8 +404,8 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
             address(text)
         except ValueError as error:
             yield path, str(error)
-    yield from _contradictions_in(config.hubq.history)
-    yield from _contradictions_among_kinds(config)
+    yield from contradictions_in(config.hubq.history)
+    yield from config.own_kinds.mistakes(config.integrations.external_frameworks)
     election = config.leader_election
     if not election.lease_duration > election.renew_deadline > election.retry_period > Duration():
         yield "leaderElection", "needs leaseDuration > renewDeadline > retryPeriod > 0"
@@ -449,43 +421,6 @@ def _contradictions(config: Configuration) -> Iterator[tuple[str, str]]:
             "multiKueue.dispatcherName",
             f"use {ALL_AT_ONCE}, {INCREMENTAL}, or your own dispatcher's name in your own domain",
         )
-
-
-def _contradictions_among_kinds(config: Configuration) -> Iterator[tuple[str, str]]:
-    seen: set[str] = set()
-    for at, declared in enumerate(config.hubq.kinds):
-        yield from ((f"hubq.kinds[{at}].{key}", what) for key, what in declared.mistakes())
-        if declared.resource.qualified_kind in seen:
-            yield f"hubq.kinds[{at}]", f"{declared.kind} is declared twice"
-        seen.add(declared.resource.qualified_kind)
-    for section, frameworks in (
-        ("multiKueue", config.multi_kueue.external_frameworks),
-        ("integrations", map(ExternalFramework, config.integrations.external_frameworks)),
-    ):
-        listed = set(seen)
-        for at, framework in enumerate(frameworks):
-            place = f"{section}.externalFrameworks[{at}]"
-            try:
-                if framework.resource.qualified_kind in listed:
-                    yield place, f"{framework.name} is listed twice, or is in hubq.kinds too"
-                listed.add(framework.resource.qualified_kind)
-            except ValueError as error:
-                yield place, str(error)
-
-
-def _contradictions_in(history: History) -> Iterator[tuple[str, str]]:
-    if history.bind_address == "0":
-        yield "hubq.history.bindAddress", "must be an address"
-    if not history.retention:
-        yield "hubq.history.retention", "must be more than 0"
-    logs = history.logs
-    for key, size, most in (
-        ("perPod", logs.per_pod, Quantity("1Mi")),
-        ("perJob", logs.per_job, Quantity("16Mi")),
-        ("total", logs.total, Quantity("1Pi")),
-    ):
-        if not 0 <= size.value <= most.value:
-            yield f"hubq.history.logs.{key}", f"must be from 0 to {most}"
 
 
 # This alias keeps the name of the first release working.

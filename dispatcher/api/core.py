@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from msgspec import Raw
+from msgspec import Raw, field
 
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant, Metadata, Model, Object, Resource, decode, encode, members
@@ -202,6 +202,7 @@ class WebhookConfiguration(Object, frozen=True):
 class ApiServiceSpec(Model, frozen=True):
     service: ServiceReference | None = None
     ca_bundle: bytes = b""
+    insecure_skip_tls_verify: bool = field(default=False, name="insecureSkipTLSVerify")
 
 
 class ApiService(Object, frozen=True):

@@ -1,7 +1,7 @@
 """The part of the configuration that describes kinds of job which hubq has no code for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from msgspec import Meta
@@ -139,19 +139,17 @@ class KindDeclaration(Section, frozen=True):
 
 
 class ExternalFramework(Section, frozen=True):
-    # A kind whose own controller makes its Workloads, as `Kind.version.group`.
+    # A kind whose own controller makes its Workloads, as `Kind.version.group[/plural]`.
     name: str
-    # Its name in URLs, if that is not the usual plural. Kueue has no such key.
-    plural: Plural = ""
 
     @property
     def resource(self) -> Resource:
         """It raises ValueError if the name is malformed."""
-        parts = re.fullmatch(rf"({_KIND})\.({_VERSION})\.({_GROUP})", self.name)
+        parts = re.fullmatch(rf"({_KIND})\.({_VERSION})\.({_GROUP})(?:/([a-z0-9-]+))?", self.name)
         if parts is None:
             raise ValueError(f"{self.name!r} is not Kind.version.group")
-        kind, version, group = parts.groups()[:3]
-        return Resource(f"{group}/{version}", kind, self.plural or _usual_plural(kind))
+        kind, version, group, _, plural = parts.groups()
+        return Resource(f"{group}/{version}", kind, plural or _usual_plural(kind))
 
 
 class OwnKinds(Model, frozen=True):
@@ -159,6 +157,28 @@ class OwnKinds(Model, frozen=True):
 
     declared: tuple[KindDeclaration, ...] = ()
     external: tuple[ExternalFramework, ...] = ()
+
+    def mistakes(self, left_alone: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Yield the place in the configuration and the problem of each mistake."""
+        seen: set[str] = set()
+        for at, declared in enumerate(self.declared):
+            yield from ((f"hubq.kinds[{at}].{key}", what) for key, what in declared.mistakes())
+            if declared.resource.qualified_kind in seen:
+                yield f"hubq.kinds[{at}]", f"{declared.kind} is declared twice"
+            seen.add(declared.resource.qualified_kind)
+        for section, frameworks in (
+            ("multiKueue", self.external),
+            ("integrations", map(ExternalFramework, left_alone)),
+        ):
+            listed = set(seen)
+            for at, framework in enumerate(frameworks):
+                place = f"{section}.externalFrameworks[{at}]"
+                try:
+                    if framework.resource.qualified_kind in listed:
+                        yield place, f"{framework.name} is listed twice, or is in hubq.kinds too"
+                    listed.add(framework.resource.qualified_kind)
+                except ValueError as error:
+                    yield place, str(error)
 
 
 def _usual_plural(kind: str) -> str:

@@ -212,6 +212,9 @@ LOGS_GROUP = "logs.hubq.dev"
 LOGS_VERSION = "v1alpha1"
 LOGS_API = f"{LOGS_GROUP}/{LOGS_VERSION}"
 LOGS_SERVICE = f"{LOGS_VERSION}.{LOGS_GROUP}"
+VISIBILITY_GROUP = f"visibility.{KUEUE_GROUP}"
+VISIBILITY_API = f"{VISIBILITY_GROUP}/v1beta2"
+VISIBILITY_SERVICE = f"v1beta2.{VISIBILITY_GROUP}"
 
 
 def certificate_secret(program: Program) -> str:

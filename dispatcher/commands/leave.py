@@ -52,8 +52,8 @@ async def leave(
             output.warn(f"all that the hub has made there stays, with the label {names.POOL}")
     for config in await hub.all(MultiKueueConfig):
         await _remove_from_config(hub, changes, config.key, name)
-    source = cluster.spec.cluster_source.kube_config
-    if source and (secret := await hub.client.get(Secret, Key(namespace, source.location))):
+    source = cluster.secret_name
+    if source and (secret := await hub.client.get(Secret, Key(namespace, source))):
         if account.is_from_join(secret):
             await changes.delete(secret)
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
-from dispatcher.control.metrics import QueueGauges
+from dispatcher.control.gauges import CohortGauges, LocalQueueGauges, QueueGauges
 from dispatcher.control.nodes.holds import HoldController
 from dispatcher.control.nodes.placement import PlacementController
 from dispatcher.control.nodes.provisioning import ProvisioningController
@@ -37,7 +37,9 @@ def add_controllers(
     WorkloadController(context, scheduler, queue, runner_for)
     QueueStatusController(context, scheduler.cache)
     QueueGauges(context, scheduler.cache)
-    Recorder(context)
+    LocalQueueGauges(context, scheduler.cache)
+    CohortGauges(context, scheduler.cache)
+    Recorder(context, scheduler.cache)
     context.controllers.start(context.events.run)
 
 

@@ -7,9 +7,10 @@ import anyio.lowlevel
 import msgspec
 
 from dispatcher.api import names
-from dispatcher.api.config import Configuration, Links
+from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Object, Resource
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.own_settings import Links
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
 from dispatcher.kube.cluster import Cluster

@@ -14,11 +14,13 @@ import yaml
 from dispatcher.api import names
 from dispatcher.api.config import (
     Configuration,
+    DeviceClassMapping,
     Framework,
     Integrations,
     LeaderElection,
     MultiKueue,
     OwnSettings,
+    ResourceRules,
     Retention,
     WorkloadRetention,
 )
@@ -49,6 +51,9 @@ _BARE = Configuration(
 _DECLARED = KindDeclaration("sample.example/vsample", "Sample", "spec.suspend", ())
 _FEATURES = {
     **{name: _BARE.but(integrations=Integrations((name,))) for name in get_args(Framework)},
+    "devices": _BARE.but(
+        resources=ResourceRules(device_class_mappings=(DeviceClassMapping("any"),))
+    ),
     "declaredKind": _BARE.but(hubq=_BARE.hubq.but(kinds=(_DECLARED,))),
     "sentKind": _BARE.but(
         multi_kueue=MultiKueue(external_frameworks=(ExternalFramework(_SAMPLE),))

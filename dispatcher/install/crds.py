@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import inspect as types
 
-from dispatcher.api import quantity
+from dispatcher.api import names, quantity, v1beta1
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object, plain
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
@@ -122,6 +122,10 @@ def crd(kind: type[Object]) -> Json:
         root["x-kubernetes-validations"] = [_frozen_under_quota("queueName")]
         root["required"] = ["spec"]
         version["selectableFields"] = [{"jsonPath": ".status.admission.clusterQueue"}]
+    versions = [version | {"schema": {"openAPIV3Schema": root}}]
+    # A version that is served costs a watch cache, which would decode every write of a Workload.
+    if kind is not Workload:
+        versions.append(_refusing_version(resource.kind))
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -136,9 +140,41 @@ def crd(kind: type[Object]) -> Json:
                 "singular": resource.kind.lower(),
                 "shortNames": list(short_names),
             },
-            "versions": [version | {"schema": {"openAPIV3Schema": root}}],
+            "versions": versions,
         },
     }
+
+
+def _refusing_version(kind: str) -> Json:
+    """Serve `v1beta1` only to refuse its manifests, which kubectl would just call unknown."""
+    message = v1beta1.CHANGE_VERSION.format(names.KUEUE_GROUP)
+    root: Json = _any("object") | {
+        "x-kubernetes-validations": [{"rule": "false", "message": message}]
+    }
+    for change in (each for each in v1beta1.CHANGES if each.kind == kind):
+        *parents, field = change.path.split(".")
+        node = root
+        for step in parents:
+            node = node.setdefault("properties", {}).setdefault(step, _any("object"))
+        rule = f"self != '{change.value}'" if change.value else "false"
+        refusal = {"x-kubernetes-validations": [{"rule": rule, "message": change.advice}]}
+        node.setdefault("properties", {})[field] = _any(change.type) | refusal
+    return {
+        "name": v1beta1.VERSION,
+        "served": True,
+        "storage": False,
+        "deprecated": True,
+        "deprecationWarning": "hubq refuses writes in v1beta1, and shows v1beta2's fields",
+        "schema": {"openAPIV3Schema": root},
+    }
+
+
+def _any(type: str) -> Json:
+    details: Json = {
+        "object": {"x-kubernetes-preserve-unknown-fields": True},
+        "array": {"items": {"type": "string"}},
+    }
+    return {"type": type, **details.get(type, {})}
 
 
 _SCALARS: dict[type[types.Type], Json] = {

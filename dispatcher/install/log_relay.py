@@ -1,4 +1,4 @@
-"""Builds the manifests that make the hub's API server pass requests for logs to the manager."""
+"""Builds the manifests that make the hub's API server pass requests on to the manager's API."""
 
 import re
 from urllib.parse import urlsplit
@@ -14,21 +14,25 @@ PROXY_AUTHORITY = "requestheader-client-ca-file"
 _OUTSIDE = f"{names.MANAGER}-outside"
 
 
-def api_service(namespace: str, service: str, port: int) -> Json:
-    """Return the APIService. The manager fills in its `caBundle`."""
-    spec = {
-        "group": names.LOGS_GROUP,
-        "version": names.LOGS_VERSION,
-        "groupPriorityMinimum": 100,
-        "versionPriority": 10,
-        "service": {"namespace": namespace, "name": service, "port": port},
-    }
-    return {
-        "apiVersion": "apiregistration.k8s.io/v1",
-        "kind": "APIService",
-        "metadata": {"name": names.LOGS_SERVICE},
-        "spec": spec,
-    }
+def api_services(namespace: str, service: str, port: int) -> list[Json]:
+    """Return an APIService for each of the manager's groups. It fills in their `caBundle`."""
+    return [
+        {
+            "apiVersion": "apiregistration.k8s.io/v1",
+            "kind": "APIService",
+            "metadata": {"name": name},
+            "spec": {
+                "group": name.partition(".")[2],
+                "version": name.partition(".")[0],
+                "groupPriorityMinimum": 100,
+                "versionPriority": 10,
+                "service": {"namespace": namespace, "name": service, "port": port},
+                # Kueue leaves one of these names behind, in which this is true.
+                "insecureSkipTLSVerify": False,
+            },
+        }
+        for name in (names.LOGS_SERVICE, names.VISIBILITY_SERVICE)
+    ]
 
 
 def at_url(namespace: str, external_url: str) -> list[Json]:
@@ -42,4 +46,4 @@ def at_url(namespace: str, external_url: str) -> list[Json]:
         "metadata": {"name": _OUTSIDE, "namespace": namespace},
         "spec": {"type": "ExternalName", "externalName": url.hostname},
     }
-    return [service, api_service(namespace, _OUTSIDE, url.port or 443)]
+    return [service, *api_services(namespace, _OUTSIDE, url.port or 443)]

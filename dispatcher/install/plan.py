@@ -74,7 +74,7 @@ class Plan(NamedTuple):
         namespace = self.config.namespace
         if self.program != names.MANAGER or not self.config.hubq.log_relay:
             return []
-        route = [log_relay.api_service(namespace, deployment.service_name(self.program), 443)]
+        route = log_relay.api_services(namespace, deployment.service_name(self.program), 443)
         if self.external_url:
             route = log_relay.at_url(namespace, self.external_url)
         return rbac.for_log_relay(self.config) + (route if self.aggregates else [])

@@ -25,7 +25,7 @@ from dispatcher.api.core import (
 from dispatcher.api.devices import ResourceClaimTemplateName
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Object, encode
-from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
+from dispatcher.api.multikueue import ClusterProfile, MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.nodes import Node
 from dispatcher.api.pods import Pod
 from dispatcher.api.provisioning import (
@@ -136,7 +136,8 @@ def _beside_jobs(jobs: Sequence[type[Job]]) -> list[Json]:
 def _namespace_rules(program: names.Program) -> list[Json]:
     own = allow(f"{_READ} patch", [Secret], name=names.certificate_secret(program))
     if program == names.MANAGER:
-        return own + allow(f"{_READ} patch", [Secret])  # It renews the tokens in them.
+        # It renews the tokens in the Secrets.
+        return own + allow(f"{_READ} patch", [Secret]) + allow("list watch", [ClusterProfile])
     leases = (allow(f"{_READ} patch", [Lease], name=n) for n in (names.BEAT, names.NODES_LEASE))
     return own + allow("create", [Lease]) + list(chain(*leases))
 
@@ -157,6 +158,7 @@ def for_log_relay(config: Configuration) -> list[Json]:
     """Return the relay's roles. Anyone may ask it, and it checks their rights in the namespace."""
     account = service_account(names.MANAGER, config.namespace)
     rules = allow(f"{_READ} patch", [ApiService], name=names.LOGS_SERVICE)
+    rules += allow(f"{_READ} patch", [ApiService], name=names.VISIBILITY_SERVICE)
     relaying = role(f"{names.MANAGER}-logs", "", rules)
     logs = {
         "apiGroups": [names.LOGS_GROUP],
@@ -177,7 +179,12 @@ def for_log_relay(config: Configuration) -> list[Json]:
 
 def for_viewers() -> Json:
     """Return the role that lets view, edit and admin run `hubq jobs` and `hubq explain`."""
-    viewing = role("hubq-view", "", allow(_READ, [Workload, LocalQueue]))
+    positions = {
+        "apiGroups": [names.VISIBILITY_GROUP],
+        "resources": ["clusterqueues/pendingworkloads", "localqueues/pendingworkloads"],
+        "verbs": ["get"],
+    }
+    viewing = role("hubq-view", "", [*allow(_READ, [Workload, LocalQueue]), positions])
     labels = {f"{_API}/aggregate-to-{name}": "true" for name in ("view", "edit", "admin")}
     return viewing | {"metadata": viewing["metadata"] | {"labels": labels}}
 

@@ -79,7 +79,7 @@ async def _read_trusted(context: SelectedContext) -> Credentials:
     if user.token_file:
         await anyio.Path(user.token_file).read_bytes()  # A wrong path is reported at once.
     if user.exec:
-        plugin = Plugin(user.exec, msgspec.to_builtins(cluster), None, wall_clock)
+        plugin = Plugin(user.exec, cluster.for_plugin(), None, wall_clock)
         return _with_plugin(_credentials(context, await plugin.issued()), plugin)
     if user.auth_provider and (token := await _token_of(user.auth_provider)):
         user.token = token
@@ -113,7 +113,7 @@ def read_untrusted(source: bytes, plugins: Sequence[AllowedPlugin] = ()) -> Cred
     if user.exec is None:
         return credentials
     try:
-        plugin = Plugin(user.exec, msgspec.to_builtins(cluster), plugins, wall_clock)
+        plugin = Plugin(user.exec, cluster.for_plugin(), plugins, wall_clock)
     except NotAllowed as refusal:
         raise BadKubeconfig(str(refusal)) from None
     except UnicodeError:

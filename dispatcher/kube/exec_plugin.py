@@ -15,6 +15,7 @@ import msgspec
 from dispatcher.api.config import AllowedPlugin
 from dispatcher.api.documents import Json
 from dispatcher.api.meta import Instant, Model, decode, encode
+from dispatcher.api.multikueue import Exec
 from dispatcher.kube.clock import Clock
 from dispatcher.kube.errors import Unavailable
 
@@ -24,20 +25,6 @@ _INHERITED = ("PATH", "HOME")
 _RUN_SECONDS = 30
 _MAX_OUTPUT = 1 << 16
 _EARLY = timedelta(minutes=1)
-
-
-class _Variable(Model, frozen=True):
-    name: str
-    value: str
-
-
-class Exec(Model, frozen=True):
-    command: str
-    api_version: str = "client.authentication.k8s.io/v1"
-    args: tuple[str, ...] | None = None
-    env: tuple[_Variable, ...] | None = None
-    provide_cluster_info: bool = False
-    interactive_mode: str = ""
 
 
 class Issued(Model, frozen=True):

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from dispatcher.api import files
 from dispatcher.api.documents import Json
-from dispatcher.kube.exec_plugin import Exec
+from dispatcher.api.multikueue import Exec
 
 MAX_BYTES = 256 << 10
 
@@ -37,6 +37,15 @@ class ClusterEntry(_Part):
     insecure_skip_tls_verify: bool = False
     tls_server_name: Annotated[str, Meta(pattern=r"^([\w:-]{1,63}(\.[\w-]{1,63})*)?$")] = ""
     proxy_url: str = ""
+    extensions: list[Json] | None = None
+
+    def for_plugin(self) -> Json:
+        """Return what an exec plugin that asks for it is told of the cluster."""
+        told: Json = msgspec.to_builtins(self)
+        for each in told.pop("extensions", ()):
+            if each.get("name") == "client.authentication.k8s.io/exec":
+                told["config"] = each.get("extension")
+        return told
 
 
 class UserEntry(_Part):
@@ -75,17 +84,18 @@ P = TypeVar("P", bound=_Part)
 
 
 def with_token(name: str, cluster: Json, token: str) -> str:
-    """Write a kubeconfig with one context."""
-    return yaml.safe_dump(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": name,
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "clusters": [{"name": name, "cluster": {k: v for k, v in cluster.items() if v}}],
-            "users": [{"name": name, "user": {"token": token}}],
-        }
-    )
+    return yaml.safe_dump(with_one_context(name, cluster, {"token": token}))
+
+
+def with_one_context(name: str, cluster: Json, user: Json) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "clusters": [{"name": name, "cluster": {k: v for k, v in cluster.items() if v}}],
+        "users": [{"name": name, "user": user}],
+    }
 
 
 def first_document(source: bytes, largest: int = MAX_BYTES) -> Any:

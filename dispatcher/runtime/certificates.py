@@ -6,6 +6,7 @@ It is the one in `webhook.certDir`, or else one that is issued here and kept in 
 import logging
 import ssl
 from pathlib import Path
+from typing import Any
 
 import anyio
 from yarl import URL
@@ -27,6 +28,13 @@ _RECHECK_SECONDS = 3600
 _REREAD_SECONDS = 5
 
 
+class _VisibilityService(ApiService, frozen=True):
+    """Rights to single names need a watch for each, and a cluster has one watch for each class."""
+
+
+_API_SERVICES = {ApiService: names.LOGS_SERVICE, _VisibilityService: names.VISIBILITY_SERVICE}
+
+
 class CertificateController:
     def __init__(self, context: Context, program: names.Program) -> None:
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -42,19 +50,26 @@ class CertificateController:
         secrets = Scope(context.config.namespace, "" if program == names.MANAGER else self._secret)
         self._secrets = context.cluster.watch(Secret, secrets)
         self._configurations = context.cluster.watch(WebhookConfiguration, Scope(name=program))
-        self._relays: Store[ApiService] = Store(ApiService)
-        if program == names.MANAGER and context.config.hubq.log_relay:
-            scope = Scope(name=names.LOGS_SERVICE)
-            self._relays = context.cluster.watch(ApiService, scope, tolerating=Refused)
+        self._api_services = [
+            context.cluster.watch(kind, Scope(name=name), tolerating=Refused)
+            for kind, name in _API_SERVICES.items()
+            if program == names.MANAGER and context.config.hubq.log_relay
+        ]
         self._queue = WorkQueue[str]("certificate")
 
     async def run(self) -> None:
-        for store in (self._secrets, self._configurations, self._relays):
-            if watcher := self._context.cluster.watchers.get(store.kind):
-                await watcher.synced.wait()
+        stores: list[Store[Any]] = [self._secrets, self._configurations, *self._api_services]
+        for store in stores:
+            await self._context.cluster.watchers[store.kind].synced.wait()
             store.on_change(lambda _: self._queue.enqueue(self._secret))
         self._queue.enqueue(self._secret)
         await self._queue.run(self._reconcile)
+
+    @property
+    def _relays(self) -> list[ApiService]:
+        """Kueue's own visibility service skips verification, and then can have no `caBundle`."""
+        found = (each for store in self._api_services for each in store)
+        return [each for each in found if not each.spec.insecure_skip_tls_verify]
 
     async def _reconcile(self, key: str) -> None:
         directory = self._context.config.webhook.cert_dir

@@ -1,7 +1,7 @@
 """Defines the metrics. Where Kueue has the same one, it has Kueue's name and labels."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,6 +11,8 @@ Reading = tuple[Sequence[str], float]
 
 _QUEUE = "cluster_queue priority_class"
 _QUOTA = "cohort cluster_queue flavor resource"
+_LOCAL = "name namespace"
+_BY_CLASS = f"{_LOCAL} priority_class"
 _QUICK = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SLOW = (0.1, 0.25, 0.5, 1, *(2.5 * 2**power for power in range(13)))
 
@@ -38,6 +40,37 @@ CATALOG = {
     "kueue_cluster_queue_borrowing_limit": (_QUOTA, "What a queue may borrow."),
     "kueue_cluster_queue_resource_reservation": (_QUOTA, "The quota that Workloads hold."),
     "kueue_cluster_queue_resource_usage": (_QUOTA, "The quota that admitted Workloads hold."),
+    "kueue_cluster_queue_info": ("cluster_queue parent_cohort root_cohort",
+        "1, with the queue's place in its tree."),
+    "kueue_cluster_queue_weighted_share": ("cluster_queue cohort",
+        "With `fairSharing`: the most that it borrows of a resource, per mille and weight."),
+    "kueue_cohort_info": ("cohort parent_cohort root_cohort",
+        "1, with the cohort's place in its tree."),
+    "kueue_cohort_weighted_share": ("cohort", "That share, for a cohort."),
+    "kueue_cohort_subtree_quota": ("cohort flavor resource",
+        "The nominal quota of a cohort and of all below it."),
+    "kueue_cohort_subtree_resource_reservations": ("cohort flavor resource",
+        "The quota that Workloads hold below a cohort."),
+    "kueue_cohort_subtree_admitted_active_workloads": ("cohort", "Admitted Workloads below it."),
+    "kueue_cohort_subtree_admitted_workloads_total": ("cohort priority_class",
+        "Admissions below it."),
+    "kueue_local_queue_status": (f"{_LOCAL} active",
+        "1 for the status of a LocalQueue's condition `Active`: `True`, `False` or `Unknown`."),
+    "kueue_local_queue_pending_workloads": (f"{_LOCAL} status", "Its Workloads that wait."),
+    "kueue_local_queue_reserving_active_workloads": (_LOCAL, "Its Workloads that hold quota."),
+    "kueue_local_queue_admitted_active_workloads": (_LOCAL, "Its Workloads that are admitted."),
+    "kueue_local_queue_resource_reservation": (f"{_LOCAL} flavor resource",
+        "The quota that its Workloads hold."),
+    "kueue_local_queue_resource_usage": (f"{_LOCAL} flavor resource",
+        "The quota that its admitted Workloads hold."),
+    "kueue_local_queue_quota_reserved_workloads_total": (_BY_CLASS, "Its reservations of quota."),
+    "kueue_local_queue_admitted_workloads_total": (_BY_CLASS, "Its admissions."),
+    "kueue_local_queue_finished_workloads_total": (_BY_CLASS, "Its Workloads that have finished."),
+    "kueue_local_queue_evicted_workloads_total": (f"{_BY_CLASS} reason underlying_cause",
+        "Its evictions."),
+    "kueue_local_queue_quota_reserved_wait_time_seconds": (_BY_CLASS, "Its waits for quota."),
+    "kueue_local_queue_admission_wait_time_seconds": (_BY_CLASS, "Its waits for admission."),
+    "kueue_local_queue_admission_checks_wait_time_seconds": (_BY_CLASS, "Its waits for checks."),
     "multikueue_workloads_dispatched_total": ("cluster_queue cluster", "Offers made to a worker."),
     "multikueue_workloads_admitted_total": ("cluster_queue cluster", "Offers that have won."),
     "hubq_leader": ("", "1 on the replica that runs the controllers."),
@@ -68,6 +101,18 @@ CATALOG = {
 # fmt: on
 
 
+class QueueCounts(NamedTuple):
+    """What is counted for each ClusterQueue, and likewise for each LocalQueue."""
+
+    reserved: Counter
+    admitted: Counter
+    finished: Counter
+    evicted: Counter
+    wait_for_quota: Histogram
+    wait_for_admission: Histogram
+    wait_for_checks: Histogram
+
+
 class Metrics:
     def __init__(self) -> None:
         self.role: Literal["leader", "follower", "standalone"] = "follower"
@@ -86,14 +131,20 @@ class Metrics:
             labels, about = CATALOG[name]
             return Histogram(name, about, labels.split(), registry=self._counts, buckets=buckets)
 
-        self.reserved = counter("kueue_quota_reserved_workloads_total")
-        self.admitted = counter("kueue_admitted_workloads_total")
-        self.finished = counter("kueue_finished_workloads_total")
-        self.evicted = counter("kueue_evicted_workloads_total")
+        self.by_cluster_queue, self.by_local_queue = (
+            QueueCounts(
+                counter(f"{prefix}_quota_reserved_workloads_total"),
+                counter(f"{prefix}_admitted_workloads_total"),
+                counter(f"{prefix}_finished_workloads_total"),
+                counter(f"{prefix}_evicted_workloads_total"),
+                timer(f"{prefix}_quota_reserved_wait_time_seconds", _SLOW),
+                timer(f"{prefix}_admission_wait_time_seconds", _SLOW),
+                timer(f"{prefix}_admission_checks_wait_time_seconds", _SLOW),
+            )
+            for prefix in ("kueue", "kueue_local_queue")
+        )
+        self.admitted_in_cohort = counter("kueue_cohort_subtree_admitted_workloads_total")
         self.preempted = counter("kueue_preempted_workloads_total")
-        self.wait_for_quota = timer("kueue_quota_reserved_wait_time_seconds", _SLOW)
-        self.wait_for_admission = timer("kueue_admission_wait_time_seconds", _SLOW)
-        self.wait_for_checks = timer("kueue_admission_checks_wait_time_seconds", _SLOW)
         self.attempts = counter("kueue_admission_attempts_total")
         self.attempt_duration = timer("kueue_admission_attempt_duration_seconds", _QUICK)
         self.offered = counter("multikueue_workloads_dispatched_total")

@@ -23,6 +23,7 @@ class Question(NamedTuple):
     caller: Json
     # This is empty if all namespaces are meant.
     namespace: str
+    # The parameters of the URL, with the variables of its path.
     query: Mapping[str, str]
 
     def parsed(self, shape: type[T]) -> T:
@@ -52,7 +53,8 @@ class PartServer:
         if not self._requests.try_acquire(caller["user"]):
             return failure(429, "too many ask at once")
         try:
-            body = encode(await answer(Question(caller, namespace, request.query)))
+            query = {**request.query, **request.match_info}
+            body = encode(await answer(Question(caller, namespace, query)))
             return web.json_response(body=body)
         except Failure as refusal:
             return failure(refusal.code, str(refusal))

@@ -19,7 +19,7 @@ from dispatcher.kube.tasks import first_of
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.worker_loss import Contact
 from dispatcher.placement.views import ClusterView
-from manager.clusters.credentials import Connector, credentials_in
+from manager.clusters.credentials import Connector, Kubeconfig, credentials_in
 from manager.managed.worker import ManagedWorker
 from manager.remote.hub import Hub, clusters_of
 from manager.remote.session import RemoteSession
@@ -52,13 +52,13 @@ class ClusterConnection:
         self._context = context
         self._connect = connect
         self._on_state_change = on_state_change
-        self._kubeconfig: bytes | Why | None = None
+        self._kubeconfig: Kubeconfig | Why | None = None
         self._attempt = anyio.CancelScope()
-        self._last_usable = b""
+        self._last_usable: Kubeconfig | None = None
         self._is_managed = False
         self.heard = self._connected = context.clock()
 
-    def use(self, kubeconfig: bytes | Why, is_managed: bool) -> None:
+    def use(self, kubeconfig: Kubeconfig | Why, is_managed: bool) -> None:
         """Switch to this kubeconfig, or disconnect if there is only a reason why there is none."""
         if (kubeconfig, is_managed) != (self._kubeconfig, self._is_managed):
             self._kubeconfig, self._is_managed = kubeconfig, is_managed
@@ -85,14 +85,14 @@ class ClusterConnection:
     async def run(self) -> NoReturn:
         while True:
             with anyio.CancelScope() as self._attempt:
-                if isinstance(self._kubeconfig, bytes):
+                if isinstance(self._kubeconfig, Kubeconfig):
                     await self._stay_connected(self._kubeconfig)
                 else:
                     self._set_state(self._kubeconfig)
                 await anyio.sleep_forever()
 
-    async def _stay_connected(self, kubeconfig: bytes) -> None:
-        credentials = credentials_in(kubeconfig, self._context)
+    async def _stay_connected(self, kubeconfig: Kubeconfig) -> None:
+        credentials = credentials_in(kubeconfig)
         if isinstance(credentials, Why):
             return self._set_state(credentials)
         self._last_usable, failures = kubeconfig, 1

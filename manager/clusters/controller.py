@@ -1,21 +1,26 @@
 """Keeps one connection for each MultiKueueCluster, and the Active condition that shows it."""
 
+from functools import partial
+
 import anyio
 
 from dispatcher.api import conditions
 from dispatcher.api.actions import UpdateStatus
 from dispatcher.api.conditions import ConditionsStatus, Why
 from dispatcher.api.core import Secret
-from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.meta import Object
+from dispatcher.api.multikueue import ClusterProfile, MultiKueueCluster
 from dispatcher.api.queues import ACTIVE, AdmissionCheck
 from dispatcher.control.context import Context
+from dispatcher.kube.store import Index
 from dispatcher.placement.cycle.worker_loss import REMOVAL_TIMEOUT
 from dispatcher.placement.managed.settings import is_managed
 from manager.clusters.connection import CONNECTED, ClusterConnection, Connections
-from manager.clusters.credentials import Connector, kubeconfig_of, secret_names
+from manager.clusters.credentials import Connector, kubeconfig_of, profile_names, secret_names
 from manager.remote.hub import Hub
 
 _REMOVAL_RECHECK_SECONDS = 1
+_REREAD_FILE_SECONDS = 5
 
 
 class ClusterController:
@@ -29,9 +34,11 @@ class ClusterController:
         self._running: dict[str, anyio.CancelScope] = {}
         self._queue = context.controllers.add("MultiKueueCluster", self._reconcile, 2)
         self._clusters = context.cluster.cache(MultiKueueCluster)
-        self._by_secret = self._clusters.index(secret_names)
         self._clusters.on_change(self._on_cluster)
-        context.cluster.cache(Secret).on_change(self._on_secret)
+        for kind, names_in in ((Secret, secret_names), (ClusterProfile, profile_names)):
+            if kind in context.cluster.watchers:
+                users = self._clusters.index(names_in)
+                context.cluster.cache(kind).on_change(partial(self._on_source, users))
 
     def _on_cluster(self, cluster: MultiKueueCluster) -> None:
         # The entry is made at once, because a Workload whose worker has none is given up on.
@@ -41,8 +48,8 @@ class ClusterController:
             )
         self._queue.enqueue(cluster.name)
 
-    def _on_secret(self, secret: Secret) -> None:
-        for cluster in self._by_secret[secret.name]:
+    def _on_source(self, users: Index[str, MultiKueueCluster], source: Object) -> None:
+        for cluster in users[source.name]:
             self._queue.enqueue(cluster.name)
 
     def _on_state_change(self, name: str) -> None:
@@ -58,6 +65,8 @@ class ClusterController:
             self._hub.events.on_cluster_change(name)
         if cluster is None:
             return self._close_when_clean(connection)
+        if cluster.spec.cluster_source.kube_config and not cluster.secret_name:
+            self._queue.enqueue_after(name, _REREAD_FILE_SECONDS)
         connection.use(kubeconfig_of(cluster, self._context), is_managed(cluster))
         if name not in self._running:
             self._running[name] = anyio.CancelScope()

@@ -69,9 +69,9 @@ class DiagnosticsController:
 
     async def _examine(self, cluster: MultiKueueCluster) -> tuple[bool, list[Finding]]:
         name, context = cluster.name, self._context
-        if source := cluster.spec.cluster_source.kube_config:
+        if cluster.secret_name:
             # It may have been written a moment before the request.
-            await context.cluster.read(Secret, Key(context.config.namespace, source.location))
+            await context.cluster.read(Secret, Key(context.config.namespace, cluster.secret_name))
         try:
             async with self._connections.to(cluster) as worker:
                 await worker.ping(Workload, PING_TIMEOUT)

@@ -32,8 +32,7 @@ class StoredToken(NamedTuple):
 
 def token_of(cluster: MultiKueueCluster, context: Context) -> StoredToken | None:
     """Return None for any token but one that `hubq join` has made to be renewed."""
-    source = cluster.spec.cluster_source.kube_config
-    secret = context.cluster.cache(Secret).named(source.location) if source else None
+    secret = context.cluster.cache(Secret).named(cluster.secret_name)
     if secret and account.is_from_join(secret):
         with suppress(BadKubeconfig):
             file = first_document(secret.data.get(KUBECONFIG_KEY, b""))

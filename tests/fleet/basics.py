@@ -6,13 +6,13 @@ import sys
 import anyio
 
 from dispatcher.api import names
-from dispatcher.jobs import kinds
 from dispatcher.sandbox import kubelet
+from tests.fleet.operators import ML_KINDS
 
 # All that changes nothing for a test that does not ask for it, so that no program must restart.
 SETTINGS = {
     "integrations": {
-        "frameworks": ["deployment", *(kind.framework for kind in kinds.KINDS)],
+        "frameworks": ["deployment", "batch/job", "pod", *(kind.framework for kind in ML_KINDS)],
         "labelKeysToCopy": ["project"],
     },
     "admissionFairSharing": {"usageHalfLifeTime": "1h", "usageSamplingInterval": "1s"},

@@ -116,8 +116,8 @@ def send_to_nominees(self, uid, workload, view):
         self.track(workload, view.copies[0], job)
 
 
-async def parent_by_name(context, namespace, child):
-    return child.owner and context.caches.jobs["Job"].get(Key(namespace, child.owner.name))
+async def parent_by_name(self, namespace, child):
+    return child.owner and self._cluster.cache(BatchJob).get(Key(namespace, child.owner.name))
 
 
 async def insist(context, decided):
@@ -173,7 +173,7 @@ CASES = [
     Case(
         a_job_names_a_stale_owner,
         "quota is true: .* started without quota",
-        [(owners, "has_queued_ancestor", parent_by_name)],
+        [(owners.Owners, "has_queued_ancestor", parent_by_name)],
     ),
 ]
 OVERBOOKING = Case(

@@ -586,6 +586,43 @@
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                cohort:
+                  type: string
+                  x-kubernetes-validations:
+                  - {rule: 'false', message: rename it to cohortName}
+                admissionChecks:
+                  type: array
+                  items: {type: string}
+                  x-kubernetes-validations:
+                  - {rule: 'false', message: 'list them as admissionChecksStrategy.admissionChecks[].name'}
+                flavorFungibility:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    whenCanBorrow:
+                      type: string
+                      x-kubernetes-validations:
+                      - {rule: self != 'Borrow', message: use MayStopSearch instead}
+                    whenCanPreempt:
+                      type: string
+                      x-kubernetes-validations:
+                      - {rule: self != 'Preempt', message: use MayStopSearch instead}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: localqueues.kueue.x-k8s.io}
@@ -748,6 +785,17 @@
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: cohorts.kueue.x-k8s.io}
@@ -872,6 +920,17 @@
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: resourceflavors.kueue.x-k8s.io}
@@ -928,6 +987,17 @@
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: workloadpriorityclasses.kueue.x-k8s.io}
@@ -957,6 +1027,17 @@
             kind: {type: string}
             metadata: {type: object}
           required: [value]
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: admissionchecks.kueue.x-k8s.io}
@@ -1024,6 +1105,26 @@
             kind: {type: string}
             metadata: {type: object}
           required: [spec]
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                retryDelayMinutes:
+                  type: integer
+                  x-kubernetes-validations:
+                  - {rule: 'false', message: remove it}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: topologies.kueue.x-k8s.io}
@@ -1061,6 +1162,17 @@
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: provisioningrequestconfigs.kueue.x-k8s.io}
@@ -1121,6 +1233,17 @@
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: multikueueconfigs.kueue.x-k8s.io}
@@ -1160,6 +1283,17 @@
             kind: {type: string}
             metadata: {type: object}
           required: [spec]
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: multikueueclusters.kueue.x-k8s.io}
@@ -1195,8 +1329,8 @@
                   properties:
                     kubeConfig:
                       type: object
-                      description: A Secret in the manager's namespace, with the worker's kubeconfig under
-                        `kubeconfig`.
+                      description: A Secret in the manager's namespace with the key `kubeconfig`, or the
+                        path of a file.
                       properties:
                         location: {type: string, minLength: 1, maxLength: 256}
                         locationType:
@@ -1237,3 +1371,29 @@
             kind: {type: string}
             metadata: {type: object}
           required: [spec]
+    - name: v1beta1
+      served: true
+      storage: false
+      deprecated: true
+      deprecationWarning: hubq refuses writes in v1beta1, and shows v1beta2's fields
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          x-kubernetes-validations:
+          - {rule: 'false', message: 'hubq does not read v1beta1: change apiVersion to kueue.x-k8s.io/v1beta2'}
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                kubeConfig:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - {rule: 'false', message: move it under clusterSource}
+                clusterProfileRef:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - {rule: 'false', message: move it under clusterSource}

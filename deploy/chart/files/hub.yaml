@@ -504,6 +504,10 @@
     apiGroups: [workload.codeflare.dev]
     resources: [appwrappers]
     verbs: [delete]
+  - when: [devices]
+    apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates, deviceclasses, resourceslices]
+    verbs: [list, watch]
   - when: [declaredKind]
     apiGroups: [$GROUP]
     resources: [$PLURAL]
@@ -682,6 +686,9 @@
   - apiGroups: ['']
     resources: [secrets]
     verbs: [get, list, watch, patch]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [clusterprofiles]
+    verbs: [list, watch]
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: Role
   metadata:
@@ -732,6 +739,9 @@
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, localqueues]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
 - apiVersion: v1
   kind: Secret
   metadata:
@@ -1170,6 +1180,10 @@
     resources: [apiservices]
     verbs: [get, list, watch, patch]
     resourceNames: [v1alpha1.logs.hubq.dev]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [get, list, watch, patch]
+    resourceNames: [v1beta2.visibility.kueue.x-k8s.io]
 - when: [logRelay]
   apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
@@ -1220,6 +1234,20 @@
     groupPriorityMinimum: 100
     versionPriority: 10
     service: {namespace: $NAMESPACE, name: hubq-manager-webhook, port: 443}
+    insecureSkipTLSVerify: false
+- when: [logRelay]
+  apiVersion: apiregistration.k8s.io/v1
+  kind: APIService
+  metadata:
+    name: v1beta2.visibility.kueue.x-k8s.io
+    labels: {}
+  spec:
+    group: visibility.kueue.x-k8s.io
+    version: v1beta2
+    groupPriorityMinimum: 100
+    versionPriority: 10
+    service: {namespace: $NAMESPACE, name: hubq-manager-webhook, port: 443}
+    insecureSkipTLSVerify: false
 - when: [history]
   apiVersion: v1
   kind: ServiceAccount

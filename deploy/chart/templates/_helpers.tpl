@@ -53,20 +53,21 @@ hubq.dev/chart-role: {{ .Values.role }}
 {{- define "hubq.ownKinds" -}}
 {{- $listed := list -}}
 {{- range dig "hubq" "kinds" list . -}}
-{{- $name := printf "%s.%s.%s" .kind (base .apiVersion) (dir .apiVersion) -}}
-{{- $listed = append $listed (dict "feature" "declaredKind" "name" $name "plural" .plural) -}}
+{{- $name := printf "%s.%s.%s/%s" .kind (base .apiVersion) (dir .apiVersion) (.plural | default "") -}}
+{{- $listed = append $listed (dict "feature" "declaredKind" "name" $name) -}}
 {{- end -}}
 {{- range dig "multiKueue" "externalFrameworks" list . -}}
-{{- $listed = append $listed (dict "feature" "sentKind" "name" .name "plural" .plural) -}}
+{{- $listed = append $listed (dict "feature" "sentKind" "name" .name) -}}
 {{- end -}}
 {{- range dig "integrations" "externalFrameworks" list . -}}
 {{- $listed = append $listed (dict "feature" "ownQueueingKind" "name" .) -}}
 {{- end -}}
 {{- range $listed -}}
-{{- $parts := splitn "." 3 .name -}}
+{{- $halves := splitn "/" 2 .name -}}
+{{- $parts := splitn "." 3 $halves._0 -}}
 {{- $stem := regexReplaceAll "([^aeiou])y$" (lower $parts._0) "${1}ie" -}}
 {{- $usual := printf "%ss" (regexReplaceAll "(s|x|ch|sh)$" $stem "${1}e") -}}
-{{- $_ := mergeOverwrite . (dict "kind" $parts._0 "version" $parts._1 "group" $parts._2 "plural" (.plural | default $usual)) -}}
+{{- $_ := mergeOverwrite . (dict "kind" $parts._0 "version" $parts._1 "group" $parts._2 "plural" ($halves._1 | default $usual)) -}}
 {{- end -}}
 {{- toJson $listed -}}
 {{- end -}}

@@ -5,6 +5,9 @@
 {{- if hasKey (dig "objectRetentionPolicies" "workloads" dict $config) "afterDeactivatedByKueue" }}
 {{- $features = append $features "deletesJobs" }}
 {{- end }}
+{{- if dig "resources" "deviceClassMappings" list $config }}
+{{- $features = append $features "devices" }}
+{{- end }}
 {{- if dig "hubq" "logRelay" true $config }}
 {{- $features = append $features "logRelay" }}
 {{- end }}

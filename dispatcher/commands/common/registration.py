@@ -176,8 +176,8 @@ async def _runs_kueue(worker: Session) -> bool:
 
 async def _stored(hub: Session, name: str, namespace: str) -> _Stored:
     cluster = await hub.client.get(MultiKueueCluster, Key("", name))
-    source = cluster.spec.cluster_source.kube_config if cluster else None
-    secret = await hub.client.get(Secret, Key(namespace, source.location)) if source else None
+    source = cluster.secret_name if cluster else ""
+    secret = await hub.client.get(Secret, Key(namespace, source)) if source else None
     with suppress(BadKubeconfig):
         file = first_document(secret.data.get(KUBECONFIG_KEY, b"") if secret else b"")
         route, token = dig(file, "clusters.0.cluster"), dig(file, "users.0.user.token", "")

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta
 
 from dispatcher.api.actions import Delete
-from dispatcher.api.config import Links
 from dispatcher.api.meta import Key, Model
+from dispatcher.api.own_settings import Links
 from dispatcher.api.spans import Position
 from dispatcher.api.workload import Workload
 from dispatcher.commands.common import (

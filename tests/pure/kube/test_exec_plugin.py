@@ -10,11 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from dispatcher.api.config import AllowedPlugin, Configuration, OwnSettings
+from dispatcher.api.config import AllowedPlugin
 from dispatcher.api.meta import Object, decode, encode
+from dispatcher.api.multikueue import Exec
 from dispatcher.kube import exec_plugin
 from dispatcher.kube.errors import Unavailable
-from dispatcher.kube.exec_plugin import Exec, NotAllowed, Plugin
+from dispatcher.kube.exec_plugin import NotAllowed, Plugin
 from manager.clusters import credentials as access
 from tests.pure.cluster import START
 from tests.simulation import world
@@ -117,15 +118,16 @@ async def test_visits_to_a_worker_share_one_token_until_its_kubeconfig_changes(m
     }
     kubeconfig, headers = json.loads(world.kubeconfig("east")), []
     kubeconfig["users"][0]["user"] = {"exec": run}
-    monkeypatch.setattr(access, "kubeconfig_of", lambda *_: encode(kubeconfig))
+    monkeypatch.setattr(
+        access, "kubeconfig_of", lambda *_: access.Kubeconfig(encode(kubeconfig), (ALLOWED,))
+    )
 
     @asynccontextmanager
     async def connect(credentials):
         headers.append(await credentials.authorization())
         yield None
 
-    config = Configuration(hubq=OwnSettings(exec_plugins=(ALLOWED,)))
-    visits = access.ShortConnections(SimpleNamespace(config=config, metrics=None), connect)
+    visits = access.ShortConnections(SimpleNamespace(metrics=None), connect)
     for context in ("east", "east", ""):
         kubeconfig["current-context"] = context
         async with visits.to(Object()):
