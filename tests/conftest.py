@@ -24,7 +24,7 @@ def anyio_backend():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests with servers of their own come first. The shared fleets come last, and stay up."""
-    own_fleets = ("test_sandbox.py", "stock", "scheduled", "history_server")
+    own_fleets = ("test_sandbox.py", "stock", "scheduled", "kinds", "history_server")
 
     def place(item):
         return item.nodeid.removeprefix("tests/").split("/")[0].split("::")[0]

@@ -61,13 +61,13 @@ class OwnSettings(Section, frozen=True):
     # What the hub adds to its wait for a `Fence` job on a lost worker.
     fence_margin: Duration = Duration(seconds=10)
     exec_plugins: tuple[AllowedPlugin, ...] = ()
-    # The folder that holds the kubeconfigs of workers with `locationType: Path`.
-    kubeconfig_directory: Annotated[str, Meta(pattern="^/")] = "/etc/multikueue/kubeconfigs"
     # Whether the manager serves its API: logs, overviews, the history and the visibility API.
     log_relay: bool = True
     kinds: tuple[KindDeclaration, ...] = ()
     history: History = History()
     links: Links = Links()
+    # The folder that holds the kubeconfigs of workers with `locationType: Path`.
+    kubeconfig_directory: Annotated[str, Meta(pattern="^/")] = "/etc/multikueue/kubeconfigs"
 
 
 def contradictions_in(history: History) -> Iterator[tuple[str, str]]:

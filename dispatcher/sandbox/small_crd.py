@@ -9,10 +9,11 @@ def small_crd(kind: type[Object]) -> Json:
     resource = kind.resource
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": resource.version, "served": True, "storage": True, "schema": schema}
+    approval = {"api-approved.kubernetes.io": "unapproved"}  # A group under k8s.io needs this.
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{resource.plural}.{resource.group}"},
+        "metadata": {"name": f"{resource.plural}.{resource.group}", "annotations": approval},
         "spec": {
             "group": resource.group,
             "scope": "Namespaced",

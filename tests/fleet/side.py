@@ -119,7 +119,8 @@ class Side:
 
     async def delete_all(self):
         """All that was submitted here. What a hub has sent is for the hub to remove."""
-        for kind in reversed(kinds.intercepted(self.plane.config)):
+        config = self.plane.config
+        for kind in reversed(dict.fromkeys((*kinds.parents(config), *kinds.intercepted(config)))):
             with suppress(NotFound):
                 for each in (await self.client.list(kind, Scope(self.world.name))).objects:
                     if names.ORIGIN not in each.labels and not (each.owner and kind is PodJob):

@@ -7,9 +7,9 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from dispatcher.api import names
-from dispatcher.api.config import History as Settings
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import decode, encode
+from dispatcher.api.own_settings import History as Settings
 from dispatcher.history.messages import Batch, Scoped, UsageQuery, UsageReport
 from dispatcher.history.records import UNKNOWN, JobRecord, KeptLog
 from dispatcher.kube.certificates import issue

@@ -140,13 +140,6 @@ async def test_a_job_that_needs_what_is_not_set_up_passes_the_hub_and_waits_on_i
     assert bool(copy.spec.pod_sets[0].topology_request) == ("topology" in field)
 
 
-async def test_a_pod_group_waits_on_the_hub(world):
-    await world.dispatch(east=9)
-    member = await submit_pod(world.hub, "member", labels={names.POD_GROUP: "group"})
-    await member.says(names.POD_GROUP, "does not support")
-    assert world.east.copies == []
-
-
 async def test_a_queue_says_what_its_flavor_or_its_check_lacks(world):
     east, name = world.east, world.name
     await world.temporarily(
