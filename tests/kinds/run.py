@@ -96,6 +96,9 @@ class Run:
 
         await self._until(has_stopped)
 
+    async def is_gone(self):
+        await self._until(lambda: not any(side.workloads or side.pods for side in self.world.sides))
+
     async def end_pods(self, side, pods=None, code=0):
         script = {kubelet.RUN_SECONDS: "0", kubelet.EXIT_CODE: str(code)}
         for name in pods or [each.name for each in self.pods_on(side)]:
@@ -109,5 +112,6 @@ class Run:
             await eventually(condition)
         except AssertionError as error:
             pods = {s: [(p.name, p.status.phase) for p in s.pods] for s in self.world.sides}
+            pods |= {f"{s} has": [w.name for w in s.workloads] for s in self.world.sides}
             said = await self.side.hubq.run("explain", self.row.reference, "-n", self.world.name)
             raise AssertionError(f"{error}\n{pods}\n{said.stdout}{said.stderr}") from None

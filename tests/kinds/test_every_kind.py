@@ -50,7 +50,7 @@ async def test_it_is_dispatched_seen_steered_finished_and_remembered(world, team
         await run.end_pods(west)
         await hub.hubq("wait", row.reference, "--timeout", "30s", *here)
     await hub.delete_all()
-    await eventually(lambda: not any(side.workloads or side.pods for side in world.sides))
+    await run.is_gone()
 
     async def remembered():
         past = (await hub.hubq.json("history", *here))["jobs"]
