@@ -1,9 +1,10 @@
 """A runner starts a Workload's job, stops it, and says when its pods are gone."""
 
+from contextlib import suppress
 from typing import Protocol
 
 from dispatcher.api import names
-from dispatcher.api.actions import Action, Delete, Update, UpdateStatus, Wait
+from dispatcher.api.actions import Action, Update, UpdateStatus, Wait
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
@@ -11,6 +12,7 @@ from dispatcher.control import pods
 from dispatcher.control.context import Context, JobKey
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.kube.errors import Conflict
 from dispatcher.lifecycle.readiness import Observation
 from dispatcher.queueing import injection, transitions
 from dispatcher.queueing.nodes.reassignment import awaits_nodes
@@ -87,7 +89,8 @@ class LocalRunner:
         if job is None and workload.is_copy and names.REPLICA_INDEX in workload.annotations:
             # Its set stays for the other replicas, so nothing else would delete these.
             for pod in (each for each in listed if not (each.finished or each.deleting)):
-                return Delete(pod)
+                with suppress(Conflict):
+                    await self._cluster.client.delete(pod)
         if all(pod.finished for pod in listed) and not (job and _stop(workload, job, now)):
             return None
         trouble = pods.why_not_gone(workload, listed, now)

@@ -12,9 +12,9 @@ import anyio
 from dispatcher.api.documents import dig
 from tests.figures import draw, table
 from tests.simulation.scene import play
-from tests.simulation.server import key_of
+from tests.simulation.server import SUBMISSION, key_of
 from tests.simulation.validation import holding
-from tests.simulation.world import SUBMISSION, Layout
+from tests.simulation.world import Layout
 
 STRATEGIES = ("AllAtOnce", "Incremental", "BestFit")
 WORKERS = {f"w{n}": gpus for n, gpus in enumerate((16, 8, 32, 4, 16, 8, 64, 16, 8, 32))}

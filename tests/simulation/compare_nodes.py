@@ -13,7 +13,8 @@ from tests.figures import table
 from tests.simulation import nodes
 from tests.simulation.compare import HIGH_PRIORITY_SHARE, RUN_SECONDS, SETTINGS, STOP_SECONDS, tidy
 from tests.simulation.scene import play
-from tests.simulation.world import SUBMISSION, Layout
+from tests.simulation.server import SUBMISSION
+from tests.simulation.world import Layout
 
 GPU = "nvidia.com/gpu"
 NODES = {f"w{n}": [[8] * count] for n, count in enumerate((2, 1, 4, 2, 8, 2, 1, 4))}

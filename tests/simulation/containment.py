@@ -3,7 +3,8 @@
 from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.api.workload import Workload
-from tests.simulation.controllers import KINDS, deleting, uid_of
+from tests.simulation.controllers import KINDS
+from tests.simulation.server import deleting, owners_of, uid_of
 from tests.simulation.world import LAB, QUEUE
 
 # A write that fails without a verdict keeps its quota for about 70 s.
@@ -47,12 +48,15 @@ class Containment:
     def _kept_in_the_dark(self):
         hub = self._world.hub
         explained = {
-            dig(each, "metadata.ownerReferences.0.uid")
+            uid
             for each in self._world.all(hub, "workloads")
             if "status" in each
+            for uid in owners_of(each)
         }
         for job in (each for kind in KINDS for each in self._world.all(hub, kind)):
             metadata = job["metadata"]
-            told = names.STATUS in metadata.get("annotations", {}) or uid_of(job) in explained
-            if metadata["namespace"] == LAB and not (told or deleting(job)):
+            lines = (key.startswith(names.STATUS) for key in metadata.get("annotations", {}))
+            told = any(lines) or uid_of(job) in explained or dig(job, "spec.replicas") == 0
+            is_queued = names.QUEUE in metadata["labels"]
+            if metadata["namespace"] == LAB and is_queued and not (told or deleting(job)):
                 yield f"{metadata['name']} is not told why it waits", LONGEST_SILENCE

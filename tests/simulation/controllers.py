@@ -12,8 +12,8 @@ from dispatcher.jobs.kubeflow import PyTorchJob
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.submission import new_condition, timestamp
 from dispatcher.sandbox import kubelet
-from tests.simulation import nodes
-from tests.simulation.server import FOREGROUND, ORPHAN, key_of, merged
+from tests.simulation import nodes, sets
+from tests.simulation.server import FOREGROUND, ORPHAN, deleting, key_of, merged, owners_of, uid_of
 from tests.simulation.validation import FINAL, holding
 
 DEPENDENCIES = ("configmaps", "secrets", "serviceaccounts")
@@ -22,22 +22,15 @@ OWNED = (
     "pods",
     "jobs",
     "pytorchjobs",
+    *sets.SETS,
     *DEPENDENCIES,
     "provisioningrequests",
     "podtemplates",
 )
-KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob}
+KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob} | sets.SETS
 INDEX = "batch.kubernetes.io/job-completion-index"
 NODE = "node"
 REPLICAS = "spec.pytorchReplicaSpecs.Worker"
-
-
-def uid_of(document):
-    return document["metadata"]["uid"]
-
-
-def owners_of(document):
-    return [each["uid"] for each in dig(document, "metadata.ownerReferences", [])]
 
 
 def index_of(pod):
@@ -47,10 +40,6 @@ def index_of(pod):
 def indexes_in(text):
     spans = (list(map(int, each.split("-"))) for each in text.split(",") if each)
     return {index for span in spans for index in range(span[0], span[-1] + 1)}
-
-
-def deleting(document):
-    return "deletionTimestamp" in document["metadata"]
 
 
 def ended(pod):
@@ -78,7 +67,7 @@ class Controllers:
         self._scheduled = scheduled
         self._server, self._random, self._slowness = server, random, slowness
         self._loop = asyncio.get_running_loop()
-        self._due = False
+        self._due, self.has_lws_operator = False, True
         self._stages, self._succeeded, self._verdicts = {}, defaultdict(set), {}
         self._counted, self._given = set(), Counter()
         server.observers.append(self._on_change)
@@ -103,6 +92,12 @@ class Controllers:
         for job in self._all("pytorchjobs"):
             if not (dig(job, "spec.runPolicy.managedBy") or deleting(job) or is_over(job)):
                 self._run_pytorch_job(job)
+        for found in self._all("leaderworkersets") if self.has_lws_operator else ():
+            if not deleting(found):
+                sets.run_leader_worker_set(self._server, found)
+        for found in self._all("statefulsets"):
+            if not deleting(found):
+                sets.run_stateful_set(self._server, found)
         for pod in self._all("pods"):
             self._run_pod(pod)
 

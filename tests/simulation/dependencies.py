@@ -5,9 +5,9 @@ from itertools import count
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
-from tests.simulation.controllers import DEPENDENCIES, KINDS, deleting, is_over, owners_of, uid_of
-from tests.simulation.server import key_of, with_metadata
-from tests.simulation.world import LAB, NAMESPACE, SUBMISSION
+from tests.simulation.controllers import DEPENDENCIES, KINDS, is_over
+from tests.simulation.server import SUBMISSION, deleting, key_of, owners_of, uid_of, with_metadata
+from tests.simulation.world import LAB, NAMESPACE
 
 # A pod names one of these in each way. The account brings a pull Secret with it.
 REFERENCES = {

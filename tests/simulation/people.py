@@ -15,18 +15,12 @@ from dispatcher.lifecycle import hold
 from dispatcher.sandbox import kubelet
 from tests.fleet.basics import pod_template
 from tests.simulation import nodes, pools
-from tests.simulation.controllers import KINDS, deleting, is_over
-from tests.simulation.server import Refusal, key_of
+from tests.simulation.controllers import KINDS, is_over
+from tests.simulation.server import SUBMISSION, Refusal, deleting, key_of, merged
+from tests.simulation.sets import SETS
+from tests.simulation.shapes import SetOwners, Workflows, set_of
 from tests.simulation.tenant import CarelessTenant
-from tests.simulation.world import (
-    FLEET,
-    LAB,
-    NAMESPACE,
-    OUTSIDE_CHECK,
-    PRIORITIES,
-    QUEUE,
-    SUBMISSION,
-)
+from tests.simulation.world import FLEET, LAB, NAMESPACE, OUTSIDE_CHECK, PRIORITIES, QUEUE
 
 GRACE_SECONDS = 4
 
@@ -40,6 +34,7 @@ class People:
         self._world, self._random, self.referee = world, world.random, referee
         self._serial = count()
         self.tenant = CarelessTenant(world, self, referee)
+        self.workflows, self._set_owners = Workflows(world, self), SetOwners(world, self)
         # Each seed has its habits, so that rare combinations are common in some.
         choose = world.random.choice
         self._policies = choose([["Redispatch"], ["Fence"], ["Redispatch", "Wait", "Fence"]])
@@ -65,6 +60,10 @@ class People:
             self._random.choice([self.referee.dependencies.do_something] * 4 + others)()
         elif self._world.layout.careless and self._random.random() < 0.4:
             await self._random.choice([self.tenant.forge, self.tenant.clone])()
+        elif SETS.keys() & self._world.layout.kinds and self._random.random() < 0.3:
+            await self._set_owners.edit_one()
+        elif self._world.layout.groups and self._random.random() < 0.1:
+            self.workflows.cancel_one()
         elif self._random.random() < 0.5:
             await self.submit(self._random.choice([self._world.hub, *self._world.servers]))
         else:
@@ -73,7 +72,11 @@ class People:
     async def submit(self, server, namespace=None):
         """Names are few, so that they clash on workers and are used again on the hub."""
         plural, document = self.draft(server, namespace)
-        await self.create(server, plural, document)
+        if plural == "pods" and self._world.layout.groups and self._random.random() < 0.8:
+            is_large = dig(document, "spec.containers.0.resources.limits")
+            self.workflows.submit(server, document, 1 if is_large else 2)
+        else:
+            await self.create(server, plural, document)
 
     def draft(self, server, namespace=None):
         random, layout = self._random, self._world.layout
@@ -103,6 +106,8 @@ class People:
             "annotations": policy | template["metadata"]["annotations"],
         }
         template["metadata"]["labels"] = identity
+        if plural in SETS:
+            return plural, set_of(plural, metadata, template, pods, random)
         specs = {
             "jobs": {"parallelism": pods, "template": template},
             "pods": template["spec"],
@@ -160,7 +165,12 @@ class People:
             if admitted := await self._through_webhook(server, plural, document):
                 return server.create(plural, admitted)
 
-    async def _through_webhook(self, server, plural, document):
+    async def edit(self, server, plural, old, patch):
+        with suppress(KubeError, Refusal):
+            if admitted := await self._through_webhook(server, plural, merged(old, patch), old):
+                server.patch(plural, key_of(old), admitted)
+
+    async def _through_webhook(self, server, plural, document, old=None):
         serving = [
             p for p in self._world.processes if p.home is server and p.webhook and p.parked is None
         ]
@@ -170,10 +180,11 @@ class People:
         request = {
             "uid": "",
             "kind": kind,
-            "operation": "CREATE",
+            "operation": "UPDATE" if old else "CREATE",
             "namespace": document["metadata"]["namespace"],
             "userInfo": {"username": "tenant"},
             "object": document,
+            "oldObject": old,
         }
         review = await self._random.choice(serving).webhook.review(
             json.encode({"request": request})
@@ -338,6 +349,7 @@ class People:
                 self._give_verdict(workload, "Pending", only_from="Retry")
         self._stop_steering()
         self.tenant.tidy_up()
+        self._set_owners.wind_down()
         self._delete_workers_own()
 
     def _stop_steering(self):

@@ -4,8 +4,7 @@ from dispatcher.api import amounts, names
 from dispatcher.api.documents import dig
 from dispatcher.install import teams
 from dispatcher.placement.managed.settings import NOT_THE_HUBS, pool_name
-from tests.simulation.controllers import uid_of
-from tests.simulation.server import Refusal
+from tests.simulation.server import Refusal, uid_of
 
 # A managed worker has only this namespace of its own, with the usual queue.
 OWN = "own"

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
-from tests.simulation.controllers import INDEX, index_of, indexes_in, owners_of, uid_of
-from tests.simulation.world import SUBMISSION
+from tests.simulation.controllers import INDEX, index_of, indexes_in
+from tests.simulation.server import SUBMISSION, owners_of, uid_of
 
 
 class Progress:

@@ -11,36 +11,25 @@ from dispatcher.api.documents import dig
 from dispatcher.api.meta import encode
 from dispatcher.api.queues import ClusterQueue, Cohort
 from dispatcher.api.workload import Workload
+from dispatcher.jobs.leaderworkerset import LWS_LABEL
 from dispatcher.placement.cycle.state import state_of
 from tests import quota
 from tests.simulation.containment import Containment
-from tests.simulation.controllers import (
-    INDEX,
-    KINDS,
-    deleting,
-    ended,
-    is_over,
-    owners_of,
-    request_of,
-    uid_of,
-)
+from tests.simulation.controllers import INDEX, KINDS, ended, is_over, request_of
 from tests.simulation.dependencies import Dependencies
 from tests.simulation.nodes import Promises
 from tests.simulation.people import GRACE_SECONDS
 from tests.simulation.pools import pool_of
 from tests.simulation.progress import Progress
-from tests.simulation.server import key_of
+from tests.simulation.server import SUBMISSION, deleting, key_of, labels_of, owners_of, uid_of
+from tests.simulation.shapes import MEMBER
 from tests.simulation.validation import holding
 from tests.simulation.wire import LATEST_WRITE
-from tests.simulation.world import FLEET, LAB, LOST_AFTER, QUEUE, SUBMISSION
+from tests.simulation.world import FLEET, LAB, LOST_AFTER, QUEUE
 
 # How long a worker must have been well for its silence to be no excuse.
 SETTLED = 12
 MARGIN = OwnSettings().fence_margin.total_seconds()
-
-
-def labels_of(document):
-    return dig(document, "metadata.labels", {})
 
 
 def workload_in(document):
@@ -64,6 +53,17 @@ def is_stopped(job):
 def describe_job(job):
     state = dig(job, "status.phase") or ("suspended" if is_stopped(job) else "resumed")
     return f"{labels_of(job)[SUBMISSION]} {state} {sorted(holding(job))}"
+
+
+def job_of(pod):
+    """Each replica of a LeaderWorkerSet is a job, and its pods' names begin with its own."""
+    labels = labels_of(pod)
+    return labels[SUBMISSION], key_of(pod)[1].split("-")[1] if LWS_LABEL in labels else ""
+
+
+def result_of(document):
+    """Name what has one result: a job, or one Pod of a group."""
+    return "/".join(filter(None, map(labels_of(document).get, (SUBMISSION, MEMBER))))
 
 
 class Referee:
@@ -90,6 +90,8 @@ class Referee:
         self._back_since = {}
         # By UID: the hub that made an object on a worker or its owner, and people's clones.
         self._senders, self._clones, self._clone_names = {}, set(), set()
+        # By server and group: how many Pods have been created.
+        self._members = Counter()
         self.containment = Containment(world)
         for server in world.servers:
             server.observers.append(lambda change, server=server: self._on_change(server, change))
@@ -167,7 +169,9 @@ class Referee:
             self._check_result(server, plural, old, new)
 
     def _note_creation(self, server, plural, new):
-        author, owners = self._world.author, owners_of(new) if plural == "pods" else []
+        author, owners = self._world.author, owners_of(new) if plural in KINDS else []
+        if names.POD_GROUP in labels_of(new):
+            self._members[server, labels_of(new)[names.POD_GROUP]] += 1
         if author and author.sender.home is not server:
             self._senders[uid_of(new)] = author.sender.home
         for owner in filter(self._senders.__contains__, owners):
@@ -227,10 +231,8 @@ class Referee:
         self._pods[uid_of(pod)] = server, pod
         if known or self._run(pod) in self._written_off:
             return
-        name, submission = pod["metadata"]["name"], labels_of(pod)[SUBMISSION]
-        siblings = [
-            each for each in self._counted_pods() if labels_of(each)[SUBMISSION] == submission
-        ]
+        name, submission = pod["metadata"]["name"], result_of(pod)
+        siblings = [each for each in self._counted_pods() if job_of(each) == job_of(pod)]
         runs = {labels_of(each).get(names.WORKLOAD_UID) for each in siblings}
         self._require(len(runs) == 1, "one place", f"{name} is a second run of {submission}")
         for uid in (labels_of(pod).get(names.WORKLOAD_UID), self._run(pod)[0]):
@@ -238,21 +240,22 @@ class Referee:
             self._require(covered, "quota is true", f"{name} started without quota")
         self._check_charge(server, pod)
         self._check_count(pod, siblings)
+        if size := pod["metadata"]["annotations"].get(names.GROUP_SIZE):
+            made = self._members[server, labels_of(pod)[names.POD_GROUP]]
+            self._require(made >= int(size), "a group starts whole", f"{name} is one of {made}")
         if result := self._results.get(submission):
             self._require(self._is_void(result), "finished is final", f"{submission} ran again")
 
     def _check_count(self, pod, siblings):
-        """A sweep runs no more pods at once than it is charged for, but for those that stop."""
-        running = sum(not deleting(each) for each in siblings) if INDEX in labels_of(pod) else 0
+        """No more pods run at once than are charged for, but for those that stop."""
+        is_limited = {INDEX, names.POD_GROUP, names.SET} & labels_of(pod).keys()
+        running = sum(not deleting(each) for each in siblings) if is_limited else 0
         for uid in {labels_of(pod).get(names.WORKLOAD_UID), self._run(pod)[0]}:
             if running and uid in self._workloads and self._workloads[uid].holds_quota:
                 workload = self._workloads[uid]
                 spare = sum(each.count for each in workload.status.reclaimable_pods)
-                (given,), (asked,) = (
-                    workload.status.admission.pod_set_assignments,
-                    workload.spec.pod_sets,
-                )
-                charged = min(given.count, asked.count - spare)
+                given = sum(each.count for each in workload.status.admission.pod_set_assignments)
+                charged = min(given, sum(each.count for each in workload.spec.pod_sets) - spare)
                 self._require(
                     running <= charged, "the charge is true", f"{running} pods run for {charged}"
                 )
@@ -269,7 +272,7 @@ class Referee:
             admission = self._workloads[uid].status.admission
             home = next(each for each in self._world.servers if uid.startswith(f"{each.name}-"))
             queue = ClusterQueue.of(home.objects["clusterqueues"]["", admission.cluster_queue])
-            (given,) = admission.pod_set_assignments
+            given = admission.pod_set_assignments[0]  # All pods of a job are alike.
             charged = given.resource_usage["cpu"].value / given.count if given.flavors else 0
             self._require(charged >= request, "the charge is true", f"{name} requests {request}")
             if request and flavor in queue.flavor_names:
@@ -282,12 +285,12 @@ class Referee:
     def _check_result(self, server, plural, old, new):
         job = new or old
         labels, hubs = labels_of(job), self._world.hubs
-        if plural == "pods" and names.MANAGED not in labels:
-            return  # a Job's orphan
+        if plural == "pods" and (names.MANAGED not in labels or names.SET in labels):
+            return  # It is a Job's orphan, or it serves.
         run = self._run_of_job(job)
-        counts = labels[SUBMISSION] not in self._results or not self._is_void(run)
+        counts = result_of(job) not in self._results or not self._is_void(run)
         if new and is_over(new) and not deleting(new) and counts:
-            self._results[labels[SUBMISSION]] = run
+            self._results[result_of(job)] = run
         author = self._world.author
         removed = old and not deleting(old) and (new is None or deleting(new))
         if removed and author and self.sender_of(old) and is_over(old) and not self._is_void(run):
@@ -295,11 +298,10 @@ class Referee:
                 each
                 for hub in hubs
                 for each in self._world.all(hub, plural)
-                if labels_of(each)[SUBMISSION] == labels[SUBMISSION]
-                and not (is_over(each) or deleting(each))
+                if result_of(each) == result_of(job) and not (is_over(each) or deleting(each))
             ]
             self._require(
-                not waiting, "finished is final", f"the result of {labels[SUBMISSION]} was lost"
+                not waiting, "finished is final", f"the result of {result_of(job)} was lost"
             )
 
     def _check_workload(self, server, old, new):
@@ -433,18 +435,20 @@ class Referee:
                 request_of(container, s, workload.namespace) for s in (world.hub, server)
             )
             owed = world.layout.strategy == "AllAtOnce" and there <= here
-            job = (
-                world.hub.objects[f"{workload.owner.kind.lower()}s"].get(
-                    (workload.namespace, workload.owner.name)
-                )
-                if workload.owner
-                else None
-            )
-            owed = owed and dig(job, "metadata.annotations", {}).get(names.AVOID_CLUSTERS) != name
+            owed = owed and not self._is_kept_off(workload, name)
             owed = owed and (name not in world.layout.managed or self._could_run(workload, server))
         else:
             owed = any(copy.admitted for copy in copies.values())
         return owed and name not in state_of(workload).passed_over
+
+    def _is_kept_off(self, workload, name):
+        """Its owner may ask for that, and the replicas of a set stay together."""
+        hub, owners = self._world.hub, {each.uid for each in workload.metadata.owner_references}
+        jobs = (j for plural in KINDS for j in self._world.all(hub, plural) if uid_of(j) in owners)
+        replicas = (w for w in self._world.all(hub, "workloads") if owners & set(owners_of(w)))
+        return any(
+            dig(job, "metadata.annotations", {}).get(names.AVOID_CLUSTERS) == name for job in jobs
+        ) or any(dig(each, "status.clusterName", name) != name for each in replicas)
 
     def _could_run(self, workload, worker):
         """A pool gets no offer that it could never admit."""

@@ -11,9 +11,9 @@ from dispatcher.install import queues
 from dispatcher.jobs.submission import new_condition
 from dispatcher.kube.transport import Response
 from tests.pure.cluster import resource_groups
-from tests.simulation.server import key_of
+from tests.simulation.server import SUBMISSION, key_of
 from tests.simulation.simulate import simulate
-from tests.simulation.world import FLEET, NAMESPACE, QUEUE, SUBMISSION, put
+from tests.simulation.world import FLEET, NAMESPACE, QUEUE, put
 
 
 def play(story, layout, settings=None):

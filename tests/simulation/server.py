@@ -19,8 +19,10 @@ PATH = re.compile(
 TERM = re.compile(r"([^,!=]+)(!=|=|)([^,]*)")
 WITH_STATUS = (
     "jobs pods pytorchjobs workloads clusterqueues localqueues cohorts admissionchecks "
-    "multikueueclusters provisioningrequests"
+    "multikueueclusters provisioningrequests statefulsets leaderworkersets"
 )
+# This label names the job that a pod belongs to, wherever it runs.
+SUBMISSION = "submission"
 # The one user who may write the status of jobs.
 OPERATOR = "operator"
 FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
@@ -99,6 +101,22 @@ def merged(target, patch):
 
 def key_of(document):
     return document["metadata"].get("namespace", ""), document["metadata"]["name"]
+
+
+def uid_of(document):
+    return document["metadata"]["uid"]
+
+
+def owners_of(document):
+    return [each["uid"] for each in dig(document, "metadata.ownerReferences", [])]
+
+
+def labels_of(document):
+    return dig(document, "metadata.labels", {})
+
+
+def deleting(document):
+    return "deletionTimestamp" in document["metadata"]
 
 
 class Server:

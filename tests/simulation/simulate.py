@@ -92,6 +92,8 @@ async def _play(world, referee, mischief):
     async with anyio.create_task_group() as routine:
         checks = referee.check_isolation, referee.containment.check, referee.dependencies.check
         routine.start_soon(_every_second, *checks, people.approve_checks)
+        if world.layout.groups:
+            routine.start_soon(_look_after_groups, world, people)
         await anyio.sleep(0.5)
         await mischief(world, people)
         world.tell("peace")
@@ -107,11 +109,17 @@ async def _every_second(*chores):
             chore()
 
 
+async def _look_after_groups(world, people):
+    while True:
+        await anyio.sleep(world.random.choice([0.1, 0.1, 2]))
+        await people.workflows.look()
+
+
 async def _convergence(world, people, referee):
     deadline = world.now() + PATIENCE_SECONDS
     while world.now() < deadline:
         people.mend()
-        left = list(referee.unfinished_business())
+        left = [*referee.unfinished_business(), *people.workflows.unfinished]
         if not left and world.now() - referee.last_write >= QUIET_SECONDS:
             # The first release records nothing, and may be the one that runs in the end.
             is_recorded = world.history and not world.layout.mixes_releases

@@ -5,9 +5,8 @@ from itertools import count
 
 from dispatcher.api import documents, names
 from dispatcher.api.meta import plain
-from tests.simulation.controllers import REPLICAS, deleting, uid_of
-from tests.simulation.server import Refusal, key_of
-from tests.simulation.world import SUBMISSION
+from tests.simulation.controllers import REPLICAS
+from tests.simulation.server import SUBMISSION, Refusal, deleting, key_of, uid_of
 
 LABELS = {names.ORIGIN: "multikueue", names.WORKLOAD_UID: "made-up", names.CYCLE: "1"}
 

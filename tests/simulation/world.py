@@ -21,12 +21,11 @@ from tests.simulation.controllers import KINDS, NODE, Controllers
 from tests.simulation.history import History
 from tests.simulation.replica import EPOCH, Process, clock
 from tests.simulation.server import Server
+from tests.simulation.sets import SETS
 
 NAMESPACE, QUEUE, FLEET, OUTSIDE_CHECK = "ml", "queue", "fleet", "budget"
 # The namespace of a second team.
 LAB = "lab"
-# Names the job that a pod belongs to, wherever it runs.
-SUBMISSION = "submission"
 LOST_AFTER = 12
 PRIORITIES = {"low": 0, "middle": 1, "high": 2}
 AUTHORITY = base64.b64encode(issue("simulation", ["simulation"], EPOCH).certificate).decode()
@@ -92,6 +91,8 @@ class Layout(NamedTuple):
     topology: bool = False
     # The hub has a history server.
     history: bool = False
+    # Most Pods are submitted in groups.
+    groups: bool = False
 
     @classmethod
     def at_random(cls, random):
@@ -120,6 +121,12 @@ class Layout(NamedTuple):
             else layout.with_nodes(random)
         )
 
+    def with_shapes(self, random):
+        """Add jobs of several objects, which the first release does not know."""
+        shapes = random.sample(["pods", *SETS], random.choice([1, 1, 2, 3]))
+        kinds = tuple(dict.fromkeys([*shapes, *random.choice([(), self.kinds])]))
+        return self if self.mixes_releases else self._replace(kinds=kinds, groups="pods" in shapes)
+
     def with_nodes(self, random):
         """Every job can run on any worker, in one rack too."""
         racks = {
@@ -144,7 +151,10 @@ class World:
         # The Note of the request being served. None for Kubernetes' own controllers, and people.
         self.author = None
         self.story = []
-        self.layout = layout = layout or Layout.at_random(random)._replace(history=seed % 4 == 3)
+        if layout is None:
+            layout = Layout.at_random(random)._replace(history=seed % 4 == 3)
+            layout = layout.with_shapes(random) if seed % 3 == 2 else layout
+        self.layout = layout
         self.quotas, self.processes = {}, []
         # Until when each process, or its route to a server, may be disturbed.
         self._troubled = defaultdict(lambda: -1e9)
@@ -223,7 +233,11 @@ class World:
     def _cluster(self, name, quota, **spec):
         server = Server(name, clock(self._vary(0, 0, -600, 3600)))
         racks = (self.layout.nodes or {}).get(name)
-        Controllers(server, self.random, self._vary(0.05, 0.5, 2), racks and self.layout.resource)
+        controllers = Controllers(
+            server, self.random, self._vary(0.05, 0.5, 2), racks and self.layout.resource
+        )
+        if "leaderworkersets" in self.layout.kinds and "checks" in spec:
+            controllers.has_lws_operator = self._vary(True, False)
         self.quotas[server] = quota
         shared = QUEUE if not self.layout.cohort else LAB
         if self.layout.flavors:

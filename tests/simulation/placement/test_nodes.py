@@ -15,8 +15,8 @@ from tests.simulation import nodes, pools
 from tests.simulation.controllers import index_of
 from tests.simulation.people import pod_template, sweep
 from tests.simulation.scene import play
-from tests.simulation.server import Refusal, key_of
-from tests.simulation.world import NAMESPACE, QUEUE, SUBMISSION, Layout, Violation, put
+from tests.simulation.server import SUBMISSION, Refusal, key_of
+from tests.simulation.world import NAMESPACE, QUEUE, Layout, Violation, put
 
 GPU = "nvidia.com/gpu"
 SUMMARY = "kueue-system", names.NODES_LEASE
