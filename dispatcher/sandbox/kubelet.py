@@ -135,7 +135,7 @@ class Kubelet:
         if remaining <= 0:
             status = pod.status | _status(pod.spec, exit_code)
             earlier = pod.status.get("conditions", ())
-            status["conditions"] += (each for each in earlier if each["type"] == "PodScheduled")
+            status["conditions"] += (each for each in earlier if each["type"] != "Ready")
             await self._cluster.perform(UpdateStatus(pod.but(status=status)))
         elif remaining < math.inf:
             self._queue.enqueue_after(pod.key, remaining)

@@ -19,7 +19,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.sandbox import binaries
 from tests import release
-from tests.fleet.basics import SETTINGS, eventually, pod_template
+from tests.fleet.basics import eventually, pod_template
 from tests.fleet.command import Hubq
 from tests.fleet.submitted import Submitted
 
@@ -179,7 +179,7 @@ class Side:
         if settings or port or environment:
             self.world.cleanups.push_async_callback(self._restore)
         if settings:
-            await self.plane.install(SETTINGS | settings)
+            await self.plane.install(self.world.settings | settings)
         await self.start_program(port, environment)
 
     async def switch_release(self, *, first):
@@ -201,5 +201,5 @@ class Side:
             await self.switch_release(first=False)
 
     async def _restore(self):
-        await self.plane.install(SETTINGS)
+        await self.plane.install(self.world.settings)
         await self.restart()

@@ -12,7 +12,7 @@ from dispatcher.install import queues
 from dispatcher.kube import manifests
 from dispatcher.kube.clock import wall_clock
 from tests.fleet import invariants
-from tests.fleet.basics import eventually
+from tests.fleet.basics import SETTINGS, eventually
 from tests.fleet.recorder import Recorder
 from tests.fleet.relay import Cable
 from tests.fleet.side import Side
@@ -28,7 +28,7 @@ class World:
         self.hub, self.east, self.west = self.sides[:3]
         self.north = self.sides[-1]
         self.workers = self.sides[1:]
-        self.cleanups = AsyncExitStack()
+        self.cleanups, self.settings = AsyncExitStack(), SETTINGS
         # Workers that the hub is meant to give up on, where the invariants then do not hold.
         self.written_off = set()
         self.with_kueue = ()
@@ -109,15 +109,16 @@ class World:
             log.seek(self._log_sizes[side])
             return log.read()
 
+    async def clear(self):
+        for side in self.sides:
+            assert side.plane.process.process.poll() is None, self.log(side)[-3000:]
+            await side.delete_all()
+        await eventually(lambda: not any(side.copies or side.pods for side in self.sides))
+        await eventually(lambda: not any(w.owner for side in self.sides for w in side.workloads))
+
     async def close(self):
         async with self.cleanups:
-            for side in self.sides:
-                assert side.plane.process.process.poll() is None, self.log(side)[-3000:]
-                await side.delete_all()
-            await eventually(lambda: not any(side.copies or side.pods for side in self.sides))
-            await eventually(
-                lambda: not any(w.owner for side in self.sides for w in side.workloads)
-            )
+            await self.clear()
             history = [] if self.api_server_restarted else await self.recorder.history()
             counted = (each for each in history if each.cluster not in self.written_off)
             invariants.check(counted, self.with_kueue)

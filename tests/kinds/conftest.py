@@ -14,6 +14,7 @@ import yaml
 
 from dispatcher.api import config, names
 from dispatcher.api.declarations import ExternalFramework
+from dispatcher.api.provisioning import ProvisioningRequest
 from dispatcher.install import queues
 from dispatcher.jobs import external
 from dispatcher.jobs.trainjob import RUNTIMES
@@ -30,12 +31,14 @@ from tests.kinds.table import DECLARATION, ROWS
 POOL, BY_HOST = "pool", "by-host"
 PIPELINE = "Pipeline.v1.example.com"
 Pipeline = external.kind_for(ExternalFramework(PIPELINE).resource)
+DEVICES = {"name": "example.com/gpu", "deviceClassNames": ["gpu.example.com"]}
 SETTINGS = {
     "integrations": {
         "frameworks": list(get_args(config.Framework)),
         "externalFrameworks": [PIPELINE],
     },
     "multiKueue": {"externalFrameworks": [{"name": PIPELINE}]},
+    "resources": {"deviceClassMappings": [DEVICES]},
     "hubq": {"kinds": [DECLARATION]},
 }
 _FOLDER = os.environ.get("HUBQ_OPERATORS")
@@ -58,7 +61,12 @@ async def fleet(tmp_path_factory):
     """Each worker is also managed, under a second name, in the fleet `POOL`."""
     binaries.fetch()
     kinds = dict.fromkeys(
-        (*(row.kind for row in ROWS.values() if row.operator), *RUNTIMES, Pipeline)
+        (
+            *(row.kind for row in ROWS.values() if row.operator),
+            *RUNTIMES,
+            Pipeline,
+            ProvisioningRequest,
+        )
     )
     crds = dict.fromkeys(("hub", "east", "west"), tuple(map(crd_of, kinds)))
     async with sandbox.running(
@@ -82,6 +90,7 @@ async def fleet(tmp_path_factory):
 @pytest.fixture
 async def world(fleet, request):
     async with world_in(fleet, "team" in request.fixturenames) as world:
+        world.settings = SETTINGS
         yield world
 
 
@@ -105,4 +114,5 @@ async def row(world, request):
         for side in world.sides if row.operator not in ("", *REAL) else ():
             tasks.start_soon(scripted.operate, side, row)
         yield row
+        await world.clear()
         tasks.cancel_scope.cancel()

@@ -86,7 +86,7 @@ async def test_an_external_framework_is_copied_and_mirrored(world):
         status = {"status": {"step": step}}
         await east.edit(Pipeline, NAME, lambda found, s=status: found.but_at(s), status=True)
         await hub.sees(Pipeline, NAME, lambda found, n=step: found.at("status.step") == n)
-    assert "Running" in await hub.hubq("explain", f"pipeline/{NAME}", "-n", world.name)
+    await hub.hubq("wait", f"pipeline/{NAME}", "-n", world.name, "--for=running", "--timeout=30s")
 
     result = transitions.result(Outcome(True, "done"))
     await east.edit(

@@ -4,7 +4,6 @@ import pytest
 
 from dispatcher.api.documents import dig
 from dispatcher.api.pods import Pod
-from dispatcher.kube.errors import Refused
 from tests.fleet.basics import eventually
 from tests.kinds.run import Run, dispatch, give_quota
 from tests.kinds.table import NAME
@@ -42,8 +41,8 @@ async def test_a_stateful_set_shows_its_replicas_heals_rolls_out_and_scales(worl
     assert images() == ["second"] * 2
     assert [each.cycle for each in run.workloads] == [1]
 
-    with pytest.raises(Refused, match="replicas"):
-        await edit(run, {"spec.template.spec.containers.0.resources.requests.cpu": "1"})
+    larger = "set", "resources", f"statefulset/{NAME}", "--requests=cpu=1"
+    assert "scale the StatefulSet to 0 first" in await hub.kubectl(*larger, check=False)
     await edit(run, {"spec.replicas": 3})
     await run.runs_on(east, 3)
     await shows_ready(run, 3)

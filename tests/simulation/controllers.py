@@ -30,6 +30,7 @@ OWNED = (
 KINDS = {"jobs": BatchJob, "pods": PodJob, "pytorchjobs": PyTorchJob} | sets.SETS
 INDEX = "batch.kubernetes.io/job-completion-index"
 NODE = "node"
+_STOPPED = "TerminationTarget"
 REPLICAS = "spec.pytorchReplicaSpecs.Worker"
 
 
@@ -284,5 +285,6 @@ class Controllers:
     def _set_phase(self, pod, phase):
         ready = new_condition("Ready", phase == "Running", "Simulated", "", self._server.clock())
         started = [{"name": each["name"]} for each in pod["spec"]["containers"]]
-        status = {"phase": phase, "conditions": [ready], "containerStatuses": started}
+        others = (each for each in dig(pod, "status.conditions", []) if each["type"] == _STOPPED)
+        status = {"phase": phase, "conditions": [ready, *others], "containerStatuses": started}
         self._server.patch("pods", key_of(pod), {"status": status}, status=True)

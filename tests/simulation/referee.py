@@ -169,7 +169,8 @@ class Referee:
             self._check_result(server, plural, old, new)
 
     def _note_creation(self, server, plural, new):
-        author, owners = self._world.author, owners_of(new) if plural in KINDS else []
+        author, is_child = self._world.author, plural == "pods" or LWS_LABEL in labels_of(new)
+        owners = owners_of(new) if is_child else []
         if names.POD_GROUP in labels_of(new):
             self._members[server, labels_of(new)[names.POD_GROUP]] += 1
         if author and author.sender.home is not server:

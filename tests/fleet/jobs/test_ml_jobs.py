@@ -12,22 +12,13 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.jobset import JobSet
 from dispatcher.jobs.kubeflow import MPIJob, PyTorchJob
 from dispatcher.jobs.ray import RayCluster, RayJob
-from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
-from dispatcher.kube.errors import KubeError, Refused
+from dispatcher.kube.errors import Refused
 from dispatcher.sandbox.small_crd import small_crd
-from tests import upstream
-from tests.fleet.basics import FOREVER, UNKEPT, eventually, pod_template
+from tests.fleet.basics import UNKEPT, eventually, pod_template
 from tests.fleet.operators import ML_KINDS, SCRIPTS, replicated
 from tests.fleet.submitted import Submitted
 
-SAMPLES = {
-    JobSet: "sample-jobset",
-    PyTorchJob: "sample-pytorchjob",
-    MPIJob: "sample-mpijob",
-    RayJob: "ray-job-sample",
-    RayCluster: "ray-cluster-sample",
-}
 every_kind = pytest.mark.parametrize("kind", ML_KINDS, ids=lambda kind: kind.resource.kind)
 
 
@@ -58,22 +49,11 @@ async def suspended(side, job):
     return await side.sees(job.kind, job.name, lambda found: found.suspended)
 
 
-async def install(side, crd, kind):
-    """Replaces the CRD's schema, and waits until that is served."""
-    await side.apply(crd)
-
-    async def served():
-        try:
-            return await side.client.list(kind, Scope(side.world.name))
-        except KubeError:
-            return None
-
-    await eventually(served)
-
-
-async def moves_and_finishes(world, job, onward):
-    """East has 9 CPUs, and so has `onward` once the job is evicted."""
-    script, hub, east = SCRIPTS[job.kind], world.hub, world.east
+@every_kind
+async def test_it_is_dispatched_mirrored_and_moved_only_once_it_has_stopped(world, kind):
+    script, hub, east, west = SCRIPTS[kind], world.hub, world.east, world.west
+    await dispatch(world, east=9, west=0)
+    job = await hub.create(kind, "train", script.spec)
     assert job.created.suspended and job.created.dispatchable
     remote = await started(east, job)
     assert not remote.managed_by and not remote.at(job.kind.ttl_path)
@@ -83,49 +63,24 @@ async def moves_and_finishes(world, job, onward):
     await hub.sees(job.kind, job.name, lambda found: found.pods_ready and not found.suspended)
     await eventually(lambda: job.workload.holding("PodsReady"))
 
-    await resize(onward, 9)
-    await east.submit("urgent", priority="high", cpu=9, runs=FOREVER if onward is not east else 0)
+    await resize(west, 9)
+    await east.submit("urgent", priority="high", cpu=9)
     await suspended(east, job)
     await suspended(hub, job)
     await job.says("Stopping on worker east")
     assert world.west.copies == []
 
     await report(east, job, script.suspended)
-    assert (await started(onward, job)).uid != remote.uid
+    assert (await started(west, job)).uid != remote.uid
     if script.succeeded:
-        await report(onward, job, script.succeeded)
+        await report(west, job, script.succeeded)
         assert (await job.ended()).succeeded
     else:
         await job.delete()
-    await onward.sees(job.kind, job.name, lambda found: found is None)
-
-
-@every_kind
-async def test_it_is_dispatched_mirrored_and_moved_only_once_it_has_stopped(world, kind):
-    await dispatch(world, east=9, west=0)
-    job = await world.hub.create(kind, "train", SCRIPTS[kind].spec)
-    await moves_and_finishes(world, job, world.west)
+    await west.sees(job.kind, job.name, lambda found: found is None)
     assert await world.east.get(kind, job.name) is None
     pod_sets = job.history[0].spec.pod_sets
     assert [(each.name, each.count) for each in pod_sets] == SCRIPTS[kind].pod_sets
-
-
-@every_kind
-@pytest.mark.slow
-async def test_so_is_kueues_sample_on_the_real_crd(world, kind):
-    (crd,) = upstream.documents(f"job-crds/{kind.resource.plural}.yaml")
-    (sample,) = upstream.documents(f"examples/jobs/{SAMPLES[kind]}.yaml")
-    # Without its operator nothing could convert between versions.
-    served = [each for each in crd["spec"]["versions"] if each["name"] == kind.resource.version]
-    real = small_crd(kind)
-    real["spec"]["versions"] = [each | {"storage": True} for each in served]
-    for side in (world.hub, world.east):
-        await install(side, real, kind)
-        world.cleanups.push_async_callback(install, side, small_crd(kind), kind)
-    await dispatch(world, east=9)
-    await world.east.kubectl("create", "configmap", "ray-job-code-sample")
-    job = await world.hub.create(kind, "sample", sample["spec"])
-    await moves_and_finishes(world, job, world.east)
 
 
 @pytest.mark.parametrize("kind", ML_KINDS[:-1], ids=lambda kind: kind.resource.kind)

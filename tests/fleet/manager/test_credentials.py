@@ -6,8 +6,10 @@ import sys
 import pytest
 import yaml
 
-from dispatcher.api.multikueue import MultiKueueCluster
-from dispatcher.install import rbac
+from dispatcher.api.multikueue import ClusterProfile, MultiKueueCluster
+from dispatcher.install import queues, rbac
+from dispatcher.sandbox.small_crd import small_crd
+from tests import upstream
 from tests.fleet.basics import eventually
 
 PLUGIN = """
@@ -73,3 +75,80 @@ async def test_an_exec_plugin_runs_only_if_it_is_allowed_and_again_as_its_token_
     await eventually(lambda: (tmp_path / "token.runs").read_text().count("run") > 2)
     seen = await hub.kubectl("get", "events,workloads,jobs,multikueueclusters", "-o", "json")
     assert token not in seen + world.log(hub)
+
+
+async def register(world, source):
+    cluster = queues.kueue("MultiKueueCluster", world.name, spec={"clusterSource": source})
+    await world.temporarily(world.hub, cluster)
+
+
+@pytest.mark.slow
+async def test_a_kubeconfig_in_a_file_is_followed_and_as_little_trusted_as_a_secret(
+    world, tmp_path
+):
+    hub, north, mounted = world.hub, world.north, tmp_path / "mounted"
+    kubeconfig = north.plane.kubeconfig_with(await north.plane.token_for_hub())
+    mounted.mkdir()
+    (tmp_path / "outside").write_text(kubeconfig)
+    await hub.restart({"hubq": {"kubeconfigDirectory": str(mounted)}})
+    file = mounted / "north"
+    await register(world, {"kubeConfig": {"locationType": "Path", "location": str(file)}})
+
+    async def says(reason, phrase):
+        async def said():
+            return phrase in await hub.active(MultiKueueCluster, world.name, reason)
+
+        await eventually(said)
+
+    await says("BadKubeConfig", "has no file")
+    file.symlink_to(tmp_path / "outside")
+    await says("BadKubeConfig", "is not under")
+    file.unlink()
+    file.write_text(kubeconfig.replace("token", "tokenFile"))
+    await says("InsecureKubeConfig", "tokenFile")
+    file.write_text(kubeconfig)
+    await north.resize(1)
+    await world.dispatch(clusters=[world.name])
+    assert (await (await hub.submit("train", runs=0)).ended()).succeeded
+    await world.clear()
+
+
+@pytest.mark.slow
+async def test_a_cluster_profile_names_the_server_and_the_configuration_the_command(
+    world, tmp_path
+):
+    hub, north = world.hub, world.north
+    real = upstream.ROOT / "other-crds" / "clusterprofiles.yaml"
+    await hub.apply(upstream.documents(real)[0] if real.exists() else small_crd(ClusterProfile))
+    await register(world, {"clusterProfileRef": {"name": world.name}})
+    await hub.active(MultiKueueCluster, world.name, "MultiKueueClusterProfileFeatureDisabled")
+
+    (tmp_path / "token").write_text(await north.plane.token_for_hub())
+    variable = {"name": "TOKEN_FILE", "value": str(tmp_path / "token")}
+    command = {"command": sys.executable, "args": ["-c", PLUGIN], "env": [variable]}
+    providers = [{"name": "tokens", "execConfig": command}]
+    await hub.restart({"multiKueue": {"clusterProfile": {"accessProviders": providers}}})
+    assert "not exist" in await hub.active(MultiKueueCluster, world.name, "BadClusterProfile")
+
+    api_version, kind, *_ = ClusterProfile.resource
+    metadata = {"name": world.name, "namespace": "kueue-system"}
+    profile = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+    await world.temporarily(hub, profile | {"spec": {"clusterManager": {"name": "inventory"}}})
+
+    async def publish(cluster):
+        status = {"status": {"accessProviders": [{"name": "tokens", "cluster": cluster}]}}
+        patch = "--subresource=status", "--type=merge", "-p", json.dumps(status)
+        await hub.kubectl("patch", "-n", "kueue-system", kind, world.name, *patch)
+
+    cluster = yaml.safe_load(north.plane.kubeconfig_with(""))["clusters"][0]["cluster"]
+    await publish({"server": cluster["server"], "certificate-authority": str(tmp_path / "ca")})
+    assert "certificate-authority" in await hub.active(
+        MultiKueueCluster, world.name, "BadRestConfig"
+    )
+    assert not (tmp_path / "token.runs").exists()
+
+    await publish(cluster)
+    await north.resize(1)
+    await world.dispatch(clusters=[world.name])
+    assert (await (await hub.submit("train", runs=0)).ended()).succeeded
+    await world.clear()

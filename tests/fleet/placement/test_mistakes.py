@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from dispatcher.api import names
+from dispatcher.api.meta import encode
 from dispatcher.api.multikueue import MultiKueueCluster
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.install import queues
@@ -231,3 +232,21 @@ async def test_a_worker_that_keeps_refusing_the_offer_causes_no_writes(world):
     assert len({each.check(world.name).message for each in job.history[1:]}) <= 3
     await world.remove(world.east, quota)
     await job.running()
+
+
+async def test_a_v1beta1_manifest_is_told_all_that_it_must_change(world):
+    spec = {
+        "cohort": "a",
+        "admissionChecks": ["b"],
+        "flavorFungibility": {"whenCanBorrow": "Borrow"},
+    }
+    for kind, old, advice in (
+        ("ClusterQueue", spec, ("cohortName", "admissionChecksStrategy", "MayStopSearch")),
+        ("MultiKueueCluster", {"kubeConfig": {"location": "a"}}, ("under clusterSource",)),
+        ("ResourceFlavor", {}, ()),
+    ):
+        manifest = queues.kueue(kind, world.name, spec=old)
+        source = encode(manifest | {"apiVersion": "kueue.x-k8s.io/v1beta1"})
+        said = await world.hub.kubectl("apply", "-f-", stdin=source, check=False)
+        assert all(each in said for each in ("change apiVersion", *advice)), said
+        assert not await world.hub.kubectl("get", kind, world.name, "--ignore-not-found")

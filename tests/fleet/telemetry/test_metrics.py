@@ -35,6 +35,7 @@ METRIC = r"\b(?:hubq|kueue|multikueue)_\w+"
 # Kueue's, each with its labels besides `replica_role`.
 PER_QUEUE, PER_CLASS = "cluster_queue", "cluster_queue priority_class"
 PER_RESOURCE = "cohort cluster_queue flavor resource"
+LOCAL_CLASS = "name namespace priority_class"
 KUEUES = {
     "kueue_pending_workloads": "cluster_queue status",
     "kueue_reserving_active_workloads": PER_QUEUE,
@@ -54,6 +55,25 @@ KUEUES = {
     "kueue_cluster_queue_borrowing_limit": PER_RESOURCE,
     "kueue_cluster_queue_resource_reservation": PER_RESOURCE,
     "kueue_cluster_queue_resource_usage": PER_RESOURCE,
+    "kueue_cluster_queue_info": "cluster_queue parent_cohort root_cohort",
+    "kueue_cohort_info": "cohort parent_cohort root_cohort",
+    "kueue_cohort_subtree_quota": "cohort flavor resource",
+    "kueue_cohort_subtree_resource_reservations": "cohort flavor resource",
+    "kueue_cohort_subtree_admitted_active_workloads": "cohort",
+    "kueue_cohort_subtree_admitted_workloads_total": "cohort priority_class",
+    "kueue_local_queue_status": "name namespace active",
+    "kueue_local_queue_pending_workloads": "name namespace status",
+    "kueue_local_queue_reserving_active_workloads": "name namespace",
+    "kueue_local_queue_admitted_active_workloads": "name namespace",
+    "kueue_local_queue_resource_reservation": "name namespace flavor resource",
+    "kueue_local_queue_resource_usage": "name namespace flavor resource",
+    "kueue_local_queue_quota_reserved_workloads_total": LOCAL_CLASS,
+    "kueue_local_queue_admitted_workloads_total": LOCAL_CLASS,
+    "kueue_local_queue_finished_workloads_total": LOCAL_CLASS,
+    "kueue_local_queue_evicted_workloads_total": f"{LOCAL_CLASS} reason underlying_cause",
+    "kueue_local_queue_quota_reserved_wait_time_seconds_count": LOCAL_CLASS,
+    "kueue_local_queue_admission_wait_time_seconds_count": LOCAL_CLASS,
+    "kueue_local_queue_admission_checks_wait_time_seconds_count": LOCAL_CLASS,
     "multikueue_workloads_dispatched_total": "cluster_queue cluster",
     "multikueue_workloads_admitted_total": "cluster_queue cluster",
 }
@@ -70,6 +90,7 @@ async def scrape(side):
 async def a_day_in_the_life(world):
     """One job finishes, one is preempted and waits, and one runs."""
     await world.dispatch(hub=1, east=1)
+    await world.hub.resize(1, [world.name], cohortName=world.named("team"))
     await (await world.hub.submit("done", runs=0)).ended()
     low = await world.hub.submit("low", priority="low")
     await low.running()
@@ -85,10 +106,12 @@ async def test_kueues_metrics_have_its_names_and_labels_and_count_what_happened(
     borrower = queues.cluster_queue(world.named("borrower"), {"cpu": 1}, cohortName=queue)
     borrower["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowingLimit"] = "1500m"
     await hub.apply(borrower)
+    team, company = world.named("team"), world.named("company")
+    await world.temporarily(hub, queues.kueue("Cohort", team, spec={"parentName": company}))
     await a_day_in_the_life(world)
     samples = await scrape(hub)
 
-    def total(name, **labels):
+    def total(name, /, **labels):
         return sum(
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
         )
@@ -110,6 +133,21 @@ async def test_kueues_metrics_have_its_names_and_labels_and_count_what_happened(
     assert total("kueue_pending_workloads", cluster_queue=queue, status="inadmissible") == 1
     assert total("kueue_cluster_queue_resource_usage", cluster_queue=queue) == 1
     assert total("kueue_cluster_queue_borrowing_limit", cohort=queue) == 1.5
+    assert total("kueue_cluster_queue_info", parent_cohort=team, root_cohort=company) == 1
+    for name, expected in (
+        ("quota", 1),
+        ("resource_reservations", 1),
+        ("admitted_workloads_total", 3),
+    ):
+        assert total(f"kueue_cohort_subtree_{name}", cohort=company) == expected
+    for name, labels, expected in (
+        ("status", {"active": "True"}, 1),
+        ("pending_workloads", {"status": "inadmissible"}, 1),
+        ("resource_usage", {"resource": "cpu"}, 1),
+        ("admitted_workloads_total", {}, 3),
+        ("evicted_workloads_total", {"reason": "Preempted"}, 1),
+    ):
+        assert total(f"kueue_local_queue_{name}", namespace=queue, **labels) == expected
     assert total("multikueue_workloads_admitted_total", cluster="east") == 3
     assert total("hubq_dispatch_latency_seconds_count", cluster="east") == 3
     assert total("hubq_cycles_total", cluster="east") == 2

@@ -99,3 +99,29 @@ def test_by_default_the_system_namespaces_are_not_managed():
 def test_addresses():
     texts = [":8081", "127.0.0.1:1", "[::1]:2", "0"]
     assert list(map(address, texts)) == [("", 8081), ("127.0.0.1", 1), ("::1", 2), None]
+
+
+def test_a_v1beta1_file_is_told_all_that_it_must_change():
+    old = CLEAN.replace("v1beta2", "v1beta1") + (
+        "fairSharing: {enable: false}\nwaitForPodsReady: {enable: true}\n"
+        "queueVisibility: {updateIntervalSeconds: 5}\nintegrations: {podOptions: {}}\n"
+    )
+    with pytest.raises(ConfigError) as error:
+        parse(old.encode())
+    assert [step.partition(":")[0] for step in str(error.value).split("; ")] == [
+        *("apiVersion", "fairSharing.enable", "waitForPodsReady.enable", "queueVisibility"),
+        *("integrations.podOptions", "waitForPodsReady.blockAdmission"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "covered"),
+    [
+        ("{}", [1, 1]),
+        ("{enable: false}", [0, 0]),
+        ("{localQueueSelector: {matchLabels: {a: b}}}", [0, 1]),
+    ],
+)
+def test_the_local_queues_that_have_metrics_can_be_chosen(settings, covered):
+    config, _ = parse(f"metrics: {{localQueueMetrics: {settings}}}".encode())
+    assert list(map(config.metrics.local_queue_metrics.covers, ({}, {"a": "b"}))) == covered
