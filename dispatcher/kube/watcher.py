@@ -19,6 +19,8 @@ T = TypeVar("T", bound=Object)
 
 _RETRY = Backoff(0.2, 5)
 _MIN_PAGE = 10
+# This is longer than an API server lets a write take.
+_IDLE_SECONDS = 90
 
 
 class Watcher(Generic[T]):
@@ -34,6 +36,8 @@ class Watcher(Generic[T]):
         self.tolerating = tolerating
         # While the cluster lacks the kind, it is asked again only if this is true. See `wake`.
         self.may_appear: Callable[[], bool] = lambda: True
+        # If true, the watch ends while the store is empty. Call `wake` before each create.
+        self.rests_when_empty = False
         self._woken = anyio.Event()
         self._client = client
         self._page_size = PAGE
@@ -73,7 +77,7 @@ class Watcher(Generic[T]):
                 await self._woken.wait()
 
     def wake(self) -> None:
-        """Call this when `may_appear` may have become true."""
+        """Call this when `may_appear` may have become true, or the store may be needed."""
         self._woken.set()
 
     async def catch_up(self) -> None:
@@ -112,9 +116,14 @@ class Watcher(Generic[T]):
     async def _follow(self) -> NoReturn:
         store = self.store
         while True:
-            earliest_next = anyio.current_time() + 1
-            await self._client.watch(store.kind, store.scope, store.version, store.apply_event)
-            await anyio.sleep_until(earliest_next)
+            began, self._woken = anyio.current_time(), anyio.Event()
+            is_idle = self.rests_when_empty and not store
+            with anyio.move_on_after(_IDLE_SECONDS if is_idle else None) as idling:
+                await self._client.watch(store.kind, store.scope, store.version, store.apply_event)
+            if idling.cancelled_caught and not (store or self._woken.is_set()):
+                await self._woken.wait()
+                await self.relist()
+            await anyio.sleep_until(began + 1)
 
     def _report(self, problem: KubeError | None) -> None:
         changed = str(problem) != str(self.problem)

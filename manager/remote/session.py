@@ -72,6 +72,8 @@ class RemoteSession:
         for kind, submitted in context.caches.jobs.items():
             # A CRD that the worker lacks is looked for only while the hub has such jobs.
             self._jobs.watchers_of(kind)[0].may_appear = partial(bool, submitted)
+            for watcher in self._jobs.watchers_of(kind):
+                watcher.rests_when_empty = True
         self.owned = OwnedObjects(name, hub, copies, self._jobs.values())
         copies.on_change(self._on_object)
         for store in self._jobs.values():
@@ -152,7 +154,7 @@ class RemoteSession:
         self._queue.enqueue(uid)
 
     def look_for(self, kind: str) -> None:
-        """Call this when the hub has got its first job of a kind."""
+        """Call this when the hub has got its first job of a kind, or may send one here."""
         for watcher in self._jobs.watchers_of(kind):
             watcher.wake()
 
@@ -197,6 +199,7 @@ class RemoteSession:
     async def _step(self, uid: str, progress: Progress) -> None:
         hub, now = self._hub.view(uid, self._name), self._context.clock()
         kind = job_kind(hub.workload) if hub else ""
+        self.look_for(kind)
         if not self._blank_view(kind).synced:
             return None
         view = self.view(uid, kind)

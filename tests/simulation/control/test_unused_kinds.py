@@ -16,7 +16,7 @@ PLURALS = {each.resource.plural for each in kinds.stored(kinds.BUILT_IN)} - {"jo
 MISSING = {"rayjobs", "trainjobs", "leaderworkersets"}
 
 
-def test_it_costs_each_program_one_watch_and_nothing_without_its_crd():
+def test_it_costs_one_watch_in_each_cluster_and_nothing_without_its_crd():
     asked = Counter()
 
     def without_crds(handle):
@@ -36,10 +36,13 @@ def test_it_costs_each_program_one_watch_and_nothing_without_its_crd():
         asked.clear()
 
         await scene.submit("train", runs=5, settle=600)
-        for server, programs in ((scene.hub, 1), (scene.east, 2)):
+        for server in scene.world.servers:
             watches = {each: len(server.watches[each]) for each in PLURALS}
-            assert watches == {each: programs * (each not in MISSING) for each in PLURALS}
+            assert watches == {each: int(each not in MISSING) for each in PLURALS}
         assert asked["jobs"] and asked.keys() & PLURALS <= {"pods"}
+
+        await scene.submit("later", runs=5, settle=7)
+        assert scene.workload("later").finished
 
     everything = {"integrations": {"frameworks": list(get_args(Framework))}}
     play(story, Layout("BestFit", 4, {"east": 4}), everything)
