@@ -12,7 +12,6 @@ from msgspec import Meta
 
 from dispatcher.api import files, v1beta1
 from dispatcher.api.declarations import ExternalFramework, OwnKinds, Section
-from dispatcher.api.devices import DeviceSelector
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.duration import Duration
 from dispatcher.api.meta import DNS_LABEL, DNS_NAME, decode_scalar
@@ -20,7 +19,11 @@ from dispatcher.api.multikueue import Exec
 from dispatcher.api.own_settings import AllowedPlugin as AllowedPlugin
 from dispatcher.api.own_settings import OwnSettings as OwnSettings
 from dispatcher.api.own_settings import contradictions_in
-from dispatcher.api.pods import ResourceList
+from dispatcher.api.resource_rules import CounterSource as CounterSource
+from dispatcher.api.resource_rules import DeviceClassMapping as DeviceClassMapping
+from dispatcher.api.resource_rules import DeviceSource as DeviceSource
+from dispatcher.api.resource_rules import ResourceRules as ResourceRules
+from dispatcher.api.resource_rules import Transformation as Transformation
 from dispatcher.api.selector import LabelSelector, Requirement
 
 MAX_FILE_BYTES = 256 << 10
@@ -229,49 +232,6 @@ class AdmissionFairSharing(Section, frozen=True):
     usage_sampling_interval: Duration = Duration(minutes=5)
     # The weight of each resource in it, if not 1.
     resource_weights: dict[str, Annotated[float, Meta(ge=0)]] = {}
-
-
-class Transformation(Section, frozen=True):
-    # The requested resource that the rule applies to.
-    input: str
-    # Whether that resource is still charged too.
-    strategy: Literal["Retain", "Replace"] = "Retain"
-    # Another resource, whose requested amount multiplies the input.
-    multiply_by: str = ""
-    # What is charged for each unit of the input.
-    outputs: ResourceList = {}
-
-
-class CounterSource(Section, frozen=True):
-    # A counter that devices consume, such as a GPU's memory. It is charged in place of devices.
-    name: str
-    # The driver of those devices.
-    driver: str
-    # Which of them count, as `{cel: {expression: ...}}`.
-    device_selector: DeviceSelector = DeviceSelector()
-
-
-class DeviceSource(Section, frozen=True):
-    counter: CounterSource | None = None
-    # Kueue's alpha source. Devices are counted whole instead.
-    capacity: Json = {}
-
-
-class DeviceClassMapping(Section, frozen=True):
-    # The resource that a ClusterQueue has quota for.
-    name: str
-    # The DeviceClasses whose devices are charged as that.
-    device_class_names: tuple[str, ...] = ()
-    sources: tuple[DeviceSource, ...] = ()
-
-
-class ResourceRules(Section, frozen=True):
-    # Whether a job waits if it requests a resource that its queue has no quota for.
-    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
-    # Resources whose names begin with one of these are not charged.
-    exclude_resource_prefixes: tuple[str, ...] = ()
-    transformations: tuple[Transformation, ...] = ()
-    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
 
 
 class WorkloadRetention(Section, frozen=True):

@@ -136,7 +136,11 @@ class WorkloadController:
         with self._low_priority.turn(key) as has_turn:
             # A write that has failed is retried with backoff, and not through the low-priority
             # queue.
-            await self._step(key, has_turn or key in self._problems)
+            try:
+                await self._step(key, has_turn or key in self._problems)
+            except msgspec.ValidationError as error:
+                await self._report(key, Why("Unreadable", f"the job is malformed: {error}"))
+                raise
 
     async def _step(self, key: JobKey, has_turn: bool) -> None:
         self._keys.cancel_timer(key)

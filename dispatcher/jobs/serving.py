@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
+from msgspec import convert
+
 from dispatcher.api import names
 from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
 from dispatcher.api.documents import Json, dig, put
@@ -106,9 +108,12 @@ class ServingSet(WithTemplates, frozen=True):
 
     @property
     def edits_digest(self) -> str:
-        annotations = (self.pod_field(g, "metadata.annotations") or {} for g in self.pod_groups())
-        revisions = [each.get(names.REVISION) for each in annotations]
-        return pod_roles.digest([revisions, *map(self.at, self.passed_on)])
+        return pod_roles.digest([self.revisions, *map(self.at, self.passed_on)])
+
+    @property
+    def revisions(self) -> list[str | None]:
+        annotations = (self._pod_map(each, "metadata.annotations") for each in self.pod_groups())
+        return [each.get(names.REVISION) for each in annotations]
 
     def with_edits_of(self, original: Self) -> Self:
         """Return a worker's set with the hub's templates, so that its controller rolls them out."""
@@ -286,8 +291,7 @@ class Replica(Composite, frozen=True, kw_only=True):
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
         twins = {each.pod.name: each for each in remote.members if not each.is_gated}
-        templates = (self.parent.pod_field(g, "metadata.annotations") for g in self.pod_groups())
-        current = {(each or {}).get(names.REVISION) for each in templates}
+        current = self.parent.revisions
 
         def shown(member: Member) -> PodJob:
             pod, twin = member.pod, twins.get(member.pod.name)
@@ -302,7 +306,8 @@ class Replica(Composite, frozen=True, kw_only=True):
 
 
 def _other_gates(spec: Json) -> list[Json]:
-    return [each for each in spec.get("schedulingGates") or () if each not in _OUR_GATES]
+    gates = convert(dig(spec, "schedulingGates", []), list[Json])
+    return [each for each in gates if each not in _OUR_GATES]
 
 
 def _essence(value: Any) -> Any:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from msgspec import ValidationError
+from msgspec import ValidationError, convert
 
 from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import Instant, Model, Resource
+from dispatcher.api.pods import Named
 from dispatcher.api.workload import PodSetUpdate
 from dispatcher.jobs.base import Job, Outcome, PodGroup
 from dispatcher.jobs.submission import Status
@@ -32,6 +33,19 @@ class _State(Model, frozen=True):
 class _Status(Status, frozen=True):
     application_state: _State = _State()
     executor_state: dict[str, str] | None = None
+
+
+class _Role(Model, frozen=True):
+    """The lists of a driver or an executor that go into its pod."""
+
+    env: tuple[Json, ...] = ()
+    env_from: tuple[Json, ...] = ()
+    env_secret_key_refs: Json = {}
+    sidecars: tuple[Json, ...] = ()
+    init_containers: tuple[Json, ...] = ()
+    volume_mounts: tuple[Named, ...] = ()
+    config_maps: tuple[Named, ...] = ()
+    secrets: tuple[Named, ...] = ()
 
 
 class SparkApplication(Job, frozen=True):
@@ -61,24 +75,18 @@ class SparkApplication(Job, frozen=True):
         ]
 
     def template(self, group: PodGroup) -> Json:
-        template, role = super().template(group), self.read(f"spec.{group.name}", Json, {})
+        template, role = super().template(group), self._role(group.name)
         put(template, "spec.nodeSelector", self._node_selector(template) or None)
         for field, setting in _SETTINGS.items():
-            if value := role.get(setting):
-                put(
-                    template,
-                    field,
-                    dig(template, field, {}) | value if field in INJECTED[:3] else value,
-                )
-        main, *others = dig(template, "spec.containers") or [{}]
-        containers = [self._container(group.name, main), *others, *role.get("sidecars", ())]
+            if value := self.at(f"spec.{group.name}.{setting}"):
+                if field in INJECTED[:3]:
+                    value = convert(dig(template, field, {}), Json) | convert(value, Json)
+                put(template, field, value)
+        main, *others = _items(template, "spec.containers") or [{}]
         lists = {
-            "containers": containers,
-            "initContainers": [
-                *dig(template, "spec.initContainers", ()),
-                *role.get("initContainers", ()),
-            ],
-            "volumes": [*dig(template, "spec.volumes", ()), *self._volumes(role)],
+            "containers": [self._container(group.name, main), *others, *role.sidecars],
+            "initContainers": [*_items(template, "spec.initContainers"), *role.init_containers],
+            "volumes": [*_items(template, "spec.volumes"), *self._volumes(role)],
             "imagePullSecrets": [
                 {"name": n} for n in self.read("spec.imagePullSecrets", list[str], [])
             ],
@@ -166,6 +174,9 @@ class SparkApplication(Job, frozen=True):
     def _state(self) -> str:
         return self.reported.application_state.state
 
+    def _role(self, name: str) -> _Role:
+        return self.read(f"spec.{name}", _Role, _Role())
+
     def _configured(self, key: str) -> str:
         return self.read("spec.sparkConf", dict[str, str], {}).get(key, "")
 
@@ -173,7 +184,7 @@ class SparkApplication(Job, frozen=True):
         return str(self.at(f"spec.{role}.{field}", "")) or self._configured(key)
 
     def _node_selector(self, template: Json) -> Json:
-        own: Json = dig(template, "spec.nodeSelector", {})
+        own = convert(dig(template, "spec.nodeSelector", {}), Json)
         return own | self.read("spec.nodeSelector", Json, {})
 
     def _container(self, role: str, declared: Json) -> Json:
@@ -185,16 +196,17 @@ class SparkApplication(Job, frozen=True):
         resources = {"requests": {"cpu": cpu, "memory": f"{self._memory_of(role)}Mi"}}
         if gpu := self.read(f"spec.{role}.gpu", Json, {}):
             resources["limits"] = {str(gpu.get("name")): str(gpu.get("quantity"))}
+        own = self._role(role)
         from_secrets = [
             {"name": name, "valueFrom": {"secretKeyRef": reference}}
-            for name, reference in self.read(f"spec.{role}.envSecretKeyRefs", Json, {}).items()
+            for name, reference in own.env_secret_key_refs.items()
         ]
         container = {
             "name": f"spark-kubernetes-{role}",
             "image": self.at(f"spec.{role}.image") or self.at("spec.image"),
             "resources": resources,
-            "env": [*declared.get("env", ()), *self.at(f"spec.{role}.env", ()), *from_secrets],
-            "envFrom": [*declared.get("envFrom", ()), *self.at(f"spec.{role}.envFrom", ())],
+            "env": [*_items(declared, "env"), *own.env, *from_secrets],
+            "envFrom": [*_items(declared, "envFrom"), *own.env_from],
         }
         return declared | {field: value for field, value in container.items() if value}
 
@@ -220,16 +232,20 @@ class SparkApplication(Job, frozen=True):
         extra = sum(_mebibytes(self._configured(key) or "0") for key in beside)
         return heap + overhead + (extra if role == "executor" else 0)
 
-    def _volumes(self, role: Json) -> Iterator[Json]:
-        mounted = {dig(each, "name") for each in role.get("volumeMounts", ())}
+    def _volumes(self, role: _Role) -> Iterator[Json]:
+        mounted = [each.name for each in role.volume_mounts]
         yield from (
             v for v in self.read("spec.volumes", list[Json], []) if v.get("name") in mounted
         )
         settings = filter(None, map(self.at, ("spec.sparkConfigMap", "spec.hadoopConfigMap")))
-        for name in (*(dig(each, "name") for each in role.get("configMaps", ())), *settings):
+        for name in (*(each.name for each in role.config_maps), *settings):
             yield {"name": f"{name}-vol", "configMap": {"name": name}}
-        for name in (dig(each, "name") for each in role.get("secrets", ())):
+        for name in (each.name for each in role.secrets):
             yield {"name": f"{name}-volume", "secret": {"secretName": name}}
+
+
+def _items(document: Json, path: str) -> list[Json]:
+    return convert(dig(document, path, []), list[Json])
 
 
 def _mebibytes(text: str) -> int:

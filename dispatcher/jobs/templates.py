@@ -136,5 +136,6 @@ def _within(group: PodGroup, field: str) -> str:
 
 def _joined(present: Any, extra: Any) -> Any:
     if isinstance(extra, dict):
-        return (present or {}) | extra
-    return (present or []) + [item for item in extra if item not in (present or [])]
+        return convert(present or {}, Json) | extra
+    items = convert(present or [], list[Any])
+    return items + [item for item in extra if item not in items]

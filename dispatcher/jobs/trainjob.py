@@ -6,7 +6,7 @@ The runtime is recorded on the job when that is queued, as Trainer too goes by i
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from msgspec import DecodeError, ValidationError, convert
+from msgspec import DecodeError, Raw, ValidationError, convert
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json, dig, put
@@ -66,6 +66,12 @@ class TrainJob(Job, frozen=True):
     @classmethod
     def is_origin_of(cls, pod: Pod, name: str) -> bool:
         return JobSet.is_origin_of(pod, name)
+
+    @classmethod
+    def received(cls, source: bytes | Raw) -> Self:
+        found = super().received(source)
+        _ = JobSet.of({"status": {"replicatedJobsStatus": found.reported.jobs_status}}).reported
+        return found
 
     @property
     def reported(self) -> _Status:

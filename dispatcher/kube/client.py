@@ -13,20 +13,16 @@ from msgspec import Raw
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json, dig, merge_patch
-from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, decode, encode
-from dispatcher.kube import failures
+from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, encode
+from dispatcher.kube import replies
 from dispatcher.kube.errors import (
     Conflict,
-    Expired,
-    Forbidden,
-    KubeError,
     NotFound,
     Refused,
-    Unauthorized,
     Unavailable,
-    WebhookFailed,
 )
 from dispatcher.kube.load import LoadMonitor
+from dispatcher.kube.replies import error_in
 from dispatcher.kube.throttle import Throttle
 from dispatcher.kube.transport import Request, Response, Sink, Transport
 
@@ -36,8 +32,6 @@ PAGE = 500
 _SHORT_PAGE = 20
 PING = "hubq-ping"
 WATCH_SECONDS = 300
-_NOT_KUBERNETES = "the reply is not that of a Kubernetes API server"
-_WEBHOOK_FAILED = "Internal error occurred: failed calling webhook"
 _AS_HUBQ = {"fieldManager": names.FIELD_MANAGER}
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _STORED_VERBS = {"create", "list", "watch", "delete"}
@@ -98,11 +92,6 @@ class Change(NamedTuple, Generic[T]):
     deleted: bool
 
 
-class _Status(Model, frozen=True):
-    code: int = 0
-    message: str = ""
-
-
 class _ListMetadata(Model, frozen=True):
     resource_version: str
     next_page: str = msgspec.field(default="", name="continue")
@@ -116,14 +105,6 @@ class _Page(Model, frozen=True):
 class _Event(Model, frozen=True):
     type: str
     object: Raw
-
-
-class _Named(Model, frozen=True):
-    metadata: Metadata = Metadata()
-
-    @property
-    def key(self) -> Key:
-        return Key(self.metadata.namespace, self.metadata.name)
 
 
 class _Kinded(Model, frozen=True):
@@ -170,7 +151,7 @@ class Client:
     async def schema_of(self, resource: Resource) -> Json:
         """Return the OpenAPI schema of a kind, which any authenticated user may read."""
         published = await self._call(Request("GET", f"/openapi/v3/apis/{resource.api_version}"))
-        schemas: Json = dig(_read(published, Json), "components.schemas", {})
+        schemas: Json = dig(replies.read(published, Json), "components.schemas", {})
         return next((schemas[name] for name in schemas if name.endswith(f".{resource.kind}")), {})
 
     async def get(self, kind: type[T], key: Key) -> T | None:
@@ -178,14 +159,14 @@ class Client:
             return None
         try:
             request = Request("GET", _path(kind.resource, key), accept=_form(kind))
-            return _reply(kind, await self._call(request))
+            return replies.object_in(kind, await self._call(request))
         except NotFound:
             return None
 
     async def document(self, resource: Resource, key: Key) -> Json | None:
         """Read an object as plain JSON, of which nothing is kept or shared."""
         with suppress(NotFound):
-            return _read(await self._call(Request("GET", _path(resource, key))), Json)
+            return replies.read(await self._call(Request("GET", _path(resource, key))), Json)
         return None
 
     async def ask(
@@ -203,14 +184,14 @@ class Client:
         with suppress(NotFound):
             path = _path(kind.resource, key)
             request = Request("DELETE", path, {"dryRun": "All"}, body, accept=_form(kind))
-            return _reply(kind, await self._call(request))
+            return replies.object_in(kind, await self._call(request))
         return None
 
     async def namespaced_resources(self) -> Sequence[str]:
         """Return all that can be stored in a namespace, each as `plural.group`."""
         found = []
         for root in ("/api", "/apis"):
-            listing = _read(await self._call(Request("GET", root, accept=_DISCOVERY)), Json)
+            listing = replies.read(await self._call(Request("GET", root, accept=_DISCOVERY)), Json)
             found += [
                 f"{each['resource']}.{dig(group, 'metadata.name', '')}".removesuffix(".")
                 for group in listing["items"]
@@ -236,10 +217,10 @@ class Client:
         objects: list[T] = []
         while True:
             request = Request("GET", path, query, accept=_form(kind, "List"))
-            page = _read(await self._call(request), _Page)
+            page = replies.read(await self._call(request), _Page)
             if len(page.items or ()) > _SHORT_PAGE:
                 await self.load.pace()
-            readable = filter(None, (_readable(kind, item) for item in page.items or ()))
+            readable = filter(None, (replies.readable(kind, item) for item in page.items or ()))
             wanted = scope.annotations.items()
             objects += (known(each) for each in readable if wanted <= each.annotations.items())
             if not page.metadata.next_page:
@@ -256,11 +237,17 @@ class Client:
         """Pass on each change until the server ends the watch, as it does every few minutes."""
 
         def on_line(line: bytes) -> None:
-            event = _read(line, _Event)
+            event = replies.read(line, _Event)
             if event.type == "ERROR":
-                raise error_in(Response(_read(event.object, _Status).code, bytes(event.object)))
-            changed = _readable(kind, event.object) if event.type in ("ADDED", "MODIFIED") else None
-            metadata = (changed or _read(event.object, _Named)).metadata
+                raise error_in(
+                    Response(replies.read(event.object, replies.Failure).code, bytes(event.object))
+                )
+            changed = (
+                replies.readable(kind, event.object)
+                if event.type in ("ADDED", "MODIFIED")
+                else None
+            )
+            metadata = (changed or replies.read(event.object, replies.Named)).metadata
             on_change(Change(metadata, changed, deleted=event.type == "DELETED"))
 
         query = scope.query() | {
@@ -281,7 +268,7 @@ class Client:
         path = _path(new.resource, Key(new.namespace, ""))
         query = _AS_HUBQ | ({"dryRun": "All"} if dry_run else {})
         request = Request("POST", path, query, encode(new.document()))
-        return _reply(type(new), await self._call(request))
+        return replies.object_in(type(new), await self._call(request))
 
     async def put(self, kind: type[T], document: Json) -> T:
         """Create an object, or replace the whole of the version that `document` names."""
@@ -290,7 +277,7 @@ class Client:
         path = _path(kind.resource, Key(metadata["namespace"], metadata["name"] if exists else ""))
         method = "PUT" if exists else "POST"
         request = Request(method, path, _AS_HUBQ, encode(document), accept=_form(kind))
-        return _reply(kind, await self._call(request))
+        return replies.object_in(kind, await self._call(request))
 
     async def update(self, changed: T, *, status: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
@@ -306,7 +293,7 @@ class Client:
         path = _path(changed.resource, changed.key) + ("/status" if status else "")
         request = Request("PATCH", path, _AS_HUBQ, encode(patch), "application/merge-patch+json")
         try:
-            return _reply(type(changed), await self._call(request))
+            return replies.object_in(type(changed), await self._call(request))
         except NotFound as error:
             raise Conflict(str(error)) from None
 
@@ -332,7 +319,11 @@ class Client:
             reply = await self._call(request)
         except NotFound:
             return None
-        return None if _read(reply, _Kinded).kind == "Status" else _reply(type(target), reply)
+        return (
+            None
+            if replies.read(reply, _Kinded).kind == "Status"
+            else replies.object_in(type(target), reply)
+        )
 
     async def apply(self, resource: Resource, manifest: Json, field_manager: str) -> None:
         """Apply a manifest server-side, and take over any field that it sets."""
@@ -343,7 +334,7 @@ class Client:
 
     async def post(self, resource: Resource, key: Key, subresource: str, body: Json) -> Json:
         request = Request("POST", f"{_path(resource, key)}/{subresource}", body=encode(body))
-        return _read(await self._call(request), Json)
+        return replies.read(await self._call(request), Json)
 
     async def read_log(
         self, resource: Resource, key: Key, query: Mapping[str, str], sink: Sink
@@ -374,7 +365,7 @@ def _form(kind: type[Object], suffix: str = "") -> str:
 
 def version_in(text: str) -> int:
     if not re.fullmatch("[0-9]{1,40}", text):
-        raise Unavailable(_NOT_KUBERNETES)
+        raise Unavailable(replies.NOT_KUBERNETES)
     return int(text)
 
 
@@ -389,63 +380,3 @@ def _path(resource: Resource, key: Key) -> str:
     if key.name:
         parts.append(quote(key.name, safe=""))
     return "/".join(parts)
-
-
-def error_in(response: Response) -> KubeError:
-    try:
-        message = decode(response.body, _Status).message
-    except msgspec.DecodeError:
-        message = ""
-    message = message or f"HTTP {response.status}"
-    match response.status:
-        case 401:
-            return Unauthorized(message)
-        case 403:
-            return Forbidden(message)
-        case 404:
-            return NotFound(message)
-        case 409:
-            return Conflict(message)
-        case 410:
-            return Expired(message)
-        case 500 if message.startswith(_WEBHOOK_FAILED):
-            return WebhookFailed(message)
-        case code if code in (408, 429) or code >= 500:
-            return Unavailable(message)
-        case _:
-            return Refused(message)
-
-
-R = TypeVar("R")
-
-
-def _read(body: bytes | Raw, wanted: type[R]) -> R:
-    try:
-        return decode(body, wanted)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Unavailable(_NOT_KUBERNETES) from None
-
-
-def _reply(kind: type[T], body: bytes) -> T:
-    try:
-        return _received(kind, body)
-    except msgspec.ValidationError as error:
-        raise Refused(f"the {kind.resource.kind} in the reply is malformed: {error}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Unavailable(_NOT_KUBERNETES) from None
-
-
-def _readable(kind: type[T], source: Raw) -> T | None:
-    """Parse one object of many, or return None, so that it cannot take the others with it."""
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        return _received(kind, source)
-    return None
-
-
-def _received(kind: type[T], source: bytes | Raw) -> T:
-    """Parse an object. If part of it is unreadable, it still exists, so return the rest."""
-    try:
-        return kind.received(source)
-    except msgspec.ValidationError as error:
-        failures.report("reading", f"{kind.resource.kind} {_read(source, _Named).key}", error)
-        return kind.salvaged(source, str(error))

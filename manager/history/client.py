@@ -6,9 +6,9 @@ from dispatcher.api import names
 from dispatcher.api.core import Secret
 from dispatcher.api.meta import encode
 from dispatcher.control.context import Context
-from dispatcher.kube.client import error_in
 from dispatcher.kube.credentials import mutual_tls
 from dispatcher.kube.errors import Unavailable
+from dispatcher.kube.replies import error_in
 from dispatcher.kube.transport import Credentials, Request
 from manager.clusters.credentials import Connector
 

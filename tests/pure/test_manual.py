@@ -56,16 +56,16 @@ def test_each_source_file_and_test_that_it_names_exists(page):
 
 
 def test_the_example_of_a_kind_gets_workloads_roles_and_the_webhook(monkeypatch):
-    kind = manual.example("A kind of job", monkeypatch).TFJob
+    kind = manual.example("A kind of job", monkeypatch).MXJob
     monkeypatch.setattr(kinds, "KINDS", (*kinds.KINDS, kind))
     config = Configuration(integrations=Integrations((kind.framework,)))
-    replicas = {"Chief": {"template": POD}, "Worker": {"replicas": 3, "template": POD}}
+    replicas = {"Scheduler": {"template": POD}, "Worker": {"replicas": 3, "template": POD}}
 
-    workload = workloads.workload_for(kind.of({"spec": {"tfReplicaSpecs": replicas}}), (), START)
+    workload = workloads.workload_for(kind.of({"spec": {"mxReplicaSpecs": replicas}}), (), START)
     manifests = Plan("hubq-agent", config, image="any").manifests()
 
-    assert [(s.name, s.count) for s in workload.spec.pod_sets] == [("chief", 1), ("worker", 3)]
-    assert {(m["kind"], m["metadata"]["name"]) for m in manifests if "'tfjobs'" in str(m)} == {
+    assert [(s.name, s.count) for s in workload.spec.pod_sets] == [("scheduler", 1), ("worker", 3)]
+    assert {(m["kind"], m["metadata"]["name"]) for m in manifests if "'mxjobs'" in str(m)} == {
         ("ClusterRole", "hubq-agent"),
         ("ClusterRole", "hubq-hub-access"),
         ("MutatingWebhookConfiguration", "hubq-agent"),

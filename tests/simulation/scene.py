@@ -25,7 +25,7 @@ def play(story, layout, settings=None):
         for server in world.servers:
             for kind in world.layout.kinds:
                 for job in world.all(server, kind):
-                    if not people.referee.sender_of(job):
+                    if not people.referee.sender_of(job) and key_of(job) in server.objects[kind]:
                         server.delete(kind, key_of(job))
 
     simulate(0, settings, mischief, layout=layout)

@@ -193,8 +193,9 @@ def mirror(
         return _show_reachability(workload, worker, now) or Wait(worker.evict_at)
     if copy is None or (has_ended(copy) and not transitions.outcome_of(copy)):
         return _evict_for_ended_copy(workload, worker.name, copy, now)
-    refused = (failure := worker.failure_in(workload.cycle)) and failure.final
-    if remote is None or not _has_started(remote, copy) or (refused and _gains_pods(remote)):
+    # A group gains Pods after its start, which the worker may refuse.
+    failure = worker.failure_in(workload.cycle) if isinstance(remote, GroupOfPods) else None
+    if remote is None or not _has_started(remote, copy) or (failure and failure.final):
         return _await_start(workload, worker, remote, now)
     verdict = _when_pods_are_stuck(workload, remote, candidates, now)
     if isinstance(verdict, UpdateStatus):
@@ -248,16 +249,11 @@ def _has_started(remote: Job, copy: Workload) -> bool:
     return copy.adopted and bool(ran or isinstance(remote, Composite))  # Its Pods come and go.
 
 
-def _gains_pods(remote: Job | None) -> bool:
-    """True if the hub creates more for the job on its worker once it is there."""
-    return isinstance(remote, GroupOfPods)
-
-
 def _await_start(
     workload: Workload, worker: ClusterView, remote: Job | None, now: Instant
 ) -> Action:
     failure = worker.failure_in(workload.cycle)
-    if remote and workload.admitted and not (failure and _gains_pods(remote)):
+    if remote and workload.admitted and not (failure and isinstance(remote, GroupOfPods)):
         times = (remote.metadata.creation_timestamp, workload.admitted.last_transition_time)
         deadline = max(filter(None, times)) + ADOPTION_TIMEOUT
         why = (

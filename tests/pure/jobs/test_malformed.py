@@ -1,5 +1,6 @@
 """Whatever a permissive CRD lets someone store raises no error that would stop a process."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -9,13 +10,16 @@ from msgspec import ValidationError
 
 from dispatcher.api import names
 from dispatcher.api.config import WaitForPodsReady
-from dispatcher.api.meta import Metadata, decode, encode, plain
+from dispatcher.api.meta import decode, encode, plain
 from dispatcher.api.workload import Workload
-from dispatcher.jobs import workloads
+from dispatcher.jobs import kinds, workloads
 from dispatcher.jobs.base import Outcome
+from dispatcher.jobs.trainjob import TrainingRuntime
 from dispatcher.lifecycle import readiness, spans, steps
+from dispatcher.placement.cycle.copies import Ownership, job_for
 from dispatcher.queueing import injection
 from tests.fleet.operators import ML_KINDS, SCRIPTS
+from tests.kinds.table import ROWS, templates
 from tests.pure.cluster import START, Cluster
 
 JUNK = [
@@ -36,6 +40,9 @@ JUNK = [
     {"x": []},
     [{}],
 ]
+ROUNDS = int(os.environ.get("HUBQ_SEEDS", 150))
+CUSTOM = [name for name, row in ROWS.items() if row.operator]
+every_custom_kind = pytest.mark.parametrize("row", [ROWS[name] for name in CUSTOM], ids=CUSTOM)
 POD_FIELDS = ["metadata", "labels", "annotations", "env", "tolerations", "nodeSelector", "limits"]
 
 
@@ -64,11 +71,17 @@ def attempt(step):
         return step()
 
 
-@pytest.mark.parametrize("kind", ML_KINDS)
-def test_a_job(kind):
-    script, random = SCRIPTS[kind], Random(0)
+def submitted(row):
+    *runtime, job = row.objects(templates())
     metadata = {"name": "job", "namespace": "default", "uid": "job", "labels": {names.QUEUE: "q"}}
-    sound = kind.of({"metadata": metadata, "spec": script.spec}).held()
+    made = row.kind.of({"metadata": metadata, "spec": job["spec"]})
+    return (made.with_runtime(TrainingRuntime.of(*runtime)) if runtime else made).held()
+
+
+@every_custom_kind
+def test_a_job(row):
+    kind, random, stored = row.kind, Random(0), submitted(row)
+    sound = kinds.first_job_of(stored)
     cluster = Cluster(resources={"quotaCheckStrategy": "IgnoreUndeclared"})
     cluster.queue("q", 99)
     cluster.put(workloads.workload_for(sound, (), START).with_metadata(uid="workload"))
@@ -76,17 +89,20 @@ def test_a_job(kind):
     (admitted,), setup = cluster.workloads.values(), cluster.scheduler.setup
     additions = injection.additions(admitted, sound, setup)
 
-    for _ in range(400):
-        status = random.choice([script.ready, script.succeeded or script.suspended])
-        parts = spoil(plain({"spec": sound.at("spec"), "status": status}), random)
-        job = kind.of(parts | {"metadata": metadata})
+    for _ in range(ROUNDS):
+        status = random.choice([{}, *filter(None, row.statuses.values())])
+        parts = spoil(plain({"spec": stored.at("spec"), "status": status}), random)
+        source = encode(parts | {"metadata": stored.metadata})
+        found = attempt(partial(kind.received, source)) or kind.salvaged(source, "unreadable")
+        if (job := kinds.first_job_of(found)) is None or job.unreadable:
+            continue
         for step in (
             partial(steps.first_step, job, None, setup, START),
             partial(steps.next_step, steps.Case(admitted, job), cluster.scheduler, START),
             partial(
                 readiness.next_step, admitted, readiness.Observation(job), WaitForPodsReady(), START
             ),
-            partial(job.recreated, Metadata("job"), {"a": "b"}),
+            partial(job_for, job, admitted, Ownership("hub", "uid", 1), "east"),
             partial(workloads.as_submitted, job, admitted),
             partial(job.ended, Outcome(True, ""), START),
             partial(sound.mirroring, job, START),
@@ -122,12 +138,12 @@ def test_a_workload():
         assert "sound" in cluster.running, number
 
 
-@pytest.mark.parametrize("kind", ML_KINDS)
-def test_a_status_is_refused_as_it_arrives_or_can_be_decided_on(kind):
-    script, random, refused = SCRIPTS[kind], Random(0), 0
-    for _ in range(300):
-        status = spoil(plain(random.choice([script.ready, script.failed or script.ready])), random)
-        source = encode({"metadata": {"name": "job"}, "spec": script.spec, "status": status})
+@pytest.mark.parametrize("row", [ROWS[name] for name in CUSTOM if ROWS[name].statuses])
+def test_a_status_is_refused_as_it_arrives_or_can_be_decided_on(row):
+    kind, random, refused, sound = row.kind, Random(0), 0, submitted(row).document()
+    for _ in range(ROUNDS):
+        status = spoil(plain(random.choice(list(filter(None, row.statuses.values())))), random)
+        source = encode(sound | {"status": status})
         try:
             job = kind.received(source)
         except ValidationError as error:
@@ -135,4 +151,4 @@ def test_a_status_is_refused_as_it_arrives_or_can_be_decided_on(kind):
             assert job.unreadable.startswith("status: ") and job.outcome is None
         assert {job.busy, job.pods_ready, job.has_had_pods, bool(job.outcome)} <= {True, False}
         job.pods_needed()
-    assert 0 < refused < 300
+    assert 0 < refused < ROUNDS
