@@ -54,7 +54,8 @@ class ServingSet(WithTemplates, frozen=True):
 
     @property
     def is_held(self) -> bool:
-        return all(_OUR_GATES[0] in (self.pod_field(g, GATES) or ()) for g in self.pod_groups())
+        specs = (self._pod_map(each, "spec") for each in self.pod_groups())
+        return all(_OUR_GATES[0] in _gates_in(spec) for spec in specs)
 
     def held(self) -> Self:
         labels = PodJob.watched | {names.SET: self.name}
@@ -305,9 +306,12 @@ class Replica(Composite, frozen=True, kw_only=True):
         return self.with_each((m for m in self.members if m.is_live and m.is_gated), shown)
 
 
+def _gates_in(spec: Json) -> list[Json]:
+    return convert(dig(spec, "schedulingGates", []), list[Json])
+
+
 def _other_gates(spec: Json) -> list[Json]:
-    gates = convert(dig(spec, "schedulingGates", []), list[Json])
-    return [each for each in gates if each not in _OUR_GATES]
+    return [each for each in _gates_in(spec) if each not in _OUR_GATES]
 
 
 def _essence(value: Any) -> Any:

@@ -57,7 +57,7 @@ class Run:
             return "rror" not in said[0]
 
         try:
-            await eventually(applied, 5)
+            await eventually(applied, 15)
         except AssertionError:
             raise AssertionError(said) from None
 

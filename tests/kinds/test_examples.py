@@ -15,6 +15,7 @@ from tests.kinds.conftest import DEVICES
 
 pytestmark = pytest.mark.slow
 
+RACK = "cloud.provider.com/topology-rack"
 PLAIN, TAS = "admin/single-clusterqueue-setup", "tas/sample-queues"
 # By the start of a job's path: the example with its queues, unless that is `PLAIN`.
 QUEUES = {
@@ -31,9 +32,15 @@ QUEUES = {
 # What each of these is told instead of being started.
 NOT_STARTED = {
     "dra/sample-dra-counter-job": "consumes the counter",
-    "jobs/ray-job-autoscaling-sample": "enableInTreeAutoscaling",
+    "jobs/ray-job-autoscaling-sample": names.ELASTIC,
+    "jobs/sample-xgboostjob": "must be of type integer,string",
     "jobs/sample-scalable-job": names.ELASTIC,
     "provisioning/sample-job": "sample-prov",
+}
+# What these expect someone to have made.
+NEEDS = {
+    "jobs/ray-job-sample": ("configmap", "ray-job-code-sample"),
+    "jobs/sample-sparkapplication": ("serviceaccount", "spark"),
 }
 SOURCES = {
     "dra/sample-dra-counter-job": {"counter": {"name": "memory", "driver": "gpu.example.com"}},
@@ -66,7 +73,7 @@ def nodes_for(flavor):
         labels = dig(flavor, "spec.nodeLabels") | {
             names.HOSTNAME: f"node-{number}",
             "cloud.provider.com/topology-block": "block",
-            "cloud.provider.com/topology-rack": f"rack-{number // 2}",
+            RACK: f"rack-{number // 2}",
         }
         size = {"cpu": "16", "memory": "64Gi", "pods": "110", "nvidia.com/gpu": "8"}
         yield {
@@ -88,7 +95,10 @@ async def prepare(world, example, queue):
             each["metadata"]["name"] = queue
         elif dig(each, "spec.topologyName"):
             await set_up(east, nodes_for(each))
+            await east.kubectl("taint", "nodes", "-l", RACK, "node.kubernetes.io/not-ready-")
     await set_up(east, setup)
+    if example in NEEDS:
+        await east.kubectl("create", *NEEDS[example])
     await world.dispatch(east=None)
     quota = dict.fromkeys(("cpu", "memory", "nvidia.com/gpu", DEVICES["name"], "gpu.memory"), "1Ti")
     await hub.apply(

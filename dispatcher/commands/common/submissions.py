@@ -137,7 +137,8 @@ async def _workload_of(hub: Session, job: Job) -> Workload | None:
     usual = await hub.client.get(Workload, Key(job.namespace, workload_name(job)))
     if usual and usual.job_uid == job.uid:
         return usual
-    own = await hub.all(Workload, Scope(job.namespace, labels=uid_label(job)))
+    labels = {} if job.is_external else uid_label(job)  # Another controller may set none.
+    own = await hub.all(Workload, Scope(job.namespace, labels=labels))
     return next((each for each in own if each.job_uid == job.uid), None)
 
 
