@@ -39,12 +39,14 @@ class Owners:
                 break
             if isinstance(parent, PodJob):
                 through_pod = child.resource.kind
-            elif type(parent) in self._queued and (
-                parent.queue or self._config.manage_jobs_without_queue_name
-            ):
-                return not through_pod or through_pod in parent.children_of_pods
+            elif self._is_queued(parent) and through_pod in ("", *parent.children_of_pods):
+                return True
             child = parent
         return False
+
+    def _is_queued(self, parent: Submission) -> bool:
+        is_wanted = parent.queue or self._config.manage_jobs_without_queue_name
+        return type(parent) in self._queued and bool(is_wanted)
 
     def _could_make(self, kind: type[Submission], child: Object) -> bool:
         """Pods and ReplicaSets own much, so they count only for an object with a job's marks."""

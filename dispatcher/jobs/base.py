@@ -85,6 +85,11 @@ class Job(WithTemplates, frozen=True):
         return None
 
     @property
+    def is_kept_at_rest(self) -> bool:
+        """Whether an operator that sees it suspended would undo any status but a result."""
+        return False
+
+    @property
     def has_had_pods(self) -> bool:
         """Whether its status shows that any pod was ever created."""
         return self.pods_ready
@@ -170,11 +175,14 @@ class Job(WithTemplates, frozen=True):
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
         """Return the hub's job with the status of the one that runs on a worker."""
-        return self.but_at({"status": remote.at("status")}) if remote.at("status") else self
+        is_undone = (self.is_kept_at_rest or remote.is_kept_at_rest) and not remote.outcome
+        status = None if is_undone else remote.at("status")
+        return self.but_at({"status": status}) if status else self
 
     def at_rest(self, now: Instant) -> Self:
         """Return the hub's job with the status of one that runs nowhere."""
-        return self.but_at({"status": None}) if self.at("status") else self
+        has_status = self.at("status") and not self.is_kept_at_rest
+        return self.but_at({"status": None}) if has_status else self
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
         """Return the hub's job as finished, when its status on the worker is no longer there."""

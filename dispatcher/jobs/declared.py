@@ -23,7 +23,7 @@ class DeclaredJob(Job, frozen=True):
             cls.resource = declared.resource
             cls.suspend_path, cls.ttl_path = declared.suspend, declared.ttl
             cls.managed_by_path, cls.own_controller = declared.managed_by, declared.own_controller
-            cls.has_managed_by = bool(declared.managed_by)
+            cls.has_managed_by = vars(cls).get("has_managed_by", bool(declared.managed_by))
             cls.children, cls.name_label = declared.children, declared.name_label
             if "framework" not in vars(cls):
                 cls.framework = f"{cls.resource.group}/{declared.kind.lower()}"
@@ -71,11 +71,11 @@ class DeclaredJob(Job, frozen=True):
 
     @property
     def dispatchable(self) -> bool:
-        return self.has_managed_by and super().dispatchable
+        return bool(self.managed_by_path) and super().dispatchable
 
     @property
     def why_not_dispatchable(self) -> str:
-        if self.has_managed_by:
+        if self.managed_by_path:
             return ""
         return (
             f"{self.resource.kind} is declared without managedBy, so its jobs can run only in the "

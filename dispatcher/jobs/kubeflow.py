@@ -59,9 +59,20 @@ class TFJob(KubeflowJob, frozen=True):
 
 
 class JAXJob(KubeflowJob, frozen=True):
+    """Its operator ignores `managedBy`, so a dispatched one stays suspended on the hub."""
+
     resource = Resource("kubeflow.org/v1", "JAXJob", "jaxjobs")
     replicas_path = "spec.jaxReplicaSpecs"
     roles = ("Worker",)
+    has_managed_by = False
+
+    @property
+    def is_kept_at_rest(self) -> bool:
+        return self.reported.holding("Suspended") is not None
+
+    @property
+    def waiting(self) -> bool:
+        return self.suspended and not self.busy
 
 
 class XGBoostJob(KubeflowJob, frozen=True):

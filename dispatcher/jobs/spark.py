@@ -123,13 +123,9 @@ class SparkApplication(Job, frozen=True):
         state, message = self._state, self.reported.application_state.error_message
         return Outcome(state == "COMPLETED", message) if state in ("COMPLETED", "FAILED") else None
 
-    def mirroring(self, remote: Self, now: Instant) -> Self:
-        """An operator on the hub would undo any state but a result, since the job is suspended."""
-        is_undone = self._state in _SUSPENDED or remote._state in _SUSPENDED
-        return self if is_undone and not remote.outcome else super().mirroring(remote, now)
-
-    def at_rest(self, now: Instant) -> Self:
-        return self if self._state in _SUSPENDED else super().at_rest(now)
+    @property
+    def is_kept_at_rest(self) -> bool:
+        return self._state in _SUSPENDED
 
     def ended(self, outcome: Outcome, now: Instant) -> Self:
         state = "COMPLETED" if outcome.succeeded else "FAILED"

@@ -69,7 +69,9 @@ class Fleet:
                 self.check_offer(new, self.workloads[new.labels[names.HUB_WORKLOAD]])
             return
         pods = self.pods_of(old.uid)
-        if old.holds_quota and not (new and new.holds_quota):
+        # An operator may report a result first, and then stop the pods that are left.
+        has_operator = old.owner and "." in old.owner.api_version
+        if old.holds_quota and not (new and (new.holds_quota or (new.finished and has_operator))):
             assert not pods, f"{old.name} lost its quota while it had pods"
         if new is None:
             return

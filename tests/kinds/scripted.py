@@ -27,7 +27,7 @@ async def operate(side, row):
 
 
 async def _run_job(side, row, job):
-    if job.outcome or (job.has_managed_by and job.managed_by):
+    if job.outcome or (row.heeds_managed_by and job.managed_by):
         return
     own = Scope(job.namespace, labels={_MADE_FOR: job.uid})
     pods, stage = (await side.client.list(Pod, own)).objects, None
@@ -82,7 +82,8 @@ async def _apply_set(side, lws, owner, role, size):
     if found := await side.get(StatefulSet, owner.name):
         resized = found.but_at({"spec.replicas": size["replicas"]})
         return found if resized is found else await side.client.update(resized)
-    metadata = {"name": owner.name, "namespace": lws.namespace, "labels": labels}
+    metadata = {"name": owner.name, "namespace": lws.namespace}
+    metadata |= {"labels": lws.labels | labels, "annotations": lws.annotations}
     metadata["ownerReferences"] = [plain(owner.as_owner())]
     new = StatefulSet.of({"metadata": metadata, "spec": spec | {"template": template}})
     return await side.client.create(new)

@@ -56,6 +56,7 @@ class Row(NamedTuple):
     statuses: dict = {}
     # What the operator's pods have besides the labels of their template.
     pod_labels: dict = {}
+    heeds_managed_by: bool = True
     ends: bool = True
     workloads: int = 1
     # How commands name it.
@@ -215,7 +216,7 @@ ROWS = {
     ),
     "PyTorchJob": kubeflow(PyTorchJob, "pytorch", {"Master": 1, "Worker": 1}),
     "TFJob": kubeflow(TFJob, "tensorflow", {"Chief": 1, "Worker": 1}),
-    "JAXJob": kubeflow(JAXJob, "jax", {"Worker": 2}),
+    "JAXJob": kubeflow(JAXJob, "jax", {"Worker": 2})._replace(heeds_managed_by=False),
     "XGBoostJob": kubeflow(XGBoostJob, "xgboost", {"Master": 1, "Worker": 1}),
     "PaddleJob": kubeflow(PaddleJob, "paddle", {"Worker": 2}),
     "MPIJob": kubeflow(MPIJob, "main", {"Launcher": 1, "Worker": 1}, "mpi-operator"),

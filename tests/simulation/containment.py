@@ -3,6 +3,7 @@
 from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.api.workload import Workload
+from dispatcher.jobs.leaderworkerset import LWS_LABEL
 from tests.simulation.controllers import KINDS
 from tests.simulation.server import deleting, owners_of, uid_of
 from tests.simulation.world import LAB, QUEUE
@@ -57,6 +58,6 @@ class Containment:
             metadata = job["metadata"]
             lines = (key.startswith(names.STATUS) for key in metadata.get("annotations", {}))
             told = any(lines) or uid_of(job) in explained or dig(job, "spec.replicas") == 0
-            is_queued = names.QUEUE in metadata["labels"]
+            is_queued = names.QUEUE in metadata["labels"] and LWS_LABEL not in metadata["labels"]
             if metadata["namespace"] == LAB and is_queued and not (told or deleting(job)):
                 yield f"{metadata['name']} is not told why it waits", LONGEST_SILENCE

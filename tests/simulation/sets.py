@@ -8,7 +8,6 @@ from dispatcher.jobs.leaderworkerset import LWS_LABEL, LeaderWorkerSet
 from dispatcher.jobs.pod import PodJob
 from dispatcher.jobs.statefulset import StatefulSet
 from tests.simulation.server import (
-    SUBMISSION,
     deleting,
     key_of,
     labels_of,
@@ -60,27 +59,27 @@ def run_leader_worker_set(server, found):
     (namespace, name), templates = key_of(found), dig(found, "spec.leaderWorkerTemplate")
     replicas, workers, ready = dig(found, "spec.replicas"), templates["size"] - 1, 0
     leaders = templates.get("leaderTemplate", templates["workerTemplate"])
-    _apply(server, name, found, LeaderWorkerSet, {"replicas": replicas, "template": leaders})
+    _apply(server, found, found, LeaderWorkerSet, {"replicas": replicas, "template": leaders})
     for index in range(replicas):
         leader = server.objects["pods"].get((namespace, f"{name}-{index}"))
         spec = {"replicas": workers, "ordinals": {"start": 1}}
         spec["template"] = templates["workerTemplate"]
         has_workers = workers and leader and not deleting(leader)
-        theirs = _apply(server, name, leader, PodJob, spec) if has_workers else None
+        theirs = _apply(server, found, leader, PodJob, spec) if has_workers else None
         ready += is_ready(leader) and dig(theirs, "status.readyReplicas", 0) == workers
     status = {"replicas": replicas, "readyReplicas": ready, "hpaPodSelector": LWS_LABEL}
     server.patch("leaderworkersets", key_of(found), {"status": status}, status=True)
 
 
-def _apply(server, set_name, owner, kind, spec):
-    """The StatefulSet has the name of its owner. That of the workers is never updated."""
-    labels = {LWS_LABEL: set_name, "for": key_of(owner)[1]}
+def _apply(server, lws, owner, kind, spec):
+    """It has its owner's name, and the set's queue label too. That of the workers is not updated."""
+    labels = {LWS_LABEL: key_of(lws)[1], "for": key_of(owner)[1]}
     template = merged(spec["template"], {"metadata": {"labels": labels}})
     spec = spec | {"template": template, "podManagementPolicy": "Parallel"}
     if found := server.objects["statefulsets"].get(key_of(owner)):
         is_updated = kind is LeaderWorkerSet and uid_of(owner) in owners_of(found)
         return server.patch("statefulsets", key_of(owner), {"spec": spec}) if is_updated else found
     metadata = dict(zip(("namespace", "name"), key_of(owner), strict=True)) | _owned_by(owner, kind)
-    metadata["labels"] = labels | {SUBMISSION: template["metadata"]["labels"][SUBMISSION]}
+    metadata |= {"labels": labels_of(lws) | labels, "annotations": lws["metadata"]["annotations"]}
     spec["selector"] = {"matchLabels": labels}
     return server.create("statefulsets", {"metadata": metadata, "spec": spec})
