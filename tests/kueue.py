@@ -19,8 +19,10 @@ BINARY = os.environ.get("HUBQ_KUEUE")
 NAMESPACE = "kueue-system"
 HOOKED = {
     "batch/v1": ("job",),
+    "/v1": ("pod",),
     names.KUEUE_API: ("workload", "clusterqueue", "resourceflavor"),
 }
+_IN_A_GROUP = {"matchExpressions": [{"key": names.POD_GROUP, "operator": "Exists"}]}
 
 
 def crds():
@@ -46,6 +48,7 @@ def webhooks(plane):
                 "name": f"{verb}-{kind}.kueue.x-k8s.io",
                 "clientConfig": {"url": _url(plane, verb, api, kind), "caBundle": authority},
                 "rules": [_rule(api, kind, verb)],
+                "objectSelector": _IN_A_GROUP if kind == "pod" else {},
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
             }
@@ -124,6 +127,6 @@ def _configuration(plane):
         "controller": {
             "groupKindConcurrency": {"Job.batch": 5, f"Workload.{names.KUEUE_GROUP}": 10}
         },
-        "integrations": {"frameworks": ["batch/job"]},
+        "integrations": {"frameworks": ["batch/job", "pod"]},
         "featureGates": {"VisibilityOnDemand": False},
     }

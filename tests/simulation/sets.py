@@ -72,7 +72,7 @@ def run_leader_worker_set(server, found):
 
 
 def _apply(server, lws, owner, kind, spec):
-    """It has its owner's name, and the set's queue label too. That of the workers is not updated."""
+    """It has its owner's name and the set's queue label. That of the workers is not updated."""
     labels = {LWS_LABEL: key_of(lws)[1], "for": key_of(owner)[1]}
     template = merged(spec["template"], {"metadata": {"labels": labels}})
     spec = spec | {"template": template, "podManagementPolicy": "Parallel"}

@@ -13,6 +13,7 @@ from tests.fleet.conftest import PRIORITIES
 from tests.fleet.world import world_in
 
 WORKERS = ("east", "west", "north")
+SETTINGS = {"integrations": {"frameworks": ["batch/job", "pod"]}}
 
 
 @pytest.fixture(scope="package")
@@ -20,7 +21,7 @@ async def fleet(tmp_path_factory):
     crds = dict.fromkeys(("hub", *WORKERS), tuple(kueue.crds()))
     binaries.fetch()
     root = tmp_path_factory.mktemp("stock")
-    async with sandbox.running(root, WORKERS, {}, print, crds=crds) as running:
+    async with sandbox.running(root, WORKERS, SETTINGS, print, crds=crds) as running:
         for plane in running.planes:
             for name, value in PRIORITIES.items():
                 await plane.apply(queues.kueue("WorkloadPriorityClass", name, value=value))

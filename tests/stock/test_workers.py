@@ -16,6 +16,9 @@ from tests import kueue
 from tests.fleet.basics import UNKEPT, eventually
 from tests.fleet.placement.test_best_fit import BEST_FIT, offers, preempted
 from tests.fleet.placement.test_progress import keeps_its_progress
+from tests.kinds.run import Run, dispatch, give_quota
+from tests.kinds.table import ROWS
+from tests.kinds.test_pod_groups import member, shows
 
 STRATEGIES = pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
 
@@ -212,3 +215,25 @@ async def test_with_kueues_account_it_starts_afresh_and_says_so(world):
         return "ProgressLost" in [each.reason for each in await world.hub.events("sweep")]
 
     await eventually(is_told)
+
+
+@pytest.mark.slow
+async def test_a_pod_group_is_mended_moved_and_finished_on_a_stock_worker(world):
+    hub, east, _, north = world.sides
+    for side in (east, north):  # An account that was made for Kueue lacks this right.
+        account = f"--serviceaccount={kueue.NAMESPACE}:multikueue"
+        await side.kubectl("create", "role", "patch", "--verb=patch", "--resource=pods")
+        await side.kubectl("create", "rolebinding", "patch", "--role=patch", account)
+    await dispatch(world, east=1, north=0)
+    run = await Run(hub, ROWS["PodGroup"]).submit([member("a"), member("b")])
+    await run.runs_on(east)
+    await run.end_pods(east, ["a"], code=1)
+    await shows(hub, "a", "Failed")
+    await run.submit([member("again")])
+    assert {pod.name for pod in await run.runs_on(east)} == {"again", "b"}
+
+    await give_quota(north, 1)
+    await hub.hubq("move", "podgroup/train", "-n", world.name)
+    await run.runs_on(north)
+    await run.end_pods(north)
+    await hub.hubq("wait", "podgroup/train", "-n", world.name, "--timeout", "30s")

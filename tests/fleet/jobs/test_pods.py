@@ -14,6 +14,9 @@ from tests import upstream
 from tests.fleet.basics import eventually
 from tests.fleet.serving import deploy, rolled_out, submit_pod
 from tests.fleet.submitted import Submitted
+from tests.kinds.run import Run, dispatch
+from tests.kinds.table import ROWS
+from tests.kinds.test_pod_groups import member
 
 RUNS = int(os.environ.get("HUBQ_RUNS", 1))
 
@@ -210,3 +213,16 @@ async def test_kueues_pod_and_deployment_run_unchanged(world):
     await hub.sees(Deployment, "nginx-deployment", lambda found: found.ready_replicas == 3)
     done = await eventually(lambda: [each for each in hub.workloads if each.finished])
     assert (await Submitted(hub, await hub.get(PodJob, done[0].owner.name)).ended()).succeeded
+
+
+async def test_a_group_waits_until_it_is_whole_and_then_runs_on_one_worker(world):
+    hub, east, west = world.sides[:3]
+    await dispatch(world, east="250m", west="500m")
+    run = await Run(hub, ROWS["PodGroup"]).submit([member("a")])
+    await hub.sees(PodJob, "a", lambda pod: "has 1 of its 2 pods" in str(pod.annotations))
+    assert not east.copies + west.copies
+
+    await run.submit([member("b")])
+    await run.runs_on(west)
+    await run.end_pods(west)
+    await hub.hubq("wait", "podgroup/train", "-n", world.name, "--timeout", "30s")
