@@ -177,7 +177,7 @@ def _judged(submitted: Submitted, goal: Goal, is_gone: bool) -> Verdict | None:
     (job, workload), state = submitted, submitted.state
     cluster = workload.status.cluster_name if workload else ""
     place = f" on worker {cluster}" if cluster else ""
-    if state in ("Succeeded", "Failed") and job and not (job.outcome or is_gone):
+    if state in ("Succeeded", "Failed") and job and not (job.outcome or job.is_external or is_gone):
         return None  # The Workload gets the result first, and a script may read the job next.
     if state == "Succeeded":
         return _verdict(submitted, 0, f"has succeeded{place}")

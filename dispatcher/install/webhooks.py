@@ -58,6 +58,7 @@ _SPEC_IS_SPARED = sorted(
     if each.kind not in _ROLLED_OUT
 )
 _SUSPENDS = sorted({"?" + kind.suspend_path.replace(".", ".?") for kind in kinds.KINDS})
+_MANAGERS = ("?spec.?managedBy", "?spec.?runPolicy.?managedBy")
 _GATED = f"?spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{names.ADMISSION_GATE}')"
 # A manifest that is applied again changes `suspend` too. A job's owner may suspend it.
 _STARTS_OR_STOPS = " || ".join(
@@ -67,7 +68,7 @@ _STARTS_OR_STOPS = " || ".join(
             f"object.{path}.orValue(false) != true)"
             for path in _SUSPENDS
         ),
-        _differs(_GATED),
+        *map(_differs, (_GATED, *_MANAGERS)),
         f"!(request.kind.group + '/' + request.kind.kind in {_SPEC_IS_SPARED}) && "
         + _differs("?spec"),
     ]

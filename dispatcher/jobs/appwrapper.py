@@ -10,7 +10,7 @@ from typing import Any, Self
 from msgspec import ValidationError
 
 from dispatcher.api.documents import Json, dig, put
-from dispatcher.api.meta import Instant, Metadata, Model, Resource
+from dispatcher.api.meta import Instant, Metadata, Model, Resource, encode
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import PodSet
 from dispatcher.jobs.base import Job, Outcome, PodGroup
@@ -43,6 +43,11 @@ class _DeclaredPods(Model, frozen=True):
 class _Component(Model, frozen=True):
     template: Json = {}
     pod_sets: tuple[_DeclaredPods, ...] = ()
+
+    @property
+    def may_have_pods(self) -> bool:
+        is_job = self.template.get("kind") in ("TrainJob", "SparkApplication")
+        return is_job or b'"containers":[' in encode(self.template)
 
     def pod_groups(self) -> list[PodGroup]:
         """Return them without names, and with paths that begin at the component."""
@@ -95,6 +100,9 @@ class AppWrapper(Job, frozen=True):
         return template
 
     def flaws(self) -> Iterator[str]:
+        for at, component in enumerate(self.read("spec.components", list[_Component], [])):
+            if component.may_have_pods and not component.pod_groups():
+                yield f"spec.components[{at}] has pods, so it needs podSets"
         yield from super().flaws()
         for group in self.pod_groups():
             if not self.at(f"{group.template_path}.spec.containers"):

@@ -144,6 +144,11 @@ class Job(WithTemplates, frozen=True):
         if not 1 <= (count := len(self.pod_sets())) <= MAX_POD_SETS:
             yield f"it has {count} pod templates, and needs from 1 to {MAX_POD_SETS}"
 
+    @property
+    def is_edited_freely(self) -> bool:
+        """True if an edit can give it a flaw. Kubernetes guards its own kinds."""
+        return "." in self.resource.group
+
     def added_by_operator(self) -> list[Json]:
         """Return, as containers, the variables that its operator adds to the templates."""
         return []

@@ -111,6 +111,10 @@ class Composite(Job, Assembled, frozen=True, kw_only=True):
         """Return the next write that its members need, whatever its Workload does."""
         return None
 
+    @property
+    def is_edited_freely(self) -> bool:
+        return False  # The webhook judges the edits of its parts.
+
     def role_of(self, member: Member) -> str:
         return member.role
 

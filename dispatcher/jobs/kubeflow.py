@@ -1,8 +1,10 @@
 """The kinds of Kubeflow's training operator and MPI operator. They differ only in their names."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from dispatcher.api.declarations import DeclaredPodSet, KindDeclaration, Replacement, StatusTest
+from dispatcher.api.documents import Json
 from dispatcher.api.meta import Resource
 from dispatcher.jobs.declared import DeclaredJob
 
@@ -44,6 +46,12 @@ class KubeflowJob(DeclaredJob, frozen=True):
             on_worker=(Replacement(_CLEAN_UP, ("All",), by="Running"),),
         )
         super().__init_subclass__(**options)
+
+    def flaws(self) -> Iterator[str]:
+        """The operator takes a role in any case, and would run pods that are not charged."""
+        for role in sorted(self.read(self.replicas_path, Json, {}).keys() - set(self.roles)):
+            yield f"{self.replicas_path} has the role {role!r}: use {', '.join(self.roles)}"
+        yield from super().flaws()
 
 
 class PyTorchJob(KubeflowJob, frozen=True):

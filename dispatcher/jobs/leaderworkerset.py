@@ -254,13 +254,17 @@ class LeaderWorkerReplica(Replica, frozen=True, kw_only=True):
     # On a hub.
 
     def mirroring(self, remote: Self, now: Instant) -> Self:
-        return super().mirroring(remote, now)._counted_as(remote.pods_ready, now)
+        shown = super().mirroring(remote, now)
+        return shown._counted_as(remote.pods_ready, remote.parent.reported.replicas, now)
 
     def at_rest(self, now: Instant) -> Self:
-        return super().at_rest(now)._counted_as(False, now)
+        return super().at_rest(now)._counted_as(False, self.parent.reported.replicas, now)
 
-    def _counted_as(self, is_ready: bool, now: Instant) -> Self:
-        """Count the ready replicas in the status of a set that no operator on the hub looks at."""
+    def _counted_as(self, is_ready: bool, present: int, now: Instant) -> Self:
+        """Count the replicas in the status of a set that no operator on the hub looks at.
+
+        Those `present` on the worker include a rollout's surge, which then gets Workloads.
+        """
         parent = self.parent
         if self.members or parent.at("status.hpaPodSelector"):
             return self
@@ -268,11 +272,12 @@ class LeaderWorkerReplica(Replica, frozen=True, kw_only=True):
         before = set(re.findall("[0-9]+", (listed and listed.message) or ""))
         ready = {n for n in map(str, parent.indexes) if n in before} - {str(self.index)}
         ready |= {str(self.index)} if is_ready else set()
-        if ready == before:
+        replicas = present if ready else parent.replicas
+        if ready == before and (replicas == parent.reported.replicas or not listed):
             return self
         condition = new_condition(_READY, True, "OnWorker", ",".join(sorted(ready, key=int)), now)
         status = {
-            "replicas": parent.replicas,
+            "replicas": replicas,
             "readyReplicas": len(ready),
             "conditions": [condition],
         }

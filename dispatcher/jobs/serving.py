@@ -73,7 +73,15 @@ class ServingSet(WithTemplates, frozen=True):
 
     def edited_from(self, old: Self) -> Self:
         """A set that serves from before it was queued is left alone."""
-        return self.held() if old.is_held or not old.ready_replicas else self
+        return self if old.has_unqueued_pods else self.held()
+
+    @property
+    def has_unqueued_pods(self) -> bool:
+        return bool(self.replicas or self.reported.replicas) and not self.is_held
+
+    def portable(self) -> Self:
+        """Return the set as a worker gets it."""
+        return self
 
     def template(self, group: PodGroup) -> Json:
         template = super().template(group)
@@ -279,7 +287,7 @@ class Replica(Composite, frozen=True, kw_only=True):
             annotations=metadata.annotations | {names.PASSED_EDITS: self.parent.edits_digest}
         )
         named = metadata.but(name=self.parent.name)
-        parent = self.parent.of({"metadata": named, "spec": self.parent.at("spec")})
+        parent = self.parent.of({"metadata": named, "spec": self.parent.portable().at("spec")})
         new = type(self)(metadata=metadata, assembled=metadata, parent=parent)
         return new.with_additions([PodSetUpdate(g.name, pod_labels) for g in new.pod_groups()])
 

@@ -65,7 +65,7 @@ class SparkApplication(Job, frozen=True):
         return self.status_as(_Status)
 
     def pod_groups(self) -> list[PodGroup]:
-        configured = self._configured("spark.executor.instances") or "2"
+        configured = self._configured("spark.executor.instances") or "1"
         if not configured.isdecimal():
             raise ValidationError("spark.executor.instances must be a whole number")
         executors = self.read("spec.executor.instances", int, int(configured))
@@ -73,6 +73,10 @@ class SparkApplication(Job, frozen=True):
             PodGroup("driver", "spec.driver.template", 1),
             PodGroup("executor", "spec.executor.template", executors),
         ]
+
+    def held(self) -> Self:
+        """The number of executors is spelt out, since Spark's default is not the operator's."""
+        return super().held().but_at({"spec.executor.instances": self.pod_groups()[1].size})
 
     def template(self, group: PodGroup) -> Json:
         template, role = super().template(group), self._role(group.name)
@@ -189,9 +193,11 @@ class SparkApplication(Job, frozen=True):
             or self._setting(role, "cores", f"spark.{role}.cores")
             or "1"
         )
-        resources = {"requests": {"cpu": cpu, "memory": f"{self._memory_of(role)}Mi"}}
-        if gpu := self.read(f"spec.{role}.gpu", Json, {}):
-            resources["limits"] = {str(gpu.get("name")): str(gpu.get("quantity"))}
+        requests, limits = (
+            convert(dig(declared, f"resources.{part}", {}), Json) for part in ("requests", "limits")
+        )
+        requests |= {"cpu": cpu, "memory": f"{self._memory_of(role)}Mi"}
+        resources = {"requests": requests, "limits": limits | self._devices_of(role)}
         own = self._role(role)
         from_secrets = [
             {"name": name, "valueFrom": {"secretKeyRef": reference}}
@@ -205,6 +211,14 @@ class SparkApplication(Job, frozen=True):
             "envFrom": [*_items(declared, "envFrom"), *own.env_from],
         }
         return declared | {field: value for field, value in container.items() if value}
+
+    def _devices_of(self, role: str) -> Json:
+        devices = {}
+        for key, amount in self.read("spec.sparkConf", dict[str, str], {}).items():
+            if device := re.fullmatch(rf"(spark\.{role}\.resource\.(.+))\.amount", key):
+                devices[f"{self._configured(f'{device[1]}.vendor')}/{device[2]}"] = amount
+        gpu = self.read(f"spec.{role}.gpu", Json, {})
+        return devices | ({str(gpu.get("name")): str(gpu.get("quantity"))} if gpu else {})
 
     def _memory_of(self, role: str) -> int:
         """Return a pod's request in MiB: its heap, an overhead, and what an executor has beside."""

@@ -1,5 +1,7 @@
 """The adapter for StatefulSet. All its replicas are one job."""
 
+from typing import Self
+
 from dispatcher.api import names
 from dispatcher.api.meta import Resource
 from dispatcher.api.pods import Pod
@@ -17,6 +19,10 @@ class StatefulSet(ServingSet, frozen=True):
 
     def pod_groups(self) -> list[PodGroup]:
         return [PodGroup("main", "spec.template", self.replicas, ranks=_BY_ORDINAL)]
+
+    def portable(self) -> Self:
+        """An eviction deletes the set on its worker, and must not take its volumes along."""
+        return self.but_at({"spec.persistentVolumeClaimRetentionPolicy.whenDeleted": None})
 
 
 class StatefulSetJob(Replica, frozen=True):

@@ -274,6 +274,8 @@ def _job_gone_or_changed(case: Case, setup: Setup) -> Why | None:
     how = _drift(workload, job, setup)
     if how is None and workloads.was_edited(workload, job):
         how = "its pod template was edited"
+    if how is None and job.is_edited_freely and not job.prebuilt_workload:
+        how = next(job.flaws(), None)
     return Why(_JOB_CHANGED, f"The job changed: {how}") if how else None
 
 

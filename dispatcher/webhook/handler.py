@@ -91,7 +91,7 @@ class WebhookHandler:
         try:
             if refusal := await self._why_owner_is_false(namespace, old, new, sender):
                 return Verdict(new, refusal)
-            if old and (refusal := next(validation.to_changing_a_pod(old, new), "")):
+            if old and (refusal := next(validation.to_changing_a_part(old, new), "")):
                 return Verdict(new, refusal)
             if await self._owners.has_queued_ancestor(namespace, old or new):
                 return Verdict(new)
@@ -229,7 +229,7 @@ class WebhookHandler:
             return Verdict(new, missing)
         warning = ""
         if self._queues(old) and self._queues(new):
-            new, warning = _with_suspend_kept(old, new)
+            new, warning = _with_suspend_kept(old, _with_manager_kept(old, new))
         if self._queues(new):
             new = new.edited_from(old)
         if not new.queue or old.queue == new.queue:
@@ -260,6 +260,13 @@ def _is_finished(job: Submission) -> bool:
     with suppress(ValidationError):
         return isinstance(job, Job) and job.outcome is not None
     return False
+
+
+def _with_manager_kept(old: Submission, new: Submission) -> Submission:
+    """Undo a change of `managedBy`, which some CRDs allow. Two operators would run the job."""
+    if isinstance(old, Job) and isinstance(new, Job) and old.managed_by != new.managed_by:
+        return new.but_at({old.managed_by_path: old.at(old.managed_by_path)})
+    return new
 
 
 def _with_suspend_kept(old: Submission, new: Submission) -> tuple[Submission, str]:

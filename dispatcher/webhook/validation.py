@@ -39,8 +39,10 @@ def to_changing(old: Submission, new: Submission, has_default_queue: bool) -> It
         yield from _to_changing_a_job(old, new)
 
 
-def to_changing_a_pod(old: Submission, new: Submission) -> Iterator[str]:
-    """These hold also for a Pod that belongs to another job."""
+def to_changing_a_part(old: Submission, new: Submission) -> Iterator[str]:
+    """These hold also for a Pod or a StatefulSet that belongs to another job."""
+    if isinstance(old, ServingSet) and isinstance(new, ServingSet) and old.owner:
+        yield from _to_changing_a_set(old, new)
     if not (
         isinstance(old, PodJob)
         and isinstance(new, PodJob)
@@ -79,6 +81,8 @@ def _to_relabelling_a_service(old: Deployment | ServingSet, new: Submission) -> 
         yield f"the label {names.QUEUE} cannot be removed from a {kind}"
     added = new.labels.keys() - old.labels.keys()
     added_priority = names.PRIORITY_CLASS in added and isinstance(old, Deployment)
+    if isinstance(old, ServingSet) and new.queue and not old.queue and old.has_unqueued_pods:
+        yield f"its pods have started without a queue: scale the {kind} to 0 first"
     if old.ready_replicas and (old.queue != new.queue or added_priority):
         label = names.QUEUE if old.queue != new.queue else names.PRIORITY_CLASS
         yield (
@@ -92,7 +96,7 @@ def _to_changing_a_set(old: ServingSet, new: ServingSet) -> Iterator[str]:
     if old.is_held and old.needs != new.needs:
         yield (
             "its pods' resources, nodes and group size can change only while it has no replicas: "
-            f"scale the {old.resource.kind} to 0 first"
+            f"scale the {'LeaderWorkerSet' if old.owner else old.resource.kind} to 0 first"
         )
 
 

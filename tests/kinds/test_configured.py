@@ -18,7 +18,7 @@ from tests.fleet.basics import eventually, pod_template
 from tests.fleet.submitted import Submitted
 from tests.kinds.conftest import Pipeline
 from tests.kinds.run import Run, dispatch, manifests_of
-from tests.kinds.table import NAME, Declared, templates
+from tests.kinds.table import NAME, SETTINGS_MAP, Declared, templates
 
 pytestmark = pytest.mark.slow
 declared = pytest.mark.parametrize("row", ["declared"], indirect=True)
@@ -109,3 +109,15 @@ async def test_a_train_job_says_where_its_runtime_is_missing(world, row):
     (manifest,) = manifests_of(row, [runtime])
     await east.apply(manifest | {"metadata": manifest["metadata"] | {"namespace": world.name}})
     await run.runs_on(east)
+
+
+@pytest.mark.parametrize("row", ["TrainJob", "declared"], indirect=True)
+async def test_a_manifest_that_replaces_a_job_does_not_bring_it_back_to_the_hub(world, team, row):
+    await world.hub.kubectl("create", "configmap", SETTINGS_MAP)
+    run = await Run(world.hub, row).submit(None, {names.AVOID_CLUSTERS: "west-pool"})
+    await run.runs_on(world.east)
+    await world.hub.sees(row.kind, NAME, lambda found: not found.suspended)
+
+    without = '{"spec": {"managedBy": null}}'
+    await world.hub.kubectl("patch", row.reference, "--type=merge", "-p", without)
+    assert (await world.hub.get(row.kind, NAME)).dispatchable

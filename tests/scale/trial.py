@@ -211,7 +211,8 @@ class Trial:
 
 async def _call_webhook(url, answer_times):
     job = floor.job("new", {names.QUEUE: "queue-0"})
-    request = {"uid": "1", "kind": {"kind": "Job"}, "operation": "CREATE", "namespace": "team-0"}
+    request = {"uid": "1", "operation": "CREATE", "namespace": "team-0"}
+    request["kind"] = {"group": "batch", "kind": "Job"}
     unverified = aiohttp.TCPConnector(ssl=False)
     async with aiohttp.ClientSession(connector=unverified, raise_for_status=True) as session:
         while True:

@@ -904,12 +904,14 @@
         != true) || object.?spec.?suspend != oldObject.?spec.?suspend && (!has(object.metadata.ownerReferences)
         || object.?spec.?suspend.orValue(false) != true) || object.?spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''kueue.x-k8s.io/admission'') != oldObject.?spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''kueue.x-k8s.io/admission'') || !(request.kind.group + ''/'' + request.kind.kind
-        in [''/Pod'', ''apps/Deployment'', ''batch/Job'', ''jobset.x-k8s.io/JobSet'', ''kubeflow.org/JAXJob'',
-        ''kubeflow.org/MPIJob'', ''kubeflow.org/PaddleJob'', ''kubeflow.org/PyTorchJob'', ''kubeflow.org/TFJob'',
-        ''kubeflow.org/XGBoostJob'', ''ray.io/RayCluster'', ''ray.io/RayJob'', ''sparkoperator.k8s.io/SparkApplication'',
-        ''trainer.kubeflow.org/TrainJob'', ''workload.codeflare.dev/AppWrapper'']) && object.?spec !=
-        oldObject.?spec) && !(request.?options.?fieldManager.orValue('''') == ''hubq'' && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'}
+        gate.name == ''kueue.x-k8s.io/admission'') || object.?spec.?managedBy != oldObject.?spec.?managedBy
+        || object.?spec.?runPolicy.?managedBy != oldObject.?spec.?runPolicy.?managedBy || !(request.kind.group
+        + ''/'' + request.kind.kind in [''/Pod'', ''apps/Deployment'', ''batch/Job'', ''jobset.x-k8s.io/JobSet'',
+        ''kubeflow.org/JAXJob'', ''kubeflow.org/MPIJob'', ''kubeflow.org/PaddleJob'', ''kubeflow.org/PyTorchJob'',
+        ''kubeflow.org/TFJob'', ''kubeflow.org/XGBoostJob'', ''ray.io/RayCluster'', ''ray.io/RayJob'',
+        ''sparkoperator.k8s.io/SparkApplication'', ''trainer.kubeflow.org/TrainJob'', ''workload.codeflare.dev/AppWrapper''])
+        && object.?spec != oldObject.?spec) && !(request.?options.?fieldManager.orValue('''') == ''hubq''
+        && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'}
     - {name: not-from-a-hub, expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/multikueue-origin''].hasValue()
         && authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed())'}
     - when: [batch/job]

@@ -172,7 +172,8 @@ def mirror(
 ) -> Action:
     """Return the next step for a committed Workload: show its job's status, finish or evict it."""
     if not job.dispatchable:  # Someone has lifted a Pod's gate, so that it runs on the hub too.
-        return workloads.halt(job, workload, now)
+        has_lost_its_mark = job.suspended and evict(workload, _why_unfit(job), now)
+        return has_lost_its_mark or workloads.halt(job, workload, now)
     if job.dispatched() is not job:
         until = launch_first_until(workload, now)
         return Wait(until) if until else Update(job.dispatched())

@@ -1,0 +1,121 @@
+"""What is charged, refused and sent for the kinds whose pods take some working out."""
+
+import pytest
+
+from dispatcher.api import names
+from dispatcher.api.documents import dig
+from dispatcher.api.meta import plain
+from dispatcher.jobs import kinds, workloads
+from dispatcher.jobs.leaderworkerset import LeaderWorkerReplica
+from dispatcher.jobs.pod import PodJob
+from dispatcher.lifecycle import steps
+from dispatcher.placement.cycle.copies import Ownership, job_for
+from dispatcher.webhook import validation
+from tests.kinds.table import ROWS, templates
+from tests.pure.cluster import START, Cluster
+
+POD = templates()()
+UNDECLARED = {"quotaCheckStrategy": "IgnoreUndeclared"}
+
+
+def made(name, changes=None):
+    metadata = {"name": "job", "namespace": "default", "uid": "job", "labels": {names.QUEUE: "q"}}
+    (document,) = ROWS[name].objects(templates())
+    return ROWS[name].kind.of(document | {"metadata": metadata}).but_at(changes or {})
+
+
+def sent(job):
+    workload = workloads.workload_for(job, (), START)
+    return job_for(job, workload, Ownership("hub", "uid", 1), "east")
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "complaint"),
+    [
+        ("TFJob", {"spec.tfReplicaSpecs.Ps": {"template": POD}}, "has the role 'Ps': use Chief"),
+        ("SparkApplication", {"spec.mode": "client"}, "spec.mode"),
+        ("SparkApplication", {"spec.dynamicAllocation.enabled": True}, "dynamic allocation"),
+        ("AppWrapper", {"spec.components.0.template.kind": "CronJob"}, "so it needs podSets"),
+        ("LeaderWorkerSet", {"metadata.uid": None, "spec.replicas": 121}, "120 replicas"),
+    ],
+)
+def test_a_job_whose_pods_would_not_be_charged_is_refused(name, changes, complaint):
+    assert list(validation.to_creating(made(name).held())) == []
+    assert complaint in next(validation.to_creating(made(name, changes).held()))
+
+
+def test_an_edit_that_makes_such_a_job_evicts_it():
+    job, cluster = made("SparkApplication").held(), Cluster(resources=UNDECLARED)
+    cluster.queue("q", 9)
+    cluster.put(workloads.workload_for(job, (), START).with_metadata(uid="workload"))
+    cluster.settle()
+    (holder,) = cluster.workloads.values()
+    assert (
+        steps.next_step(steps.Case(holder, job), cluster.scheduler, START) is steps.RunnerStep.RUN
+    )
+
+    edited = job.but_at({"spec.dynamicAllocation.enabled": True})
+    step = steps.next_step(steps.Case(holder, edited), cluster.scheduler, START)
+    assert "dynamic allocation" in step.object.evicted.message
+
+
+GPU = {"nvidia.com/gpu": "2"}
+CONFIGURED = {
+    "spark.executor.resource.gpu.amount": "2",
+    "spark.executor.resource.gpu.vendor": "nvidia.com",
+}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"spec.executor.gpu": {"name": "nvidia.com/gpu", "quantity": 2}},
+        {"spec.sparkConf": CONFIGURED},
+        {"spec.executor.template.spec.containers": [{"name": "a", "resources": {"limits": GPU}}]},
+    ],
+)
+def test_spark_is_charged_its_gpus_however_it_asks_and_its_memory_with_the_overhead(changes):
+    driver, executor = (plain(each.pod) for each in made("SparkApplication", changes).pod_sets())
+    requests = {"cpu": "250m", "memory": "896Mi"}
+    assert dig(driver, "spec.containers.0.resources") == {"requests": requests}
+    assert dig(executor, "spec.containers.0.resources") == {"requests": requests, "limits": GPU}
+
+
+def test_spark_gets_the_operators_default_of_one_executor():
+    job = made("SparkApplication", {"spec.executor.instances": None}).held()
+    assert sent(job).at("spec.executor.instances") == job.pod_sets()[1].count == 1
+
+
+def test_a_stateful_set_keeps_its_volumes_on_a_worker():
+    policy = "spec.persistentVolumeClaimRetentionPolicy"
+    submitted = made("StatefulSet", {policy: {"whenDeleted": "Delete", "whenScaled": "Delete"}})
+    assert sent(kinds.first_job_of(submitted.held())).parent.at(policy) == {"whenScaled": "Delete"}
+
+
+@pytest.mark.parametrize(
+    ("replicas", "pods", "is_refused"), [(2, 2, True), (0, 1, True), (0, 0, False)]
+)
+def test_a_set_joins_a_queue_only_without_pods(replicas, pods, is_refused):
+    new = made("StatefulSet", {"spec.replicas": replicas, "status.replicas": pods})
+    old = new.with_metadata(labels={})
+    assert any(validation.to_changing(old, new, False)) == is_refused
+    assert new.edited_from(old).is_held != is_refused
+
+
+def test_the_stateful_set_of_a_replica_cannot_be_given_larger_pods():
+    leader = PodJob.of({"metadata": {"name": "job", "uid": "leader"}})
+    old = made("StatefulSet").held().with_metadata(owner_references=(leader.as_owner(),))
+    new = old.but_at({"spec.template.spec.containers.0.resources.requests.cpu": "9"})
+    assert "scale the LeaderWorkerSet to 0" in next(validation.to_changing_a_part(old, new))
+
+
+def test_a_hub_without_the_operator_queues_the_surge_of_a_rollout():
+    surge = {"spec.rolloutStrategy.rollingUpdateConfiguration.maxSurge": 1}
+    here = kinds.first_job_of(made("LeaderWorkerSet", surge).held())
+    ready = PodJob.of({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+    members = (LeaderWorkerReplica.member_for(ready),) * 2
+
+    for present in (2, 3, 2):
+        there = here.but(parent=here.parent.but_at({"status.replicas": present}), members=members)
+        here = here.mirroring(there, START)
+        assert (len(here.parent.indexes), here.parent.ready_replicas) == (present, 1)
