@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from yarl import URL
 
 from dispatcher.api import names
@@ -70,7 +70,7 @@ def probe_routes(health: Health, unready: Callable[[], str]) -> list[web.RouteDe
 
 def metrics_routes(metrics: Metrics) -> list[web.RouteDef]:
     async def scrape(_: web.Request) -> web.Response:
-        body = generate_latest(metrics.registry)
+        body = await metrics.scrape()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     return [web.get("/metrics", scrape)]

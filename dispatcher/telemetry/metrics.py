@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from anyio import to_thread
+from anyio.lowlevel import checkpoint
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 # The values of a gauge's labels, and its value.
@@ -113,14 +122,25 @@ class QueueCounts(NamedTuple):
     wait_for_checks: Histogram
 
 
+class _Snapshot(NamedTuple):
+    """It can be read on another thread, since counters and histograms have locks."""
+
+    counts: CollectorRegistry
+    gauges: list[Metric]
+    labels: dict[str, str]
+
+    def collect(self) -> Iterator[Metric]:
+        for family in (*self.counts.collect(), *self.gauges):
+            family.samples = [s._replace(labels=s.labels | self.labels) for s in family.samples]
+            yield family
+
+
 class Metrics:
     def __init__(self) -> None:
         self.role: Literal["leader", "follower", "standalone"] = "follower"
-        self.registry = CollectorRegistry()
-        self._counts = CollectorRegistry()
+        self._process, self._counts = CollectorRegistry(), CollectorRegistry()
         self._readers: dict[str, Callable[[], Iterable[Reading]]] = {}
-        self.registry.register(self)
-        ProcessCollector(registry=self.registry)
+        ProcessCollector(registry=self._process)
         self.serve("hubq_leader", lambda: [((), self.role != "follower")])
 
         def counter(name: str) -> Counter:
@@ -158,14 +178,18 @@ class Metrics:
         """Call `read` at each scrape, so that no series outlives what it describes."""
         self._readers[name] = read
 
-    def collect(self) -> Iterator[Metric]:
-        role = {"replica_role": self.role}
-        for family in (*self._counts.collect(), *self._read()):
-            family.samples = [each._replace(labels=each.labels | role) for each in family.samples]
-            yield family
+    async def scrape(self) -> bytes:
+        """Return every series as text, and hold the event loop for one gauge at a time."""
+        gauges = []
+        for family in self._read():
+            gauges.append(family)
+            await checkpoint()
+        snapshot = _Snapshot(self._counts, gauges, {"replica_role": self.role})
+        text = await to_thread.run_sync(generate_latest, snapshot)
+        return text + generate_latest(self._process)
 
     def _read(self) -> Iterator[Metric]:
-        for name, read in self._readers.items():
+        for name, read in list(self._readers.items()):
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             labels, about = CATALOG[name]
             family = kind(name, about, labels=labels.split())

@@ -32,6 +32,10 @@ NO_CRD = ("it has no CRD for Workloads", "run `hubq install worker` there")
 PING_TIMEOUT = 7
 _PING_SECONDS = 3
 _RETRY = Backoff(0.25, 4)
+# So many workers are listed at once, so that the first can be used before the last is begun.
+_LISTED_AT_ONCE = 4
+# A worker that takes longer than this to be listed keeps no other waiting.
+_TURN_SECONDS = 1
 
 
 class ClusterConnection:
@@ -42,8 +46,10 @@ class ClusterConnection:
         context: Context,
         connect: Connector,
         on_state_change: Callable[[str], None],
+        turns: anyio.Semaphore,
     ) -> None:
         self.name = name
+        self._turns = turns
         # None until the first attempt to connect has an outcome.
         self.state: Why | None = None
         self.session: RemoteSession | None = None
@@ -127,6 +133,14 @@ class ClusterConnection:
             self._is_managed,
         )
 
+        async def connect_in_turn() -> None:
+            asked = anyio.current_time()
+            async with self._turns:
+                self._context.load.record_wait(anyio.current_time() - asked)
+                tasks.start_soon(connect)
+                with anyio.move_on_after(_TURN_SECONDS):
+                    await cluster.synced()
+
         async def connect() -> None:
             await cluster.watchers[Workload].relist()
             self._connected = self._context.clock()
@@ -136,9 +150,10 @@ class ClusterConnection:
                 tasks.start_soon(part.run)
 
         try:
-            await self._ping(cluster)
+            await self._context.load.pace()  # It may cost a TLS handshake.
+            await self._ping(cluster)  # A silent worker thus never takes a turn.
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(connect)
+                tasks.start_soon(connect_in_turn)
                 tasks.start_soon(self._keep_pinging, cluster)
         except* KubeError as failures:
             failure = first_of(failures)
@@ -176,6 +191,9 @@ class ClusterConnection:
 
 class Connections(dict[str, ClusterConnection]):
     """The connections by worker's name. `ClusterController` adds and removes them."""
+
+    def __init__(self) -> None:
+        self.turns = anyio.Semaphore(_LISTED_AT_ONCE)
 
     def session(self, name: str) -> RemoteSession | None:
         return self[name].session if name in self else None

@@ -44,7 +44,12 @@ class ClusterController:
         # The entry is made at once, because a Workload whose worker has none is given up on.
         if cluster.name not in self._connections:
             self._connections[cluster.name] = ClusterConnection(
-                cluster.name, self._hub, self._context, self._connect, self._on_state_change
+                cluster.name,
+                self._hub,
+                self._context,
+                self._connect,
+                self._on_state_change,
+                self._connections.turns,
             )
         self._queue.enqueue(cluster.name)
 

@@ -48,7 +48,7 @@ class Views:
         system = hub.cache(Namespace).named("kube-system")
         self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
         self._leading_since = context.clock()
-        self._max_nominees = max_nominees(None)
+        self._max_nominees = context.config.hubq.max_nominees
         # By config and kind of job: the workers as any Workload without quota sees them.
         self._shared: dict[tuple[str, str], tuple[ClusterView, ...]] = {}
         self._clusters = hub.cache(MultiKueueCluster)
@@ -62,7 +62,7 @@ class Views:
         self._shared.clear()
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
-        self._max_nominees = max_nominees(new)
+        self._max_nominees = min(max_nominees(new), self._context.config.hubq.max_nominees)
 
     def check_of(self, workload: Workload) -> AdmissionCheck | None:
         return multikueue_check(self._hub, (each.name for each in workload.status.admission_checks))
