@@ -1,5 +1,6 @@
 """Defines the parts that all Kubernetes objects have, and converts objects to and from JSON."""
 
+import zlib
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
@@ -28,6 +29,8 @@ _BUILT_IN_GROUPS = frozenset(
 )
 # A raw field is left out of the JSON only while it holds the very object that is its default.
 ABSENT = msgspec.Raw()
+# zlib begins with this byte, and no JSON does.
+_DEFLATED = b"x"
 
 
 def schema(**keywords: Any) -> Meta:
@@ -165,13 +168,26 @@ class Object(Model, frozen=True, kw_only=True):
     def of(cls, document: Json) -> Self:
         return cls.parse(encode(document))
 
+    def compacted(self) -> Self:
+        """Return the object as a cache should hold it. It behaves the same, but for `source`."""
+        return self
+
+    def as_read(self) -> Self:
+        """Return the object without this view's changes."""
+        return self.parse(self._json)
+
     def stored(self) -> Json:
         """Return the whole object as it was read."""
-        return decode(self.source or b"{}", Json)
+        return decode(self._json, Json)
+
+    @property
+    def _json(self) -> bytes:
+        is_deflated = self.source.startswith(_DEFLATED)
+        return zlib.decompress(self.source) if is_deflated else self.source or b"{}"
 
     def document(self) -> Json:
         """Return the whole object, with this view's changes."""
-        before = decode(self.source, type(self))._modelled() if self.source else {}
+        before = decode(self._json, type(self))._modelled() if self.source else {}
         document: Json = carry_over(self.stored(), before, self._modelled())
         return document | {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
 

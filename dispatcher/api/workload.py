@@ -1,6 +1,7 @@
 """The Workload: a job's request for quota, and the record of what became of it."""
 
 import hashlib
+import zlib
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +26,7 @@ from dispatcher.api.meta import (
     keyed_by,
     rules,
     schema,
+    shared,
 )
 from dispatcher.api.pods import PodTemplate, ResourceList, Toleration
 
@@ -42,6 +44,8 @@ UNREACHABLE = "hubq.dev/WorkerUnreachable"
 POD_TROUBLE = "hubq.dev/PodTrouble"
 # It lists the dependencies that the job's worker had already, and that the hub has left alone.
 WORKERS_OWN = "hubq.dev/WorkersOwn"
+
+_WORTH_DEFLATING = 2500
 
 MAX_POD_SETS = 18
 MAX_CLUSTERS = 1000
@@ -210,6 +214,20 @@ class Workload(Object, frozen=True):
 
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
+
+    def compacted(self) -> Self:
+        """Deflate the JSON of one that waits, which only a write needs. It may be one of many."""
+        if self.status.admission or len(self.source) < _WORTH_DEFLATING:
+            return self
+        # A raw field is a view of that JSON, and would keep it in memory.
+        pod_sets = tuple(
+            each.but(
+                template=Raw(shared(bytes(each.template))),
+                topology_request=each.topology_request.copy() if each.topology_request else ABSENT,
+            )
+            for each in self.spec.pod_sets
+        )
+        return self.with_spec(pod_sets=pod_sets).but(source=zlib.compress(self.source, 1))
 
     def holding(self, type: str) -> Condition | None:
         return conditions.holding(self.status.conditions, type)

@@ -288,7 +288,7 @@ class Client:
         parts = (part for part in patch if part not in ("apiVersion", "kind"))
         patch = {part: patch[part] for part in parts if (part == "status") == status}
         if not patch:
-            return changed.parse(changed.source)
+            return changed.as_read()
         patch.setdefault("metadata", {})["resourceVersion"] = changed.metadata.resource_version
         path = _path(changed.resource, changed.key) + ("/status" if status else "")
         request = Request("PATCH", path, _AS_HUBQ, encode(patch), "application/merge-patch+json")

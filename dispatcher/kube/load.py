@@ -1,6 +1,8 @@
 """Tells when a process is behind with its work, so that what only informs people can wait."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -14,14 +16,24 @@ class LoadMonitor:
     def __init__(self) -> None:
         self._until = -math.inf
         self._turns = anyio.Lock()
+        self._backlogs = 0
 
     @property
     def is_overloaded(self) -> bool:
-        return anyio.current_time() < self._until
+        return self._backlogs > 0 or anyio.current_time() < self._until
 
     def record_wait(self, seconds: float) -> None:
         if seconds > _LONG_WAIT:
             self._until = anyio.current_time() + _CALM_AFTER
+
+    @contextmanager
+    def backlog(self) -> Iterator[None]:
+        """Count as overloaded for as long as the block runs."""
+        self._backlogs += 1
+        try:
+            yield
+        finally:
+            self._backlogs -= 1
 
     async def pace(self) -> None:
         """Wait before a heavy step, so that each pass of the event loop runs only one of them."""
@@ -33,5 +45,6 @@ class LoadMonitor:
     async def wait_while_overloaded(self, seconds: float) -> None:
         """Wait until the overload is over, but no longer than `seconds`."""
         deadline = anyio.current_time() + seconds
-        while anyio.current_time() < (until := min(self._until, deadline)):
-            await anyio.sleep(max(until - anyio.current_time(), 0.01))
+        while self.is_overloaded and (now := anyio.current_time()) < deadline:
+            until = now + _CALM_AFTER if self._backlogs else self._until
+            await anyio.sleep(max(min(until, deadline) - now, 0.01))

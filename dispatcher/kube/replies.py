@@ -94,7 +94,7 @@ def readable(kind: type[T], source: Raw) -> T | None:
 def _received(kind: type[T], source: bytes | Raw) -> T:
     """Parse an object. If part of it is unreadable, it still exists, so return the rest."""
     try:
-        return kind.received(source)
+        return kind.received(source).compacted()
     except msgspec.ValidationError as error:
         failures.report("reading", f"{kind.resource.kind} {read(source, Named).key}", error)
         return kind.salvaged(source, str(error))

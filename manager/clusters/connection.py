@@ -1,7 +1,8 @@
 """Connects to one worker, reconnects after a failure, and says whether it can be used."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import NoReturn
 
@@ -134,9 +135,7 @@ class ClusterConnection:
         )
 
         async def connect_in_turn() -> None:
-            asked = anyio.current_time()
-            async with self._turns:
-                self._context.load.record_wait(anyio.current_time() - asked)
+            async with self._turn():
                 tasks.start_soon(connect)
                 with anyio.move_on_after(_TURN_SECONDS):
                     await cluster.synced()
@@ -160,6 +159,15 @@ class ClusterConnection:
         if isinstance(failure, NotFound):
             return ": ".join(NO_CRD)
         return str(failure)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        with self._context.load.backlog() if self._turns.value == 0 else nullcontext():
+            await self._turns.acquire()
+        try:
+            yield
+        finally:
+            self._turns.release()
 
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
         """Ping the worker, since a watch cannot tell a quiet cluster from a dead one."""

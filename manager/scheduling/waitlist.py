@@ -15,7 +15,7 @@ from manager.clusters.connection import Connections
 # The Workloads that the placer has found no room for. One stands for all with its key.
 Waiting = dict[FitKey, Workload]
 
-_MAX_DEFER_SECONDS = 10
+_MAX_DEFER_SECONDS = 60
 
 
 class CapacityWaitlist:

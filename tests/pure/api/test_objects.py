@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from dispatcher.api.documents import merge_patch
 from dispatcher.api.duration import Duration
+from dispatcher.api.meta import encode
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import Workload
 from tests.pure.cluster import START
@@ -103,3 +104,13 @@ def test_an_amount_reads_back_as_it_was_written(resource, number, shift):
 def test_durations():
     assert Duration.parse("1h30m") == Duration.parse("1.5h") == timedelta(minutes=90)
     assert [str(Duration.parse(text)) for text in ("90s", "0", "250ms")] == ["1m30s", "0s", "0.25s"]
+
+
+def test_a_waiting_workload_is_kept_small_and_can_still_be_written():
+    spec = {"podSets": [{"template": {"spec": {"note": "template " * 300}}}], "unknown": "kept"}
+    read = Workload.received(encode({"metadata": {"name": "a"}, "spec": spec}))
+    small = read.compacted()
+
+    assert len(small.source) < len(read.source) / 5
+    assert (small.spec, small.stored(), small.as_read()) == (read.spec, read.stored(), read)
+    assert small.with_spec(priority=1).document() == read.with_spec(priority=1).document()
