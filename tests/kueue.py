@@ -127,6 +127,6 @@ def _configuration(plane):
         "controller": {
             "groupKindConcurrency": {"Job.batch": 5, f"Workload.{names.KUEUE_GROUP}": 10}
         },
-        "integrations": {"frameworks": ["batch/job", "pod"]},
+        "integrations": {"frameworks": list(plane.config.integrations.frameworks)},
         "featureGates": {"VisibilityOnDemand": False},
     }

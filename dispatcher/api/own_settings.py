@@ -69,7 +69,7 @@ class OwnSettings(Section, frozen=True):
     # The folder that holds the kubeconfigs of workers with `locationType: Path`.
     kubeconfig_directory: Annotated[str, Meta(pattern="^/")] = "/etc/multikueue/kubeconfigs"
     # The most workers that have a copy of one job at once. Those with the most room are chosen.
-    max_nominees: Annotated[int, Meta(ge=1)] = 20
+    max_nominees: Annotated[int, Meta(ge=1)] = 50
 
 
 def contradictions_in(history: History) -> Iterator[tuple[str, str]]:

@@ -9,12 +9,14 @@ import anyio
 
 from dispatcher.api import conditions, names
 from dispatcher.api.meta import Key
+from dispatcher.api.multikueue import MultiKueueConfig
 from dispatcher.api.queues import ACTIVE, ClusterQueue
 from dispatcher.install import queues
 from tests.bench import floor
 from tests.bench.observer import observing
-from tests.bench.usage import cpu_by_part, resident_mb
+from tests.bench.usage import api_calls, cpu_by_part, resident_mb
 from tests.fleet.basics import UNKEPT, eventually
+from tests.fleet.command import Hubq
 
 WARM_UP = 6
 SUBMITTERS = 8
@@ -34,6 +36,8 @@ class Result(NamedTuple):
     changes: dict
     # For each job of the burst, by part of the fleet.
     cpu_ms: dict
+    # For each job of the burst, by side, verb and resource.
+    calls: dict
     memory_mb: float | None = None
 
 
@@ -47,12 +51,29 @@ async def of_dispatcher(fleet, name, size, strategy, annotations=UNKEPT):
     """Whatever runs on the hub. By default it deletes each finished Job, as the floor does."""
     async with track(fleet, name) as ((hub, *_), observer):
         await open_queues(fleet, name, strategy, annotations=annotations)
+        return await race_through_queue(hub, fleet, observer, size)
 
-        async def submit(job):
-            await hub.jobs.create(floor.job(job, {names.QUEUE: "queue"}))
 
-        result = await race(submit, fleet, observer, size)
-        return result._replace(memory_mb=resident_mb(fleet.hub.process.process.pid))
+async def of_managed(fleet, name, size):
+    """The workers join as managed ones, which gives them node fit and BestFit."""
+    hubq = Hubq(fleet.hub.kubeconfig)
+    async with track(fleet, name) as ((hub, *_), observer):
+        for worker in fleet.workers:
+            place = "--worker-kubeconfig", worker.kubeconfig, "--fleet", name
+            await hubq("join", f"{worker.name}-pool", *place, "--managed")
+        config = await fleet.hub.client.get(MultiKueueConfig, Key("", name))
+        await fleet.hub.client.update(config.with_metadata(annotations=config.annotations | UNKEPT))
+        place = "--fleet", name, "--namespace", name, "--queue", "queue"
+        await hubq("team", "add", name, *place, "--quota", "cpu=1000")
+        return await race_through_queue(hub, fleet, observer, size)
+
+
+async def race_through_queue(hub, fleet, observer, size):
+    async def submit(job):
+        await hub.jobs.create(floor.job(job, {names.QUEUE: "queue"}))
+
+    result = await race(submit, fleet, observer, size)
+    return result._replace(memory_mb=resident_mb(fleet.hub.process.process.pid))
 
 
 async def open_queues(fleet, name, strategy, hub_quota=ROOM_FOR_ALL, annotations=UNKEPT):
@@ -96,6 +117,7 @@ async def race(submit, fleet, observer, size):
         for job in some:
             await submit(job)
 
+    calls = await api_calls(fleet)
     began, cpu = anyio.current_time(), cpu_by_part(fleet)
     async with anyio.create_task_group() as tasks:
         for n in range(SUBMITTERS):
@@ -105,6 +127,9 @@ async def race(submit, fleet, observer, size):
     seconds = anyio.current_time() - began
     cpu = {part: 1000 * used / size.burst for part, used in (cpu_by_part(fleet) - cpu).items()}
     await observer.quiet()
-    changes = Counter({key: n / size.burst for key, n in (observer.changes - before).items()})
+    changes, calls = (
+        Counter({key: n / size.burst for key, n in counted.items()})
+        for counted in (observer.changes - before, await api_calls(fleet) - calls)
+    )
     latency = 1000 * statistics.median(latencies[WARM_UP:])
-    return Result(latency, size.burst / seconds, changes, cpu)
+    return Result(latency, size.burst / seconds, changes, cpu, calls)

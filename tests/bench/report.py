@@ -1,52 +1,89 @@
-"""The results of one run, by the name of each heat, as a table, against the targets, and drawn."""
+"""Tables and a chart of several rounds, each of which has a result by the name of each heat."""
+
+from statistics import median
+from typing import NamedTuple
 
 from tests import figures
 
+KUEUE, EVERYTHING = "Kueue", "Everything on"
 FLOOR_OF = {"AllAtOnce": "Floor, 3 copies", "BestFit": "Floor, 1 copy"}
 MOST_CHANGES = {"AllAtOnce": 28, "BestFit": 22}
+PARTS = ("API servers", "etcd", "manager", "agents", "the rest")
+# Calls that are rarer than this for each job are summed up.
+_RARE = 0.3
 
 
-def rows(results):
-    measures = {
-        "Latency, median (ms)": lambda each: round(each.latency_ms),
-        "Burst (jobs/s)": lambda each: round(each.jobs_per_second, 1),
-        "Job and Workload changes per job": lambda each: round(each.changes.total(), 1),
-        "Manager's memory after the burst (MB)": lambda each: round(each.memory_mb or 0) or "",
+class Comparison(NamedTuple):
+    ours: str
+    theirs: str
+    least_rate: float
+    most_latency: float | None
+
+
+COMPARISONS = (
+    *(Comparison(strategy, floor, 0.7, 1.5) for strategy, floor in FLOOR_OF.items()),
+    Comparison(EVERYTHING, FLOOR_OF["BestFit"], 0.6, None),
+    Comparison("AllAtOnce", KUEUE, 2.6, 0.33),
+)
+
+
+def ratios(rounds):
+    """A ratio is taken within each round, so that a slow day affects both of its sides."""
+
+    def spread(ours, theirs, measure):
+        found = [getattr(each[ours], measure) / getattr(each[theirs], measure) for each in rounds]
+        return f"{median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
+
+    lines = {
+        f"{ours}, against {theirs}": [
+            *(spread(ours, theirs, "jobs_per_second"), rate),
+            *(spread(ours, theirs, "latency_ms"), latency or ""),
+        ]
+        for ours, theirs, rate, latency in COMPARISONS
+        if theirs in rounds[0]
     }
-    return {title: list(map(measure, results.values())) for title, measure in measures.items()}
+    return figures.table(["Burst", "Target", "Latency", "Target"], lines)
 
 
-def table(results):
-    return figures.table(list(results), rows(results))
+def medians(rounds, measure, digits=None):
+    return [
+        round(median(measure(each[name]) for each in rounds), digits) or "" for name in rounds[0]
+    ]
 
 
-def profile(results):
+def rows(rounds):
+    return {
+        "Latency, median (ms)": medians(rounds, lambda each: each.latency_ms),
+        "Burst (jobs/s)": medians(rounds, lambda each: each.jobs_per_second, 1),
+        "API calls per job": medians(rounds, lambda each: each.calls.total(), 1),
+        "Job and Workload changes per job": medians(rounds, lambda each: each.changes.total(), 1),
+        "Manager's memory after the burst (MB)": medians(rounds, lambda each: each.memory_mb or 0),
+    }
+
+
+def table(rounds):
+    return figures.table(list(rounds[0]), rows(rounds))
+
+
+def profile(rounds):
     spent = {
-        part: [round(each.cpu_ms[part]) if part in each.cpu_ms else "" for each in results.values()]
-        for part in ("API servers", "etcd", "manager", "agents", "the rest")
+        f"CPU, {part} (ms)": medians(rounds, lambda each, part=part: each.cpu_ms.get(part, 0))
+        for part in PARTS
     }
-    return figures.table(list(results), {f"CPU, {part} (ms)": row for part, row in spent.items()})
+    return figures.table(list(rounds[0]), spent)
 
 
-def verdicts(results):
-    lines = []
-    for strategy, floor in FLOOR_OF.items():
-        ours, least = results[strategy], results[floor]
-        latency = ours.latency_ms / least.latency_ms
-        burst = ours.jobs_per_second / least.jobs_per_second
-        changes, most = ours.changes.total(), MOST_CHANGES[strategy]
-        lines += (
-            f"{'met   ' if met else 'MISSED'} {strategy}: {what}"
-            for met, what in (
-                (latency <= 2, f"latency {latency:.2f} of the floor's, at most 2"),
-                (burst >= 0.65, f"burst {burst:.2f} of the floor's, at least 0.65"),
-                (changes <= most, f"{changes:.1f} changes per job, at most {most}"),
-                (ours.memory_mb <= 130, f"{ours.memory_mb:.0f} MB, at most 130"),
-            )
-        )
-    return "\n".join(lines)
+def calls(rounds):
+    results = [result for each in rounds for result in each.values()]
+    usual = {call for each in results for call, count in each.calls.items() if count >= _RARE}
+    lines = {call: medians(rounds, lambda r, call=call: r.calls[call], 1) for call in sorted(usual)}
+    lines["Others"] = medians(
+        rounds, lambda each: sum(n for call, n in each.calls.items() if call not in usual), 1
+    )
+    return figures.table(list(rounds[0]), lines)
 
 
-def draw(results, path):
-    colours = ["C0" if name in FLOOR_OF else "C1" if name == "Kueue" else "C7" for name in results]
-    figures.draw(list(results), dict(list(rows(results).items())[:3]), colours, path)
+def draw(rounds, path):
+    heats = list(rounds[0])
+    colours = ["C1" if n == KUEUE else "C7" if n in FLOOR_OF.values() else "C0" for n in heats]
+    figures.draw(heats, dict(list(rows(rounds).items())[:3]), colours, path)

@@ -1,4 +1,4 @@
-"""What a process uses, by Linux's accounts."""
+"""What a process uses, by Linux's accounts, and the calls that a fleet makes."""
 
 import ctypes
 import os
@@ -6,6 +6,12 @@ import re
 import time
 from collections import Counter
 from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from dispatcher.kube.credentials import read_untrusted
+from dispatcher.kube.http import connect
+from dispatcher.kube.transport import Request
 
 
 def resident_mb(pid):
@@ -37,3 +43,20 @@ def cpu_by_part(fleet):
         part = parts.get(child, "etcd" if child.name == "etcd" else "the rest")
         used[part] += cpu_seconds(child.process.pid)
     return used
+
+
+async def api_calls(fleet):
+    """As the API servers count them, whoever has made them. A watch is no call."""
+    calls = Counter()
+    for plane in fleet.planes:
+        async with connect(read_untrusted(plane.kubeconfig.read_bytes())) as transport:
+            lines = (await transport.send(Request("GET", "/metrics"))).body.decode().splitlines()
+        counted = "\n".join(each for each in lines if each.startswith("apiserver_request_total"))
+        for sample in (
+            s for family in text_string_to_metric_families(counted) for s in family.samples
+        ):
+            verb, resource, part = map(sample.labels.get, ("verb", "resource", "subresource"))
+            if resource and verb != "WATCH":
+                side = "Hub" if plane is fleet.hub else "Workers"
+                calls[f"{side}: {verb} {resource}/{part}".removesuffix("/")] += sample.value
+    return calls

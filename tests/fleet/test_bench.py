@@ -13,3 +13,14 @@ async def test_a_dispatch_makes_few_more_changes_than_its_writes_must(world, str
     result = await heat.of_dispatcher(world.fleet, world.name, FEW, strategy)
     # A handful of jobs is no rush, so their progress is mirrored too.
     assert 15 < result.changes.total() <= report.MOST_CHANGES[strategy] + 6
+    assert result.calls["Hub: POST workloads"] == 1
+
+
+def test_a_ratio_is_the_median_of_those_of_the_rounds():
+    def round_with(ours, floor):
+        rates = dict.fromkeys(report.FLOOR_OF.values(), floor)
+        rates |= dict.fromkeys((*report.FLOOR_OF, report.EVERYTHING), ours)
+        return {name: heat.Result(1, rate, {}, {}, {}) for name, rate in rates.items()}
+
+    rounds = [round_with(1, 10), round_with(8, 10), round_with(2, 4)]
+    assert "| BestFit, against Floor, 1 copy | 0.50 (0.10 to 0.80) |" in report.ratios(rounds)

@@ -1,5 +1,7 @@
 """An event costs what it changed, however many queues wait."""
 
+from functools import partial
+
 import anyio
 import pytest
 
@@ -86,3 +88,50 @@ def test_checking_the_figures_of_a_long_line_costs_a_round_only_for_its_head(rou
         assert len(rounds) == 1
 
     play(story, FULL)
+
+
+def test_all_at_once_offers_no_more_copies_than_its_cap_and_those_where_there_is_room():
+    async def story(scene):
+        await anyio.sleep(2)
+        await scene.submit("train", size=2)
+        assert len(scene.offers) == 2 and scene.running == {"train": "w4"}
+
+    sizes = {f"w{n}": 2 if n == 4 else 1 for n in range(6)}
+    play(story, Layout("AllAtOnce", 9, sizes), {"hubq": {"maxNominees": 2}})
+
+
+def test_workers_are_listed_a_few_at_a_time_and_silent_ones_keep_no_other_waiting():
+    async def story(scene):
+        (manager,), workers = scene.world.managers, list(scene.world.workers.values())
+        listing, most = set(), []
+
+        def counting(request, worker, handle):
+            if scene.world.author.sender is manager and "limit" in request.query:
+                is_first = request.path.endswith("/workloads")
+                (listing.add if is_first else listing.discard)(worker)
+                most.append(len(listing))
+            return handle(request)
+
+        for worker in workers:
+            worker.handle = partial(counting, worker=worker, handle=worker.handle)
+        for worker in workers[:12]:
+            scene.cut_off(worker, 30)
+        await scene.restart_manager(settle=1)
+        await scene.submit("train", size=2, settle=2)
+        assert scene.running == {"train": "w23"} and max(most) == 4
+
+    play(story, Layout("BestFit", 9, {f"w{n}": 2 if n == 23 else 1 for n in range(24)}))
+
+
+def test_jobs_that_wait_run_or_have_finished_cause_no_writes_while_nothing_changes():
+    async def story(scene):
+        await scene.submit("done", runs=1, settle=10)
+        await scene.submit("running", runs=9000)
+        await scene.submit("waiting", settle=30)
+        written = []
+        for server in scene.world.servers:
+            server.observers.append(lambda change: written.append(change.plural))
+        await anyio.sleep(1000)
+        assert set(written) == {"leases"}
+
+    play(story, FULL._replace(hub=9, keep_finished="1h"))
