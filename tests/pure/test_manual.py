@@ -57,7 +57,7 @@ def test_each_source_file_and_test_that_it_names_exists(page):
 
 def test_the_example_of_a_kind_gets_workloads_roles_and_the_webhook(monkeypatch):
     kind = manual.example("A kind of job", monkeypatch).MXJob
-    monkeypatch.setattr(kinds, "KINDS", (*kinds.KINDS, kind))
+    monkeypatch.setattr(kinds, "BUILT_IN", (*kinds.BUILT_IN, kind))
     config = Configuration(integrations=Integrations((kind.framework,)))
     replicas = {"Scheduler": {"template": POD}, "Worker": {"replicas": 3, "template": POD}}
 

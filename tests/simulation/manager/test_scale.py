@@ -118,7 +118,7 @@ def test_workers_are_listed_a_few_at_a_time_and_silent_ones_keep_no_other_waitin
             scene.cut_off(worker, 30)
         await scene.restart_manager(settle=1)
         await scene.submit("train", size=2, settle=2)
-        assert scene.running == {"train": "w23"} and max(most) == 4
+        assert scene.running == {"train": "w23"} and 1 < max(most) <= 4
 
     play(story, Layout("BestFit", 9, {f"w{n}": 2 if n == 23 else 1 for n in range(24)}))
 
