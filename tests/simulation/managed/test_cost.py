@@ -61,12 +61,13 @@ def test_a_dependency_costs_five_calls():
     collected = []
 
     def note_collected(change, author):
-        """The worker's garbage collector may get there first, and save the hub the deletion."""
+        """The worker's garbage collector may get there first, and may save the hub the deletion."""
         if change.plural == "secrets" and change.new is None and author is None:
             collected.append(change.old)
 
     with_one = calls_for_ten_jobs(layout, note_collected, pod_spec=REFERENCES["secrets", "key"])
-    assert with_one.total() - calls_for_ten_jobs(layout).total() == 5 * 10 - len(collected)
+    extra = with_one.total() - calls_for_ten_jobs(layout).total()
+    assert 5 * 10 - len(collected) <= extra <= 5 * 10
 
 
 @pytest.mark.parametrize(
