@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import anyio
+
 from dispatcher.api import names
 from dispatcher.api.config import Configuration
 from dispatcher.api.core import CustomResourceDefinition, Secret
@@ -11,6 +13,7 @@ from dispatcher.api.workload import CRD_NAME
 from dispatcher.control import core
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
+from dispatcher.control.leadership import Leadership
 from dispatcher.control.runner import LocalRunner
 from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.kube import http
@@ -54,11 +57,13 @@ def watch(cluster: Cluster, config: Configuration) -> None:
     cluster.watch(CustomResourceDefinition, Scope(name=CRD_NAME), tolerating=Refused)
 
 
-async def lead(context: Context, connect: Connector = http.connect) -> None:
-    async with core.running(context):
+async def run(context: Context, leadership: Leadership, connect: Connector = http.connect) -> None:
+    # A standby makes these parts too, and they follow every change. Their work queues wait.
+    async with core.replaying(context):
         # The work queues and tables that several parts share.
         queue, timers = WorkloadQueue(context), WorkQueue[Key]("requeue")
-        workloads, connections, waiting = HubWorkloads(context, queue), Connections(), Waiting()
+        workloads, waiting = HubWorkloads(context, queue), Waiting()
+        connections = Connections(context.clock())
         sources = HubSources(context)
         cache = Cache(context.config, partial(traits_of, context, sources))
         views = Views(context, cache, workloads, connections, sources)
@@ -73,7 +78,6 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
         remote = RemoteRunner(views, reservations, admitter)
         local = LocalRunner(context, cache.setup)
         core.add_controllers(context, scheduler, queue, partial(remote.or_else, local))
-        core.add_node_controllers(context, admitter)
         events = FleetEvents(context, views, admitter, reservations, waitlist)
         SourceEvents(context, views, admitter)
         logs = LogKeeper(context, HistoryRecorder(context, connect), connections)
@@ -88,17 +92,27 @@ async def lead(context: Context, connect: Connector = http.connect) -> None:
             cache.setup.devices,
             logs.needs_pods_of,
         )
-        ClusterController(context, hub, connections, connect)
-        TokenController(context, connect)
+        clusters = ClusterController(context, hub, connections, connect)
 
-        # What only informs people.
-        DiagnosticsController(context, views, connect)
-        RemovalController(context, views, connect)
-        RaceTracer(context, views)
-        metrics.register(context, views)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(clusters.run, leadership)
+        await leadership.has_begun.wait()
+        async with core.replaying(context):
+            core.add_node_controllers(context, admitter)
+            TokenController(context, connect)
+
+            # What only informs people.
+            core.add_telemetry(context, cache)
+            logs.start()
+            DiagnosticsController(context, views, connect)
+            RemovalController(context, views, connect)
+            RaceTracer(context, views)
+            metrics.register(context, views)
+        clusters.take_over()
+        await context.controllers.run()
 
 
-ROLE = Role(names.MANAGER, watch, lead, routes)
+ROLE = Role(names.MANAGER, watch, run, routes)
 app = command(ROLE, "Queue jobs on the hub and dispatch each to one worker.")
 
 if __name__ == "__main__":

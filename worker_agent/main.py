@@ -7,6 +7,7 @@ from dispatcher.api.nodes import NodesLease
 from dispatcher.control import core
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
+from dispatcher.control.leadership import Leadership
 from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.jobs import prerequisites
 from dispatcher.kube.client import Scope
@@ -29,8 +30,10 @@ def watch(cluster: Cluster, config: Configuration) -> None:
         cluster.watch(kind, tolerating=Refused if kind is SecretName else None)
 
 
-async def lead(context: Context) -> None:
-    async with core.running(context):
+async def run(context: Context, leadership: Leadership) -> None:
+    leadership.is_warm.set()
+    await leadership.has_begun.wait()
+    async with core.replaying(context):
         queue, placer = WorkloadQueue(context), CopyPlacer(context)
         scheduler = Scheduler(Cache(context.config, placer.traits), placer)
         admitter = Admitter(context, scheduler, queue)
@@ -38,9 +41,11 @@ async def lead(context: Context) -> None:
         SummaryPublisher(context, scheduler.cache, *core.add_node_controllers(context, admitter))
         runner = FencedRunner(context, scheduler.setup, Fence(context))
         core.add_controllers(context, scheduler, queue, lambda workload, job: runner)
+        core.add_telemetry(context, scheduler.cache)
+    await context.controllers.run()
 
 
-ROLE = Role(names.AGENT, watch, lead)
+ROLE = Role(names.AGENT, watch, run)
 app = command(ROLE, "Admit jobs on a worker cluster, from a hub or submitted there.")
 
 if __name__ == "__main__":

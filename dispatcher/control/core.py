@@ -16,30 +16,35 @@ from dispatcher.control.recorder import Recorder
 from dispatcher.control.workload import RunnerChoice, WorkloadController
 from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.kube.store import Store
+from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.scheduler import Scheduler
 
 
 @asynccontextmanager
-async def running(context: Context) -> AsyncIterator[None]:
-    """Wrap the making of controllers. Then replay the caches to them, and run them for ever."""
+async def replaying(context: Context) -> AsyncIterator[None]:
+    """Wrap the making of controllers, and then tell them of the jobs and Workloads in turns."""
     stores: list[Store[Any]] = [context.caches.workloads, *context.caches.jobs.values()]
     for store in stores:
         store.defer_replay()
     yield
     for store in stores:
         await store.replay()
-    await context.controllers.run()
 
 
 def add_controllers(
     context: Context, scheduler: Scheduler, queue: WorkloadQueue, runner_for: RunnerChoice
 ) -> None:
+    """A standby may make these, since they do nothing until the controllers run."""
     WorkloadController(context, scheduler, queue, runner_for)
     QueueStatusController(context, scheduler.cache)
-    QueueGauges(context, scheduler.cache)
-    LocalQueueGauges(context, scheduler.cache)
-    CohortGauges(context, scheduler.cache)
-    Recorder(context, scheduler.cache)
+
+
+def add_telemetry(context: Context, cache: Cache) -> None:
+    """Only a leader may make these, since they report from that moment on."""
+    QueueGauges(context, cache)
+    LocalQueueGauges(context, cache)
+    CohortGauges(context, cache)
+    Recorder(context, cache)
     context.controllers.start(context.events.run)
 
 

@@ -78,23 +78,16 @@ class WorkloadController:
         for store in caches.setup:
             store.listen(self._on_setup)
         for store in caches.jobs.values():
-            store.on_change(self._on_job)
+            store.on_change(queue.enqueue_job)
         caches.workloads.listen(self._on_workload)
+        context.controllers.start(queue.enqueue_existing, self._workloads)
 
     def _log_fields(self, key: JobKey) -> dict[str, str]:
         return next(map(log_fields, self._workloads[key]), {})
 
-    def _on_job(self, job: Job) -> None:
-        key = JobKey.of(job)
-        if self._keys.is_running or key not in self._workloads or not _is_at_rest(job):
-            self._keys.enqueue(key)
-
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for workload in filter(None, (old, new)):
-            if self._keys.is_running:
-                self._queue.enqueue(workload)
-            else:  # The last leader has left most of them as they should be.
-                self._queue.enqueue_low_priority(workload)
+            self._queue.enqueue(workload)
         if new and not old and not new.owner:
             self._retry_jobs_without_workload(new.namespace)
         elif (
@@ -339,11 +332,6 @@ def _why_unreadable(job: Job | None) -> Why | None:
     if job is None or not job.unreadable or job.deleting:
         return None
     return Why("Unreadable", f"hubq cannot read the job, and leaves it as it is ({job.unreadable})")
-
-
-def _is_at_rest(job: Job) -> bool:
-    is_idle = job.suspended or job.outcome is not None
-    return is_idle and not (job.deleting or isinstance(job, Composite))
 
 
 def _priority_classes(found: Workload | Job) -> list[str]:

@@ -232,9 +232,14 @@ class Client:
         return (await self.list(kind, scope._replace(name=scope.name or PING))).version
 
     async def watch(
-        self, kind: type[T], scope: Scope, since: int, on_change: Callable[[Change[T]], None]
+        self,
+        kind: type[T],
+        scope: Scope,
+        since: int,
+        on_change: Callable[[Change[T]], None],
+        seconds: int = WATCH_SECONDS,
     ) -> None:
-        """Pass on each change until the server ends the watch, as it does every few minutes."""
+        """Pass on each change until the server ends the watch, as it does after `seconds`."""
 
         def on_line(line: bytes) -> None:
             event = replies.read(line, _Event)
@@ -254,10 +259,10 @@ class Client:
             "watch": "true",
             "resourceVersion": str(since),
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
         path = _path(kind.resource, Key(scope.namespace, ""))
-        request = Request("GET", path, query, timeout=WATCH_SECONDS + 10, accept=_form(kind))
+        request = Request("GET", path, query, timeout=seconds + 10, accept=_form(kind))
         await self._throttle.wait(request)
         response = await self._transport.stream(request, on_line)
         self._throttle.record(request, response)

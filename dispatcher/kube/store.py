@@ -3,18 +3,15 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from anyio.lowlevel import checkpoint
-
 from dispatcher.api.meta import Key, Object
 from dispatcher.kube import failures
 from dispatcher.kube.client import EVERYTHING, Change, Listing, Scope, version_in
+from dispatcher.kube.tasks import in_turns
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
 
 Listener = Callable[[T | None, T | None], None]
-
-_AT_A_TIME = 50
 
 
 def _version(found: Object) -> int:
@@ -90,17 +87,13 @@ class Store(Generic[T]):
         self._late_listeners, self._not_replayed = [], dict.fromkeys(self._objects)
 
     async def replay(self) -> None:
-        """Tell the new listeners of the objects, a few at a time, so that no Lease or webhook
-        waits.
-        """
+        """Tell the new listeners of the objects, a few at a time."""
         late_listeners = self._late_listeners or []
-        for count, key in enumerate(list(self._not_replayed), 1):
+        async for key in in_turns(list(self._not_replayed)):
             del self._not_replayed[key]
             if existing := self._objects.get(key):
                 for listener in late_listeners:
                     _call(listener, None, existing)
-            if count % _AT_A_TIME == 0:
-                await checkpoint()
         self._listeners += late_listeners
         self._late_listeners, self._not_replayed = None, {}
 

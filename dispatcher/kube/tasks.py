@@ -1,9 +1,15 @@
-"""Runs a program's main task."""
+"""Runs a program's main task, and keeps other tasks from holding it up."""
 
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import TypeVar
 
 import anyio
+from anyio.lowlevel import checkpoint
+
+T = TypeVar("T")
+
+_AT_A_TIME = 50
 
 
 def run_until_signalled(main: Callable[[], Coroutine[None, None, None]]) -> None:
@@ -24,3 +30,11 @@ def first_of(failure: BaseException) -> BaseException:
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
     return failure
+
+
+async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield items, and let other tasks run after every few, so that no Lease or webhook waits."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _AT_A_TIME == 0:
+            await checkpoint()

@@ -159,6 +159,7 @@ class Cache:
             self._after_leaving(uid, old, new)
         if old and not new:
             self.nodes.occupy(old.workload, None)
+            self.changed_reasons.pop(uid, None)
         if self.blocked and not self.unready:
             self.freed |= self.blocked
             self.blocked = {}

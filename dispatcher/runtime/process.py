@@ -3,7 +3,7 @@
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from dispatcher.api.config import Configuration, address
 from dispatcher.api.meta import Key
 from dispatcher.control.context import Context
 from dispatcher.control.crds import check_declared_kinds
+from dispatcher.control.leadership import Leadership
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.election import Election
 from dispatcher.kube.errors import KubeError
@@ -40,8 +41,8 @@ class Role(NamedTuple):
     program: names.Program
     # This declares the caches that only this role needs.
     watch: Callable[[Cluster, Configuration], None]
-    # This runs the controllers, once the caches are full and this replica leads.
-    lead: Callable[[Context], Awaitable[None]]
+    # This is called once the caches are full. It runs the controllers once this replica leads.
+    run: Callable[[Context, Leadership], Coroutine[None, None, None]]
     # What every replica serves beside the webhook, under the same TLS settings.
     routes: Callable[[Context, ssl.SSLContext], list[RouteDef]] = lambda context, tls: []
 
@@ -53,6 +54,7 @@ class Replica:
         self._role = role
         self._context = context
         self._election: Election | None = None
+        self.leadership = Leadership()
         role.watch(context.cluster, context.config)
         client, settings = context.cluster.client, context.config.leader_election
         if settings.leader_elect:
@@ -70,11 +72,13 @@ class Replica:
                 standing_by = election is not None and not election.won.is_set()
                 tasks.start_soon(cluster.run)
                 await cluster.synced()
+                tasks.start_soon(self._role.run, self._context, self.leadership)
                 if election and standing_by:
                     await election.won.wait()
                     await self._catch_up()
                 self._context.metrics.role = "leader" if election else "standalone"
-                await self._role.lead(self._context)
+                self.leadership.has_begun.set()
+                self.leadership.is_warm.set()
         finally:
             if election and election.won.is_set():
                 with anyio.move_on_after(_RESIGN_SECONDS, shield=True):
@@ -138,10 +142,14 @@ class Process:
             log.warning("the webhook does not answer yet")
             await anyio.sleep(1)
         self._serving = True
+        # A rolling upgrade stops the leader as soon as its successor is ready.
+        await self._replica.leadership.is_warm.wait()
         log.info("ready")
 
     def _unready(self) -> str:
         for kind, watcher in self._context.cluster.watchers.items():
             if not watcher.synced.is_set():
                 return f"cannot list {kind.resource.plural} yet: {watcher.problem or 'no answer'}"
-        return "" if self._serving else "the webhook does not answer yet"
+        if not self._serving:
+            return "the webhook does not answer yet"
+        return "" if self._replica.leadership.is_warm.is_set() else "still listing the workers"

@@ -9,6 +9,7 @@ from typing import NoReturn
 import anyio
 
 from dispatcher.api.conditions import Why
+from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.backoff import Backoff
 from dispatcher.control.context import Context
@@ -32,6 +33,8 @@ UNKNOWN_WORKER = Why("BadConfig", "no MultiKueueCluster has this name")
 NO_CRD = ("it has no CRD for Workloads", "run `hubq install worker` there")
 PING_TIMEOUT = 7
 _PING_SECONDS = 3
+# A larger fleet is pinged less often, so that all its pings come to no more than this.
+_PINGS_PER_SECOND = 50
 _RETRY = Backoff(0.25, 4)
 # So many workers are listed at once, so that the first can be used before the last is begun.
 _LISTED_AT_ONCE = 4
@@ -47,10 +50,10 @@ class ClusterConnection:
         context: Context,
         connect: Connector,
         on_state_change: Callable[[str], None],
-        turns: anyio.Semaphore,
+        fleet: "Connections",
     ) -> None:
         self.name = name
-        self._turns = turns
+        self._fleet = fleet
         # None until the first attempt to connect has an outcome.
         self.state: Why | None = None
         self.session: RemoteSession | None = None
@@ -63,6 +66,8 @@ class ClusterConnection:
         self._attempt = anyio.CancelScope()
         self._last_usable: Kubeconfig | None = None
         self._is_managed = False
+        # The caches that are kept while this replica stands by.
+        self._warm: Cluster | None = None
         self.heard = self._connected = context.clock()
 
     def use(self, kubeconfig: Kubeconfig | Why, is_managed: bool) -> None:
@@ -75,6 +80,13 @@ class ClusterConnection:
         """Reconnect to a removed worker, whose jobs must be stopped although its Secret is gone."""
         if self._last_usable:
             self.use(self._last_usable, is_managed=False)
+
+    @property
+    def has_outcome(self) -> bool:
+        """True on a standby once the worker has been listed, or that has failed."""
+        if self._warm is None:
+            return self.state is not None
+        return all(each.has_outcome for each in self._warm.watchers.values())
 
     def view(self, uid: str, kind: str) -> ClusterView:
         if self.session:
@@ -112,8 +124,9 @@ class ClusterConnection:
                 try:
                     failure = await self._serve(Cluster(client))
                 finally:
+                    self._warm = None
                     self._set_session(None)
-                failures = 1 if self.state == CONNECTED else failures + 1
+                failures = 1 if self.state in (None, CONNECTED) else failures + 1
                 self._set_state(Why("ClientConnectionFailed", failure))
                 left = began + _RETRY.seconds(failures, self.name) - anyio.current_time()
                 await anyio.sleep(max(left, _RETRY.seconds(1, self.name)))
@@ -141,12 +154,18 @@ class ClusterConnection:
                     await cluster.synced()
 
         async def connect() -> None:
+            is_standby = not self._fleet.is_leading.is_set()
             await cluster.watchers[Workload].relist()
+            tasks.start_soon(cluster.run)
+            if is_standby:
+                self._warm, self.state = cluster, None
+                await self._fleet.is_leading.wait()
+                await session.catch_up()
             self._connected = self._context.clock()
+            session.begin()
             self._set_session(session)
             self._set_state(CONNECTED)
-            for part in (cluster, session):
-                tasks.start_soon(part.run)
+            await cluster.controllers.run()
 
         try:
             await self._context.load.pace()  # It may cost a TLS handshake.
@@ -162,17 +181,20 @@ class ClusterConnection:
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
-        with self._context.load.backlog() if self._turns.value == 0 else nullcontext():
-            await self._turns.acquire()
+        turns = self._fleet.turns
+        with self._context.load.backlog() if turns.value == 0 else nullcontext():
+            await turns.acquire()
         try:
             yield
         finally:
-            self._turns.release()
+            turns.release()
 
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
         """Ping the worker, since a watch cannot tell a quiet cluster from a dead one."""
         while True:
-            await anyio.sleep(_PING_SECONDS)
+            lost_after = self._context.config.multi_kueue.worker_lost_timeout.total_seconds()
+            spread = min(len(self._fleet) / _PINGS_PER_SECOND, lost_after / 10)
+            await anyio.sleep(max(_PING_SECONDS, spread))
             await self._ping(cluster)
             if isinstance(problem := cluster.watchers[Workload].problem, Refused):
                 raise problem
@@ -200,8 +222,11 @@ class ClusterConnection:
 class Connections(dict[str, ClusterConnection]):
     """The connections by worker's name. `ClusterController` adds and removes them."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Instant) -> None:
         self.turns = anyio.Semaphore(_LISTED_AT_ONCE)
+        # No worker has a session, and none is written to, until this is set.
+        self.is_leading = anyio.Event()
+        self.leading_since = now
 
     def session(self, name: str) -> RemoteSession | None:
         return self[name].session if name in self else None

@@ -12,6 +12,8 @@ from dispatcher.api.meta import Object
 from dispatcher.api.multikueue import ClusterProfile, MultiKueueCluster
 from dispatcher.api.queues import ACTIVE, AdmissionCheck
 from dispatcher.control.context import Context
+from dispatcher.control.leadership import Leadership
+from dispatcher.kube.controller import Controllers
 from dispatcher.kube.store import Index
 from dispatcher.placement.cycle.worker_loss import REMOVAL_TIMEOUT
 from dispatcher.placement.managed.settings import is_managed
@@ -21,6 +23,7 @@ from manager.remote.hub import Hub
 
 _REMOVAL_RECHECK_SECONDS = 1
 _REREAD_FILE_SECONDS = 5
+_WARM_RECHECK_SECONDS = 0.2
 
 
 class ClusterController:
@@ -32,13 +35,34 @@ class ClusterController:
         self._connections = connections
         self._connect = connect
         self._running: dict[str, anyio.CancelScope] = {}
-        self._queue = context.controllers.add("MultiKueueCluster", self._reconcile, 2)
+        # These run on a standby too, so that it has every worker's caches when it takes over.
+        self._controllers = Controllers()
+        self._queue = self._controllers.add("MultiKueueCluster", self._reconcile, 2)
         self._clusters = context.cluster.cache(MultiKueueCluster)
         self._clusters.on_change(self._on_cluster)
         for kind, names_in in ((Secret, secret_names), (ClusterProfile, profile_names)):
             if kind in context.cluster.watchers:
                 users = self._clusters.index(names_in)
                 context.cluster.cache(kind).on_change(partial(self._on_source, users))
+
+    async def run(self, leadership: Leadership) -> None:
+        self._controllers.start(self._wait_until_warm, leadership)
+        await self._controllers.run()
+
+    def take_over(self) -> None:
+        """Begin to use the workers. The silence of each counts from now."""
+        now = self._connections.leading_since = self._context.clock()
+        self._connections.is_leading.set()
+        for name, connection in self._connections.items():
+            connection.heard = now
+            self._queue.enqueue(name)
+        self._hub.events.on_cluster_change(None)
+
+    async def _wait_until_warm(self, leadership: Leadership) -> None:
+        while not leadership.is_warm.is_set():
+            if all(each.has_outcome for each in self._connections.values()):
+                leadership.is_warm.set()
+            await anyio.sleep(_WARM_RECHECK_SECONDS)
 
     def _on_cluster(self, cluster: MultiKueueCluster) -> None:
         # The entry is made at once, because a Workload whose worker has none is given up on.
@@ -49,7 +73,7 @@ class ClusterController:
                 self._context,
                 self._connect,
                 self._on_state_change,
-                self._connections.turns,
+                self._connections,
             )
         self._queue.enqueue(cluster.name)
 
@@ -75,8 +99,8 @@ class ClusterController:
         connection.use(kubeconfig_of(cluster, self._context), is_managed(cluster))
         if name not in self._running:
             self._running[name] = anyio.CancelScope()
-            self._context.controllers.start(_run_within, self._running[name], connection)
-        if state := connection.state:
+            self._controllers.start(_run_within, self._running[name], connection)
+        if (state := connection.state) and self._connections.is_leading.is_set():
             await set_active(self._context, cluster, state == CONNECTED, state)
 
     def _close_when_clean(self, connection: ClusterConnection) -> None:

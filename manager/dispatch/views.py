@@ -47,7 +47,6 @@ class Views:
         self._cache = cache
         system = hub.cache(Namespace).named("kube-system")
         self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
-        self._leading_since = context.clock()
         self._max_nominees = context.config.hubq.max_nominees
         # By config and kind of job: the workers as any Workload without quota sees them.
         self._shared: dict[tuple[str, str], tuple[ClusterView, ...]] = {}
@@ -115,7 +114,7 @@ class Views:
             policy,
             worker_loss.action_for(job, config) != policy.action,
             pin.as_written,
-            self._leading_since,
+            self.connections.leading_since,
             self._max_nominees,
             partial(recharge.admission_for, self._cache),
             self._cache.others_wait_for,
@@ -160,8 +159,8 @@ class Views:
         view = view.but(in_config=config is None or name in config.spec.clusters)
         if any(each and each.unreadable for each in (self._clusters.named(name), *view.jobs)):
             return view  # What hubq cannot read never makes a worker count as lost.
-        connection = self.connections.get(name)
-        contact = connection.contact(view) if connection else Contact(self._leading_since, True)
+        connection, since = self.connections.get(name), self.connections.leading_since
+        contact = connection.contact(view) if connection else Contact(since, True)
         evict_at, release_at = worker_loss.deadlines(workload, contact, self._context.config)
         return view.but(evict_at=evict_at, release_at=release_at)
 

@@ -59,8 +59,11 @@ class LogKeeper:
         self._runs: dict[str, _Run] = {}
         self._streams = FairLimit(_MAX_STREAMS)
         self._later = context.controllers.add("kept log", self._take_later, 2)
+
+    def start(self) -> None:
+        """Call this once the replica leads."""
         if self._limits.total.value and self._limits.per_job.value and self._limits.per_pod.value:
-            context.caches.workloads.listen(self._on_workload)
+            self._context.caches.workloads.listen(self._on_workload)
 
     def needs_pods_of(self, uid: str) -> bool:
         """True if a Workload's pods should stay a moment longer. Asking also starts the read."""

@@ -1,7 +1,7 @@
 """One live connection to a worker: its caches, and its queue of Workloads to reconcile there."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from dispatcher.api import names
@@ -13,6 +13,7 @@ from dispatcher.api.workload import Workload, WorkloadStatus
 from dispatcher.control.context import Context
 from dispatcher.control.job_stores import JobStores
 from dispatcher.control.recorder import log_fields
+from dispatcher.jobs import kinds
 from dispatcher.jobs.base import Job
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
@@ -50,6 +51,8 @@ class RemoteSession:
         is_managed: bool = False,
     ) -> None:
         self._name = name
+        # Until then it only fills its caches, which a standby does for as long as it stands by.
+        self._has_begun = False
         self._worker = worker
         self.client = worker.client
         self._hub = hub
@@ -96,10 +99,20 @@ class RemoteSession:
         self._executor = Executor(name, worker, self._jobs, self.owned, hub, context, self.managed)
         StatusReporter(name, worker, self._heartbeat, self._quota, context, pool)
 
-    async def run(self) -> None:
-        """Run the session's controllers. Call this once the copies are listed."""
+    async def catch_up(self) -> None:
+        """Make the caches show all that the last leader did to copies and jobs on the worker."""
+        await self._worker.watchers[Workload].catch_up()
+        for kind in kinds.stored(self._jobs.kinds):
+            with suppress(Refused):
+                await self._worker.watchers[kind].catch_up()
+
+    def begin(self) -> None:
+        """Call this once the replica leads and the copies are listed, and then run the worker."""
+        self._has_begun = True
         self._enqueue_all()
-        await self._worker.controllers.run()
+        for store in self._jobs.values():
+            for job in store:
+                self._on_object(job)
 
     @property
     def agent(self) -> AgentState | None:
@@ -172,17 +185,18 @@ class RemoteSession:
 
     def on_worker_change(self) -> None:
         self._blank.clear()
-        self._enqueue_all()
-        self._on_state_change()
+        if self._has_begun:
+            self._enqueue_all()
+            self._on_state_change()
 
     def _on_usage(self, workload: Workload | None) -> None:
-        if model := self.quota_model:
+        if self._has_begun and (model := self.quota_model):
             uid = model.usage.hub_uid(workload) if workload else ""
             self._hub.events.on_usage_change(self._name, model, uid)
 
     def _on_object(self, remote: Object) -> None:
         self._on_heard()
-        for uid in self.owned.whose(remote):
+        for uid in self.owned.whose(remote) if self._has_begun else ():
             self.enqueue(uid)
             self._hub.workloads.enqueue(uid)
             if isinstance(remote, Job):

@@ -15,6 +15,7 @@ FINISHES = 50
 MEASURES = {
     "Ready (s)": lambda each: round(each.ready_seconds, 1),
     "First nomination (s)": lambda each: round(each.dispatching_seconds, 1),
+    "Pause at a handover (s)": lambda each: round(each.handover_seconds, 1),
     "Every reason checked (s)": lambda each: round(each.idle_seconds),
     "Deciding on the next job (ms)": lambda each: round(each.deciding_ms, 1),
     "All CPU until it is written (ms)": lambda each: round(each.turnover_ms, 1),

@@ -11,6 +11,7 @@ from tests.scale.trial import seeded
 async def test_after_a_restart_one_waiting_job_starts_for_each_that_finishes(tmp_path, full):
     async with seeded(tmp_path, Shape(10, 2, workers_are_full=full)) as trial:
         result = await trial.measure(600, "BestFit", finishes=3)
-        assert (trial.fleet.running, len(trial.fleet.waiting)) == (10, 596)
+        assert (trial.fleet.running, len(trial.fleet.waiting)) == (10, 595)
         assert 0 < result.ready_seconds <= result.dispatching_seconds
-        assert "Traceback" not in trial.manager.child.log.read_text()
+        for each in (trial.manager, trial.standby):
+            assert "Traceback" not in each.child.log.read_text()

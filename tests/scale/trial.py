@@ -45,10 +45,13 @@ class Result(NamedTuple):
     turnover_ms: float
     slowest_webhook_ms: float
     latest_renewal_ms: float
+    # From the leader's SIGTERM until its standby nominates.
+    handover_seconds: float
 
 
 class Manager:
     def __init__(self, root, front, hub):
+        root.mkdir()
         self.child = None
         self._root, self._children = root, Children(root)
         self._webhook, self._health, self._metrics, self._collector = (
@@ -64,10 +67,7 @@ class Manager:
         (root / "config.yaml").write_text(source)
         (root / "kubeconfig").write_text(front.kubeconfig(hub.name))
         self.url = f"https://{LOOPBACK}:{self._webhook}"
-        put(
-            hub,
-            *Plan(names.MANAGER, config.parse(source.encode())[0], b"", "", self.url).manifests(),
-        )
+        self.plan = Plan(names.MANAGER, config.parse(source.encode())[0], b"", "", self.url)
 
     @asynccontextmanager
     async def owned(self):
@@ -106,10 +106,12 @@ class Manager:
     async def keep_watch(self):
         while True:
             await anyio.sleep(1)
-            assert not self.child.process.poll(), self.child.log.read_text()[-1000:]
+            failed = self.child and self.child.process.poll()
+            assert not failed, self.child.log.read_text()[-1000:]
 
     async def ready(self):
-        await self.child.until(lambda: answers(f"http://{LOOPBACK}:{self._health}/readyz"))
+        url = f"http://{LOOPBACK}:{self._health}/readyz"
+        await eventually(lambda: answers(url), PATIENCE_SECONDS)
 
     async def stop(self):
         self.child.process.terminate()
@@ -117,7 +119,8 @@ class Manager:
 
     @property
     def cpu_seconds(self):
-        return cpu_seconds(self.child.process.pid)
+        has_ended = self.child.process.returncode is not None
+        return 0 if has_ended else cpu_seconds(self.child.process.pid)
 
     async def seconds_in_rounds(self):
         async with aiohttp.request("GET", f"http://{LOOPBACK}:{self._metrics}/metrics") as response:
@@ -135,8 +138,8 @@ class Manager:
 
 
 class Trial:
-    def __init__(self, fleet, manager):
-        self.fleet, self.manager = fleet, manager
+    def __init__(self, fleet, manager, standby):
+        self.fleet, self.manager, self.standby = fleet, manager, standby
         self._turns = 0
         self._renewals, self._nominated = [], anyio.Event()
         self._cpu_at_finish = self._cpu_at_nomination = 0
@@ -147,11 +150,12 @@ class Trial:
         if plural == "leases":
             self._renewals.append(time.monotonic())
         elif plural == "workloads" and old and new:
+            cpu = self.manager.cpu_seconds
             if "Finished" in holding(new) - holding(old):
-                self._cpu_at_finish = self.manager.cpu_seconds
+                self._cpu_at_finish = cpu
             before, after = (dig(each, "status.nominatedClusterNames") for each in (old, new))
             if after and not before:
-                self._cpu_at_nomination = self.manager.cpu_seconds
+                self._cpu_at_nomination = cpu
                 self._nominated.set()
 
     async def seed(self):
@@ -189,9 +193,31 @@ class Trial:
         deciding = (await manager.seconds_in_rounds() - before) / finishes
         peak = peak_mb(manager.child.process.pid)
         gap = max(later - earlier for earlier, later in pairwise(self._renewals))
-        await manager.stop()
+        handover = await self._hand_over()
         short = (deciding, statistics.mean(costs), max(answer_times), gap - RENEWAL_SECONDS)
-        return Result(ready, dispatching, idle, peak, *(1000 * each for each in short))
+        return Result(ready, dispatching, idle, peak, *(1000 * each for each in short), handover)
+
+    async def _hand_over(self):
+        """A job on the last worker finishes as soon as the leader has given up its Lease."""
+        (key,) = (key for key in self.fleet.hub.objects["leases"] if key[1] == names.MANAGER)
+
+        def holder():
+            return dig(self.fleet.hub.objects["leases"][key], "spec.holderIdentity")
+
+        self.standby.start()
+        await self.standby.ready()
+        await self.standby.idle()
+        leader, began = holder(), anyio.current_time()
+        self.manager.child.process.terminate()
+        await eventually(lambda: holder() != leader)
+        self._finish_one(self.fleet.workers[::-1])
+        with anyio.fail_after(PATIENCE_SECONDS):
+            await self._nominated.wait()
+        pause = anyio.current_time() - began
+        await eventually(lambda: self.fleet.running == self.fleet.shape.queues, PATIENCE_SECONDS)
+        await self.standby.stop()
+        await self.manager.stop()
+        return pause
 
     def _finish_one(self, workers):
         self._nominated = anyio.Event()
@@ -238,12 +264,15 @@ async def seeded(root, shape, front=None):
         worker.beat()
     async with (
         front.serving(),
-        Manager(Path(root), front, fleet.hub).owned() as manager,
+        Manager(Path(root, "manager"), front, fleet.hub).owned() as manager,
+        Manager(Path(root, "standby"), front, fleet.hub).owned() as standby,
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(beat)
         tasks.start_soon(manager.keep_watch)
-        trial = Trial(fleet, manager)
+        tasks.start_soon(standby.keep_watch)
+        put(fleet.hub, *manager.plan.manifests())
+        trial = Trial(fleet, manager, standby)
         await trial.seed()
         yield trial
         tasks.cancel_scope.cancel()

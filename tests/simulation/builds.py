@@ -1,6 +1,8 @@
 """Puts a manager or an agent together, from today's code or from the first release's."""
 
-from functools import cache
+from functools import cache, partial
+
+import anyio
 
 import manager.main
 import worker_agent.main
@@ -22,9 +24,21 @@ class Today:
     name = "today"
 
     def __init__(self):
-        self.replica, self.webhook, self.lost_leadership = Replica, WebhookHandler, LeadershipLost
+        self.webhook, self.lost_leadership = WebhookHandler, LeadershipLost
         self.manager, self.agent = manager.main.ROLE, worker_agent.main.ROLE
         self._telemetry = Tracing("simulation", []), Metrics()
+
+    def replica(self, role, arguments, context, name, on_leading):
+        async def run(context, leadership):
+            async def notice():
+                await leadership.has_begun.wait()
+                on_leading()
+
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(notice)
+                tasks.start_soon(partial(role.run, context, leadership, **arguments))
+
+        return Replica(role._replace(run=run), context, name)
 
     def context(self, transport, settings, clock, random):
         cluster, load, (config, _) = Cluster(Client(transport)), LoadMonitor(), parse(settings)
@@ -36,7 +50,6 @@ class Released:
     name = "released"
 
     def __init__(self):
-        self.replica = _released("control.replica:Replica")
         self.webhook = _released("control.webhook:Webhook")
         self.lost_leadership = _released("kube.election:Deposed")
         self.manager, self.agent = (
@@ -46,6 +59,13 @@ class Released:
             _released("telemetry.tracing:Tracing")("simulation", []),
             _released("telemetry.metrics:Metrics")(),
         )
+
+    def replica(self, role, arguments, context, name, on_leading):
+        async def lead(context):
+            on_leading()
+            await role.lead(context, **arguments)
+
+        return _released("control.replica:Replica")(role._replace(lead=lead), context, name)
 
     def context(self, transport, settings, clock, random):
         cluster = _released("kube.cluster:Cluster")(_released("kube.client:Client")(transport))

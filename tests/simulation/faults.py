@@ -112,6 +112,12 @@ async def crash_with_writes_in_flight(world):
     process.writes_to_send = float("inf")
 
 
+async def handover(world):
+    for leader in (each for each in world.managers if each.leads):
+        world.tell(f"{leader.name} gives up its Lease")
+        leader.terminate(world.random.choice([0.1, 5]))
+
+
 async def pause(world):
     process, seconds = _process(world), world.random.choice([3, 12, 25])
     world.tell(f"{process.name} is paused for {seconds}s")
@@ -205,6 +211,7 @@ async def bad_weather_to_history(world):
 def faults_for(layout):
     """The first release does not stand up to the last two."""
     usual = FAULTS + [history_down, bad_weather_to_history] * 3 * layout.history
+    usual += [handover] * 8 * layout.standby
     if layout.mixes_releases:
         return usual + [restart] * 10
     return [*usual, broken_namespace, unreadable_workload, unreadable_workload]

@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -93,6 +92,12 @@ class Process:
         self.resume()
         self._life.cancel()
 
+    def terminate(self, downtime=30):
+        """As with SIGTERM, it gives up its Lease."""
+        self.downtime = downtime
+        self._world.note_trouble(self, self.downtime + 5)
+        self._life.cancel()
+
     def pause(self):
         self.parked = self.parked or []
 
@@ -110,13 +115,11 @@ class Process:
         context.events.post = lambda *_, **__: None
         self.webhook = code.webhook(context, on_hub=self.is_manager)
         role = code.manager if self.is_manager else code.agent
-        lead = partial(role.lead, connect=self._connect) if self.is_manager else role.lead
+        arguments = {"connect": self._connect} if self.is_manager else {}
+        await code.replica(role, arguments, context, self.name, self._on_leading).run()
 
-        async def lead_from_now(context):
-            self.leading_since, self._pinged = self._loop.time(), {}
-            await lead(context)
-
-        await code.replica(role._replace(lead=lead_from_now), context, self.name).run()
+    def _on_leading(self):
+        self.leading_since, self._pinged = self._loop.time(), {}
 
     def _wire_to(self, server):
         self.wires[server] = Wire(server, self.weather[server], self, self._world.random)
@@ -134,6 +137,9 @@ class Process:
     def note(self, server, request):
         if self._dead:
             return None
+        is_election = server is self.home and "/leases" in request.path
+        if request.method != "GET" and self.leading_since == math.inf and not is_election:
+            self._world.fail(f"a standby writes nothing: {self.name} sends {request.path}")
         now, workers = self._loop.time(), self._world.workers if request.method != "GET" else ()
         silence = {name: now - self._pinged.get(name, self.leading_since) for name in workers}
         return Note(self, now, silence)

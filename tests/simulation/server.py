@@ -1,8 +1,10 @@
 """An API server in memory. `test_contract.py` holds it to the behaviour of a real one."""
 
+import asyncio
 import itertools
 import re
 from collections import defaultdict
+from contextvars import Context
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -174,6 +176,16 @@ class Server:
             if version < self.version
             else []
         )
+
+    def send_bookmark(self, request, send):
+        """A real server sends one 1 to 2 seconds before a watch ends. Return the timer."""
+
+        def now():
+            marked = {"metadata": {"resourceVersion": str(self.version)}}
+            send(json.encode({"type": "BOOKMARK", "object": marked}))
+
+        seconds = int(request.query["timeoutSeconds"]) - 1.5
+        return asyncio.get_running_loop().call_later(seconds, now, context=Context())
 
     def compact(self):
         self._history, self._compacted = [], self.version

@@ -1,9 +1,11 @@
 """One seed: mischief, then peace, in which everything must come to an end and to rest."""
 
 import logging
+from unittest.mock import patch
 
 import anyio
 
+from dispatcher.kube import watcher
 from dispatcher.kube.tasks import first_of
 from tests.simulation import loop
 from tests.simulation.faults import faults_for
@@ -75,7 +77,10 @@ def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
     survived = _Bugs()
     logging.getLogger().addHandler(survived)
     try:
-        failures = loop.run(main)
+        # Half of the seeds with a standby catch up as a large hub does.
+        worth_a_bookmark = 1 if seed % 10 == 1 else watcher.WORTH_A_BOOKMARK
+        with patch.object(watcher, "WORTH_A_BOOKMARK", worth_a_bookmark):
+            failures = loop.run(main)
     except ExceptionGroup as bugs:
         raise first_of(bugs) from None
     finally:

@@ -93,6 +93,8 @@ class Layout(NamedTuple):
     history: bool = False
     # Most Pods are submitted in groups.
     groups: bool = False
+    # The hub has a second manager, whatever else is plain.
+    standby: bool = False
 
     @classmethod
     def at_random(cls, random):
@@ -154,6 +156,7 @@ class World:
         if layout is None:
             layout = Layout.at_random(random)._replace(history=seed % 4 == 3)
             layout = layout.with_shapes(random) if seed % 3 == 2 else layout
+            layout = layout._replace(standby=seed % 5 == 1)
         self.layout = layout
         self.quotas, self.processes = {}, []
         # Until when each process, or its route to a server, may be disturbed.
@@ -178,7 +181,9 @@ class World:
         for twin in self.hubs[1:]:
             self._processes(twin, 1, skew=30)
         self.history = History(self) if layout.history else None
-        self.managers = self._processes(self.hub, self._vary(1, 1, 2), skew=30)
+        self.managers = self._processes(
+            self.hub, max(self._vary(1, 1, 2), 2 * layout.standby), skew=30
+        )
         # The fence's margin covers the skew between a worker's own nodes.
         self.agents = {
             name: self._processes(server, self._vary(*[1] * 7, 2), skew=3)

@@ -10,7 +10,9 @@ from dispatcher.kube import failures
 from dispatcher.kube.client import Change, Client, Listing, Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import NotFound, Refused
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.store import Store
+from dispatcher.kube.watcher import Watcher
 
 
 def at(version, name="a", uid="1", **labels):
@@ -120,3 +122,17 @@ def test_a_cache_that_is_declared_after_its_cluster_has_started_would_stay_empty
 
     with pytest.raises(RuntimeError, match="late"):
         cluster.watch(Workload)
+
+
+async def test_a_list_that_a_watch_has_overtaken_brings_no_deleted_object_back():
+    class Slow:
+        load = LoadMonitor()
+
+        async def list(self, *_):
+            store.apply_event(event(at(3), deleted=True))
+            return Listing([at(1)], 2)
+
+    store = Store(Namespace)
+    store.replace(Listing([at(1)], 1))
+    await Watcher(Slow(), store).relist()
+    assert (len(store), store.version) == (0, 3)

@@ -1,0 +1,123 @@
+"""A standby follows everything, writes nothing, and takes over with what it has."""
+
+import gc
+
+import anyio
+import pytest
+
+from dispatcher.api.documents import dig
+from dispatcher.kube import watcher
+from dispatcher.kube.controller import WorkQueue
+from dispatcher.queueing.cache import Cache
+from tests.simulation.scene import play
+from tests.simulation.world import LOST_AFTER, Layout
+
+TWO = Layout("BestFit", 1, {"east": 1, "west": 1}, standby=True)
+POOLS = TWO._replace(managed=("east", "west"))
+
+
+def leader_and_standby(scene):
+    return sorted(scene.world.managers, key=lambda each: not each.leads)
+
+
+def record_lists(scene, process):
+    """Return a set that gains each kind which the process lists in full from now on."""
+    listed = set()
+
+    def recording(handle):
+        def record(request):
+            is_full = "limit" in request.query and "fieldSelector" not in request.query
+            if is_full and scene.world.author.sender is process:
+                listed.add(request.path.rpartition("/")[2])
+            return handle(request)
+
+        return record
+
+    for worker in scene.world.workers.values():
+        worker.handle = recording(worker.handle)
+    return listed
+
+
+@pytest.mark.parametrize("layout", [TWO, POOLS], ids=["unmanaged", "managed"])
+def test_a_standby_dispatches_within_seconds_and_lists_only_copies_and_jobs_again(layout):
+    async def story(scene):
+        await scene.submit("first")
+        await scene.submit("second")
+        leader, standby = leader_and_standby(scene)
+        listed = record_lists(scene, standby)
+        leader.terminate()
+        await scene.delete("first", settle=7)
+        assert standby.leads and list(scene.running) == ["second"]
+        assert listed - {"pods"} == {"workloads", "jobs"}
+
+    play(story, layout)
+
+
+@pytest.mark.parametrize("worth_a_bookmark", [1, watcher.WORTH_A_BOOKMARK])
+def test_a_standby_whose_watches_lag_neither_gives_out_taken_quota_nor_moves_a_job(
+    monkeypatch, worth_a_bookmark
+):
+    monkeypatch.setattr(watcher, "WORTH_A_BOOKMARK", worth_a_bookmark)
+
+    async def story(scene):
+        leader, standby = leader_and_standby(scene)
+        scene.configure(scene.hub, preemption=None)
+        await anyio.sleep(1)
+        for server in scene.world.servers:
+            standby.weather[server].watch_lag = 600
+        await scene.submit("first")
+        for server in scene.world.servers:
+            standby.weather[server].watch_lag = 0
+        running = scene.running
+        leader.terminate()
+        await scene.submit("second", priority="high", settle=10)
+        assert standby.leads and scene.running == running and len(scene.offers) == 1
+        assert "needs 1 cpu" in scene.why("second")
+        for wire in standby.wires.values():
+            wire.hang_up()
+
+    play(story, TWO)
+
+
+def test_a_workers_silence_counts_from_the_takeover_and_not_from_what_the_standby_heard():
+    async def story(scene):
+        await scene.submit("train")
+        leader, standby = leader_and_standby(scene)
+        worker, until = scene.world.workers[scene.running["train"]], scene.world.now() + 90
+        scene.world.note_trouble(standby, 120, worker)
+        standby.weather[worker].requests_stop_until = until
+        standby.weather[worker].replies_stop_until = until
+        await anyio.sleep(3 * LOST_AFTER)
+        leader.terminate()
+        await anyio.sleep(LOST_AFTER - 1)
+        assert standby.leads and scene.workload("train").cycle == 1
+        await anyio.sleep(10)
+        assert scene.workload("train").cycle == 2
+
+    play(story, TWO)
+
+
+@pytest.mark.parametrize("layout", [TWO, POOLS], ids=["unmanaged", "managed"])
+def test_a_standby_keeps_nothing_of_the_jobs_that_come_and_go(layout):
+    def kept():
+        gc.collect()
+        found = gc.get_objects()
+        queues = (each for each in found if isinstance(each, WorkQueue) and not each.is_running)
+        reasons = (each.changed_reasons for each in found if isinstance(each, Cache))
+        return sum(len(each._wanted | each._timers.keys()) for each in queues), *map(len, reasons)
+
+    async def pass_through(scene, names):
+        for name in names:
+            await scene.submit(name, runs=1)
+            await scene.submit(f"{name}-behind", runs=1, settle=10)
+            assert dig(scene.job(name), "status.succeeded") == 1
+            await scene.delete(name)
+            await scene.delete(f"{name}-behind")
+
+    async def story(scene):
+        await pass_through(scene, "a")
+        before = kept()
+        await pass_through(scene, "bcd")
+        assert kept() == before
+
+    play(story, layout)
