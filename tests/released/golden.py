@@ -8,6 +8,8 @@ from pathlib import Path
 FOLDER = Path(__file__).with_name("v1")
 # The values of these fields are words that programs compare.
 _WORDS = ("reason", "state", "status", "health", "policy", "kind", "agent", "finalizers")
+# A Job's condition has this if it was mirrored, and not if the hub was first to write it.
+_BY_TIMING = {"lastProbeTime"}
 
 
 def load(name):
@@ -26,7 +28,8 @@ def form_of(value, path=""):
         with suppress(ValueError):
             value = json.loads(value)
     if isinstance(value, dict):
-        return {each for key in value for each in form_of(value[key], f"{path}/{key}")}
+        keys = value.keys() - _BY_TIMING
+        return {each for key in keys for each in form_of(value[key], f"{path}/{key}")}
     if isinstance(value, list):
         return {each for item in value for each in form_of(item, path + _name_of(item))}
     is_word = path.rpartition("/")[2] in _WORDS and "/annotations/" not in path
