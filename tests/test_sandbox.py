@@ -95,6 +95,7 @@ def add_researcher(home, name, namespace):
     (home / f"{name}.kubeconfig").write_text(yaml.safe_dump(kubeconfig))
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story_and_leaves_a_fleet_to_use(home):
     done = run("hubq", "sandbox", "demo")
     assert done.returncode == 0, done.stderr

@@ -54,7 +54,8 @@ def pods_ever(world):
     return [(write.cluster, write.new.owner.name) for write in created]
 
 
-@pytest.mark.parametrize("strategy", ["AllAtOnce", pytest.param("BestFit", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
 async def test_kueues_jobs_run_on_undisturbed_and_those_that_waited_follow(world, strategy):
     await world.dispatch(hub=2, east=2, annotations=UNKEPT | {names.STRATEGY: strategy})
     first, second, third = await under_kueue(world, ["first", "second"], ["third"])

@@ -84,6 +84,7 @@ async def test_jobs_lists_state_position_and_cluster(world, tmp_path):
     assert "WorkloadPriorityClass missing" in await researcher("explain", "job/classless")
 
 
+@pytest.mark.slow
 async def test_explain_follows_a_job_from_waiting_to_its_second_cycle(world, tmp_path):
     east, west = world.east, world.west
     await world.dispatch(east=2, west=None)

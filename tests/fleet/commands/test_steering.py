@@ -69,6 +69,7 @@ async def test_a_job_is_held_resumed_and_moved_and_its_manifest_undoes_nothing(w
     assert result["changed"] and train.workload.cycle == 5
 
 
+@pytest.mark.slow
 async def test_a_sweep_is_run_followed_and_waited_for(world, ann):
     await world.dispatch(hub=2, east=2)
     run = "run", "--image", "any", "--cpus", "1"

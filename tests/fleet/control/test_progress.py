@@ -52,6 +52,7 @@ async def test_a_job_that_starts_afresh_asks_for_all_its_pods_again(world):
     assert job.workload.status.reclaimable_pods == ()
 
 
+@pytest.mark.slow
 async def test_a_job_is_deactivated_when_its_runs_add_up_to_its_maximum(here):
     with pytest.raises(Refused, match="a whole number above 0"):
         await here.submit("never", labels={names.MAX_EXECUTION_TIME: "0"})
@@ -76,12 +77,9 @@ async def test_a_job_is_deactivated_when_its_runs_add_up_to_its_maximum(here):
     await job.running()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("submitted", "impatient"),
-    [
-        ("hub", "hub"),
-        *(pytest.param(each, "east", marks=pytest.mark.slow) for each in ("east", "hub")),
-    ],
+    ("submitted", "impatient"), [("hub", "hub"), ("east", "east"), ("hub", "east")]
 )
 async def test_pods_that_never_get_ready_back_off_and_are_given_up_on(world, submitted, impatient):
     backoff = {"backoffBaseSeconds": 1, "backoffLimitCount": 2}

@@ -29,6 +29,7 @@ async def past(hubq, *arguments, count):
     return await eventually(listed)
 
 
+@pytest.mark.slow
 async def test_a_researcher_reads_up_on_a_job_that_was_preempted_and_is_gone(world, history, ann):
     hub = world.hub
     await world.dispatch(hub=2, east=2, annotations=UNKEPT)

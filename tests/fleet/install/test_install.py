@@ -38,6 +38,7 @@ def install(plane, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 async def test_installing_again_upgrades_and_keeps_what_the_program_wrote(bare, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("namespace: batch-system\nwebhook: {port: 9000}\n")

@@ -251,6 +251,7 @@ async def test_an_interactive_ray_job_gets_its_id_from_the_hub_and_can_be_evicte
     await job.ended()
 
 
+@pytest.mark.slow
 async def test_a_ray_job_holds_its_quota_for_its_ttl_and_can_then_delete_itself(world):
     await dispatch(world, east=9)
     ending = {"ttlSecondsAfterFinished": 4, "deletionPolicy": "DeleteSelf"}

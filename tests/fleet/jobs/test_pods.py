@@ -130,6 +130,7 @@ async def test_a_pod_is_sent_once_its_other_gates_are_lifted_and_may_be_filled_i
     assert world.east.pods[0].spec["containers"][0]["resources"]["limits"] == {"cpu": "2"}
 
 
+@pytest.mark.slow
 async def test_a_deployment_shows_ready_replicas_scales_and_rolls_across_workers(world):
     hub = world.hub
     await world.dispatch(east=2, west=2)

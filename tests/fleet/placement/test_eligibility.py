@@ -52,6 +52,7 @@ async def test_a_pin_that_cannot_be_read_is_refused(world):
         )
 
 
+@pytest.mark.slow
 async def test_a_cordon_keeps_new_work_off_and_a_drain_also_moves_what_runs(world):
     await world.dispatch(east=1, west=0)
     old = await world.hub.submit("old", stops=1)

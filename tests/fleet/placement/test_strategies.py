@@ -10,6 +10,7 @@ from dispatcher.placement.cycle.state import state_of
 from tests.fleet.basics import eventually
 
 
+@pytest.mark.slow
 async def test_incremental_widens_in_config_order_and_its_round_survives_a_restart(world):
     annotations = {names.STRATEGY: "Incremental", names.ROUND_TIMEOUT: "6s"}
     await world.dispatch(annotations=annotations, north=1, west=1, east=1)

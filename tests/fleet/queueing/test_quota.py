@@ -161,6 +161,7 @@ async def test_hold_spares_what_runs_and_drain_does_not(world, kind):
     await new.running()
 
 
+@pytest.mark.slow
 async def test_fair_sharing_evens_out_a_cohort_and_publishes_the_shares(world):
     east, team = world.east, world.named("team")
     await east.restart({"fairSharing": {}})

@@ -99,6 +99,7 @@ async def a_day_in_the_life(world):
     await world.quiet()
 
 
+@pytest.mark.slow
 async def test_kueues_metrics_have_its_names_and_labels_and_count_what_happened(world):
     hub, queue = world.hub, world.name
     address = f"{LOOPBACK}:{hub.plane.metrics_port}"
