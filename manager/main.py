@@ -63,7 +63,7 @@ async def run(context: Context, leadership: Leadership, connect: Connector = htt
         # The work queues and tables that several parts share.
         queue, timers = WorkloadQueue(context), WorkQueue[Key]("requeue")
         workloads, waiting = HubWorkloads(context, queue), Waiting()
-        connections = Connections(context.clock())
+        connections = Connections(leadership.is_won, context.clock())
         sources = HubSources(context)
         cache = Cache(context.config, partial(traits_of, context, sources))
         views = Views(context, cache, workloads, connections, sources)

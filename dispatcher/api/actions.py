@@ -14,6 +14,9 @@ class Update(Model, frozen=True):
     """Write metadata and spec, if the object is still the version that was read."""
 
     object: Object
+    # This empties `managedFields`, which makes this write and all later ones cheaper. It is only
+    # for an object that nobody will apply server-side, since an apply could then remove no field.
+    stops_field_tracking: bool = False
 
 
 class UpdateStatus(Model, frozen=True):

@@ -12,6 +12,7 @@ from dispatcher.control import pods
 from dispatcher.control.context import Context, JobKey
 from dispatcher.jobs import workloads
 from dispatcher.jobs.base import Job
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.errors import Conflict
 from dispatcher.lifecycle.readiness import Observation
 from dispatcher.queueing import injection, transitions
@@ -63,7 +64,9 @@ class LocalRunner:
         if job.with_additions(additions) is not job and job.unfrozen() is not job:
             return UpdateStatus(job.unfrozen())
         started = workloads.fitted(job, workload).with_additions(additions).with_suspend(False)
-        return Update(injection.steered(started, workload))
+        # Unlike some operators, Kubernetes' Job controller never applies.
+        is_never_applied = workload.is_copy and isinstance(job, BatchJob)
+        return Update(injection.steered(started, workload), stops_field_tracking=is_never_applied)
 
     def observe(self, workload: Workload, job: Job | None, now: Instant) -> Observation:
         return Observation(job)

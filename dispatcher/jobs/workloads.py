@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from dispatcher.api import names
-from dispatcher.api.actions import Write
+from dispatcher.api.actions import Update, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json, dig, put
 from dispatcher.api.meta import Instant, Metadata, decode, plain, raw
@@ -50,6 +50,12 @@ def adopted(workload: Workload, job: Job) -> Workload:
         labels=workload.labels | uid_label(job),
         annotations=workload.annotations | job.workload_annotations,
     )
+
+
+def adoption(workload: Workload, job: Job) -> Update:
+    """Only hubq writes to a copy, unless it has admission checks, whose controllers may apply."""
+    is_ours_alone = workload.is_copy and not workload.status.admission_checks
+    return Update(adopted(workload, job), stops_field_tracking=is_ours_alone)
 
 
 def with_new_members(workload: Workload, job: Job) -> Workload:

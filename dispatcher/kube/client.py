@@ -232,14 +232,9 @@ class Client:
         return (await self.list(kind, scope._replace(name=scope.name or PING))).version
 
     async def watch(
-        self,
-        kind: type[T],
-        scope: Scope,
-        since: int,
-        on_change: Callable[[Change[T]], None],
-        seconds: int = WATCH_SECONDS,
+        self, kind: type[T], scope: Scope, since: int, on_change: Callable[[Change[T]], None]
     ) -> None:
-        """Pass on each change until the server ends the watch, as it does after `seconds`."""
+        """Pass on each change until the server ends the watch, as it does every few minutes."""
 
         def on_line(line: bytes) -> None:
             event = replies.read(line, _Event)
@@ -259,10 +254,10 @@ class Client:
             "watch": "true",
             "resourceVersion": str(since),
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(seconds),
+            "timeoutSeconds": str(WATCH_SECONDS),
         }
         path = _path(kind.resource, Key(scope.namespace, ""))
-        request = Request("GET", path, query, timeout=seconds + 10, accept=_form(kind))
+        request = Request("GET", path, query, timeout=WATCH_SECONDS + 10, accept=_form(kind))
         await self._throttle.wait(request)
         response = await self._transport.stream(request, on_line)
         self._throttle.record(request, response)
@@ -284,7 +279,7 @@ class Client:
         request = Request(method, path, _AS_HUBQ, encode(document), accept=_form(kind))
         return replies.object_in(kind, await self._call(request))
 
-    async def update(self, changed: T, *, status: bool = False) -> T:
+    async def update(self, changed: T, *, status: bool = False, untracked: bool = False) -> T:
         """Write what differs from the version that was read, unless that version is outdated."""
         if changed.unreadable:
             title = f"{changed.resource.kind} {changed.key}"
@@ -295,6 +290,9 @@ class Client:
         if not patch:
             return changed.as_read()
         patch.setdefault("metadata", {})["resourceVersion"] = changed.metadata.resource_version
+        # Whoever has applied a finalizer needs its record in order to take it off again.
+        if untracked and {*changed.metadata.finalizers} <= {names.IN_USE}:
+            patch["metadata"]["managedFields"] = [{}]  # An empty list would leave them as they are.
         path = _path(changed.resource, changed.key) + ("/status" if status else "")
         request = Request("PATCH", path, _AS_HUBQ, encode(patch), "application/merge-patch+json")
         try:

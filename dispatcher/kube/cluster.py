@@ -102,8 +102,8 @@ class Cluster:
         match write:
             case Create(new):
                 return await self.client.create(new)
-            case Update(changed):
-                return await self.client.update(changed)
+            case Update(changed, stops_field_tracking):
+                return await self.client.update(changed, untracked=stops_field_tracking)
             case UpdateStatus(changed):
                 return await self.client.update(changed, status=True)
             case Delete(target, unchanged, policy):

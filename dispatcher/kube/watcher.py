@@ -9,7 +9,7 @@ import anyio
 
 from dispatcher.api.meta import Object
 from dispatcher.backoff import Backoff
-from dispatcher.kube.client import PAGE, Change, Client, Listing
+from dispatcher.kube.client import PAGE, Client, Listing
 from dispatcher.kube.errors import Expired, KubeError, NotFound, Refused, Unavailable
 from dispatcher.kube.store import Store
 
@@ -21,10 +21,6 @@ _RETRY = Backoff(0.2, 5)
 _MIN_PAGE = 10
 # This is longer than an API server lets a write take.
 _IDLE_SECONDS = 90
-# A server sends a bookmark about two seconds before a watch ends.
-_SHORT_WATCH_SECONDS = 3
-# A list of fewer objects takes less time than the wait for that bookmark.
-WORTH_A_BOOKMARK = 5000
 
 
 class Watcher(Generic[T]):
@@ -85,27 +81,8 @@ class Watcher(Generic[T]):
         self._woken.set()
 
     async def catch_up(self) -> None:
-        """Make the store show every write so far, however far its watch lags."""
         with suppress(*self._tolerated):
-            if len(self.store) < WORTH_A_BOOKMARK or not await self._reach_by_watching():
-                await self.relist()
-
-    async def _reach_by_watching(self) -> bool:
-        """Watch until an event or a bookmark shows the server's present version, if one does."""
-        store = self.store
-        before, latest = store.version, await self._client.version(store.kind, store.scope)
-        with anyio.move_on_after(_SHORT_WATCH_SECONDS) as watching, suppress(KubeError):
-
-            def on_change(change: Change[T]) -> None:
-                store.apply_event(change)
-                if store.version >= latest:
-                    watching.cancel()
-
-            if store.version < latest:
-                await self._client.watch(
-                    store.kind, store.scope, store.version, on_change, _SHORT_WATCH_SECONDS
-                )
-        return before <= latest <= store.version  # A rebuilt cluster has lower versions.
+            await self.relist()
 
     async def relist(self) -> None:
         await self._client.load.pace()  # It may cost a TLS handshake.

@@ -110,7 +110,7 @@ def first_step(job: Job, prebuilt: Workload | None, setup: Setup, now: Instant) 
     is_free = prebuilt and not (prebuilt.adopted or prebuilt.finished or prebuilt.deleting)
     is_named = job.prebuilt_workload and not job.why_on_hold
     if prebuilt and is_named and is_free and may_adopt(job, prebuilt):
-        return Update(workloads.adopted(prebuilt, job))
+        return workloads.adoption(prebuilt, job)
     if not job.suspended:
         return workloads.halt(job, None, now)
     if job.why_on_hold:
@@ -183,7 +183,7 @@ def once_stopped(case: Case, scheduler: Scheduler, now: Instant) -> Action:
 def once_concluded(workload: Workload) -> Action:
     """Return the step that follows when a finished Workload's job shows its result."""
     if names.IN_USE in workload.metadata.finalizers:
-        return Update(workload.without_finalizer(names.IN_USE))
+        return Update(workload.without_finalizer(names.IN_USE), stops_field_tracking=True)
     return Wait()
 
 

@@ -14,6 +14,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 from dispatcher.api import names
 from dispatcher.api.config import Configuration, address
 from dispatcher.api.meta import Key
+from dispatcher.control.catch_up import catch_up
 from dispatcher.control.context import Context
 from dispatcher.control.crds import check_declared_kinds
 from dispatcher.control.leadership import Leadership
@@ -75,7 +76,9 @@ class Replica:
                 tasks.start_soon(self._role.run, self._context, self.leadership)
                 if election and standing_by:
                     await election.won.wait()
-                    await self._catch_up()
+                self.leadership.is_won.set()
+                if standing_by:
+                    await _insisting()(catch_up, self._context)
                 self._context.metrics.role = "leader" if election else "standalone"
                 self.leadership.has_begun.set()
                 self.leadership.is_warm.set()
@@ -83,10 +86,6 @@ class Replica:
             if election and election.won.is_set():
                 with anyio.move_on_after(_RESIGN_SECONDS, shield=True):
                     await election.resign()
-
-    async def _catch_up(self) -> None:
-        """Make the caches show all that the last leader wrote, since quota is counted from them."""
-        await _insisting()(self._context.cluster.catch_up)
 
 
 class Process:

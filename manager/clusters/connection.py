@@ -154,13 +154,15 @@ class ClusterConnection:
                     await cluster.synced()
 
         async def connect() -> None:
-            is_standby = not self._fleet.is_leading.is_set()
+            is_standby = not self._fleet.is_elected.is_set()
             await cluster.watchers[Workload].relist()
             tasks.start_soon(cluster.run)
             if is_standby:
                 self._warm, self.state = cluster, None
-                await self._fleet.is_leading.wait()
+                await self._fleet.is_elected.wait()
                 await session.catch_up()
+            await self._fleet.is_leading.wait()
+            await self._context.load.pace()
             self._connected = self._context.clock()
             session.begin()
             self._set_session(session)
@@ -222,8 +224,10 @@ class ClusterConnection:
 class Connections(dict[str, ClusterConnection]):
     """The connections by worker's name. `ClusterController` adds and removes them."""
 
-    def __init__(self, now: Instant) -> None:
+    def __init__(self, is_elected: anyio.Event, now: Instant) -> None:
         self.turns = anyio.Semaphore(_LISTED_AT_ONCE)
+        # A list from before this may lack the last leader's writes.
+        self.is_elected = is_elected
         # No worker has a session, and none is written to, until this is set.
         self.is_leading = anyio.Event()
         self.leading_since = now

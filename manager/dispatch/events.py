@@ -56,7 +56,7 @@ class FleetEvents:
     def on_cluster_change(self, cluster: str | None) -> None:
         """Enqueue all that a change of one worker can concern. None stands for every worker."""
         workloads = self._views.workloads
-        self._views.invalidate()
+        self._views.invalidate(cluster)
         self._checks.enqueue_all()
         self._quotas.enqueue_all()
         self._shares.enqueue_all()
@@ -104,7 +104,8 @@ class FleetEvents:
             return
         if old and new:
             self.on_cluster_change(new.name)
-        self._views.invalidate()
+        for registered in filter(None, (old, new)):
+            self._views.invalidate(registered.name)
         if old and (session := self._views.connections.session(old.name)):
             session.enqueue_kept()
 

@@ -50,15 +50,21 @@ class Views:
         self._max_nominees = context.config.hubq.max_nominees
         # By config and kind of job: the workers as any Workload without quota sees them.
         self._shared: dict[tuple[str, str], tuple[ClusterView, ...]] = {}
+        # The same by worker and kind of job, so that a change of one worker rebuilds one view.
+        self._blank: dict[str, dict[str, ClusterView]] = {}
         self._clusters = hub.cache(MultiKueueCluster)
         self._cordoned = self._clusters.index(
             lambda c: [c.name] if eligibility.cordon_on(c) else []
         )
         hub.cache(CustomResourceDefinition).listen(self._on_crd)
 
-    def invalidate(self) -> None:
-        """Drop the views that Workloads share, after a change to any worker."""
+    def invalidate(self, cluster: str | None) -> None:
+        """Drop the views that Workloads share, after a change to one worker or to all."""
         self._shared.clear()
+        if cluster:
+            self._blank.pop(cluster, None)
+        else:
+            self._blank.clear()
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
         self._max_nominees = min(max_nominees(new), self._context.config.hubq.max_nominees)
@@ -126,8 +132,12 @@ class Views:
             return tuple([self.cluster(name, workload.uid, kind) for name in config.spec.clusters])
         # Until its quota is written it has no offer anywhere, and sees what all others see.
         if (key := (config.name, kind)) not in self._shared:
-            self._shared[key] = tuple(self.cluster(name, "", kind) for name in config.spec.clusters)
+            self._shared[key] = tuple([self._blank_view(n, kind) for n in config.spec.clusters])
         return self._shared[key]
+
+    def _blank_view(self, name: str, kind: str) -> ClusterView:
+        by_kind = self._blank.setdefault(name, {})
+        return by_kind.get(kind) or by_kind.setdefault(kind, self.cluster(name, "", kind))
 
     def _pin_on(self, workload: Workload, job: Job | None) -> Pin | Why:
         pin, worker = eligibility.pin_on(job), self.replicas.worker_for(workload)

@@ -13,11 +13,9 @@ from dispatcher.install import queues
 from dispatcher.jobs.base import Outcome
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.pod import PodJob
-from dispatcher.kube import watcher
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.errors import Conflict, Refused
-from dispatcher.kube.store import Store
 from tests.fleet.basics import eventually, pod_template
 from tests.pure.cluster import pod_set
 from tests.simulation.controllers import Controllers
@@ -145,20 +143,6 @@ async def test_a_watch_sees_objects_enter_and_leave_its_selection(api):
     assert [change.deleted for change in seen] == [False, True, False, True]
     versions = [int(change.metadata.resource_version) for change in seen]
     assert versions == sorted(set(versions))
-
-
-@pytest.mark.slow
-async def test_a_cache_catches_up_by_a_bookmark_and_lists_nothing_again(api, monkeypatch):
-    monkeypatch.setattr(watcher, "WORTH_A_BOOKMARK", 1)
-    store = Store(Workload, Scope(api.namespace))
-    gone, behind = await api.create(Workload, WANTS, "gone"), watcher.Watcher(api.client, store)
-    await behind.relist()
-    await api.delete(gone)
-    await api.create(Workload, WANTS, "new")
-    await api.create(BatchJob, {"suspend": True, "template": pod_template()})  # the last write
-    behind.relist = None
-    await behind.catch_up()
-    assert [each.name for each in store] == ["new"]
 
 
 async def test_the_status_of_a_job_cannot_go_back(api):

@@ -74,7 +74,6 @@ async def _watch(server, request, call):
     end = asyncio.get_running_loop().call_later(
         int(request.query["timeoutSeconds"]), lines.put_nowait, None
     )
-    bookmark = server.send_bookmark(request, lines.put_nowait)
     try:
         await stream.prepare(call)
         with suppress(ConnectionResetError):
@@ -83,5 +82,4 @@ async def _watch(server, request, call):
         return stream
     finally:
         end.cancel()
-        bookmark.cancel()
         server.watches[selection.plural].remove(on_change)

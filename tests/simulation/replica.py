@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import anyio
 
+from dispatcher.api import names
 from dispatcher.api.config import parse
 from dispatcher.kube.client import PING
 from tests.simulation.builds import build
@@ -137,7 +138,8 @@ class Process:
     def note(self, server, request):
         if self._dead:
             return None
-        is_election = server is self.home and "/leases" in request.path
+        is_seal = names.SEAL.encode() in (request.body or b"")
+        is_election = server is self.home and ("/leases" in request.path or is_seal)
         if request.method != "GET" and self.leading_since == math.inf and not is_election:
             self._world.fail(f"a standby writes nothing: {self.name} sends {request.path}")
         now, workers = self._loop.time(), self._world.workers if request.method != "GET" else ()

@@ -1,10 +1,8 @@
 """An API server in memory. `test_contract.py` holds it to the behaviour of a real one."""
 
-import asyncio
 import itertools
 import re
 from collections import defaultdict
-from contextvars import Context
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -177,16 +175,6 @@ class Server:
             else []
         )
 
-    def send_bookmark(self, request, send):
-        """A real server sends one 1 to 2 seconds before a watch ends. Return the timer."""
-
-        def now():
-            marked = {"metadata": {"resourceVersion": str(self.version)}}
-            send(json.encode({"type": "BOOKMARK", "object": marked}))
-
-        seconds = int(request.query["timeoutSeconds"]) - 1.5
-        return asyncio.get_running_loop().call_later(seconds, now, context=Context())
-
     def compact(self):
         self._history, self._compacted = [], self.version
 
@@ -209,6 +197,8 @@ class Server:
         new = merged(old, patch)
         if dig(new, "metadata.finalizers") == []:
             new = with_metadata(new, finalizers=None)
+        if dig(new, "metadata.managedFields") == [{}]:
+            new = with_metadata(new, managedFields=None)
         if new == old:
             return old
         for complaint in validation.complaints(plural, old, new):

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import anyio
 
-from dispatcher.kube import watcher
+from dispatcher.control import catch_up
 from dispatcher.kube.tasks import first_of
 from tests.simulation import loop
 from tests.simulation.faults import faults_for
@@ -78,8 +78,7 @@ def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
     logging.getLogger().addHandler(survived)
     try:
         # Half of the seeds with a standby catch up as a large hub does.
-        worth_a_bookmark = 1 if seed % 10 == 1 else watcher.WORTH_A_BOOKMARK
-        with patch.object(watcher, "WORTH_A_BOOKMARK", worth_a_bookmark):
+        with patch.object(catch_up, "LARGE", 1 if seed % 10 == 1 else catch_up.LARGE):
             failures = loop.run(main)
     except ExceptionGroup as bugs:
         raise first_of(bugs) from None

@@ -100,13 +100,11 @@ class Wire:
             watch.on_change(change)
         watches.append(watch.on_change)
         self._watches.append(watch)
-        bookmark = self._server.send_bookmark(request, watch.emit)
         try:
             while line := await watch.next_line():
                 on_line(line)
             return Response(200, b"")
         finally:
-            bookmark.cancel()
             watches.remove(watch.on_change)
             self._watches.remove(watch)
 

@@ -38,6 +38,34 @@ async def test_a_job_runs_on_one_worker_and_completes_on_the_hub(world):
     assert reasons >= {"QuotaReserved", "Admitted"}
 
 
+@pytest.mark.slow
+async def test_field_tracking_ends_only_on_what_nobody_else_applies(world):
+    async def is_tracked(side, found):
+        stored = await side.client.document(found.resource, found.key)
+        return "managedFields" in stored["metadata"]
+
+    east, hub = world.east, world.hub
+    await world.dispatch(east=2)
+    plain, watched = await hub.submit("plain"), await hub.submit("watched")
+    for job in (plain, watched):
+        await job.running()
+    assert [await is_tracked(east, each) for each in east.copies] == [False] * 4
+    assert await is_tracked(hub, plain.workload)
+
+    key = watched.workload.key
+    bare = queues.kueue("Workload", key.name)
+    bare["metadata"]["namespace"] = key.namespace
+    held = bare | {"metadata": bare["metadata"] | {"finalizers": ["example.com/audit"]}}
+    await hub.client.apply(Workload.resource, held, "auditor")
+    for job in (plain, watched):
+        await job.finish()
+        await eventually(lambda job=job: names.IN_USE not in job.workload.metadata.finalizers)
+    assert not await is_tracked(hub, plain.workload)
+    assert await is_tracked(hub, plain.job)
+    await hub.client.apply(Workload.resource, bare, "auditor")
+    await eventually(lambda: not watched.workload.metadata.finalizers)
+
+
 async def test_a_failure_reaches_the_hub(world):
     await world.dispatch(east=1)
     job = await world.hub.submit("doomed", runs=0, exits=1)

@@ -3,16 +3,24 @@
 import ssl
 from contextlib import suppress
 from datetime import timedelta
+from random import Random
+from types import SimpleNamespace
 
 import aiohttp
+import anyio
 import pytest
 import yaml
 
 from dispatcher.api import names
 from dispatcher.api.core import Lease, Secret, WebhookConfiguration
 from dispatcher.api.meta import Key
+from dispatcher.api.workload import Workload
+from dispatcher.control import catch_up
+from dispatcher.jobs.batch import BatchJob
 from dispatcher.kube.certificates import LIFETIME, issue
+from dispatcher.kube.client import Scope
 from dispatcher.kube.clock import wall_clock
+from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Unavailable
 from dispatcher.sandbox.plane import answers
 from dispatcher.sandbox.processes import LOOPBACK, Children, free_port
@@ -163,3 +171,23 @@ async def test_the_certificate_in_cert_dir_is_served_and_followed_as_it_is_renew
     await north.restart({"webhook": {"certDir": str(tmp_path)}})
     await serves(first)
     await serves(renew())
+
+
+async def test_a_large_cache_catches_up_by_a_write_and_lists_nothing_again(world, monkeypatch):
+    monkeypatch.setattr(catch_up, "LARGE", 1)
+    await world.dispatch(hub=1, east=1)
+    job = await world.hub.submit("waiting", cpu=2)
+    await eventually(lambda: job.job and names.STATUS in job.job.annotations)
+    await world.quiet()
+    hub = Cluster(world.hub.client)
+    for kind in (Workload, BatchJob):
+        hub.watch(kind, Scope(world.name))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(hub.run)
+        await hub.synced()
+        monkeypatch.setattr(hub.watchers[Workload], "relist", None)
+        monkeypatch.setattr(hub.watchers[BatchJob], "relist", None)
+        await catch_up.catch_up(SimpleNamespace(cluster=hub, random=Random(1)))
+        tasks.cancel_scope.cancel()
+    for kind in hub.watchers:
+        assert [names.SEAL in each.annotations for each in hub.cache(kind)] == [True]

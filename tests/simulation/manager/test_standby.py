@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from dispatcher.api.documents import dig
-from dispatcher.kube import watcher
+from dispatcher.control import catch_up
 from dispatcher.kube.controller import WorkQueue
 from dispatcher.queueing.cache import Cache
 from tests.simulation.scene import play
@@ -20,7 +20,7 @@ def leader_and_standby(scene):
     return sorted(scene.world.managers, key=lambda each: not each.leads)
 
 
-def record_lists(scene, process):
+def record_lists(scene, process, servers):
     """Return a set that gains each kind which the process lists in full from now on."""
     listed = set()
 
@@ -33,8 +33,8 @@ def record_lists(scene, process):
 
         return record
 
-    for worker in scene.world.workers.values():
-        worker.handle = recording(worker.handle)
+    for server in servers:
+        server.handle = recording(server.handle)
     return listed
 
 
@@ -44,7 +44,7 @@ def test_a_standby_dispatches_within_seconds_and_lists_only_copies_and_jobs_agai
         await scene.submit("first")
         await scene.submit("second")
         leader, standby = leader_and_standby(scene)
-        listed = record_lists(scene, standby)
+        listed = record_lists(scene, standby, scene.world.workers.values())
         leader.terminate()
         await scene.delete("first", settle=7)
         assert standby.leads and list(scene.running) == ["second"]
@@ -53,16 +53,32 @@ def test_a_standby_dispatches_within_seconds_and_lists_only_copies_and_jobs_agai
     play(story, layout)
 
 
-@pytest.mark.parametrize("worth_a_bookmark", [1, watcher.WORTH_A_BOOKMARK])
+def test_on_a_large_hub_it_lists_no_workload_or_job_again(monkeypatch):
+    monkeypatch.setattr(catch_up, "LARGE", 2)
+
+    async def story(scene):
+        for name in ("first", "second"):
+            await scene.submit(name)
+        leader, standby = leader_and_standby(scene)
+        listed = record_lists(scene, standby, [scene.hub])
+        leader.terminate()
+        await anyio.sleep(5)
+        assert standby.leads and "clusterqueues" in listed
+        assert not listed & {"workloads", "jobs"}
+
+    play(story, TWO)
+
+
+@pytest.mark.parametrize("large", [1, catch_up.LARGE])
 def test_a_standby_whose_watches_lag_neither_gives_out_taken_quota_nor_moves_a_job(
-    monkeypatch, worth_a_bookmark
+    monkeypatch, large
 ):
-    monkeypatch.setattr(watcher, "WORTH_A_BOOKMARK", worth_a_bookmark)
+    monkeypatch.setattr(catch_up, "LARGE", large)
 
     async def story(scene):
         leader, standby = leader_and_standby(scene)
         scene.configure(scene.hub, preemption=None)
-        await anyio.sleep(1)
+        await scene.submit("too-large", size=2)
         for server in scene.world.servers:
             standby.weather[server].watch_lag = 600
         await scene.submit("first")
