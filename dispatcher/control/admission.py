@@ -34,6 +34,8 @@ class Admitter:
         self._decided = anyio.Event()
         self._backoff = WriteBackoff(context, scheduler, lambda: self._changed.set())
         self._barrier: LeaderBarrier | None = None
+        # How many decisions wait for the barrier.
+        self._voiding = 0
         self._start = context.controllers.start
         self._start(self._run)
         for store in (*context.caches.setup, context.caches.workloads):
@@ -47,7 +49,9 @@ class Admitter:
             with anyio.move_on_after(_SLOW_SECONDS if is_full else math.inf):
                 await self._changed.wait()
             self._changed = anyio.Event()
+            woken = anyio.current_time()
             while (room := self._room()) > 0 and self.scheduler.has_work:
+                self._context.load.record_wait(anyio.current_time() - woken)
                 self._decide(barrier, room)
                 self._decided.set()
                 self._decided = anyio.Event()
@@ -110,8 +114,7 @@ class Admitter:
             if rivals := barrier.rivals_of(decided):
                 self._start(self._void_rivals_first, decided, barrier, rivals)
             else:
-                self._in_flight[write := object()] = decided.namespace, anyio.current_time()
-                self._start(self._write, write, decided, scheduler.preempting_queue(decided))
+                self._start_write(decided)
         for workload in scheduler.take_changed_reasons():
             if workload.spec.preemption_gates:  # Whoever opens its gate waits for the reason.
                 self._queue.enqueue(workload)
@@ -121,9 +124,21 @@ class Admitter:
     async def _void_rivals_first(
         self, decided: Workload, barrier: LeaderBarrier, rivals: list[Workload]
     ) -> None:
-        """Void the last leader's writes, and then decide again, since one may have landed."""
+        """Void the last leader's writes. Decide again if one has landed, or that was slow."""
+        # A later decision must not overtake an earlier one: the next barrier counts on their order.
+        began, is_first = anyio.current_time(), self._voiding == 0
+        self._voiding += 1
         await barrier.void(rivals)
-        self._forget(decided)
+        self._voiding -= 1
+        stands = is_first and anyio.current_time() - began < _SLOW_SECONDS and self._room() > 0
+        if stands and barrier.none_has_landed(rivals) and not barrier.rivals_of(decided):
+            self._start_write(decided)
+        else:
+            self._forget(decided)
+
+    def _start_write(self, decided: Workload) -> None:
+        self._in_flight[write := object()] = decided.namespace, anyio.current_time()
+        self._start(self._write, write, decided, self.scheduler.preempting_queue(decided))
 
     async def _write(self, write: object, decided: Workload, preempting_queue: str) -> None:
         failure = await write_decision(self._context, decided)

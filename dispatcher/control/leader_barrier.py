@@ -67,6 +67,10 @@ class LeaderBarrier:
                 for rival in rivals:
                     touches.start_soon(self._void_one, rival)
 
+    def none_has_landed(self, rivals: list[Workload]) -> bool:
+        stored = ((each, self._workloads.get(each.key)) for each in rivals)
+        return all(now is None or now.status == then.status for then, now in stored)
+
     async def _void_one(self, rival: Workload) -> None:
         if failed := self._failures[rival.uid]:
             await anyio.sleep(_RETRY.seconds(failed, rival.key))

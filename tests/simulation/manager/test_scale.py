@@ -64,6 +64,24 @@ def test_a_new_leader_seals_only_a_tree_that_it_gives_quota_in():
     play(story, FULL)
 
 
+def test_a_new_leader_keeps_a_decision_through_the_sealing_of_its_rivals(monkeypatch):
+    decided, reserve = [], Round._reserve
+
+    def noting(self, workload, *others):
+        decided.extend([] if workload.is_copy else [workload.owner.name])
+        return reserve(self, workload, *others)
+
+    async def story(scene):
+        for name in ("running", "next", "rival"):
+            await scene.submit(name)
+        await scene.restart_manager()
+        monkeypatch.setattr(Round, "_reserve", noting)
+        await scene.delete("running")
+        assert (scene.running, decided) == ({"next": "east"}, ["next"])
+
+    play(story, FULL)
+
+
 def test_best_fit_turns_to_the_next_worker_once_offers_pile_up_on_the_first():
     async def story(scene):
         resume = scene.freeze_agent(scene.east)
