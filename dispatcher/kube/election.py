@@ -34,6 +34,7 @@ class Election:
         self._timing = timing
         self._seen: LeaseSpec | None = None
         self._seen_at = 0.0
+        self._written: Lease | None = None
         self._term = client.term
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> NoReturn:
@@ -71,14 +72,16 @@ class Election:
         seconds = math.ceil(self._timing.lease_duration.total_seconds())
         ours = LeaseSpec(self._identity, seconds, micro_time(self._clock()))
         try:
-            lease = await self._client.get(Lease, self._key)
+            # A renewal is conditional, so it need not read first unless the last one has failed.
+            lease, self._written = self._written, None
+            lease = lease or await self._client.get(Lease, self._key)
             if lease is None:
                 metadata = Metadata(self._key.name, self._key.namespace)
-                await self._client.create(Lease(metadata=metadata, spec=ours))
+                self._written = await self._client.create(Lease(metadata=metadata, spec=ours))
             elif self._is_open(lease.spec):
                 is_takeover = lease.spec.holder_identity != self._identity
                 ours = ours.but(lease_transitions=lease.spec.lease_transitions + is_takeover)
-                await self._client.update(lease.but(spec=ours))
+                self._written = await self._client.update(lease.but(spec=ours))
             else:
                 return
         except KubeError as error:
