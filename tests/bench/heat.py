@@ -79,9 +79,10 @@ async def race_through_queue(hub, fleet, observer, size):
 async def open_queues(fleet, name, strategy, hub_quota=ROOM_FOR_ALL, annotations=UNKEPT):
     config, check = queues.fleet(name, [each.name for each in fleet.workers])
     config["metadata"]["annotations"] = annotations | {names.STRATEGY: strategy}
-    await fleet.hub.apply(config, check)
     for plane in fleet.planes:
-        quota, checks = (hub_quota, [name]) if plane is fleet.hub else (ROOM_FOR_ALL, [])
+        quota, checks = (ROOM_FOR_ALL, []) if plane in fleet.workers else (hub_quota, [name])
+        if checks:
+            await plane.apply(config, check)
         queue = queues.cluster_queue(name, quota, checks)
         await plane.apply(queue, queues.local_queue("queue", name, name))
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import anyio
 
+from dispatcher.api import names
 from dispatcher.api.meta import Object
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.batch import BatchJob
@@ -20,22 +21,22 @@ class WorkloadName(Object, frozen=True):
 
 
 class Observer:
-    def __init__(self, fleet):
+    def __init__(self):
         self.changes = Counter()
         # Each by the Job's name.
         self.started, self.ran, self.complete = (defaultdict(anyio.Event) for _ in range(3))
-        self._hub = fleet.hub
 
     def note(self, plane, kind, change):
+        is_hub = plane.program == names.MANAGER
         if change.metadata.uid:  # a bookmark has none
-            self.changes["hub" if plane is self._hub else "workers", kind.resource.kind] += 1
+            self.changes["hub" if is_hub else "workers", kind.resource.kind] += 1
         job = change.object
         if not isinstance(job, BatchJob):
             return
-        if plane is not self._hub and not job.suspended:
+        if not (is_hub or job.suspended):
             self.started[job.name].set()
         if job.outcome and job.outcome.succeeded:
-            (self.complete if plane is self._hub else self.ran)[job.name].set()
+            (self.complete if is_hub else self.ran)[job.name].set()
 
     async def quiet(self, seconds=QUIET_SECONDS):
         seen = None
@@ -46,7 +47,7 @@ class Observer:
 
 @asynccontextmanager
 async def observing(fleet, namespace):
-    observer, scope = Observer(fleet), Scope(namespace)
+    observer, scope = Observer(), Scope(namespace)
 
     async def follow(plane, kind, since):
         def note(change):

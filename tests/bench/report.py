@@ -8,7 +8,7 @@ from tests import figures
 KUEUE, EVERYTHING = "Kueue", "Everything on"
 FLOOR_OF = {"AllAtOnce": "Floor, 3 copies", "BestFit": "Floor, 1 copy"}
 MOST_CHANGES = {"AllAtOnce": 28, "BestFit": 22}
-PARTS = ("API servers", "etcd", "manager", "agents", "the rest")
+PARTS = ("hub's API server", "workers' API servers", "etcd", "manager", "agents", "the rest")
 # Calls that are rarer than this for each job are summed up.
 _RARE = 0.3
 

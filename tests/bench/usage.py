@@ -37,8 +37,11 @@ def cpu_seconds(pid):
 def cpu_by_part(fleet):
     """In seconds. The rest is Kubernetes' controllers, the kubelet, Jaeger and this process."""
     used = Counter({"the rest": cpu_seconds(os.getpid())})
-    parts = {plane.api_server: "API servers" for plane in fleet.planes}
-    parts |= {plane.process: "agents" for plane in fleet.workers} | {fleet.hub.process: "manager"}
+    parts = {
+        plane.api_server: "workers' API servers" if plane in fleet.workers else "hub's API server"
+        for plane in fleet.planes
+    }
+    parts |= {p.process: "agents" if p in fleet.workers else "manager" for p in fleet.planes}
     for child in fleet.hub.children.running:
         part = parts.get(child, "etcd" if child.name == "etcd" else "the rest")
         used[part] += cpu_seconds(child.process.pid)
@@ -57,6 +60,6 @@ async def api_calls(fleet):
         ):
             verb, resource, part = map(sample.labels.get, ("verb", "resource", "subresource"))
             if resource and verb != "WATCH":
-                side = "Hub" if plane is fleet.hub else "Workers"
+                side = "Workers" if plane in fleet.workers else "Hub"
                 calls[f"{side}: {verb} {resource}/{part}".removesuffix("/")] += sample.value
     return calls
