@@ -99,7 +99,7 @@ class QueueStatusController:
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         states = filter(None, (old, new))
         for target in dict.fromkeys(each for state in states for each in self._counting(state)):
-            self._changes[target] += 1
+            self._changes[target] += self._queue.is_running
             self._batch(target)
 
     def _counting(self, workload: Workload) -> Iterator[StatusKey]:

@@ -58,6 +58,12 @@ def adoption(workload: Workload, job: Job) -> Update:
     return Update(adopted(workload, job), stops_field_tracking=is_ours_alone)
 
 
+def release(workload: Workload) -> Update:
+    """Take the finalizer off. A Workload that hubq has not made may be someone's manifest."""
+    is_ours = names.POD_SETS_DIGEST in workload.annotations
+    return Update(workload.without_finalizer(names.IN_USE), stops_field_tracking=is_ours)
+
+
 def with_new_members(workload: Workload, job: Job) -> Workload:
     """Add to a group's Workload the Pods that replace others. Only its owners are started."""
     if not isinstance(job, GroupOfPods) or workload.deleting:

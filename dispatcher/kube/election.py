@@ -71,10 +71,10 @@ class Election:
         began = anyio.current_time()
         seconds = math.ceil(self._timing.lease_duration.total_seconds())
         ours = LeaseSpec(self._identity, seconds, micro_time(self._clock()))
+        # A renewal is conditional, so it need not read first unless the last one has failed.
+        known, self._written = self._written, None
         try:
-            # A renewal is conditional, so it need not read first unless the last one has failed.
-            lease, self._written = self._written, None
-            lease = lease or await self._client.get(Lease, self._key)
+            lease = known or await self._client.get(Lease, self._key)
             if lease is None:
                 metadata = Metadata(self._key.name, self._key.namespace)
                 self._written = await self._client.create(Lease(metadata=metadata, spec=ours))
@@ -84,9 +84,12 @@ class Election:
                 self._written = await self._client.update(lease.but(spec=ours))
             else:
                 return
+        except Conflict:
+            if known:
+                await self._claim()
+            return
         except KubeError as error:
-            if not isinstance(error, Conflict):
-                log.warning("cannot claim the Lease %s: %s", self._key, error)
+            log.warning("cannot claim the Lease %s: %s", self._key, error)
             return
         if self._term.is_over:
             return  # The reply came too late: another may have led meanwhile.

@@ -183,7 +183,7 @@ def once_stopped(case: Case, scheduler: Scheduler, now: Instant) -> Action:
 def once_concluded(workload: Workload) -> Action:
     """Return the step that follows when a finished Workload's job shows its result."""
     if names.IN_USE in workload.metadata.finalizers:
-        return Update(workload.without_finalizer(names.IN_USE), stops_field_tracking=True)
+        return workloads.release(workload)
     return Wait()
 
 

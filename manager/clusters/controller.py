@@ -24,6 +24,8 @@ from manager.remote.hub import Hub
 _REMOVAL_RECHECK_SECONDS = 1
 _REREAD_FILE_SECONDS = 5
 _WARM_RECHECK_SECONDS = 0.2
+# A slow worker holds up a rolling upgrade no longer than this.
+_MAX_WARM_UP_SECONDS = 240
 
 
 class ClusterController:
@@ -56,13 +58,15 @@ class ClusterController:
         for name, connection in self._connections.items():
             connection.heard = now
             self._queue.enqueue(name)
-        self._hub.events.on_cluster_change(None)
+        self._hub.events.on_takeover()
 
     async def _wait_until_warm(self, leadership: Leadership) -> None:
-        while not leadership.is_warm.is_set():
-            if all(each.has_outcome for each in self._connections.values()):
-                leadership.is_warm.set()
-            await anyio.sleep(_WARM_RECHECK_SECONDS)
+        with anyio.move_on_after(_MAX_WARM_UP_SECONDS):
+            while not leadership.is_warm.is_set():
+                if all(each.has_outcome for each in self._connections.values()):
+                    break
+                await anyio.sleep(_WARM_RECHECK_SECONDS)
+        leadership.is_warm.set()
 
     def _on_cluster(self, cluster: MultiKueueCluster) -> None:
         # The entry is made at once, because a Workload whose worker has none is given up on.

@@ -13,6 +13,7 @@ from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.kube.store import Store
 from dispatcher.placement.capacity.model import QuotaModel
+from dispatcher.placement.cycle.state import state_of
 from manager.dispatch.admission_check import AdmissionCheckController
 from manager.dispatch.replicas import worker_of
 from manager.dispatch.views import Views
@@ -72,6 +73,13 @@ class FleetEvents:
                 workloads.queue.enqueue(workload)
                 if session:
                     session.enqueue(workload.uid)
+
+    def on_takeover(self) -> None:
+        self.on_cluster_change(None)
+        # A standby has no timers for the end of a worker's backoff.
+        for workload in self._views.workloads.store:
+            if state_of(workload).passed_over:
+                self._admitter.requeue_for_scheduling(workload)
 
     def on_usage_change(self, cluster: str, model: QuotaModel, uid: str) -> None:
         self._reservations.on_usage_change(cluster, model, uid)

@@ -47,8 +47,11 @@ def clusters_of(workload: Workload) -> list[str]:
 
 
 class WorkerEvents(Protocol):
-    def on_cluster_change(self, cluster: str | None, /) -> None:
-        """A worker's connection, agent, CRDs or queue setup has changed. None stands for all."""
+    def on_cluster_change(self, cluster: str, /) -> None:
+        """A worker's connection, agent, CRDs or queue setup has changed."""
+
+    def on_takeover(self) -> None:
+        """This replica has begun to lead."""
 
     def on_usage_change(self, cluster: str, model: QuotaModel, uid: str, /) -> None:
         """A Workload on a worker has changed. `uid` is empty unless it is one of our copies."""

@@ -1,7 +1,7 @@
 """One live connection to a worker: its caches, and its queue of Workloads to reconcile there."""
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 
 from dispatcher.api import names
@@ -102,15 +102,16 @@ class RemoteSession:
     async def catch_up(self) -> None:
         """Make the caches show all that the last leader did to copies and jobs on the worker."""
         await self._worker.watchers[Workload].catch_up()
-        for kind in kinds.stored(self._jobs.kinds):
-            with suppress(Refused):
-                await self._worker.watchers[kind].catch_up()
+        for watcher in (self._worker.watchers[kind] for kind in kinds.stored(self._jobs.kinds)):
+            if watcher.synced.is_set() or not watcher.problem:  # The others are still trying.
+                await watcher.catch_up()
 
     def begin(self) -> None:
         """Call this once the replica leads and the copies are listed, and then run the worker."""
         self._has_begun = True
         self._enqueue_all()
-        for store in self._jobs.values():
+        for kind, store in self._jobs.items():
+            self.look_for(kind)
             for job in store:
                 self._on_object(job)
 

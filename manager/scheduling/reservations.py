@@ -65,7 +65,7 @@ class Reservations:
         for model in filter(None, map(self._connections.quota_model, names)):
             for uid, cycle in self._cycles.items():
                 model.note_cycle(uid, cycle)
-        view = self._views.cluster(cluster) if cluster else None
+        view = self._views.cluster(cluster) if cluster and self._later.is_running else None
         for uid, workload in self._followed.items():
             if view is None or uid in self._by_cluster[view.name] or may_hold_room(view, workload):
                 urgent.append(uid)

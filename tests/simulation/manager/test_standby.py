@@ -5,12 +5,15 @@ import gc
 import anyio
 import pytest
 
+from dispatcher.api import names
 from dispatcher.api.documents import dig
 from dispatcher.control import catch_up
 from dispatcher.kube.controller import WorkQueue
 from dispatcher.queueing.cache import Cache
+from tests.fleet.basics import pod_template
 from tests.simulation.scene import play
-from tests.simulation.world import LOST_AFTER, Layout
+from tests.simulation.server import SUBMISSION
+from tests.simulation.world import LOST_AFTER, NAMESPACE, QUEUE, Layout
 
 TWO = Layout("BestFit", 1, {"east": 1, "west": 1}, standby=True)
 POOLS = TWO._replace(managed=("east", "west"))
@@ -93,6 +96,46 @@ def test_a_standby_whose_watches_lag_neither_gives_out_taken_quota_nor_moves_a_j
             wire.hang_up()
 
     play(story, TWO)
+
+
+def test_a_crd_that_a_worker_gains_after_the_takeover_is_noticed():
+    async def story(scene):
+        serves_all = scene.east.handle
+        scene.hide(scene.east, "pytorchjobs", 404)
+        for each in scene.world.managers:
+            each.terminate(downtime=1)
+        await anyio.sleep(20)
+        template, labels = pod_template(runs=3600), {SUBMISSION: "train"}
+        template["metadata"]["labels"] = labels
+        metadata = {
+            "name": "train",
+            "namespace": NAMESPACE,
+            "labels": labels | {names.QUEUE: QUEUE},
+        }
+        spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": 1, "template": template}}}
+        await scene.people.create(scene.hub, "pytorchjobs", {"metadata": metadata, "spec": spec})
+        await anyio.sleep(5)
+        assert "no CRD" in scene.why("train")
+        leader_and_standby(scene)[0].terminate()
+        await anyio.sleep(10)
+        scene.east.handle = serves_all
+        await anyio.sleep(15)
+        assert scene.running == {"train": "east"}
+
+    play(story, TWO._replace(workers={"east": 1}, kinds=("jobs", "pytorchjobs")))
+
+
+def test_an_edit_of_the_lease_costs_no_renewal():
+    async def story(scene):
+        leader, _ = leader_and_standby(scene)
+        since = leader.leading_since
+        (key,) = scene.hub.objects["leases"]
+        scene.hub.patch("leases", key, {"metadata": {"labels": {"backed-up": "true"}}})
+        await anyio.sleep(20)
+        assert leader.leading_since == since
+
+    timing = {"leaderElect": True, "retryPeriod": "4s", "renewDeadline": "6s"}
+    play(story, TWO, {"leaderElection": timing})
 
 
 def test_a_workers_silence_counts_from_the_takeover_and_not_from_what_the_standby_heard():
