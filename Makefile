@@ -6,15 +6,15 @@ QUICK_STORIES := $(addprefix tests/simulation/,test_oracles.py manager/test_owne
 THREE_FLEETS := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 IMAGE ?= hubq:0.1.0
 
-.PHONY: check test test-all image docs repeat simulate compare bench scale scale-history soak chart demo down lint format
+.PHONY: check test test-all image docs repeat simulate compare bench scale scale-history soak chart demo down lint binaries format
 
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/pure $(QUICK_STORIES)
 
-test: lint
+test: lint binaries
 	$(BIN)/pytest $(THREE_FLEETS) -m 'not slow'
 
-test-all: lint
+test-all: lint binaries
 	$(BIN)/pytest $(THREE_FLEETS)
 
 image: .venv/installed
@@ -31,9 +31,11 @@ simulate: .venv/installed
 compare: .venv/charts
 	$(BIN)/python -m tests.simulation.compare 1 docs/strategies.svg
 	$(BIN)/python -m tests.simulation.compare_nodes
+	$(if $(TRACE),$(BIN)/python -m tests.simulation.trace "$(TRACE)")
 
 bench: .venv/charts
 	$(BIN)/python -m tests.bench docs/bench.svg
+	$(BIN)/python -m tests.bench.hubs
 
 scale: .venv/installed
 	$(BIN)/python -m tests.scale
@@ -64,6 +66,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+binaries: .venv/installed
+	@$(BIN)/python -c 'from dispatcher.sandbox import binaries; binaries.fetch()'
 
 format: .venv/installed
 	$(BIN)/ruff check --fix-only .

@@ -74,8 +74,8 @@ def measure(strategy, jobs):
             await anyio.sleep_until(began + job.arrives)
             details = {"runs": job.runs, "stops": STOP_SECONDS, "settle": 0}
             await scene.submit(job.name, job.size, job.priority, **details)
-            tidy(scene)
-        while tidy(scene):
+            tidy(scene.hub)
+        while tidy(scene.hub):
             await anyio.sleep(5)
         results.append(_result(jobs, ended, len(scene.preempted), len(writes)))
 
@@ -83,12 +83,12 @@ def measure(strategy, jobs):
     return results[0]
 
 
-def tidy(scene):
+def tidy(server):
     """Only to keep the simulation quick. Returns the jobs that are left."""
-    for job in scene.world.all(scene.hub, "jobs"):
+    for job in list(server.objects["jobs"].values()):
         if "Complete" in holding(job):
-            scene.hub.delete("jobs", key_of(job))
-    return scene.hub.objects["jobs"]
+            server.delete("jobs", key_of(job))
+    return server.objects["jobs"]
 
 
 def _result(jobs, ended, preemptions, writes):
@@ -109,7 +109,7 @@ def figures(result):
     waits = {
         f"{what} wait, {name} jobs (s)": round(of(result.waits[name]))
         for name in CLASSES
-        for what, of in (("Mean", statistics.mean), ("p95", _p95))
+        for what, of in (("Mean", statistics.mean), ("p95", p95))
     }
     return {
         "GPU utilisation (%)": round(100 * result.utilisation, 1),
@@ -119,7 +119,7 @@ def figures(result):
     }
 
 
-def _p95(values):
+def p95(values):
     return statistics.quantiles(values, n=20)[-1]
 
 

@@ -68,8 +68,8 @@ def measure(node_fit, jobs):
                 await scene.submit(
                     name, gpus, priority, settle=0, pods=pods, runs=runs, stops=STOP_SECONDS
                 )
-                tidy(scene)
-        while tidy(scene):
+                tidy(scene.hub)
+        while tidy(scene.hub):
             await anyio.sleep(5)
         preempted.extend(scene.preempted)
 

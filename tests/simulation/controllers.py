@@ -71,9 +71,13 @@ class Controllers:
         self._due, self.has_lws_operator = False, True
         self._stages, self._succeeded, self._verdicts = {}, defaultdict(set), {}
         self._counted, self._given = set(), Counter()
+        # By the UID of an owner: the keys of the pods that it has had.
+        self._owned_pods = defaultdict(dict)
         server.observers.append(self._on_change)
 
     def _on_change(self, change):
+        for owner in owners_of(change.new) if change.plural == "pods" else ():
+            self._owned_pods[owner][key_of(change.new)] = None
         if change.plural in (*OWNED, "nodes") and not self._due:
             self._due = True
             self._later(self._random.uniform(0.01, self._slowness), self._look)
@@ -172,7 +176,8 @@ class Controllers:
         return status, verdict
 
     def _pods_of(self, job):
-        return [pod for pod in self._all("pods") if uid_of(job) in owners_of(pod)]
+        pods = map(self._server.objects["pods"].get, self._owned_pods[uid_of(job)])
+        return [pod for pod in pods if uid_of(job) in owners_of(pod)]
 
     def _run_pytorch_job(self, job):
         """Its status counts no pod that is terminating."""

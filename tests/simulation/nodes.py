@@ -45,7 +45,10 @@ def schedule(server, pod, resource):
     path = "spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution.0"
     is_spread = dig(pod, "spec.topologySpreadConstraints")
     wish = [] if is_spread else dig(pod, f"{path}.preference.matchExpressions.0.values", [])
-    fitting = (name for name in selected if free[name] >= size)
+    fitting = [name for name in selected if free[name] >= size]
+    for other in dig(pod, "spec.containers.0.resources.requests", {}).keys() - {resource}:
+        left, wanted = free_on(server, other), size_of(pod["spec"], other)
+        fitting = [name for name in fitting if left[name] >= wanted]
     return max(fitting, key=lambda name: (name in wish, free[name]), default=None)
 
 
