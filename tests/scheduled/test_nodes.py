@@ -15,6 +15,8 @@ from tests.fleet.basics import eventually, pod_template
 from tests.fleet.managed.operator import GPU
 from tests.scheduled.conftest import DEVICES
 
+pytestmark = pytest.mark.slow
+
 ONE_RACK = {f"{names.POD_SET}-required-topology": nodes.RACK}
 INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -52,7 +54,6 @@ async def add_flavor(world, side, kind=None):
 
 
 @pytest.mark.parametrize("wishes", [None, ONE_RACK], ids=["node fit", "topology"])
-@pytest.mark.slow
 async def test_a_job_that_names_its_node_runs_there_and_takes_its_room(world, operator, wishes):
     flavor = await add_flavor(world, world.hub, "h100")
     await operator.manage(world.west)
@@ -66,7 +67,6 @@ async def test_a_job_that_names_its_node_runs_there_and_takes_its_room(world, op
         await world.hub.submit("sliced", job=gang(1, 1, {f"{names.POD_SET}-slice-size": "x"}))
 
 
-@pytest.mark.slow
 async def test_gangs_find_racks_small_jobs_are_packed_and_a_failed_node_is_replaced(
     world, operator
 ):

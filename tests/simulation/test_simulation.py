@@ -99,6 +99,7 @@ def cut_off(policy, quotas):
     return {"mischief": mischief, "layout": Layout("AllAtOnce", 1, quotas, plain=False)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sabotage", "run", "invariant", "first_seed"),
     [

@@ -15,6 +15,8 @@ from tests import kueue
 from tests.fleet.basics import UNKEPT, eventually
 from tests.stock import leftovers
 
+pytestmark = pytest.mark.slow
+
 
 async def under_kueue(world, running, waiting=()):
     """Returns these jobs, once hubq has the hub again."""
@@ -54,7 +56,6 @@ def pods_ever(world):
     return [(write.cluster, write.new.owner.name) for write in created]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
 async def test_kueues_jobs_run_on_undisturbed_and_those_that_waited_follow(world, strategy):
     await world.dispatch(hub=2, east=2, annotations=UNKEPT | {names.STRATEGY: strategy})
@@ -78,7 +79,6 @@ async def test_kueues_jobs_run_on_undisturbed_and_those_that_waited_follow(world
 
 
 @pytest.mark.parametrize("where", ["hub", "east"])
-@pytest.mark.slow
 async def test_one_of_kueues_jobs_that_is_preempted_moves_once_its_pods_are_gone(world, where):
     await world.dispatch(hub=1, east=1, west=0)
     (job,) = await under_kueue(world, ["train"])
@@ -118,7 +118,6 @@ async def hub_left_by_a_script(world):
         await kueue.reinstall_hubq(world.hub.plane)
 
 
-@pytest.mark.slow
 async def test_a_job_that_kueue_had_launched_and_not_yet_recorded_is_found(world):
     await world.dispatch(west=1, east=1)
     async with hub_left_by_a_script(world):
@@ -131,7 +130,6 @@ async def test_a_job_that_kueue_had_launched_and_not_yet_recorded_is_found(world
     assert pods_ever(world) == [("east", "train")]
 
 
-@pytest.mark.slow
 async def test_a_job_that_kueue_had_only_offered_runs_once(world):
     await world.dispatch(west=1, east=1)
     async with hub_left_by_a_script(world):
@@ -142,7 +140,6 @@ async def test_a_job_that_kueue_had_only_offered_runs_once(world):
     assert len(pods_ever(world)) == 1
 
 
-@pytest.mark.slow
 async def test_an_eviction_that_kueue_had_begun_finds_the_job_and_stops_it_first(world):
     await world.dispatch(east=2)
     async with hub_left_by_a_script(world):
@@ -154,7 +151,6 @@ async def test_an_eviction_that_kueue_had_begun_finds_the_job_and_stops_it_first
     assert [pod.uid == inherited.uid for pod in world.east.pods] == [False]
 
 
-@pytest.mark.slow
 async def test_what_another_hub_has_on_a_worker_is_left_alone(world):
     await world.dispatch(east=2, annotations=UNKEPT)
     job = await world.hub.submit("train")

@@ -20,6 +20,8 @@ from tests.kinds.run import Run, dispatch, give_quota
 from tests.kinds.table import ROWS
 from tests.kinds.test_pod_groups import member, shows
 
+pytestmark = pytest.mark.slow
+
 STRATEGIES = pytest.mark.parametrize("strategy", ["AllAtOnce", "BestFit"])
 
 
@@ -37,7 +39,6 @@ async def test_a_job_runs_on_a_stock_worker_and_its_result_reaches_the_hub(world
 
 
 @STRATEGIES
-@pytest.mark.slow
 async def test_a_job_that_each_worker_preempts_moves_between_kueue_and_an_agent(world, strategy):
     await world.dispatch(east=1, west=0, north=0, annotations={names.STRATEGY: strategy})
     job = await world.hub.submit("train", stops=2)
@@ -53,7 +54,6 @@ async def test_a_job_that_each_worker_preempts_moves_between_kueue_and_an_agent(
 
 
 @STRATEGIES
-@pytest.mark.slow
 async def test_a_job_that_the_hub_preempts_stops_before_the_next_starts(world, strategy):
     await world.dispatch(hub=1, east=1, annotations={names.STRATEGY: strategy})
     low = await world.hub.submit("low", priority="low", stops=2)
@@ -74,7 +74,6 @@ async def test_a_job_that_is_deleted_on_the_hub_leaves_a_stock_worker(world):
     await eventually(lambda: not (world.east.copies or world.east.pods or world.hub.workloads))
 
 
-@pytest.mark.slow
 async def test_best_fit_fills_a_mixed_fleet_with_one_copy_each(world):
     await world.dispatch(east=2, west=2, north=2, annotations=BEST_FIT)
     jobs = [await world.hub.submit(f"job-{n}") for n in range(7)]
@@ -90,7 +89,6 @@ async def test_best_fit_fills_a_mixed_fleet_with_one_copy_each(world):
 
 
 @STRATEGIES
-@pytest.mark.slow
 async def test_only_one_of_two_stock_workers_preempts_for_a_job(world, strategy):
     await world.dispatch(east=1, north=1, annotations={names.STRATEGY: strategy})
     for side in (world.east, world.north):
@@ -102,7 +100,6 @@ async def test_only_one_of_two_stock_workers_preempts_for_a_job(world, strategy)
     assert preempted(world) == {(winner.name, "local")}
 
 
-@pytest.mark.slow
 async def test_a_fence_job_goes_only_to_the_worker_with_an_agent(world):
     await world.dispatch(east=1, west=0)
     job = await world.hub.submit("train", annotations={names.ON_WORKER_LOST: "Fence"})
@@ -111,7 +108,6 @@ async def test_a_fence_job_goes_only_to_the_worker_with_an_agent(world):
     assert await job.running() is world.west
 
 
-@pytest.mark.slow
 async def test_on_kueues_crds_twenty_are_nominated_and_those_with_room_are_among_them(world):
     """Kueue's MultiKueueConfig is widened, and west is registered under 24 names."""
     aliases = [world.named(f"west-{n}") for n in range(24)]
@@ -142,7 +138,6 @@ async def test_on_kueues_crds_twenty_are_nominated_and_those_with_room_are_among
     await world.hub.edit_spec(MultiKueueConfig, world.name, clusters=("east",))
 
 
-@pytest.mark.slow
 async def test_join_and_status_recognise_kueue(world):
     name, north = world.named("joined"), world.north
     await north.resize(1)
@@ -187,7 +182,6 @@ async def looking_like_kueue(side):
         yield
 
 
-@pytest.mark.slow
 async def test_a_sweep_keeps_its_progress_on_a_stock_worker(world):
     account = world.east.plane.kubeconfig_with(await world.east.plane.token_for_hub())
     usual = await world.hub.client.get(Secret, Key(kueue.NAMESPACE, "east-secret"))
@@ -198,7 +192,6 @@ async def test_a_sweep_keeps_its_progress_on_a_stock_worker(world):
     await keeps_its_progress(world, world.west, world.east)
 
 
-@pytest.mark.slow
 async def test_with_kueues_account_it_starts_afresh_and_says_so(world):
     await world.dispatch(west=1, east=0)
     job = await world.hub.submit("sweep", job={"completions": 2})
@@ -217,7 +210,6 @@ async def test_with_kueues_account_it_starts_afresh_and_says_so(world):
     await eventually(is_told)
 
 
-@pytest.mark.slow
 async def test_a_pod_group_is_mended_moved_and_finished_on_a_stock_worker(world):
     hub, east, _, north = world.sides
     for side in (east, north):  # An account that was made for Kueue lacks this right.
