@@ -16,7 +16,6 @@ from dispatcher.control.context import Context
 from dispatcher.kube.client import version_in
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.store import Store
-from dispatcher.kube.tasks import first_of
 from dispatcher.kube.watcher import Watcher
 
 # A cache with fewer objects is listed in a moment.
@@ -30,12 +29,7 @@ async def catch_up(context: Context) -> None:
         if len(watcher.store) < LARGE or not await _sees_own_write(context, watcher.store):
             await watcher.catch_up()
 
-    try:
-        async with anyio.create_task_group() as tasks:
-            for each in context.cluster.watchers.values():
-                tasks.start_soon(of_one, each)
-    except ExceptionGroup as failures:
-        raise first_of(failures) from None
+    await context.cluster.catch_up(of_one)
 
 
 async def _sees_own_write(context: Context, store: Store[Any]) -> bool:

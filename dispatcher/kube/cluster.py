@@ -1,6 +1,6 @@
 """Combines the client of one API server with caches, which every reply updates at once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 import anyio
@@ -50,12 +50,14 @@ class Cluster:
         for watcher in self.watchers.values():
             await watcher.synced.wait()
 
-    async def catch_up(self) -> None:
+    async def catch_up(
+        self, how: Callable[[Watcher[Any]], Coroutine[None, None, None]] = Watcher.catch_up
+    ) -> None:
         """Make the caches show every write so far, however far their watches lag."""
         try:
             async with anyio.create_task_group() as tasks:
                 for watcher in self.watchers.values():
-                    tasks.start_soon(watcher.catch_up)
+                    tasks.start_soon(how, watcher)
         except ExceptionGroup as failures:
             raise first_of(failures) from None
 
