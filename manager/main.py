@@ -45,7 +45,8 @@ from manager.managed.sources import HubSources
 from manager.remote.hub import Hub, HubWorkloads
 from manager.scheduling.placer import FleetPlacer, traits_of
 from manager.scheduling.reservations import Reservations
-from manager.scheduling.waitlist import CapacityWaitlist, Waiting
+from manager.scheduling.waiting import Waiting
+from manager.scheduling.waitlist import CapacityWaitlist
 
 
 def watch(cluster: Cluster, config: Configuration) -> None:
@@ -63,7 +64,7 @@ async def run(context: Context, leadership: Leadership, connect: Connector = htt
         # The work queues and tables that several parts share.
         queue, timers = WorkloadQueue(context), WorkQueue[Key]("requeue")
         workloads, waiting = HubWorkloads(context, queue), Waiting()
-        connections = Connections(leadership.is_won, context.clock())
+        connections = Connections(leadership.is_won, context.clock(), context.load)
         sources = HubSources(context)
         cache = Cache(context.config, partial(traits_of, context, sources))
         views = Views(context, cache, workloads, connections, sources)
@@ -84,6 +85,7 @@ async def run(context: Context, leadership: Leadership, connect: Connector = htt
         hub = Hub(
             views.identity,
             FitKeys(),
+            views.changes,
             workloads,
             connections,
             views.hub_view,

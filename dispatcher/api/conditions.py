@@ -3,7 +3,6 @@
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
-from msgspec.structs import force_setattr
 
 from dispatcher.api.meta import Instant, Model, decode, encode, keyed_by, shared
 
@@ -20,9 +19,10 @@ class Condition(Model, frozen=True):
     last_transition_time: Instant
     observed_generation: int | None = None
 
-    def __post_init__(self) -> None:
-        for field in ("type", "reason", "message"):
-            force_setattr(self, field, shared(getattr(self, field)))
+    def compacted(self) -> "Condition":
+        """Intern its texts, which all Workloads that wait for the same reason have."""
+        texts = shared((self.type, self.reason, self.message))
+        return self.but(type=texts[0], reason=texts[1], message=texts[2])
 
     @property
     def holds(self) -> bool:

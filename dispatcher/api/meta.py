@@ -1,15 +1,15 @@
 """Defines the parts that all Kubernetes objects have, and converts objects to and from JSON."""
 
-import zlib
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr, replace
 
+from dispatcher.api.deflation import inflated, is_deflated
 from dispatcher.api.documents import Json, carry_over
 from dispatcher.api.duration import Duration
 from dispatcher.api.quantity import Quantity
@@ -29,8 +29,6 @@ _BUILT_IN_GROUPS = frozenset(
 )
 # A raw field is left out of the JSON only while it holds the very object that is its default.
 ABSENT = msgspec.Raw()
-# zlib begins with this byte, and no JSON does.
-_DEFLATED = b"x"
 
 
 def schema(**keywords: Any) -> Meta:
@@ -153,10 +151,7 @@ class Object(Model, frozen=True, kw_only=True):
         metadata = members(parts.get("metadata", b"{}"))
         metadata.pop("managedFields", None)
         # The bytes are copied, since the encoder leaves spare room in what it returns.
-        found = cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
-        for entries in (found.labels, found.annotations):
-            entries |= {key: shared(text) for key, text in entries.items()}
-        return found
+        return cls.parse(bytes(memoryview(encode({**parts, "metadata": metadata}))))
 
     @classmethod
     def salvaged(cls, source: bytes | msgspec.Raw, why: str) -> Self:
@@ -182,8 +177,7 @@ class Object(Model, frozen=True, kw_only=True):
 
     @property
     def _json(self) -> bytes:
-        is_deflated = self.source.startswith(_DEFLATED)
-        return zlib.decompress(self.source) if is_deflated else self.source or b"{}"
+        return inflated(self.source) if is_deflated(self.source) else self.source or b"{}"
 
     def document(self) -> Json:
         """Return the whole object, with this view's changes."""
@@ -265,6 +259,10 @@ class Object(Model, frozen=True, kw_only=True):
         return self.with_metadata(finalizers=kept)
 
 
+class _Identity(Protocol):
+    def __call__(self, value: T, /) -> T: ...
+
+
 def _readable_fields(document: Json, shape: type[Model]) -> Json:
     kept = {}
     for field in msgspec.structs.fields(shape):
@@ -277,14 +275,25 @@ def _readable_fields(document: Json, shape: type[Model]) -> Json:
     return {name: value for name, value in kept.items() if value is not None}
 
 
-def shared(value: T) -> T:
-    """Intern a value, since many objects hold the same long text."""
-    return cast(T, _remembered(value))
+@lru_cache(maxsize=4096, typed=True)
+def _remembered(value: object) -> object:
+    return value
+
+
+# It interns a value, since many objects hold the same long text.
+shared = cast(_Identity, _remembered)
+# It interns a LocalQueue's key, which each of its jobs and each worker holds.
+queue_key = lru_cache(maxsize=16384)(Key)
+
+
+def shared_entries(entries: dict[str, str]) -> dict[str, str]:
+    """Intern labels or annotations. Nobody changes those in place."""
+    return _with_entries(*entries.items())
 
 
 @lru_cache(maxsize=4096)
-def _remembered(value: object) -> object:
-    return value
+def _with_entries(*entries: tuple[str, str]) -> dict[str, str]:
+    return {shared(key): shared(text) for key, text in entries}
 
 
 def decode_scalar(wanted: type, value: Any) -> Any:

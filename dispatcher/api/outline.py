@@ -1,11 +1,12 @@
-"""A worker's LocalQueue as a hub holds it. There may be a thousand on each of a hundred workers."""
+"""A worker's LocalQueue as a hub holds it. There may be a thousand on each of as many workers."""
 
 from typing import Self
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from dispatcher.api import names
-from dispatcher.api.meta import Metadata, Model, decode, shared
+from dispatcher.api.meta import Key, Metadata, Model, decode, queue_key, shared
 from dispatcher.api.queues import LocalQueue, LocalQueueSpec
 
 _UNLABELLED = Metadata()
@@ -31,14 +32,16 @@ class LocalQueueOutline(LocalQueue, frozen=True):
     @classmethod
     def received(cls, source: bytes | Raw) -> Self:
         seen = decode(source, _Outline)
-        name, namespace = map(shared, (seen.metadata.name, seen.metadata.namespace))
-        metadata = _UNLABELLED.but(
-            name=name,
-            namespace=namespace,
-            uid=seen.metadata.uid,
-            resource_version=seen.metadata.resource_version,
+        namespace, name = queue_key(seen.metadata.namespace, seen.metadata.name)
+        uid, version = seen.metadata.uid, seen.metadata.resource_version
+        metadata = replace(
+            _UNLABELLED, name=name, namespace=namespace, uid=uid, resource_version=version
         )
         if names.POOL in seen.metadata.labels:
             marks = {names.CREATED_AS: seen.metadata.annotations.get(names.CREATED_AS, "")}
             metadata = metadata.but(labels=seen.metadata.labels, annotations=marks)
         return cls(metadata=metadata, spec=shared(seen.spec))
+
+    @property
+    def key(self) -> Key:
+        return queue_key(self.metadata.namespace, self.metadata.name)

@@ -1,6 +1,5 @@
 """Kubernetes quantities, held exactly."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -74,7 +73,8 @@ def _value_of(text: str) -> Fraction:
 
 def amount_of(resource: str, value: Fraction) -> int:
     """Convert a value to the unit of quota, rounded up: millicores for CPU, else whole units."""
-    return max(-_MAX, min(math.ceil(value * 1000 if resource == "cpu" else value), _MAX))
+    scaled = value.numerator * (1000 if resource == "cpu" else 1)
+    return max(-_MAX, min(-(-scaled // value.denominator), _MAX))
 
 
 # This alias keeps the name of the first release working.

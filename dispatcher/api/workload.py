@@ -1,8 +1,8 @@
 """The Workload: a job's request for quota, and the record of what became of it."""
 
 import hashlib
-import zlib
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from dispatcher.api import conditions, names
 from dispatcher.api.conditions import Condition, Conditions, Why
+from dispatcher.api.deflation import deflated
 from dispatcher.api.documents import dig
 from dispatcher.api.meta import (
     ABSENT,
@@ -23,7 +24,9 @@ from dispatcher.api.meta import (
     OwnerReference,
     Resource,
     decode,
+    encode,
     keyed_by,
+    queue_key,
     rules,
     schema,
     shared,
@@ -44,8 +47,6 @@ UNREACHABLE = "hubq.dev/WorkerUnreachable"
 POD_TROUBLE = "hubq.dev/PodTrouble"
 # It lists the dependencies that the job's worker had already, and that the hub has left alone.
 WORKERS_OWN = "hubq.dev/WorkersOwn"
-
-_WORTH_DEFLATING = 2500
 
 MAX_POD_SETS = 18
 MAX_CLUSTERS = 1000
@@ -71,7 +72,7 @@ class PodSet(Model, frozen=True):
     @property
     def pod(self) -> PodTemplate:
         """The parsed template. It can raise ValidationError, since no API server checks it."""
-        return decode(self.template, PodTemplate)
+        return _pod_in(bytes(self.template))
 
 
 class PriorityClassRef(Model, frozen=True):
@@ -216,8 +217,10 @@ class Workload(Object, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
 
     def compacted(self) -> Self:
-        """Deflate the JSON of one that waits, which only a write needs. It may be one of many."""
-        if self.status.admission or len(self.source) < _WORTH_DEFLATING:
+        """Deflate the JSON of one that waits or is over. Only a write needs it."""
+        metadata, status = self.metadata, self.status
+        is_over = self.finished and not metadata.finalizers
+        if not (is_over or (status.conditions and not status.admission)):
             return self
         # A raw field is a view of that JSON, and would keep it in memory.
         pod_sets = tuple(
@@ -227,7 +230,22 @@ class Workload(Object, frozen=True):
             )
             for each in self.spec.pod_sets
         )
-        return self.with_spec(pod_sets=pod_sets).but(source=zlib.compress(self.source, 1))
+        namespace, queue = self.local_queue
+        owners = tuple(
+            each.but(api_version=shared(each.api_version), kind=shared(each.kind))
+            for each in metadata.owner_references
+        )
+        return self.but(
+            metadata=metadata.but(
+                namespace=namespace, finalizers=shared(metadata.finalizers), owner_references=owners
+            ),
+            spec=self.spec.but(pod_sets=pod_sets, queue_name=queue),
+            status=status.but(
+                conditions=tuple(map(Condition.compacted, status.conditions)),
+                resource_requests=_requests_in(encode(status.resource_requests)),
+            ),
+            source=deflated(Workload, self.source),
+        )
 
     def holding(self, type: str) -> Condition | None:
         return conditions.holding(self.status.conditions, type)
@@ -262,7 +280,7 @@ class Workload(Object, frozen=True):
 
     @property
     def local_queue(self) -> Key:
-        return Key(self.namespace, self.spec.queue_name)
+        return queue_key(self.metadata.namespace, self.spec.queue_name)
 
     @property
     def owner(self) -> OwnerReference | None:
@@ -332,6 +350,16 @@ class Workload(Object, frozen=True):
         return self.with_status(
             admission_checks=tuple(changed(c) if c.name == name else c for c in checks)
         )
+
+
+@lru_cache(maxsize=256)
+def _pod_in(template: bytes) -> PodTemplate:
+    return decode(template, PodTemplate)
+
+
+@lru_cache(maxsize=1024)
+def _requests_in(source: bytes) -> tuple[PodSetRequest, ...]:
+    return decode(source, tuple[PodSetRequest, ...])
 
 
 def group_uid(key: Key) -> str:

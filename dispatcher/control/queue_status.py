@@ -66,7 +66,7 @@ class QueueStatusController:
         self._users = context.cluster.cache(ClusterQueue).index(_named_by)
         for kind in (ClusterQueue, LocalQueue, Cohort, ResourceFlavor, AdmissionCheck, Topology):
             context.cluster.cache(kind).listen(self._on_setup)
-        context.caches.workloads.listen(self._on_workload)
+        context.caches.workloads.on_update(self._on_workload)
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
         for changed in filter(None, (old, new)):

@@ -24,7 +24,7 @@ class Recorder:
         self._context = context
         self._cache = cache
         context.cluster.cache(LocalQueue).listen(self._on_local_queue)
-        context.caches.workloads.listen(self._on_workload)
+        context.caches.workloads.on_update(self._on_workload)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         context = self._context

@@ -72,18 +72,22 @@ class WorkloadController:
         self._problems: dict[JobKey, Why | None] = {}
         # The jobs that have a queue label and cannot have a Workload yet.
         self._without_workload: set[JobKey] = set()
-        self._workloads = caches.workloads.index(lambda workload: [caches.key_of(workload)])
+        self._workloads = queue.by_key
         self._by_class = caches.workloads.index(_priority_classes)
         self._jobs_by_class = [store.index(_priority_classes) for store in caches.jobs.values()]
         for store in caches.setup:
             store.listen(self._on_setup)
         for store in caches.jobs.values():
-            store.on_change(queue.enqueue_job)
-        caches.workloads.listen(self._on_workload)
-        context.controllers.start(queue.enqueue_existing, self._workloads)
+            store.on_update(self._on_job)
+        caches.workloads.on_update(self._on_workload)
+        context.controllers.start(queue.enqueue_existing)
 
     def _log_fields(self, key: JobKey) -> dict[str, str]:
         return next(map(log_fields, self._workloads[key]), {})
+
+    def _on_job(self, old: Job | None, new: Job | None) -> None:
+        if changed := new or old:
+            self._queue.enqueue_job(changed)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for workload in filter(None, (old, new)):

@@ -1,6 +1,5 @@
 """The work queue of jobs and their Workloads. Many parts add to it, so it is made before them."""
 
-from collections.abc import Container
 from itertools import chain
 
 from dispatcher.api.workload import Workload
@@ -23,6 +22,7 @@ class WorkloadQueue:
         self._caches = context.caches
         self._key_of = context.caches.key_of
         self._defer_seconds = 0.0
+        self.by_key = context.caches.workloads.index(lambda each: [self._key_of(each)])
         self.keys = WorkQueue[JobKey]("reconcile", _CONCURRENCY, _namespace, context.load)
         self.low_priority = LowPriorityQueue(self.keys, context.load, context.controllers)
 
@@ -41,13 +41,13 @@ class WorkloadQueue:
         elif self.keys.is_running:
             self.low_priority.enqueue_after(self._key_of(workload), self._defer_seconds)
 
-    async def enqueue_existing(self, with_workload: Container[JobKey]) -> None:
+    async def enqueue_existing(self) -> None:
         """Call this once the queue runs. The last leader has left most as they should be."""
         async for workload in in_turns(self._caches.workloads):
             self.enqueue_low_priority(workload)
         self._defer_seconds = DEFER_SECONDS
         async for job in in_turns(chain.from_iterable(self._caches.jobs.values())):
-            if not _is_at_rest(job) or JobKey.of(job) not in with_workload:
+            if not _is_at_rest(job) or JobKey.of(job) not in self.by_key:
                 self.enqueue_job(job)
 
 

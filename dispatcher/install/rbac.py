@@ -145,7 +145,7 @@ def _namespace_rules(program: names.Program) -> list[Json]:
 def for_program(program: names.Program, config: Configuration) -> list[Json]:
     account = service_account(program, config.namespace)
     lease = config.leader_election.resource_name or program
-    election = allow("create", [Lease]) + allow("get patch", [Lease], name=lease)
+    election = allow("create", [Lease]) + allow(f"{_READ} patch", [Lease], name=lease)
     roles = [
         role(program, "", _cluster_rules(program, config)),
         role(program, config.namespace, _namespace_rules(program)),

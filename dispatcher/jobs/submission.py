@@ -10,12 +10,27 @@ from typing import Any, ClassVar, Self, TypeVar
 from msgspec import Raw, ValidationError, convert, json
 
 from dispatcher.api import names
+from dispatcher.api.deflation import deflated, is_deflated
 from dispatcher.api.documents import Json, dig, put
-from dispatcher.api.meta import Instant, Model, Object, decode, encode, members
+from dispatcher.api.meta import (
+    ABSENT,
+    Instant,
+    Model,
+    Object,
+    decode,
+    encode,
+    members,
+    shared,
+    shared_entries,
+)
 
 T = TypeVar("T")
 
 ANY_KIND = "*"
+# In a compacted job this stands for each field of the spec that is larger than `_SMALL` bytes. No
+# API server sends it, since none escapes a letter.
+_ELSEWHERE = Raw(b'"\\u0065lsewhere"')
+_SMALL = 64
 
 
 class ReportedCondition(Model, frozen=True):
@@ -47,8 +62,9 @@ class Submission(Object, frozen=True):
     # The kinds that are created for it in the name of one of its pods.
     children_of_pods: ClassVar[tuple[str, ...]] = ()
 
-    spec: Raw = Raw()
-    status: Raw = Raw()
+    # Read the spec with `at`: a compacted job holds only a part of it here.
+    spec: Raw = ABSENT
+    status: Raw = ABSENT
 
     @classmethod
     def received(cls, source: bytes | Raw) -> Self:
@@ -59,6 +75,31 @@ class Submission(Object, frozen=True):
     @classmethod
     def salvaged(cls, source: bytes | Raw, why: str) -> Self:
         return super().salvaged(encode({**members(source), "status": {}}), why)
+
+    def compacted(self) -> Self:
+        """Deflate a job that hubq has put its status line on. Its small fields stay at hand."""
+        if names.STATUS not in self.annotations:
+            return self
+        fields = _fields_of(self.spec).items()
+        small = {name: _ELSEWHERE if len(part) > _SMALL else part for name, part in fields}
+        return self.but(
+            metadata=self.metadata.but(
+                namespace=shared(self.namespace),
+                labels=shared_entries(self.labels),
+                annotations=shared_entries(self.annotations),
+            ),
+            # A raw field is a view of the JSON, and would keep it in memory.
+            spec=Raw(shared(bytes(memoryview(encode(small))))) if small else ABSENT,
+            status=Raw(shared(bytes(self.status))) if self.status else ABSENT,
+            source=deflated(type(self), self.source),
+        )
+
+    def document(self) -> Json:
+        return Object.document(self._with_whole_spec())
+
+    def _with_whole_spec(self) -> Self:
+        is_partial = is_deflated(self.source) and bytes(_ELSEWHERE) in bytes(self.spec)
+        return self.but(spec=members(self._json)["spec"]) if is_partial else self
 
     @classmethod
     def may_create(cls, kind: str) -> bool:
@@ -95,6 +136,9 @@ class Submission(Object, frozen=True):
         field, _, rest = rest.partition(".")
         if field:  # Most paths lead to something small, beside a large template.
             source = _fields_of(source).get(field)
+        if part == "spec" and (source == _ELSEWHERE or not field):
+            whole = self._with_whole_spec().spec
+            source = _fields_of(whole).get(field) if field else whole
         return dig(json.decode(source or b"null"), rest, default)
 
     def read(self, path: str, wanted: type[T], default: T) -> T:

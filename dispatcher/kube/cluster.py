@@ -39,12 +39,18 @@ class Cluster:
         """Return the cache of a kind that has been declared with `watch`."""
         return self.watchers[kind].store
 
-    async def run(self) -> None:
-        """Keep the caches up to date until cancelled."""
+    async def run(self, head_start: float = 0) -> None:
+        """Keep the caches up to date until cancelled.
+
+        With `head_start`, each list has that long before the next begins, to share a connection.
+        """
         self._is_running = True
         async with anyio.create_task_group() as tasks:
             for watcher in self.watchers.values():
                 tasks.start_soon(watcher.run)
+                if head_start:
+                    with anyio.move_on_after(head_start):
+                        await watcher.synced.wait()
 
     async def synced(self) -> None:
         for watcher in self.watchers.values():

@@ -13,6 +13,7 @@ from dispatcher.kube import failures
 from dispatcher.kube.errors import Conflict
 from dispatcher.kube.fairness import FairQueue
 from dispatcher.kube.load import LoadMonitor
+from dispatcher.kube.timers import Timers
 
 K = TypeVar("K", bound=Hashable)
 
@@ -37,8 +38,7 @@ class WorkQueue(Generic[K]):
         self._queue: FairQueue[tuple[K, float]] = FairQueue(concurrency)
         self._wanted: set[K] = set()
         self._busy: set[K] = set()
-        # Each timer is kept with its due time, which uvloop's handle lacks if it is due at once.
-        self._timers: dict[K, tuple[float, asyncio.Handle]] = {}
+        self._timers = Timers(self.enqueue)
         self._failures: dict[K, int] = {}
         # The namespaces whose last reconcile failed. Their keys' waits are no sign of overload.
         self._failing: set[str] = set()
@@ -51,15 +51,10 @@ class WorkQueue(Generic[K]):
 
     def enqueue_after(self, key: K, seconds: float) -> None:
         """Set the key's timer, unless it is already set to an earlier time."""
-        loop = asyncio.get_running_loop()
-        due = loop.time() + seconds
-        if key not in self._timers or due < self._timers[key][0]:
-            self.cancel_timer(key)
-            self._timers[key] = due, loop.call_at(due, self._on_timer, key)
+        self._timers.set(key, seconds)
 
     def cancel_timer(self, key: K) -> None:
-        if key in self._timers:
-            self._timers.pop(key)[1].cancel()
+        self._timers.cancel(key)
 
     def failures_of(self, key: K) -> int:
         """Return how many of the key's reconciles in a row have failed."""
@@ -96,10 +91,6 @@ class WorkQueue(Generic[K]):
     def _push(self, key: K) -> None:
         now = asyncio.get_running_loop().time() if self._load else 0
         self._queue.put(self.namespace_of(key), (key, now))
-
-    def _on_timer(self, key: K) -> None:
-        del self._timers[key]
-        self.enqueue(key)
 
     async def _attempt(
         self, namespace: str, key: K, reconcile: Callable[[K], Awaitable[None]]

@@ -11,9 +11,11 @@ from anyio.abc import TaskStatus
 from dispatcher.api.config import LeaderElection
 from dispatcher.api.core import Lease, LeaseSpec, micro_time
 from dispatcher.api.meta import Key, Metadata
-from dispatcher.kube.client import Client
+from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.clock import Clock
-from dispatcher.kube.errors import Conflict, KubeError
+from dispatcher.kube.errors import Conflict, KubeError, Refused
+from dispatcher.kube.store import Store
+from dispatcher.kube.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +47,33 @@ class Election:
         await self._claim()
         task_status.started()
         pause = self._timing.retry_period.total_seconds()
-        while not self.won.is_set():
-            until_lapsed = self._lapses_at() - anyio.current_time()
-            await anyio.sleep(min(pause, until_lapsed) if until_lapsed > 0 else pause)
-            await self._claim()
+        if not self.won.is_set():
+            await self._stand_by(pause)
         log.info("leading")
         while not self._term.is_over:
             with anyio.CancelScope(deadline=self._term.ends):
                 await anyio.sleep(pause)
                 await self._claim()
         raise LeadershipLost(f"could not renew the Lease {self._key}")
+
+    async def _stand_by(self, pause: float) -> None:
+        """Try again after each pause, and at once if the leader resigns."""
+        waiting = anyio.CancelScope()
+
+        def on_change(lease: Lease) -> None:
+            if not lease.spec.holder_identity:
+                waiting.cancel()
+
+        leases = Store(Lease, Scope(*self._key))
+        leases.on_change(on_change)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(Watcher(self._client, leases, tolerating=Refused).run)
+            while not self.won.is_set():
+                until_lapsed = self._lapses_at() - anyio.current_time()
+                with anyio.CancelScope() as waiting:
+                    await anyio.sleep(min(pause, until_lapsed) if until_lapsed > 0 else pause)
+                await self._claim()
+            tasks.cancel_scope.cancel()
 
     async def resign(self) -> None:
         """Release the Lease, to spare the next leader its wait.

@@ -37,6 +37,7 @@ class Store(Generic[T]):
         self.version = 0
         self._objects: dict[Key, T] = {}
         self._listeners: list[Listener[T]] = []
+        self._update_listeners: list[Listener[T]] = []
         # Between `defer_replay` and `replay`: the new listeners, and what they have not heard.
         self._late_listeners: list[Listener[T]] | None = None
         self._not_replayed: dict[Key, None] = {}
@@ -63,6 +64,10 @@ class Store(Generic[T]):
     def listen(self, listener: Listener[T]) -> None:
         """Call `listener(old, new)` for what is here, and then for each change."""
         self._add(listener, first=False)
+
+    def on_update(self, listener: Listener[T]) -> None:
+        """Like `listen`, but only for changes from now on, and after the other listeners."""
+        self._update_listeners.append(listener)
 
     def on_change(self, listener: Callable[[T], object]) -> None:
         """Like `listen`, but call the listener once with the old and once with the new state."""
@@ -162,17 +167,19 @@ class Store(Generic[T]):
         else:
             del self._objects[key]
         late = self._late_listeners if key not in self._not_replayed else None
-        for listener in (*self._listeners, *late) if late else self._listeners:
+        for listener in (*self._listeners, *(late or ()), *self._update_listeners):
             _call(listener, old, new)
 
 
 class Index(Generic[K, T]):
     def __init__(self, keys_of: Callable[[T], Iterable[K]]) -> None:
         self._keys_of = keys_of
-        self._groups: dict[K, dict[Key, T]] = {}
+        # A group of one is held bare, since a dictionary for each job would add up.
+        self._groups: dict[K, T | dict[Key, T]] = {}
 
     def __getitem__(self, key: K) -> list[T]:
-        return list(self._groups[key].values()) if key in self._groups else []
+        group = self._groups.get(key)
+        return list(group.values()) if isinstance(group, dict) else [group] if group else []
 
     def __len__(self) -> int:
         return len(self._groups)
@@ -188,10 +195,16 @@ class Index(Generic[K, T]):
             _call(self._remove, old)
         if new:
             for key in list(self._keys_of(new)):
-                self._groups.setdefault(key, {})[new.key] = new
+                group = self._groups.setdefault(key, new)
+                if isinstance(group, dict):
+                    group[new.key] = new
+                elif group is not new:
+                    self._groups[key] = {group.key: group, new.key: new}
 
     def _remove(self, old: T) -> None:
         for key in set(self._keys_of(old)):
-            del self._groups[key][old.key]
-            if not self._groups[key]:
+            group = self._groups[key]
+            if isinstance(group, dict) and len(group) > 1:
+                del group[old.key]
+            else:
                 del self._groups[key]

@@ -38,6 +38,8 @@ class Watcher(Generic[T]):
         self.may_appear: Callable[[], bool] = lambda: True
         # If true, the watch ends while the store is empty. Call `wake` before each create.
         self.rests_when_empty = False
+        # If set, the first watch waits for this event. Each watch costs a TLS handshake.
+        self.may_watch: anyio.Event | None = None
         self._woken = anyio.Event()
         self._client = client
         self._page_size = PAGE
@@ -117,6 +119,8 @@ class Watcher(Generic[T]):
 
     async def _follow(self) -> NoReturn:
         store = self.store
+        if self.may_watch:
+            await self.may_watch.wait()
         while True:
             began, self._woken = anyio.current_time(), anyio.Event()
             is_idle = self.rests_when_empty and not store

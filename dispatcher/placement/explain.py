@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import ADMITTED, QUOTA_RESERVED, Workload
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.cycle.copies import HOPELESS, has_ended
 from dispatcher.placement.cycle.state import state_of, turn_of
 from dispatcher.placement.reasons import MAX_WORKERS, NoWorker, WorkerReason, WorkerReasons
-from dispatcher.placement.views import NO_AGENT, Answer, Candidates, ClusterView
+from dispatcher.placement.views import NO_AGENT, Answer, ClusterView
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.nodes.reassignment import awaits_nodes
 
@@ -27,14 +28,16 @@ class Diagnosis(NamedTuple):
 def summary(workload: Workload, candidates: Candidates, now: Instant) -> tuple[WorkerReasons, bool]:
     """Return the reasons of the first workers, and whether every worker is hopeless."""
     workers = candidates.strategy.considered(workload, candidates)
-    names = dict.fromkeys([*(w.name for w in workers), *workload.status.nominated_cluster_names])
-    diagnoses: Iterator[Diagnosis] = chain(
-        (_diagnose(workload, worker, candidates, now) for worker in workers),
-        [Diagnosis(WorkerReason("NotEligible"))] * (len(names) - len(workers)),
+    nominees = dict.fromkeys(workload.status.nominated_cluster_names)
+    eligible = {each.name for each in workers.named(nominees)}
+    others = [name for name in nominees if name not in eligible]
+    diagnoses: Iterator[tuple[str, Diagnosis]] = chain(
+        ((each.name, _diagnose(workload, each, candidates, now)) for each in workers),
+        ((name, Diagnosis(WorkerReason("NotEligible"))) for name in others),
     )
     first = list(islice(diagnoses, MAX_WORKERS))
-    named = [(name, each.reason) for name, each in zip(names, first, strict=False)]
-    return WorkerReasons.of(named, len(names)), all(d.hopeless for d in chain(first, diagnoses))
+    reasons = WorkerReasons.of([(n, each.reason) for n, each in first], len(workers) + len(others))
+    return reasons, all(each.hopeless for _, each in chain(first, diagnoses))
 
 
 def _diagnose(

@@ -35,6 +35,8 @@ _MAX_DETAIL = 1000
 # The ages of a Workload at which figures alone are worth a write, and how often after those.
 _EARLY = tuple(timedelta(seconds=each) for each in (10, 60, 300))
 _PERIOD = timedelta(minutes=15)
+# With more Workloads the period grows, or the checks would take up the manager's core.
+_CHECKED_PER_PERIOD = 60_000
 _WINDOW = timedelta(seconds=2)
 
 
@@ -124,21 +126,24 @@ def behind(message: str, workload: Workload) -> WorkerReasons | None:
 
 
 def debounced(
-    message: str, fresh: WorkerReasons, workload: Workload, now: Instant
+    message: str, fresh: WorkerReasons, workload: Workload, now: Instant, backlog: int = 0
 ) -> tuple[WorkerReasons, Instant | None]:
-    """Return the reasons to show in place of a message, and when to refresh their figures."""
+    """Return the reasons to show in place of a message, and when to refresh their figures.
+
+    `backlog` is the number of Workloads on the hub.
+    """
     if fresh.without_figures() == fresh:
         return fresh, None
     age, stored = now - workload.created, behind(message, workload)
-    lately, coming = _refreshes_around(age)
+    lately, coming = _refreshes_around(age, _PERIOD * (1 + backlog // _CHECKED_PER_PERIOD))
     if stored is None or (lately and age < lately + _WINDOW):
         return fresh, workload.created + coming
     current = stored != stored.without_figures() == fresh.without_figures()
     return stored if current else fresh, workload.created + coming
 
 
-def _refreshes_around(age: timedelta) -> tuple[timedelta | None, timedelta]:
-    periods = max(1, age // _PERIOD)
-    ages = (*_EARLY, periods * _PERIOD, (periods + 1) * _PERIOD)
+def _refreshes_around(age: timedelta, period: timedelta) -> tuple[timedelta | None, timedelta]:
+    periods = max(1, age // period)
+    ages = (*_EARLY, periods * period, (periods + 1) * period)
     past = max((each for each in ages if each <= age), default=None)
     return past, min(each for each in ages if each > age)

@@ -1,29 +1,24 @@
 """The inputs of the dispatch cycle: what the hub knows of a Workload and of each worker."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from dispatcher.api import names
-from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.queues import ClusterQueue
-from dispatcher.api.workload import BLOCKED, MAX_CLUSTERS, QUOTA_RESERVED, Admission, Workload
+from dispatcher.api.workload import BLOCKED, QUOTA_RESERVED, Workload
 from dispatcher.jobs.base import Job
 from dispatcher.placement.capacity.estimate import FitEstimate, Room
 from dispatcher.placement.capacity.estimator import FitEstimator
 from dispatcher.placement.cycle.copies import Ownership, has_ended, ownership_for, ownership_of
-from dispatcher.placement.cycle.fence import FENCED
-from dispatcher.placement.cycle.state import LossPolicy, may_preempt_on, state_of, winner_of
+from dispatcher.placement.cycle.state import may_preempt_on, winner_of
 from dispatcher.placement.managed import flavors
 from dispatcher.placement.reasons import WorkerReason
 from dispatcher.queueing.demand import Demand, avoiding, excluding
 from dispatcher.queueing.flavors import WAITING_FOR_VICTIMS
 from dispatcher.queueing.recharge import Limits
-
-if TYPE_CHECKING:
-    from dispatcher.placement.strategies.base import Strategy
 
 NO_AGENT = "it has no hubq agent, which a Fence job needs"
 # How long a worker may take to answer an offer before the hub stops waiting for it.
@@ -235,61 +230,6 @@ def _answer_in(copy: Workload) -> Answer:
     if copy.holding(BLOCKED):
         return Answer.GATED
     return Answer.NO if waiting and waiting.reason != "PendingEvaluation" else Answer.NONE
-
-
-class Candidates(Model, frozen=True):
-    """The workers behind one MultiKueue check that a Workload may use, in the config's order."""
-
-    check: str
-    strategy: "Strategy"
-    workers: tuple[ClusterView, ...]
-    # The policy of the current cycle, and whether someone has asked for another since it began.
-    loss_policy: LossPolicy
-    loss_policy_changed: bool = False
-    # The job's pin as it was written, for the message if it matches no worker.
-    pin: str = ""
-    # When this manager began to lead. It has asked no worker anything before that.
-    since: Instant = datetime.min.replace(tzinfo=UTC)
-    max_nominees: int = MAX_CLUSTERS
-    # Two questions to the hub's scheduler: `recharge.admission_for` and `Cache.others_wait_for`.
-    admission_for: Callable[[Workload, Workload], Admission | None] = lambda own, copy: (
-        own.status.admission
-    )
-    others_wait_for: Callable[[Workload], bool] = lambda holder: False
-
-    def worker(self, name: str) -> ClusterView | None:
-        return next((worker for worker in self.workers if worker.name == name), None)
-
-    def nominees(self, workload: Workload) -> list[ClusterView]:
-        nominated = set(workload.status.nominated_cluster_names)
-        return [worker for worker in self.workers if worker.name in nominated]
-
-    def usable(self, workload: Workload, now: Instant) -> list[ClusterView]:
-        """Return the workers that could be offered the Workload now."""
-        passed_over = state_of(workload).passed_over_at(now)
-        return [w for w in self.workers if not (w.name in passed_over or self.trouble_with(w))]
-
-    def trouble_with(self, worker: ClusterView) -> str:
-        unfenced = self.loss_policy.action == "Fence" and not worker.has_agent
-        return worker.cordon or worker.trouble or (NO_AGENT if unfenced else "")
-
-    def may_win(self, copy: Workload) -> bool:
-        """True for an admitted copy that has not ended and, under `Fence`, that an agent admitted.
-
-        The agent's Lease is no proof of that, since Kueue may have replaced the agent.
-        """
-        fenced = self.loss_policy.action != "Fence" or copy.holding(FENCED)
-        return bool(copy.admitted and fenced and not has_ended(copy))
-
-    def answer_deadline(self, asked: Instant) -> Instant:
-        return max(asked, self.since) + ANSWER_TIMEOUT
-
-
-class BadConfig(NamedTuple):
-    """Stands in for the candidates of a MultiKueue check when a setting is wrong."""
-
-    check: str
-    why: Why
 
 
 class HubView(NamedTuple):

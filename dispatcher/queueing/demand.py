@@ -1,6 +1,7 @@
 """Works out what a Workload's pods will request once the cluster has created them."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -9,7 +10,8 @@ from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.config import ResourceRules
 from dispatcher.api.core import Limit, RuntimeClass
-from dispatcher.api.pods import NodeSelectorTerm, Toleration
+from dispatcher.api.meta import decode, encode
+from dispatcher.api.pods import NodeSelectorTerm, PodSpec, Toleration
 from dispatcher.api.quantity import amount_of
 from dispatcher.api.queues import ResourceGroup
 from dispatcher.api.topology import TopologyRequest
@@ -19,6 +21,8 @@ from dispatcher.queueing import pod_admission
 from dispatcher.queueing.devices import Devices
 from dispatcher.queueing.nodes.hosts import Request, node_request
 from dispatcher.queueing.pod_admission import Amounts, InvalidPod
+
+_NONE = frozenset[str]()
 
 
 class Demand(NamedTuple):
@@ -54,11 +58,9 @@ def demands_of(
     for pod_set in workload.spec.pod_sets:
         try:
             spec = pod_set.pod.spec
-            spec = pod_admission.admitted(
-                spec, limits, runtime_classes.get(spec.runtime_class_name)
-            )
-            wish = topology.asked_by(pod_set)
-            on_node = charged = pod_admission.request_of(spec)
+            runtime = runtime_classes.get(spec.runtime_class_name)
+            spec, charged = _admitted(encode((spec, limits, runtime)))
+            on_node, wish = charged, topology.asked_by(pod_set)
             if devices:
                 charged = devices.charge(workload.namespace, spec, on_node)
                 on_node = {n: v for n, v in on_node.items() if n not in devices.extended_resources}
@@ -82,6 +84,13 @@ def demands_of(
             )
         )
     return tuple(demands) or Why("Misconfigured", "it has no pod sets")
+
+
+@lru_cache(maxsize=1024)
+def _admitted(given: bytes) -> tuple[PodSpec, Amounts]:
+    """The arguments come as JSON, which is equal for jobs that differ only in what they run."""
+    spec = pod_admission.admitted(*decode(given, tuple[PodSpec, list[Limit], RuntimeClass | None]))
+    return spec, pod_admission.request_of(spec)
 
 
 def at_least(
@@ -116,7 +125,8 @@ def avoiding(workload: Workload, nodes: frozenset[str]) -> Workload:
 
 
 def _listed(workload: Workload, annotation: str) -> frozenset[str]:
-    return frozenset(filter(None, workload.annotations.get(annotation, "").split(",")))
+    text = workload.metadata.annotations.get(annotation)
+    return frozenset(filter(None, text.split(","))) if text else _NONE
 
 
 def _listing(workload: Workload, annotation: str, entries: frozenset[str]) -> Workload:

@@ -1,6 +1,6 @@
 """The scheduler's interface for asking whether a Workload could run anywhere, and where."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
@@ -17,8 +17,8 @@ class ChargeOption(NamedTuple):
     demands: tuple[Demand, ...] = ()
     # Whether one of them could admit it now, if need be by preempting.
     has_room: bool = True
-    # Those workers, each with the flavors that it must not use for this.
-    workers: Mapping[str, frozenset[str]] | None = None
+    # The hub's flavors that `flavors` were chosen from.
+    listed: frozenset[str] | None = None
     # Whether the fleet has managed workers, on which the hub chooses the flavor.
     in_pool: bool = False
 

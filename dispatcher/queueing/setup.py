@@ -85,8 +85,8 @@ class Setup:
                 keep(self.checks, changed.name, changed)
                 self.provisioning_checks = {n for n, c in self.checks.items() if c.provisions}
             case LocalQueue():
-                keep(self.local_queues, changed.key, changed)
-                keep(self.local_queues_of[changed.spec.cluster_queue], changed.key, None)
+                keep(self.local_queues, key := changed.key, changed)
+                keep(self.local_queues_of[changed.spec.cluster_queue], key, None)
             case RuntimeClass():
                 keep(self.runtime_classes, changed.name, changed)
             case Namespace():

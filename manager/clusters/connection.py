@@ -17,6 +17,7 @@ from dispatcher.control.metrics import MeteredTransport
 from dispatcher.kube.client import Client
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import KubeError, NotFound, Refused
+from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.tasks import first_of
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.worker_loss import Contact
@@ -40,6 +41,11 @@ _RETRY = Backoff(0.25, 4)
 _LISTED_AT_ONCE = 4
 # A worker that takes longer than this to be listed keeps no other waiting.
 _TURN_SECONDS = 1
+# A worker's lists share one connection, as long as none takes more than this.
+_LIST_SECONDS = 0.25
+# The pause after one worker's quota begins to be watched, which takes eight TLS handshakes.
+_WATCH_PAUSE_SECONDS = 0.05
+_MAX_WATCH_DELAY_SECONDS = 180
 
 
 class ClusterConnection:
@@ -147,21 +153,27 @@ class ClusterConnection:
             self._is_managed,
         )
 
+        is_listed = anyio.Event()
+
         async def connect_in_turn() -> None:
-            async with self._turn():
+            async with self._fleet.turn():
                 tasks.start_soon(connect)
                 with anyio.move_on_after(_TURN_SECONDS):
                     await cluster.synced()
+            is_listed.set()
+            await self._fleet.quiet_moment()
+            session.may_watch_quota.set()
 
         async def connect() -> None:
             is_standby = not self._fleet.is_elected.is_set()
             await cluster.watchers[Workload].relist()
-            tasks.start_soon(cluster.run)
+            tasks.start_soon(cluster.run, _LIST_SECONDS)
             if is_standby:
                 self._warm, self.state = cluster, None
                 await self._fleet.is_elected.wait()
                 await session.catch_up()
             await self._fleet.is_leading.wait()
+            await is_listed.wait()  # Each later list would have all its jobs looked at again.
             await self._context.load.pace()
             self._connected = self._context.clock()
             session.begin()
@@ -180,16 +192,6 @@ class ClusterConnection:
         if isinstance(failure, NotFound):
             return ": ".join(NO_CRD)
         return str(failure)
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        turns = self._fleet.turns
-        with self._context.load.backlog() if turns.value == 0 else nullcontext():
-            await turns.acquire()
-        try:
-            yield
-        finally:
-            turns.release()
 
     async def _keep_pinging(self, cluster: Cluster) -> NoReturn:
         """Ping the worker, since a watch cannot tell a quiet cluster from a dead one."""
@@ -210,6 +212,8 @@ class ClusterConnection:
 
     def _set_session(self, session: RemoteSession | None) -> None:
         if session is not self.session:
+            if self.session:
+                self.session.end()
             self.session = session
             self._on_state_change(self.name)
 
@@ -224,13 +228,33 @@ class ClusterConnection:
 class Connections(dict[str, ClusterConnection]):
     """The connections by worker's name. `ClusterController` adds and removes them."""
 
-    def __init__(self, is_elected: anyio.Event, now: Instant) -> None:
-        self.turns = anyio.Semaphore(_LISTED_AT_ONCE)
+    def __init__(self, is_elected: anyio.Event, now: Instant, load: LoadMonitor) -> None:
+        self._load = load
+        self._turns = anyio.Semaphore(_LISTED_AT_ONCE)
+        self._next_to_watch = anyio.Lock()
         # A list from before this may lack the last leader's writes.
         self.is_elected = is_elected
         # No worker has a session, and none is written to, until this is set.
         self.is_leading = anyio.Event()
         self.leading_since = now
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Wrap the listing of a worker."""
+        with self._load.backlog() if self._turns.value == 0 else nullcontext():
+            await self._turns.acquire()
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+    async def quiet_moment(self) -> None:
+        """Wait until no worker is being listed, and then return to one caller at a time."""
+        with anyio.move_on_after(_MAX_WATCH_DELAY_SECONDS):
+            async with self._next_to_watch:
+                await anyio.sleep(_WATCH_PAUSE_SECONDS)
+                while self._turns.value < _LISTED_AT_ONCE:
+                    await anyio.sleep(_WATCH_PAUSE_SECONDS)
 
     def session(self, name: str) -> RemoteSession | None:
         return self[name].session if name in self else None

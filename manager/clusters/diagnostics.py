@@ -19,9 +19,9 @@ from dispatcher.kube import manifests
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.tasks import first_of
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.managed.settings import is_managed, pool_name
-from dispatcher.placement.views import Candidates
 from manager.clusters import pool_checks
 from manager.clusters.connection import NO_CRD, PING_TIMEOUT
 from manager.clusters.credentials import Connector, ShortConnections

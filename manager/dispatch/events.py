@@ -9,7 +9,7 @@ from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck
 from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
-from dispatcher.control.context import Context
+from dispatcher.control.context import Context, JobKey
 from dispatcher.jobs.base import Job
 from dispatcher.kube.store import Store
 from dispatcher.placement.capacity.model import QuotaModel
@@ -42,11 +42,10 @@ class FleetEvents:
         self._quotas = AutoQuotaController(context, views)
         self._shares = ShareController(context, views, admitter.scheduler.cache)
         hub, workloads = context.cluster, context.caches.workloads
-        self._of_job = workloads.index(lambda each: [each.owner.uid] if each.owner else [])
         self._unplaced = workloads.index(lambda each: [True] if _is_unplaced(each) else [])
         workloads.on_change(views.connections.enqueue)
         for store in context.caches.jobs.values():
-            store.on_change(self._on_job)
+            store.on_update(self._on_job)
             store.listen(partial(self._on_first_job, store))
         workloads.listen(self._on_replica)
         hub.cache(MultiKueueCluster).listen(self._on_registration)
@@ -85,8 +84,9 @@ class FleetEvents:
         self._reservations.on_usage_change(cluster, model, uid)
         self._holds.on_change(cluster)
 
-    def _on_job(self, job: Job) -> None:
-        for workload in self._of_job[job.uid]:
+    def _on_job(self, old: Job | None, new: Job | None) -> None:
+        job = new or old
+        for workload in self._views.workloads.queue.by_key[JobKey.of(job)] if job else ():
             self._views.connections.enqueue(workload)
             self._admitter.requeue_for_scheduling(workload)
 

@@ -10,9 +10,9 @@ from dispatcher.control.admission import Admitter
 from dispatcher.control.runner import Runner
 from dispatcher.jobs.base import Job
 from dispatcher.lifecycle.readiness import Observation
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.cycle import hub, migration
 from dispatcher.placement.cycle.state import awaits_worker
-from dispatcher.placement.views import Candidates
 from manager.dispatch.views import Views
 from manager.scheduling.reservations import Reservations
 

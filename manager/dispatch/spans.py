@@ -15,7 +15,7 @@ class RaceTracer:
         self._context = context
         self._views = views
         if context.tracing.enabled:
-            context.caches.workloads.listen(self._on_workload)
+            context.caches.workloads.on_update(self._on_workload)
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         if old is None:

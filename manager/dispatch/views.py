@@ -1,25 +1,28 @@
 """Builds the views that the dispatch cycle decides on, from the hub's caches and the sessions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import CustomResourceDefinition, Namespace
-from dispatcher.api.meta import Object
+from dispatcher.api.meta import Object, encode
 from dispatcher.api.multikueue import MultiKueueCluster, MultiKueueConfig
 from dispatcher.api.queues import AdmissionCheck, ClusterQueue, LocalQueue
 from dispatcher.api.workload import Workload, max_nominees
 from dispatcher.control.context import Context
 from dispatcher.jobs.base import Job
 from dispatcher.placement import eligibility
+from dispatcher.placement.candidates import BadConfig, Candidates, Workers
+from dispatcher.placement.capacity.changes import FleetChanges
 from dispatcher.placement.cycle import keep_finished, worker_loss
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.placement.cycle.state import awaits_worker, job_kind
 from dispatcher.placement.cycle.worker_loss import Contact
 from dispatcher.placement.eligibility import Pin
+from dispatcher.placement.index import FleetIndex
 from dispatcher.placement.strategies import strategy_of
-from dispatcher.placement.views import BadConfig, Candidates, ClusterView, HubView
+from dispatcher.placement.views import ClusterView, HubView
 from dispatcher.queueing import recharge
 from dispatcher.queueing.cache import Cache
 from manager.clusters.connection import UNKNOWN_WORKER, Connections
@@ -48,9 +51,10 @@ class Views:
         system = hub.cache(Namespace).named("kube-system")
         self.identity = HubIdentity(context.config.multi_kueue.origin, system.uid if system else "")
         self._max_nominees = context.config.hubq.max_nominees
-        # By config and kind of job: the workers as any Workload without quota sees them.
-        self._shared: dict[tuple[str, str], tuple[ClusterView, ...]] = {}
-        # The same by worker and kind of job, so that a change of one worker rebuilds one view.
+        self.changes = FleetChanges()
+        # These are keyed by config and kind of job.
+        self._indexes: dict[tuple[str, str], FleetIndex] = {}
+        # By worker and kind of job: the view that any Workload without quota has.
         self._blank: dict[str, dict[str, ClusterView]] = {}
         self._clusters = hub.cache(MultiKueueCluster)
         self._cordoned = self._clusters.index(
@@ -60,10 +64,11 @@ class Views:
 
     def invalidate(self, cluster: str | None) -> None:
         """Drop the views that Workloads share, after a change to one worker or to all."""
-        self._shared.clear()
         if cluster:
             self._blank.pop(cluster, None)
+            self.changes.note_setup(cluster)
         else:
+            self._indexes.clear()
             self._blank.clear()
 
     def _on_crd(self, old: Object | None, new: Object | None) -> None:
@@ -99,24 +104,22 @@ class Views:
         settings, job = self._context.config, self._context.caches.job_of(workload)
         if isinstance(config := config_of(self._hub, check), Why):
             return config
-        all_managed = self.sources.are_managed(config.spec.clusters)
+        index = self._index_of(config, kind := job_kind(workload))
+        managed = index.where("set to managed", lambda each: self.sources.is_managed(each.name))
+        all_managed = managed == index.everyone
         if isinstance(strategy := strategy_of(config, settings.multi_kueue, all_managed), Why):
             return strategy
         if isinstance(policy := worker_loss.loss_policy_for(workload, job, config, settings), Why):
             return policy
         if isinstance(pin := self._pin_on(workload, job), Why):
             return pin
-        workers = self._workers_in(config, workload)
+        allowed = index.everyone
         if pin.as_written:
-            workers = tuple(each for each in workers if self._allows(pin, each.name))
-        if awaits_worker(workload):
-            usual = recharge.limits_on(self._cache, workload)
-            limits = partial(self._limits_if_resized, workload)
-            workers = tuple(each.with_limits(limits(each) or usual) for each in workers)
+            allowed = index.where(encode(pin), lambda each: self._allows(pin, each.name))
         return Candidates(
             check.name,
             strategy,
-            workers,
+            Workers(index, allowed, self._viewer(workload, kind)),
             policy,
             worker_loss.action_for(job, config) != policy.action,
             pin.as_written,
@@ -126,14 +129,24 @@ class Views:
             self._cache.others_wait_for,
         )
 
-    def _workers_in(self, config: MultiKueueConfig, workload: Workload) -> tuple[ClusterView, ...]:
-        stored, kind = self.workloads.store.get(workload.key), job_kind(workload)
-        if stored and stored.holds_quota:
-            return tuple([self.cluster(name, workload.uid, kind) for name in config.spec.clusters])
+    def _index_of(self, config: MultiKueueConfig, kind: str) -> FleetIndex:
+        if (key := (config.name, kind)) not in self._indexes:
+            view_of = partial(self._blank_view, kind=kind)
+            self._indexes[key] = FleetIndex(config.spec.clusters, view_of, self.changes)
+        return self._indexes[key]
+
+    def _viewer(self, workload: Workload, kind: str) -> Callable[[str], ClusterView]:
+        stored = self.workloads.store.get(workload.key)
         # Until its quota is written it has no offer anywhere, and sees what all others see.
-        if (key := (config.name, kind)) not in self._shared:
-            self._shared[key] = tuple([self._blank_view(n, kind) for n in config.spec.clusters])
-        return self._shared[key]
+        view_of = partial(self._blank_view, kind=kind)
+        if stored and stored.holds_quota:
+            view_of = partial(self.cluster, uid=workload.uid, kind=kind)
+        if not awaits_worker(workload):
+            return view_of
+        usual = recharge.limits_on(self._cache, workload)
+        return lambda name: (view := view_of(name)).with_limits(
+            self._limits_if_resized(workload, view) or usual
+        )
 
     def _blank_view(self, name: str, kind: str) -> ClusterView:
         by_kind = self._blank.setdefault(name, {})

@@ -3,7 +3,7 @@
 ConfigMaps and Secrets are watched by name and version alone, and only while a worker is managed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import anyio
@@ -61,8 +61,8 @@ class HubSources:
         self._queue = context.controllers.add("sources", self._start_or_stop)
         clusters.on_change(lambda _: self._queue.enqueue(None))
 
-    def are_managed(self, clusters: Sequence[str]) -> bool:
-        return all(name in self._managed for name in clusters)
+    def is_managed(self, cluster: str) -> bool:
+        return cluster in self._managed
 
     def groups_for(self, cluster: str) -> list[pool.Group]:
         """Return the flavors and resources of the ClusterQueues that dispatch to a worker."""

@@ -7,6 +7,7 @@ from dispatcher.api import names
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
 from dispatcher.control.workload_queue import WorkloadQueue
+from dispatcher.placement.capacity.changes import FleetChanges
 from dispatcher.placement.capacity.estimate import FitKeys
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.copies import HubIdentity
@@ -60,6 +61,7 @@ class WorkerEvents(Protocol):
 class Hub(NamedTuple):
     identity: HubIdentity
     fit_keys: FitKeys
+    changes: FleetChanges
     workloads: HubWorkloads
     # The names of all workers that are registered or are being removed.
     clusters: Container[str]

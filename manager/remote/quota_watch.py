@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+import anyio
 import msgspec
 
 from dispatcher.api import names
@@ -16,12 +17,15 @@ from dispatcher.api.workload import Workload
 from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused
+from dispatcher.placement.capacity.changes import FleetChanges
 from dispatcher.placement.capacity.model import QUOTA_KINDS, QuotaModel
 from dispatcher.placement.cycle import fence
 from dispatcher.queueing.nodes.summary import Summary
 from manager.remote.hub import Hub
 
 log = logging.getLogger(__name__)
+
+_KINDS: tuple[type[Object], ...] = (*QUOTA_KINDS, NodesLease)
 
 
 class QuotaWatcher:
@@ -53,10 +57,16 @@ class QuotaWatcher:
         summaries.listen(self._on_summary)
         worker.watchers[NodesLease].listeners.append(self._on_watcher)
         worker.cache(Workload).listen(self._on_workload)
+        # A list is enough to begin with, since an estimate that is out of date harms no job.
+        self.may_watch = anyio.Event()
+        for kind in _KINDS:
+            worker.watchers[kind].may_watch = self.may_watch
+
+    def report_to(self, changes: FleetChanges, worker: str) -> None:
+        self._draft.usage.report_to(changes, worker)
 
     def _on_watcher(self) -> None:
-        kinds: list[type[Object]] = [*QUOTA_KINDS, NodesLease]
-        if not all(self._watchers[kind].has_outcome for kind in kinds):
+        if not all(self._watchers[kind].has_outcome for kind in _KINDS):
             return
         error = self._unreadable(ClusterQueue) or self._unreadable(LocalQueueOutline)
         model = None if error else self._draft
@@ -72,10 +82,10 @@ class QuotaWatcher:
         return ""
 
     def _on_setup(self, old: Object | None, new: Object | None) -> None:
-        concerns_jobs = self._draft.apply_setup(old, new)
+        matters = self._draft.apply_setup(old, new)
         if self.model:  # The first lists are counted once, when they are complete.
             self.model.recount()
-            if concerns_jobs:
+            if matters and self.model.concerns_jobs(old, new):
                 self._on_setup_change()
 
     def _on_heartbeat(self, old: Lease | None, new: Lease | None) -> None:

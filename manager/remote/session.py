@@ -19,6 +19,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.controller import WorkQueue
 from dispatcher.kube.errors import NotFound, Refused
+from dispatcher.placement.capacity.changes import FleetChanges
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.cycle.state import job_kind, why_unreadable
 from dispatcher.placement.cycle.worker import Keep, RemoteAction, StopRemote, next_action
@@ -90,6 +91,7 @@ class RemoteSession:
         self._quota = QuotaWatcher(
             worker, context.config, hub, pool, self.on_worker_change, self._on_usage
         )
+        self.may_watch_quota = self._quota.may_watch
         self.managed: ManagedWorker | None = None
         if pool:
             self.managed = ManagedWorker(
@@ -109,11 +111,15 @@ class RemoteSession:
     def begin(self) -> None:
         """Call this once the replica leads and the copies are listed, and then run the worker."""
         self._has_begun = True
+        self._quota.report_to(self._hub.changes, self._name)
         self._enqueue_all()
         for kind, store in self._jobs.items():
             self.look_for(kind)
             for job in store:
                 self._on_object(job)
+
+    def end(self) -> None:
+        self._quota.report_to(FleetChanges(), self._name)
 
     @property
     def agent(self) -> AgentState | None:

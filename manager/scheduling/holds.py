@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 from dispatcher.api.meta import Instant
 from dispatcher.control.context import Context
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.capacity.model import QuotaModel
-from dispatcher.placement.views import Candidates
 from dispatcher.queueing.cache import Cache
 from dispatcher.queueing.demand import avoiding
 from dispatcher.queueing.flavors import Fit
@@ -79,9 +79,8 @@ class FleetHolds:
         workload = bucket.waiters[0].workload
         if not isinstance(candidates := self._views.candidates(workload), Candidates):
             return {}
-        workers = [
-            w for w in candidates.usable(workload, now) if w.name in self._models.keys() - taken
-        ]
+        free = candidates.workers.named(self._models.keys() - taken)
+        workers = list(candidates.usable(workload, now, free))
         held = ((each.name, self._models[each.name].usage.hold) for each in workers)
         there, earlier = next(
             ((n, h[0]) for n, h in held if h and h[0].uid == workload.uid), ("", None)

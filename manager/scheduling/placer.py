@@ -11,17 +11,17 @@ from dispatcher.control.runner import LocalPlacer
 from dispatcher.jobs.base import Job
 from dispatcher.kube.controller import WorkQueue
 from dispatcher.placement import eligibility, explain, reasons
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import fit_key_of
 from dispatcher.placement.cycle import hub
 from dispatcher.placement.cycle.state import job_kind, state_of
 from dispatcher.placement.strategies import charge_options
-from dispatcher.placement.views import Candidates
 from dispatcher.queueing.flavors import WAITING_FOR_QUOTA
 from dispatcher.queueing.placer import ChargeOption, Proposal
 from manager.configs import multikueue_check
 from manager.dispatch.views import Views
 from manager.managed.sources import HubSources
-from manager.scheduling.waitlist import Waiting
+from manager.scheduling.waiting import Waiting
 
 _MAY_NOT_PREEMPT = Why(
     WAITING_FOR_QUOTA, "waits for free quota, and preempts nobody: no worker could run it so far"
@@ -75,7 +75,7 @@ class FleetPlacer(LocalPlacer):
         workload, now = proposal.workload, self._context.clock()
         candidates = self._candidates(workload, proposal.checks)
         if options := candidates and charge_options.options(workload, candidates, listed, now):
-            self._waiting[fit_key_of(workload)] = workload
+            self._waiting.add(workload)
         return options or ()
 
     def why_unplaceable(self, proposal: Proposal) -> Why | None:
@@ -86,7 +86,7 @@ class FleetPlacer(LocalPlacer):
             return _MAY_NOT_PREEMPT
         found = self._candidates(workload, proposal.checks)
         if why := found.strategy.why_unplaceable(proposal, found, now) if found else None:
-            self._waiting[fit_key_of(workload)] = workload
+            self._waiting.add(workload)
         return why
 
     def preemption_candidates(
@@ -109,12 +109,15 @@ class FleetPlacer(LocalPlacer):
         if not isinstance(candidates, Candidates):
             return why
         by_workers = stored and stored.reason in (WAITING_FOR_QUOTA, explain.NO_WORKER)
-        if stored and by_workers and any(worker.connecting for worker in candidates.workers):
+        if stored and by_workers and candidates.workers.any_is_connecting:
             # The stored reason stays for now, or every restart would rewrite every reason twice.
             self._timers.enqueue_after(workload.key, _CONNECTING_SECONDS)
             return Why(stored.reason, stored.message)
         fresh, hopeless = explain.summary(workload, candidates, now)
-        shown, refresh = reasons.debounced(stored.message if stored else "", fresh, workload, now)
+        backlog = len(self._caches.workloads)
+        shown, refresh = reasons.debounced(
+            stored.message if stored else "", fresh, workload, now, backlog
+        )
         if refresh:
             self._timers.enqueue_after(workload.key, (refresh - now).total_seconds())
         return explain.no_worker(shown, hopeless, candidates)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from dispatcher.api.workload import Workload
 from dispatcher.control.context import Context
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.capacity.reservations import Reservation, may_hold_room
 from dispatcher.placement.cycle.state import awaits_worker
-from dispatcher.placement.views import Candidates
 from dispatcher.queueing.cache import Cache
 from manager.dispatch.views import Views
 from manager.scheduling.waitlist import CapacityWaitlist
@@ -47,7 +47,8 @@ class Reservations:
             self._followed[uid] = workload
         cycle = workload.cycle if workload else 1
         if self._cycles.pop(uid, 1) != cycle:
-            for model in filter(None, map(self._connections.quota_model, self._connections)):
+            workers = sorted(self._views.changes.with_share_of(uid))
+            for model in filter(None, map(self._connections.quota_model, workers)):
                 model.note_cycle(uid, cycle)
         if cycle > 1:
             self._cycles[uid] = cycle
@@ -63,8 +64,8 @@ class Reservations:
         """Update at once those that may hold room there, or it would seem free for a moment."""
         names, urgent = [cluster] if cluster else self._connections, []
         for model in filter(None, map(self._connections.quota_model, names)):
-            for uid, cycle in self._cycles.items():
-                model.note_cycle(uid, cycle)
+            for uid in [each for each in model.usage.copies if each in self._cycles]:
+                model.note_cycle(uid, self._cycles[uid])
         view = self._views.cluster(cluster) if cluster and self._later.is_running else None
         for uid, workload in self._followed.items():
             if view is None or uid in self._by_cluster[view.name] or may_hold_room(view, workload):
@@ -125,6 +126,6 @@ class Reservations:
         wanted = candidates.strategy.reservations(workload, candidates, self._clock())
         return {
             worker.name: (worker.as_offered(workload), model, wanted[worker.name])
-            for worker in candidates.workers
-            if worker.name in wanted and (model := self._connections.quota_model(worker.name))
+            for worker in candidates.workers.named(wanted)
+            if (model := self._connections.quota_model(worker.name))
         }

@@ -40,7 +40,7 @@ class ShareController:
         self._with_outside: set[str] = set()
         for kind in (Cohort, ClusterQueue):
             hub.cache(kind).listen(self._on_member)
-        context.caches.workloads.listen(self._on_workload)
+        context.caches.workloads.on_update(self._on_workload)
 
     def enqueue_all(self) -> None:
         for name in self._followers:

@@ -1,19 +1,16 @@
 """Sends Workloads that wait for room on a worker back to the scheduler when they may fit."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 
 from dispatcher.api.meta import Key
-from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.kube.controller import WorkQueue
-from dispatcher.placement.capacity.estimate import FitKey
 from dispatcher.placement.capacity.model import QuotaModel
 from manager.clusters.connection import Connections
-
-# The Workloads that the placer has found no room for. One stands for all with its key.
-Waiting = dict[FitKey, Workload]
+from manager.scheduling.waiting import Waiting
 
 _MAX_DEFER_SECONDS = 60
 
@@ -35,30 +32,28 @@ class CapacityWaitlist:
         self._connections = connections
         self._admitter = admitter
         self._workload_queue = workload_queue
-        # By worker: the LocalQueues that have gained room there.
-        self._freed: defaultdict[str, set[Key]] = defaultdict(set)
+        # By worker: the ClusterQueues that have gained room there.
+        self._freed: defaultdict[str, set[str]] = defaultdict(set)
         self._queue = context.controllers.add("room on worker", self._retry_waiting)
         self._requeue_queue = context.controllers.add("waitlist", self._requeue_all, 2)
         context.controllers.start(timers.run, self._on_timer)
 
     def on_room(self, cluster: str, model: QuotaModel) -> None:
-        freed = model.take_freed(key.local_queue for key in self._waiting)
-        if freed and self._waiting:
+        if (freed := model.take_freed()) and self._waiting.places:
             self._freed[cluster].update(freed)
             self._queue.enqueue(cluster)
 
     def on_cluster_change(self, cluster: str | None) -> None:
         """Retry what may now fit on this worker. Refresh the others' messages when load drops."""
         self._requeue_queue.enqueue(_MAX_DEFER_SECONDS if cluster else 0)
-        if cluster and self._waiting and self._connections.quota_model(cluster):
-            self._freed[cluster].update(key.local_queue for key in self._waiting)
+        if cluster and self._waiting.places and (model := self._connections.quota_model(cluster)):
+            self._freed[cluster].update(model.usage.trees.queues)
             self._queue.enqueue(cluster)
 
     async def _requeue_all(self, max_defer_seconds: int) -> None:
         await self._context.load.wait_while_overloaded(max_defer_seconds)
-        for key in self._waiting:
+        for key in self._waiting.take_all():
             self._admitter.requeue_tree(key.local_queue)
-        self._waiting.clear()
 
     async def _retry_waiting(self, cluster: str) -> None:
         """Retry the highest and oldest first. Each is judged by the room that is left by then."""
@@ -66,14 +61,24 @@ class CapacityWaitlist:
         if model is None:
             return
         preemptors = self._admitter.scheduler.queues_affected_by(model.usage.hub_workloads())
-        keys = [key for key in self._waiting if key.local_queue in freed]
-        keys.sort(key=lambda key: (-key.priority, self._waiting[key].metadata.creation_timestamp))
-        for key in keys:
-            if (sample := self._waiting.get(key)) and (
-                key.local_queue in preemptors or model.estimator.estimate_alike(key, sample).admits
+        waiting, estimator = self._waiting, model.estimator
+        # The requests that a ClusterQueue has no room for, from whichever LocalQueue they come.
+        refused: set[tuple[Hashable, str]] = set()
+        possible = len(waiting.requests) * len(freed)
+        for key in (each.key for each in list(waiting.in_order)):
+            queue, place = estimator.queue_behind(key.local_queue), waiting.places.get(key)
+            if not (place and queue and queue.name in freed):
+                continue
+            if key.local_queue in preemptors or (
+                (key.request, queue.name) not in refused
+                and estimator.estimate_alike(key, place.sample).admits
             ):
-                del self._waiting[key]
+                waiting.remove(key)
                 await self._admitter.schedule_tree(key.local_queue)
+            elif estimator.route(key.local_queue) == queue.name and not queue.is_strict:
+                refused.add((key.request, queue.name))
+                if len(refused) == possible and not preemptors:
+                    return
 
     async def _on_timer(self, key: Key) -> None:
         """Look at a Workload again when a worker's backoff ends, or its message is due."""

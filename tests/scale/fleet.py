@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.api.meta import decode, encode
+from dispatcher.api.workload import PodSet
 from dispatcher.install import queues
 from dispatcher.jobs.submission import timestamp
+from dispatcher.jobs.workloads import _digest
 from dispatcher.kube.clock import wall_clock
 from tests.bench import floor
 from tests.fleet.basics import UNKEPT
@@ -54,7 +57,13 @@ class Fleet:
         self.local_queues = [
             (f"team-{n // QUEUES_PER_NAMESPACE}", f"queue-{n}") for n in range(shape.queues)
         ]
-        self.workers = [self._worker(front, f"worker-{n}") for n in range(shape.workers)]
+        share = shape.queues // shape.workers
+        room = share if shape.workers_are_full else 2 * share
+        pattern = self._pattern_of_workers(room)
+        self.workers = [
+            ScriptedWorker(self._add_worker(front, f"worker-{n}", pattern), room)
+            for n in range(shape.workers)
+        ]
         self._furnish(self.hub)
         quota = {"cpu": 100 if shape.workers_are_full else 1}
         for namespace, name in self.local_queues:
@@ -76,11 +85,9 @@ class Fleet:
             *map(queues.namespace, namespaces),
         )
 
-    def _worker(self, front, name):
-        """It has every LocalQueue of the hub, and one ClusterQueue behind them."""
-        server = front.servers[name] = Server(name, wall_clock)
-        share = self.shape.queues // self.shape.workers
-        room = share if self.shape.workers_are_full else 2 * share
+    def _pattern_of_workers(self, room):
+        """A worker has every LocalQueue of the hub, and one ClusterQueue behind them."""
+        server = Server("00000000-0000-0000-0000-0000000", wall_clock)
         self._furnish(server)
         put(server, queues.cluster_queue("queue", {"cpu": room}))
         active = {"status": {"conditions": floor.holding("Active")}}
@@ -88,8 +95,15 @@ class Fleet:
         for namespace, queue in self.local_queues:
             put(server, queues.local_queue(queue, namespace, "queue"))
             _as_real(server, "localqueues", (namespace, queue), LOCAL_STATUS)
+        return server
+
+    def _add_worker(self, front, name, pattern):
+        server = front.servers[name] = Server(name, wall_clock)
+        server.objects |= {plural: dict(each) for plural, each in pattern.objects.items()}
+        server.version = pattern.version
+        server.compact()
         put(self.hub, *queues.worker(name, front.kubeconfig(name), "kueue-system"))
-        return ScriptedWorker(server, room)
+        return server
 
     def submit_to_each_queue(self, name):
         """As the API server's defaults and hubq's webhook leave it."""
@@ -126,16 +140,26 @@ class Fleet:
         self.hub.compact()
 
     def _add_twin(self, job, workload, n):
+        """It has arguments of its own, as in a sweep, so that no two templates are alike."""
         name, uid = f"job-{n}", f"{n:032}-job"
         (owner,) = workload["metadata"]["ownerReferences"]
+        (pod_set,) = workload["spec"]["podSets"]
+        (container,) = pod_set["template"]["spec"]["containers"]
+        own = {"template": {"spec": {"containers": [container | {"args": [f"--seed={n}"]}]}}}
+        job = _selecting(merged(job, {"metadata": {"name": name, "uid": uid}, "spec": own}), uid)
+        pod_sets = [merged(pod_set, own)]
         twins = {
-            "jobs": _selecting(with_metadata(job, name=name, uid=uid), uid),
+            "jobs": job,
             "workloads": with_metadata(
-                workload,
+                merged(workload, {"spec": {"podSets": pod_sets}}),
                 name=f"job-{name}-00000",
                 uid=f"{n:027}-workload",
                 ownerReferences=[owner | {"name": name, "uid": uid}],
                 labels={names.JOB_UID: uid},
+                annotations={
+                    names.CREATED: self.hub.clock().isoformat(),
+                    names.POD_SETS_DIGEST: _digest(decode(encode(pod_sets), list[PodSet])),
+                },
             ),
         }
         for plural, twin in twins.items():

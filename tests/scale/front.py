@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import json
 import ssl
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +16,9 @@ from dispatcher.kube.transport import Request
 from dispatcher.sandbox.processes import LOOPBACK, free_port
 from tests.simulation.server import Selection
 from tests.simulation.wire import EXPIRED
+
+# A real API server compresses a reply from this size on.
+GZIP_ABOVE = 128 << 10
 
 
 class Front:
@@ -55,6 +59,9 @@ class Front:
         if "watch" in request.query:
             return await _watch(self.servers[name], request, call)
         reply = self.servers[name].handle(request)
+        if len(reply.body) > GZIP_ABOVE and "gzip" in call.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(reply.body, 1)
+            return web.Response(body=body, headers={"Content-Encoding": "gzip"})
         return web.Response(status=reply.status, body=reply.body)
 
 

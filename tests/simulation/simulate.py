@@ -9,6 +9,7 @@ from dispatcher.control import catch_up
 from dispatcher.kube.tasks import first_of
 from tests.simulation import loop
 from tests.simulation.faults import faults_for
+from tests.simulation.index import checking_the_index
 from tests.simulation.people import People
 from tests.simulation.referee import Referee
 from tests.simulation.world import Violation, World
@@ -78,7 +79,8 @@ def simulate(seed, settings=None, mischief=at_random, story=None, layout=None):
     logging.getLogger().addHandler(survived)
     try:
         # Half of the seeds with a standby catch up as a large hub does.
-        with patch.object(catch_up, "LARGE", 1 if seed % 10 == 1 else catch_up.LARGE):
+        large = 1 if seed % 10 == 1 else catch_up.LARGE
+        with patch.object(catch_up, "LARGE", large), checking_the_index():
             failures = loop.run(main)
     except ExceptionGroup as bugs:
         raise first_of(bugs) from None

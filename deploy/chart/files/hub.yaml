@@ -701,7 +701,7 @@
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
     resourceNames: [$LEASE_NAME]
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRoleBinding

@@ -1,6 +1,6 @@
 """The types that say what a worker would do with a Workload."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import msgspec
 
 from dispatcher.api import names
 from dispatcher.api.meta import Key, decode, encode
-from dispatcher.api.pods import Container, PodTemplate
-from dispatcher.api.workload import PREEMPTED, REQUEUED, Admission, Workload
+from dispatcher.api.pods import Container, PodSpec
+from dispatcher.api.workload import PREEMPTED, REQUEUED, Admission, PodSet, Workload
 from dispatcher.placement.reasons import WorkerReason
 from dispatcher.queueing.demand import excluded_flavors
 from dispatcher.queueing.queue import Holder
@@ -96,6 +96,11 @@ class FitKey(NamedTuple):
     excluded_flavors: frozenset[str]
     avoided_nodes: str
 
+    @property
+    def request(self) -> Hashable:
+        """All of the key but its LocalQueue."""
+        return self[1:]
+
 
 class FitKeys:
     """Remembers the last key that it computed, since every worker is asked about it in a row."""
@@ -110,12 +115,13 @@ class FitKeys:
 
 
 def fit_key_of(workload: Workload) -> FitKey:
+    spare = {each.name: each.count for each in workload.status.reclaimable_pods}
     pod_sets = tuple(
         (
             each.name,
-            each.count,
+            each.count - spare.get(each.name, 0),
             each.min_count,
-            _fit_relevant_part(bytes(each.template)),
+            _fit_relevant_part(each),
             bytes(each.topology_request),
         )
         for each in workload.spec.pod_sets
@@ -131,15 +137,19 @@ def is_displaced(workload: Workload) -> bool:
     return requeued is not None and requeued.reason == PREEMPTED
 
 
+def _fit_relevant_part(pod_set: PodSet) -> bytes:
+    try:
+        return _without_names(encode(pod_set.pod.spec))
+    except msgspec.ValidationError:
+        return bytes(pod_set.template)
+
+
 @lru_cache(maxsize=1024)
-def _fit_relevant_part(template: bytes) -> bytes:
+def _without_names(source: bytes) -> bytes:
     def unnamed(containers: tuple[Container, ...]) -> tuple[Container, ...]:
         return tuple(each.but(name="") for each in containers)
 
-    try:
-        spec = decode(template, PodTemplate).spec
-    except msgspec.ValidationError:
-        return template
+    spec = decode(source, PodSpec)
     return encode(
         spec.but(containers=unnamed(spec.containers), init_containers=unnamed(spec.init_containers))
     )

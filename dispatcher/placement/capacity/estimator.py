@@ -37,6 +37,8 @@ from dispatcher.queueing.setup import Setup
 NEWEST = datetime.max.replace(tzinfo=UTC)
 # How many of a worker's own waiting Workloads are allowed for.
 _MAX_BACKLOG = 20
+# Only a change on the worker empties the memo, and an idle worker may be asked about many jobs.
+_MAX_REMEMBERED = 2048
 
 _Backlog = list[tuple[Workload, Sequence[Demand]]]
 
@@ -84,10 +86,12 @@ class FitEstimator:
         behind = ((key, self.queue_behind(key)) for key in local_queues)
         return {queue for key, queue in behind if queue and not self._why_closed(key, queue)}
 
+    def may_resize(self, namespace: str) -> bool:
+        return self._setup.may_resize_pods(namespace)
+
     def resized(self, workload: Workload) -> tuple[Demand, ...]:
         """Return what the pods would request here, or nothing if nothing here can change that."""
-        may_differ = self._setup.may_resize_pods(workload.namespace)
-        demands = self._setup.demands_of(workload) if may_differ else ()
+        demands = self._setup.demands_of(workload) if self.may_resize(workload.namespace) else ()
         return () if isinstance(demands, Why) else demands
 
     def closed_nodes(self, workload: Workload) -> frozenset[str]:
@@ -108,22 +112,30 @@ class FitEstimator:
 
     def estimate(self, workload: Workload) -> FitEstimate:
         """Predict the worker's answer to a copy, leaving out room that the Workload has already."""
-        if own := self._usage.share_of(workload.uid):
-            with self._usage.without([own]):
-                return self._compute(workload)
-        return self.estimate_alike(self._keys.of(workload), workload)
+        key, own = self._keys.of(workload), self._usage.share_of(workload.uid)
+        if own is None:
+            return self.estimate_alike(key, workload)
+        if known := self._usage.estimates.get((key, workload.uid)):
+            return known
+        with self._usage.without([own]):
+            return self._remember((key, workload.uid), self._compute(workload))
 
     def estimate_alike(self, key: FitKey, sample: Workload) -> FitEstimate:
         """Predict the answer for any Workload with this key that has no room here yet."""
-        alike = self._route(key.local_queue), *key[1:]
+        alike = self.route(key.local_queue), key.request
         if known := self._usage.estimates.get(alike):
             return known
         estimate, queue = self._compute(sample), self.queue_behind(key.local_queue)
-        if not (queue and queue.is_strict):  # In a StrictFIFO queue the answer depends on who asks.
-            self._usage.estimates[alike] = estimate
+        # In a StrictFIFO queue the answer depends on who asks.
+        return estimate if queue and queue.is_strict else self._remember(alike, estimate)
+
+    def _remember(self, question: Hashable, estimate: FitEstimate) -> FitEstimate:
+        if len(self._usage.estimates) >= _MAX_REMEMBERED:
+            self._usage.estimates.clear()
+        self._usage.estimates[question] = estimate
         return estimate
 
-    def _route(self, local_queue: Key) -> Hashable:
+    def route(self, local_queue: Key) -> Hashable:
         """Return a key that is equal for LocalQueues in which equal requests fare alike."""
         local, plain = self._local(local_queue), self._usage.plain_routes
         if local is None or local.spec.stop_policy != "None":

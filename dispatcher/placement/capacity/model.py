@@ -1,10 +1,8 @@
 """Keeps the hub's model of one worker's quota in step with that worker's objects."""
 
-from collections.abc import Iterable
-
 from dispatcher.api.config import Configuration, FairSharing
 from dispatcher.api.core import LimitRange, Namespace, RuntimeClass
-from dispatcher.api.meta import Key, Metadata, Object
+from dispatcher.api.meta import Metadata, Object
 from dispatcher.api.outline import LocalQueueOutline
 from dispatcher.api.pods import ResourceList
 from dispatcher.api.queues import ClusterQueue, Cohort, ResourceFlavor
@@ -63,10 +61,11 @@ class QuotaModel:
         self._unanswered: dict[str, bool] = {}
 
     def apply_setup(self, old: Object | None, new: Object | None) -> bool:
-        """Apply a change, and return whether it concerns any job. Call `recount` afterwards."""
+        """Apply a change, and return whether it matters. Call `recount` afterwards."""
         self._setup.apply(old, new)
         if old and new and not matters(old, new) and why_inactive(old) == why_inactive(new):
             return False
+        self.usage.forget_routes()
         changed = new or old
         if isinstance(changed, ClusterQueue):
             self.usage.trees.set_queue(changed.name, changed if new else None)
@@ -75,14 +74,14 @@ class QuotaModel:
             self._setup.config = self._setup.config.but(fair_sharing=fair)
         elif isinstance(changed, Cohort):
             self.usage.trees.set_cohort(changed.name, changed if new else None)
-        if isinstance(changed, ClusterQueue | ResourceFlavor) and self.has_nodes:
+        if self.has_nodes and isinstance(changed, ClusterQueue | ResourceFlavor):
             self.usage.occupy_nodes()
-        self.usage.estimates.clear()
-        self.usage.plain_routes.clear()
-        return not isinstance(changed, Namespace | LimitRange) or self._has_users(changed, old, new)
+        return True
 
-    def _has_users(self, changed: Object, old: Object | None, new: Object | None) -> bool:
-        """True if a change of a Namespace or LimitRange can affect a job in any LocalQueue."""
+    def concerns_jobs(self, old: Object | None, new: Object | None) -> bool:
+        """False for a change of a Namespace or LimitRange that can affect no LocalQueue."""
+        if not isinstance(changed := new or old, Namespace | LimitRange):
+            return True
         namespace = changed.namespace or changed.name
         local_queues = (key for key in self._setup.local_queues if key.namespace == namespace)
         queues = filter(None, map(self.estimator.queue_behind, local_queues))
@@ -117,7 +116,7 @@ class QuotaModel:
             self.usage.occupy_nodes()
         else:
             setup.nodes.set_hosts(summary.hosts())
-        self.usage.estimates.clear()
+        self.usage.forget_estimates()
         self._freed |= dict.fromkeys(self.usage.trees.queues.values())
 
     def largest_pods(self) -> dict[str, ResourceList]:
@@ -178,14 +177,9 @@ class QuotaModel:
             self._freed[share.queue] = None
         return share is not None
 
-    def take_freed(self, waiting: Iterable[Key] = ()) -> list[Key]:
-        """Return the LocalQueues that have gained room since the last call.
-
-        Room in a pool or on nodes concerns all that are `waiting`, whatever their queues.
-        """
+    def take_freed(self) -> list[str]:
+        """Return the ClusterQueues that have gained room since the last call."""
         roots, self._freed = dict.fromkeys(node.root for node in self._freed), {}
-        queues = [queue for root in roots for queue in queues_under(root)]
-        freed = [key for queue in queues for key in self._setup.local_queues_of.get(queue.name, ())]
-        if self.estimator.pool in queues or (queues and self.has_nodes):
-            freed += waiting
-        return freed
+        if roots and self.has_nodes:  # All queues share the nodes.
+            return list(self.usage.trees.queues)
+        return [queue.name for root in roots for queue in queues_under(root)]

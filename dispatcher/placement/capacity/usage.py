@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dispatcher.api.meta import Instant, Key
 from dispatcher.api.workload import QUOTA_RESERVED, Admission, Workload
+from dispatcher.placement.capacity.changes import FleetChanges
 from dispatcher.placement.capacity.estimate import FitEstimate, is_displaced
 from dispatcher.placement.cycle.copies import HubIdentity, is_ours, ownership_of
 from dispatcher.placement.cycle.state import INHERITED
@@ -34,6 +35,7 @@ class _Departing(Holder):
 
 class QuotaUsage:
     def __init__(self, hub: HubIdentity, setup: Setup) -> None:
+        self._worker, self._changes = "", FleetChanges()
         self._setup = setup
         # The nodes that the hub keeps for one Workload, and when it last looked at that.
         self.hold: tuple[Hold, Instant] | None = None
@@ -54,13 +56,32 @@ class QuotaUsage:
         self.estimates: dict[Hashable, FitEstimate] = {}
         self.plain_routes: dict[tuple[str, str], bool] = {}
 
+    def report_to(self, changes: FleetChanges, worker: str) -> None:
+        """Tell `changes` of all from now on, and take back what was told to another."""
+        for uid in self.hub_workloads():
+            self._changes.note_share(self._worker, uid, False)
+            changes.note_share(worker, uid, True)
+        self._worker, self._changes = worker, changes
+
+    def forget_estimates(self, uid: str = "") -> None:
+        """Call this after any change, with the UID of the hub's Workload if it concerns one."""
+        self.estimates.clear()
+        self._changes.all.note(self._worker)
+        if uid:
+            self._changes.note_share(self._worker, uid, self.share_of(uid) is not None)
+
+    def forget_routes(self) -> None:
+        """Call this after a change of the setup."""
+        self.estimates.clear()
+        self.plain_routes.clear()
+        self._changes.note_setup(self._worker)
+
     def hub_workloads(self) -> list[str]:
         """Return the UIDs of the hub's Workloads that have room here or have reserved it."""
         return [*self.copies, *self.assumed, *self.nominated]
 
     def apply(self, old: Workload | None, new: Workload | None) -> list[Queue]:
         """Apply a change of a Workload, and return the queues that have gained room."""
-        self.estimates.clear()
         was = self._remove(old) if old else None
         now = self._add(new) if new and not new.finished else None
         if old and not now:
@@ -69,6 +90,8 @@ class QuotaUsage:
         has_moved = (changed := new or old) and self._occupy(
             changed, changed.status.admission if now else None
         )
+        for uid in {self.hub_uid(each) for each in (old, new) if each}:
+            self.forget_estimates(uid)
         gained = [was.queue] if was and (has_moved or not holds_the_same(was, now)) else []
         is_as_assumed = (
             reserved and now and (reserved.queue, reserved.usage) == (now.queue, now.usage)
@@ -110,7 +133,7 @@ class QuotaUsage:
         (self.nominated if nominated else self.assumed)[uid] = share
         share.queue.charge(share.usage)
         self._occupy(share.workload, admission)
-        self.estimates.clear()
+        self.forget_estimates(uid)
         if not nominated:
             share.queue.holders[uid] = share
 
@@ -120,7 +143,7 @@ class QuotaUsage:
             share.queue.holders.pop(uid, None)
             share.queue.charge(share.usage, -1)
             self._occupy(share.workload, None)
-            self.estimates.clear()
+            self.forget_estimates(uid)
         return share
 
     def share_of(self, uid: str) -> Holder | None:

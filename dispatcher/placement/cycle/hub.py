@@ -13,6 +13,7 @@ from dispatcher.jobs.base import Job, Outcome
 from dispatcher.jobs.composite import Composite
 from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.placement import eligibility, explain, reasons
+from dispatcher.placement.candidates import BadConfig, Candidates
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.cycle.copies import has_ended, name_on_worker, why_ended
 from dispatcher.placement.cycle.state import (
@@ -27,7 +28,7 @@ from dispatcher.placement.cycle.state import (
 )
 from dispatcher.placement.explain import NO_WORKER
 from dispatcher.placement.strategies.base import Nominated, RoomGone, Stalled
-from dispatcher.placement.views import BadConfig, Candidates, ClusterView
+from dispatcher.placement.views import ClusterView
 from dispatcher.queueing import transitions
 
 # How long a winner may fail to create the job without refusing it, and how long to start it.

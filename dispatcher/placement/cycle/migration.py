@@ -13,9 +13,10 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Key, Object
 from dispatcher.api.workload import Workload
 from dispatcher.jobs.base import Job
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.cycle.copies import Ownership
 from dispatcher.placement.cycle.state import INHERITED, state_of, winner_of, with_state
-from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.placement.views import ClusterView
 from dispatcher.queueing import transitions
 
 

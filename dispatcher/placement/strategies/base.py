@@ -6,9 +6,10 @@ from datetime import timedelta
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant, Model
 from dispatcher.api.workload import Workload
+from dispatcher.placement.candidates import Candidates, Workers
 from dispatcher.placement.capacity.reservations import Reservation
 from dispatcher.placement.reasons import WorkerReason, WorkerReasons
-from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.placement.views import ClusterView
 from dispatcher.queueing.placer import Proposal
 
 TOO_SLOW = "it took too long to admit the job"
@@ -70,7 +71,7 @@ class Strategy(Model, frozen=True):
         """Return by worker the room that a Workload counts on before any worker has granted it."""
         return {}
 
-    def considered(self, workload: Workload, candidates: Candidates) -> Sequence[ClusterView]:
+    def considered(self, workload: Workload, candidates: Candidates) -> Workers:
         """Return the workers whose reasons are shown while the Workload waits."""
         return candidates.workers
 

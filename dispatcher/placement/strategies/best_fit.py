@@ -1,13 +1,15 @@
 """BestFit: offers a Workload to the one worker that can admit it now with the least harm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
 from dispatcher.placement import explain
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import Room, harm_to
 from dispatcher.placement.capacity.reservations import Reservation, counting_on
 from dispatcher.placement.cycle.state import (
@@ -28,7 +30,7 @@ from dispatcher.placement.strategies.base import (
     Strategy,
 )
 from dispatcher.placement.strategies.preemption_turn import TURN_LENGTH
-from dispatcher.placement.views import NO_AGENT, Answer, Candidates, ClusterView
+from dispatcher.placement.views import NO_AGENT, Answer, ClusterView
 from dispatcher.queueing.placer import Proposal
 
 # How long an offer stays after a no, since the worker may not have seen room come free yet.
@@ -40,6 +42,8 @@ _PREEMPTION_DELAY = timedelta(seconds=20)
 # A worker with this many unanswered offers is behind.
 _BACKLOG = 8
 _RECHECK = timedelta(seconds=1)
+# The rank and the backlog of a worker than which none can be better.
+_IDEAL = ((Room.FREE, False, False, False, harm_to(())), 0)
 
 
 class BestFit(Strategy, frozen=True):
@@ -48,11 +52,11 @@ class BestFit(Strategy, frozen=True):
     ) -> Why | None:
         """Keep the hub's quota from a Workload until some worker can admit it."""
         workload = proposal.workload
-        workers = charge_options.workers_for(proposal, candidates, now)
-        best = _best(workload, workers)
+        workers = partial(charge_options.workers_for, proposal, candidates, now)
+        best = _best(workload, workers())
         if best and best.estimate(workload).room is Room.FREE:
             return None
-        cleared = (each for each in workers if _is_nominated_on(each, workload))
+        cleared = (each for each in workers() if _is_nominated_on(each, workload))
         awaits_victims = any(each.estimate(workload).room is Room.FREEING for each in cleared)
         if best and proposal.quota_is_free and not awaits_victims:
             return None
@@ -62,7 +66,7 @@ class BestFit(Strategy, frozen=True):
     def preemption_candidates(
         self, proposal: Proposal, candidates: Candidates, allowed: Sequence[Workload], now: Instant
     ) -> list[list[Workload]]:
-        workers = charge_options.workers_for(proposal, candidates, now)
+        workers = list(charge_options.workers_for(proposal, candidates, now, allowed))
         if any(each.connecting for each in workers):
             return []  # One of those may have room without any victim.
         found = (
@@ -76,31 +80,34 @@ class BestFit(Strategy, frozen=True):
         self, workload: Workload, candidates: Candidates, now: Instant
     ) -> dict[str, Reservation]:
         """Count on the chosen worker. While that one is slow, watch the others for room."""
-        workers, turn = candidates.usable(workload, now), turn_of(workload)
         if not workload.holds_quota:  # The Workload is preempting on the hub.
-            destination = _destination(workload, workers)
+            destination = _destination(workload, candidates.promising(workload, now))
             return {destination.name: Reservation.NOMINATED} if destination else {}
-        chosen, slow = turn.cluster if turn else "", _may_take_long(workload, candidates)
+        chosen = turn.cluster if (turn := turn_of(workload)) else ""
+        watched = (
+            None if _may_take_long(workload, candidates) else candidates.workers.named([chosen])
+        )
         return {
             each.name: counting_on(each, workload) if each.name == chosen else Reservation.WATCHING
-            for each in workers
-            if slow or each.name == chosen
+            for each in candidates.usable(workload, now, watched)
         }
 
     def choose(
         self, workload: Workload, candidates: Candidates, ready: bool, now: Instant
     ) -> Choice:
         """Until the Workload is `ready` to be offered, room is only set aside for it."""
-        turn, workers = turn_of(workload), candidates.usable(workload, now)
-        worker = next((each for each in workers if turn and each.name == turn.cluster), None)
+        turn = turn_of(workload)
+        chosen = candidates.workers.named([turn.cluster] if turn else ())
+        worker = next(candidates.usable(workload, now, chosen), None)
         if turn and worker and ready and workload.status.nominated_cluster_names == (worker.name,):
             if choice := _Offer(workload, worker, turn, candidates, now).review():
                 return choice
         elif worker and (worker.estimate(workload).room is Room.FREE or worker.connecting):
             return _nominate(worker, workload, ready, now)
-        if best := _best(workload, workers):
+        if best := _best(workload, candidates.promising(workload, now)):
             return _nominate(best, workload, ready, now)
-        return Nominated(workload) if any(each.connecting for each in workers) else RoomGone()
+        may_come = any(each.connecting for each in candidates.promising(workload, now))
+        return Nominated(workload) if may_come else RoomGone()
 
 
 @dataclass(frozen=True)
@@ -200,15 +207,15 @@ class _Offer:
         return Stalled(noted, only, stranded and not recharge, must_requeue=recharge)
 
     def _best_other(self) -> ClusterView | None:
-        workers = self.candidates.usable(self.workload, self.now)
-        return _best(self.workload, [each for each in workers if each is not self.worker])
+        workers = self.candidates.promising(self.workload, self.now)
+        return _best(self.workload, (each for each in workers if each is not self.worker))
 
     def _move_to(self, other: ClusterView, why: str) -> Nominated:
         noted = passing_over(self.workload, self.worker.name, why, self.now)
         return _nominate(other, noted, True, self.now)
 
 
-def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | None:
+def _best(workload: Workload, workers: Iterable[ClusterView]) -> ClusterView | None:
     """Return the worker that admits it with the least harm, and of equals the first."""
     admission = workload.status.admission
     assignments = admission.pod_set_assignments if admission else ()
@@ -216,23 +223,24 @@ def _best(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | N
 
     def rank(worker: ClusterView) -> tuple[object, ...]:
         estimate = worker.estimate(workload)
-        room, _, partial, harm = estimate.cost
+        room, _, is_partial, harm = estimate.cost
         is_recharged = bool(charged) and charged.isdisjoint(estimate.flavors)
-        return room, worker.needs_new_nodes(workload), partial, is_recharged, harm
+        return room, worker.needs_new_nodes(workload), is_partial, is_recharged, harm
 
-    admitting = []
-    for worker in sorted(workers, key=_backlog):
+    admitting, is_connecting = [], False
+    for worker in workers:
+        is_connecting |= worker.connecting
         if worker.estimate(workload).admits:
-            if rank(worker) == (Room.FREE, False, False, False, harm_to(())):
-                return worker  # None can be better.
-            admitting.append(worker)
-    best = min(admitting, key=rank, default=None)
+            admitting.append(((rank(worker), _backlog(worker)), worker))
+            if admitting[-1][0] == _IDEAL:
+                return worker
+    _, best = min(admitting, key=lambda each: each[0], default=(None, None))
     harmless = best and best.estimate(workload).room is Room.FREE
     # Nobody is preempted while a worker that may have room is still being connected to.
-    return best if harmless or not any(each.connecting for each in workers) else None
+    return best if harmless or not is_connecting else None
 
 
-def _destination(workload: Workload, workers: Sequence[ClusterView]) -> ClusterView | None:
+def _destination(workload: Workload, workers: Iterable[ClusterView]) -> ClusterView | None:
     """Return the worker that a preemptor will go to once its victims on the hub have stopped."""
 
     def rank(worker: ClusterView) -> tuple[object, ...]:

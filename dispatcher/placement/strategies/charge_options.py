@@ -1,37 +1,55 @@
 """Lists the flavors and sizes that the hub could charge a Workload, by what workers would give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import FitEstimate, Room
-from dispatcher.placement.views import Candidates, ClusterView
+from dispatcher.placement.views import ClusterView
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.placer import ChargeOption, Proposal
 from dispatcher.queueing.recharge import Limits
+
+
+class _Way(NamedTuple):
+    """One way in which one worker could run a Workload."""
+
+    estimate: FitEstimate
+    demands: tuple[Demand, ...]
+    # The worker, with the flavors that it must not use for this.
+    worker: ClusterView
 
 
 def options(
     workload: Workload, candidates: Candidates, listed: frozenset[str], now: Instant
 ) -> list[ChargeOption]:
     """Return the options, the best first, or none if every worker agrees with the hub."""
-    if not listed and not any(worker.resized(workload) for worker in candidates.workers):
+    namespace = workload.namespace
+    may_resize = candidates.workers.where(
+        ("resizes", namespace), lambda each: each.quota and each.quota.may_resize(namespace)
+    )
+    if not listed and not any(worker.resized(workload) for worker in may_resize):
         return []
-    found = [
-        (estimate, worker.resized(workload), worker, excluded)
-        for worker in candidates.usable(workload, now)
-        for estimate, excluded in _estimates(workload, worker, listed)
-        if estimate.room is not Room.NEVER
-    ]
-    found.sort(key=lambda each: (each[0].cost, bool(each[1]), _crowds_devices(each[0], each[2])))
-    in_pool = any(worker.managed for worker in candidates.workers)
-    alike: dict[tuple[frozenset[str], tuple[Demand, ...]], ChargeOption] = {}
-    for estimate, demands, worker, excluded in found:
-        flavors, has_room = estimate.flavors & listed, estimate.room <= Room.FREEING
-        first = alike.get((flavors, demands), ChargeOption(flavors, demands, has_room))
-        workers = {worker.name: excluded, **(first.workers or {})}
-        alike[flavors, demands] = first._replace(workers=workers, in_pool=in_pool)
-    return list(alike.values())
+    ways_on = partial(_ways, workload, listed)
+    found = [way for worker in candidates.promising(workload, now) for way in ways_on(worker)]
+    for alike in candidates.full(workload, now):
+        found += next(filter(None, map(ways_on, alike)), [])
+    in_pool = candidates.workers.any_is_managed
+    distinct: dict[tuple[frozenset[str], tuple[Demand, ...]], ChargeOption] = {}
+    for way in sorted(found, key=lambda each: _rank(each, candidates)):
+        flavors, has_room = way.estimate.flavors & listed, way.estimate.room <= Room.FREEING
+        option = ChargeOption(flavors, way.demands, has_room, listed, in_pool)
+        distinct.setdefault((flavors, way.demands), option)
+    return list(distinct.values())
+
+
+def _rank(way: _Way, candidates: Candidates) -> tuple[object, ...]:
+    estimate, demands, worker = way
+    position = candidates.workers.index.set_of([worker.name])
+    return estimate.cost, bool(demands), _crowds_devices(estimate, worker), position
 
 
 def _crowds_devices(estimate: FitEstimate, worker: ClusterView) -> bool:
@@ -43,16 +61,23 @@ def _crowds_devices(estimate: FitEstimate, worker: ClusterView) -> bool:
     )
 
 
-def workers_for(proposal: Proposal, candidates: Candidates, now: Instant) -> list[ClusterView]:
-    """Return the workers that would run the Workload as proposed, or are still connecting."""
-    usable, excluded = candidates.usable(proposal.workload, now), proposal.option.workers
-    if excluded is None:
-        return usable
-    return [
-        worker.but(excluded_flavors=excluded.get(worker.name, frozenset()))
-        for worker in usable
-        if worker.name in excluded or worker.connecting
-    ]
+def workers_for(
+    proposal: Proposal, candidates: Candidates, now: Instant, victims: Iterable[Workload] = ()
+) -> Iterator[ClusterView]:
+    """Yield the promising workers that would run the Workload as proposed, or are connecting."""
+    workload, option = proposal.workload, proposal.option
+    for worker in candidates.promising(workload, now, victims):
+        if option.listed is None or worker.connecting:
+            yield worker
+            continue
+        ways = [
+            way
+            for way in _ways(workload, option.listed, worker)
+            if (way.estimate.flavors & option.listed, way.demands)
+            == (option.flavors, option.demands)
+        ]
+        if ways:
+            yield min(ways, key=lambda each: _rank(each, candidates)).worker
 
 
 def needs_other_charge(workload: Workload, candidates: Candidates, now: Instant) -> bool:
@@ -76,16 +101,15 @@ def fits_in_other_flavor(workload: Workload, candidates: Candidates, now: Instan
     )
 
 
-def _estimates(
-    workload: Workload, worker: ClusterView, listed: frozenset[str]
-) -> Iterator[tuple[FitEstimate, frozenset[str]]]:
-    """Yield the worker's own choice, and then what its agent would choose without each flavor."""
-    seen: set[frozenset[str]] = set()
-    pending = [frozenset[str]()]
+def _ways(workload: Workload, listed: frozenset[str], worker: ClusterView) -> list[_Way]:
+    """Return the worker's own choice, and then what its agent would choose without each flavor."""
+    found: dict[frozenset[str], _Way] = {}
+    pending, demands = [frozenset[str]()], worker.resized(workload)
     for excluded in pending:
-        estimate = worker.but(excluded_flavors=excluded).estimate(workload)
-        if estimate.flavors not in seen:
-            seen.add(estimate.flavors)
-            yield estimate, excluded
+        limited = worker.but(excluded_flavors=excluded)
+        estimate = limited.estimate(workload)
+        if estimate.flavors not in found:
+            found[estimate.flavors] = _Way(estimate, demands, limited)
             if worker.has_agent or worker.managed:
                 pending += (excluded | {name} for name in sorted(estimate.flavors & listed))
+    return [each for each in found.values() if each.estimate.room is not Room.NEVER]

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
+from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.cycle.copies import offered_at
 from dispatcher.placement.cycle.state import PreemptionTurn, state_of, turn_of, with_state
 from dispatcher.placement.strategies.base import Nominated
-from dispatcher.placement.views import Answer, Candidates, ClusterView
+from dispatcher.placement.views import Answer, ClusterView
 
 # How long a worker may be about to admit a job before another one may preempt for it.
 TURN_LENGTH = timedelta(minutes=5)

@@ -8,6 +8,7 @@ from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import QUOTA_RESERVED, Workload
 from dispatcher.placement import explain
+from dispatcher.placement.candidates import Candidates, Workers
 from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.capacity.reservations import Reservation, counting_on, ignores_gate
 from dispatcher.placement.cycle.copies import HOPELESS
@@ -16,7 +17,7 @@ from dispatcher.placement.reasons import WorkerReason
 from dispatcher.placement.strategies import charge_options, preemption_turn
 from dispatcher.placement.strategies.base import TOO_SLOW, Choice, Nominated, Stalled, Strategy
 from dispatcher.placement.strategies.best_fit import BestFit
-from dispatcher.placement.views import Answer, Candidates, ClusterView
+from dispatcher.placement.views import Answer, ClusterView
 from dispatcher.queueing.placer import Proposal
 
 # Nothing wakes a Workload when the hub's quota or an untried worker's room comes free, so it polls.
@@ -49,8 +50,9 @@ class Race(Strategy, frozen=True):
     ) -> Why | None:
         """With managed workers, wait for room as BestFit does, so that victims free a worker."""
         workload = proposal.workload
-        if not any(each.managed for each in candidates.workers) or any(
-            each.quota_error for each in candidates.usable(workload, now)
+        unreadable = candidates.workers.where("unreadable", lambda each: each.quota_error)
+        if not candidates.workers.any_is_managed or any(
+            candidates.usable(workload, now, unreadable)
         ):
             return None
         return BestFit().why_unplaceable(proposal, candidates, now)
@@ -110,9 +112,11 @@ class Race(Strategy, frozen=True):
     ) -> dict[str, Reservation]:
         """Reserve room on the worker that may preempt, and on Kueue's, which may do so anyway."""
         turn, found = turn_of(workload), {}
-        if not workload.holds_quota and any(each.managed for each in candidates.workers):
+        if not workload.holds_quota and candidates.workers.any_is_managed:
             return BestFit().reservations(workload, candidates, now)
-        for worker in candidates.usable(workload, now) if workload.holds_quota else ():
+        involved = [*workload.status.nominated_cluster_names, *([turn.cluster] if turn else ())]
+        workers = candidates.workers.named(involved if workload.holds_quota else ())
+        for worker in candidates.usable(workload, now, workers):
             if turn and turn.cluster == worker.name:
                 found[worker.name] = counting_on(worker, workload)
             elif ignores_gate(worker, workload) and (fit := worker.estimate(workload)).may_preempt:
@@ -150,8 +154,8 @@ class External(Race, frozen=True):
     def _nominate(self, workload: Workload, candidates: Candidates, now: Instant) -> Nominated:
         return Nominated(workload)
 
-    def considered(self, workload: Workload, candidates: Candidates) -> Sequence[ClusterView]:
-        return candidates.nominees(workload)
+    def considered(self, workload: Workload, candidates: Candidates) -> Workers:
+        return candidates.workers.only(workload.status.nominated_cluster_names)
 
 
 def _too_slow_for_its_flavor(

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dispatcher.api.conditions import Why
 from dispatcher.api.documents import merge_patch
 from dispatcher.api.duration import Duration
 from dispatcher.api.meta import encode
@@ -108,7 +109,8 @@ def test_durations():
 
 def test_a_waiting_workload_is_kept_small_and_can_still_be_written():
     spec = {"podSets": [{"template": {"spec": {"note": "template " * 300}}}], "unknown": "kept"}
-    read = Workload.received(encode({"metadata": {"name": "a"}, "spec": spec}))
+    waits = Workload().with_condition("QuotaReserved", False, Why("Pending", "waits"), START).status
+    read = Workload.received(encode({"metadata": {"name": "a"}, "spec": spec, "status": waits}))
     small = read.compacted()
 
     assert len(small.source) < len(read.source) / 5

@@ -163,7 +163,9 @@ def test_a_standby_keeps_nothing_of_the_jobs_that_come_and_go(layout):
         found = gc.get_objects()
         queues = (each for each in found if isinstance(each, WorkQueue) and not each.is_running)
         reasons = (each.changed_reasons for each in found if isinstance(each, Cache))
-        return sum(len(each._wanted | each._timers.keys()) for each in queues), *map(len, reasons)
+        return sum(len(each._wanted | each._timers._due.keys()) for each in queues), *map(
+            len, reasons
+        )
 
     async def pass_through(scene, names):
         for name in names:

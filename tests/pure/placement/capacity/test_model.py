@@ -79,7 +79,7 @@ def test_a_pledge_takes_room_from_all_but_its_own_workload():
 
     worker.quota_model.release("first")
     assert worker.estimator.estimate(asking(2)).room is Room.FREE
-    assert list(worker.quota_model.take_freed()) == [Key("default", "q")]
+    assert worker.quota_model.take_freed() == ["q"]
 
 
 def test_an_earmark_yields_to_a_higher_priority_alone():

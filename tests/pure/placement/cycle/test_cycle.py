@@ -14,13 +14,14 @@ from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.workloads import adopted, workload_for
 from dispatcher.lifecycle.steps import first_step
 from dispatcher.placement import reasons
+from dispatcher.placement.candidates import Candidates, Workers
 from dispatcher.placement.cycle import hub, state
 from dispatcher.placement.cycle.copies import Ownership, copy_of, job_for, why_ended
 from dispatcher.placement.cycle.state import LossPolicy
 from dispatcher.placement.cycle.worker import CheckPods, Launch, Offer, Withdraw, next_action, stop
 from dispatcher.placement.reasons import Shortage, WorkerReason, WorkerReasons
 from dispatcher.placement.strategies.race import AllAtOnce, Incremental
-from dispatcher.placement.views import Candidates, ClusterView, CreateFailure, HubView
+from dispatcher.placement.views import ClusterView, CreateFailure, HubView
 from dispatcher.queueing import transitions
 from dispatcher.queueing.setup import Setup
 from tests.pure.cluster import START as NOW
@@ -70,7 +71,7 @@ def view(name, **details):
 
 def place(workload, *copies, loss_policy=None):
     candidates = Candidates(
-        "mk", AllAtOnce(), (view("east", copies=copies),), loss_policy or POLICY
+        "mk", AllAtOnce(), Workers.of([view("east", copies=copies)]), loss_policy or POLICY
     )
     return hub.place(workload, JOB, candidates, NOW)
 
@@ -199,7 +200,7 @@ def test_incremental_adds_a_step_of_usable_workers_each_round():
         view("e"),
     )
     minute = timedelta(minutes=1)
-    candidates = Candidates("mk", Incremental(2, minute), workers, POLICY)
+    candidates = Candidates("mk", Incremental(2, minute), Workers.of(workers), POLICY)
     workload, seen = RESERVED, []
     for elapsed in (0, 0.9, 1, 2, 3):
         workload = candidates.strategy.choose(
@@ -227,7 +228,7 @@ def test_nominations_from_before_a_switch_to_incremental_start_a_round():
     candidates = Candidates(
         "mk",
         Incremental(1, timedelta(minutes=1)),
-        (view("east"), view("west")),
+        Workers.of([view("east"), view("west")]),
         POLICY,
     )
     started = candidates.strategy.choose(OFFERED, candidates, True, NOW)
