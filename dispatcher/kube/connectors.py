@@ -15,6 +15,8 @@ from python_socks.async_.asyncio import Proxy
 from yarl import URL
 
 PROXY_SCHEMES = ("http", "https", "socks5")
+# This is longer than the pause between a large fleet's pings, and shorter than a server's patience.
+_IDLE_SECONDS = 45
 
 
 def proxy_from_environment(server: str) -> str | None:
@@ -36,12 +38,14 @@ def through(proxy: str | None, tls: ssl.SSLContext) -> tuple[aiohttp.BaseConnect
     if proxy and proxy.lower().startswith("socks5:"):
         return _SocksConnector(proxy, tls), None
     # Connections have no limit: each watch holds one, and the controllers bound the rest.
-    return aiohttp.TCPConnector(ssl=tls, limit=0, socket_factory=_new_socket), proxy
+    return aiohttp.TCPConnector(
+        ssl=tls, limit=0, socket_factory=_new_socket, keepalive_timeout=_IDLE_SECONDS
+    ), proxy
 
 
 class _SocksConnector(aiohttp.BaseConnector):
     def __init__(self, proxy: str, tls: ssl.SSLContext) -> None:
-        super().__init__(limit=0)
+        super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
         self._proxy = proxy
         self._tls = tls
 

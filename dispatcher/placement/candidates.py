@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from dispatcher.api.conditions import Why
@@ -64,7 +65,7 @@ class Workers:
 
     @property
     def any_is_connecting(self) -> bool:
-        return any(self.where("connecting", lambda each: each.connecting))
+        return bool(self.allowed & self.index.connecting)
 
 
 class Candidates(Model, frozen=True):
@@ -104,10 +105,14 @@ class Candidates(Model, frozen=True):
     def promising(
         self, workload: Workload, now: Instant, victims: Iterable[Workload] = ()
     ) -> Iterator[ClusterView]:
-        """Like `usable`, but leave out workers that have neither room nor any of the `victims`."""
+        """Like `usable`, but leave out workers that have neither room nor any of the `victims`.
+
+        Of those that are still connecting, one stands for all.
+        """
         workers, index = self.workers, self.workers.index
         names = index.promising(workload, workers.allowed, index.with_share_of(victims))
-        return self.usable(workload, now, map(workers.view, names))
+        yield from self.usable(workload, now, map(workers.view, names))
+        yield from islice(self.usable(workload, now, workers.among(index.connecting)), 1)
 
     def full(self, workload: Workload, now: Instant) -> Iterator[Iterator[ClusterView]]:
         """Yield the usable workers that `promising` has left out, in groups that answer alike."""

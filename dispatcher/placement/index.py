@@ -67,41 +67,56 @@ class FleetIndex:
     def with_share_of(self, workloads: Iterable[Workload]) -> int:
         return self.set_of(n for each in workloads for n in self._changes.with_share_of(each.uid))
 
+    @property
+    def connecting(self) -> int:
+        return self.where("connecting", lambda each: each.connecting)
+
     def promising(self, workload: Workload, among: int, also: int = 0) -> Iterator[str]:
-        """Yield the workers that are not known to lack room for a Workload, and those in `also`."""
+        """Yield the connected workers that are not known to lack room, and those in `also`."""
         key = fit_key_of(workload)
-        answers, also = self._about_room(key), also | self.with_share_of([workload])
-        known = answers.groups.get(_PROMISING, 0) | also
-        for name in self.names_in(among & (known | answers.unasked)):
+        routes = self._about_room(key)
+        known, unasked = also | self.with_share_of([workload]), 0
+        for workers, answers in routes:
+            known |= workers & answers.groups.get(_PROMISING, 0)
+            unasked |= workers & answers.unasked
+        for name in self.names_in(among & (known | unasked)):
             if not (worker := self._bits[name]) & known:
-                answers.add(worker, answer := _room_on(self.view_of(name), key, workload))
+                answer = _room_on(self.view_of(name), key, workload)
+                next(answers for workers, answers in routes if workers & worker).add(worker, answer)
                 if answer is not _PROMISING:
                     continue
             yield name
 
     def full(self, workload: Workload) -> list[int]:
         """Return sets of the workers that `promising` has left out, each alike in its flavors."""
-        groups = self._about_room(fit_key_of(workload)).groups
-        return [group for answer, group in groups.items() if answer not in (_PROMISING, _UNUSABLE)]
+        return [
+            workers & group
+            for workers, answers in self._about_room(fit_key_of(workload))
+            for answer, group in answers.groups.items()
+            if answer not in (_PROMISING, _UNUSABLE)
+        ]
 
-    def _about_room(self, key: FitKey) -> _Answers:
-        """LocalQueues that lead to the same place on every worker share their answers."""
-        queue = key.local_queue
-        routes = self._by_setup(queue, lambda worker: worker.quota and worker.quota.route(queue))
-        return self._current((frozenset(routes.items()), key.request), self._changes.all)
+    def _about_room(self, key: FitKey) -> list[tuple[int, _Answers]]:
+        """Group the workers by where the LocalQueue leads. All that lead there share answers."""
+        queue, connected = key.local_queue, ~self.connecting
+        routes = self._by_setup(queue, lambda w: w.quota and w.quota.route_label(queue), connected)
+        return [
+            (workers, self._current((route, key.request), self._changes.all))
+            for route, workers in routes.items()
+        ]
 
     def _by_setup(
-        self, question: Hashable, ask: Callable[[ClusterView], Hashable]
+        self, question: Hashable, ask: Callable[[ClusterView], Hashable], among: int = -1
     ) -> dict[Hashable, int]:
         answers = self._current(question, self._changes.setup)
-        for name in self.names_in(answers.unasked):
+        for name in self.names_in(answers.unasked & among):
             answers.add(self._bits[name], ask(self.view_of(name)))
         return answers.groups
 
     def _current(self, question: Hashable, log: ChangeLog) -> _Answers:
         answers = self._answers_to(question)
-        if answers.seen not in (None, log.count):
-            answers.expire(self.set_of(log.since(answers.seen or 0)))
+        if answers.seen is not None and answers.seen != log.count:
+            answers.expire(self.set_of(log.since(answers.seen)))
         answers.seen = log.count
         return answers
 
@@ -110,8 +125,6 @@ def _room_on(worker: ClusterView, key: FitKey, workload: Workload) -> Hashable:
     """Answer by the worker's quota and nodes. What else the hub knows can only take room away."""
     if worker.cordon or worker.trouble:
         return _UNUSABLE
-    if worker.connecting:
-        return _PROMISING
     if not (worker.quota and worker.synced):
         return Room.UNKNOWN
     flavors = _flavors_without_room(worker.quota, key, workload)

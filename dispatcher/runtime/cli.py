@@ -4,6 +4,8 @@ import ctypes
 import gc
 import logging
 import platform
+import resource
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -42,6 +44,10 @@ def command(role: Role, summary: str) -> typer.Typer:
     def main(kubeconfig: KubeconfigFile = None, config: ConfigFile = None) -> None:
         logs.configure()
         tune_memory()
+        # Each worker takes a dozen connections, and the soft limit on open files is often 1,024.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):  # macOS refuses its own hard limit.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         try:
             settings = load(config)
             if settings.warning:

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import anyio
+
 from dispatcher.api import names
 from dispatcher.api.core import CustomResourceDefinition
 from dispatcher.api.meta import Object
@@ -13,7 +15,6 @@ from dispatcher.control.context import Context, JobKey
 from dispatcher.jobs.base import Job
 from dispatcher.kube.store import Store
 from dispatcher.placement.capacity.model import QuotaModel
-from dispatcher.placement.cycle.state import state_of
 from manager.dispatch.admission_check import AdmissionCheckController
 from manager.dispatch.replicas import worker_of
 from manager.dispatch.views import Views
@@ -22,6 +23,8 @@ from manager.scheduling.holds import FleetHolds
 from manager.scheduling.reservations import Reservations
 from manager.scheduling.shares import ShareController
 from manager.scheduling.waitlist import CapacityWaitlist
+
+_PAUSE_PER_WORKER = 0.002
 
 
 class FleetEvents:
@@ -41,6 +44,7 @@ class FleetEvents:
         self._checks = AdmissionCheckController(context, views.connections)
         self._quotas = AutoQuotaController(context, views)
         self._shares = ShareController(context, views, admitter.scheduler.cache)
+        self._fleet_changed = context.controllers.add("fleet", self._after_fleet_change)
         hub, workloads = context.cluster, context.caches.workloads
         self._unplaced = workloads.index(lambda each: [True] if _is_unplaced(each) else [])
         workloads.on_change(views.connections.enqueue)
@@ -57,15 +61,11 @@ class FleetEvents:
         """Enqueue all that a change of one worker can concern. None stands for every worker."""
         workloads = self._views.workloads
         self._views.invalidate(cluster)
-        self._checks.enqueue_all()
-        self._quotas.enqueue_all()
-        self._shares.enqueue_all()
+        self._fleet_changed.enqueue(None)
         self._waitlist.on_cluster_change(cluster)
         self._reservations.on_cluster_change(cluster)
         if cluster:
             self._holds.on_change(cluster)
-        for workload in self._unplaced[True]:
-            workloads.queue.enqueue(workload)
         for name in [cluster] if cluster else workloads.by_cluster:
             session = self._views.connections.session(name)
             for workload in workloads.by_cluster[name]:
@@ -73,12 +73,17 @@ class FleetEvents:
                 if session:
                     session.enqueue(workload.uid)
 
+    async def _after_fleet_change(self, _: None) -> None:
+        """Enqueue what depends on all workers, and pause, since many may connect in a row."""
+        self._checks.enqueue_all()
+        self._quotas.enqueue_all()
+        self._shares.enqueue_all()
+        for workload in self._unplaced[True]:
+            self._views.workloads.queue.enqueue(workload)
+        await anyio.sleep(len(self._views.connections) * _PAUSE_PER_WORKER)
+
     def on_takeover(self) -> None:
         self.on_cluster_change(None)
-        # A standby has no timers for the end of a worker's backoff.
-        for workload in self._views.workloads.store:
-            if state_of(workload).passed_over:
-                self._admitter.requeue_for_scheduling(workload)
 
     def on_usage_change(self, cluster: str, model: QuotaModel, uid: str) -> None:
         self._reservations.on_usage_change(cluster, model, uid)

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from dispatcher.api.meta import Key
+from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
 from dispatcher.control.workload_queue import WorkloadQueue
 from dispatcher.kube.controller import WorkQueue
+from dispatcher.placement.capacity.estimate import fit_key_of
 from dispatcher.placement.capacity.model import QuotaModel
 from manager.clusters.connection import Connections
 from manager.scheduling.waiting import Waiting
@@ -37,6 +39,15 @@ class CapacityWaitlist:
         self._queue = context.controllers.add("room on worker", self._retry_waiting)
         self._requeue_queue = context.controllers.add("waitlist", self._requeue_all, 2)
         context.controllers.start(timers.run, self._on_timer)
+        context.caches.workloads.on_update(self._on_workload)
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        """Drop a place whose sample is gone. If others wait alike, their round makes it anew."""
+        if old and not new and self._waiting.places:
+            place = self._waiting.places.get(fit_key_of(old))
+            if place and place.sample.uid == old.uid:
+                self._waiting.remove(place.key)
+                self._admitter.requeue_tree(old.local_queue)
 
     def on_room(self, cluster: str, model: QuotaModel) -> None:
         if (freed := model.take_freed()) and self._waiting.places:

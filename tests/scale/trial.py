@@ -30,8 +30,8 @@ from tests.simulation.world import put
 PATIENCE_SECONDS = 600
 RENEWAL_SECONDS = 2
 ROUNDS = "kueue_admission_attempt_duration_seconds"
-# Below this share of a core, the manager has nothing to do but ping its workers.
-IDLE = 0.2
+# Below this share of a core, and so much for each worker, it only pings and answers heartbeats.
+IDLE, IDLE_PER_WORKER = 0.17, 0.0003
 
 
 class Result(NamedTuple):
@@ -53,6 +53,7 @@ class Manager:
     def __init__(self, root, front, hub):
         root.mkdir()
         self.child = None
+        self._idle_share = IDLE + IDLE_PER_WORKER * (len(front.servers) - 1)
         self._root, self._children = root, Children(root)
         self._webhook, self._health, self._metrics, self._collector = (
             free_port() for _ in range(4)
@@ -133,7 +134,7 @@ class Manager:
             while True:
                 before = self.cpu_seconds
                 await anyio.sleep(seconds)
-                if self.cpu_seconds - before < IDLE * seconds:
+                if self.cpu_seconds - before < self._idle_share * seconds:
                     return
 
 
@@ -163,6 +164,7 @@ class Trial:
         fleet, count = self.fleet, self.fleet.shape.queues
         self.manager.start()
         await self.manager.ready()
+        await self.manager.idle(2)
         fleet.submit_to_each_queue("first")
         await eventually(lambda: fleet.running == count, PATIENCE_SECONDS)
         fleet.submit_to_each_queue("second")

@@ -146,6 +146,14 @@ class FitEstimator:
             plain[route] = not (closed or self._setup.has_limit_ranges(namespace))
         return name if plain[route] else local_queue
 
+    def route_label(self, local_queue: Key) -> Hashable:
+        """Like `route`, but equal on workers that have the same layout under other names."""
+        positions = self._usage.queue_positions
+        if not positions:
+            names = sorted(name for name, each in self._usage.trees.queues.items() if each.object)
+            positions |= {name: position for position, name in enumerate(names)}
+        return positions.get(route := self.route(local_queue), route)
+
     def _compute(self, workload: Workload) -> FitEstimate:
         key = workload.local_queue
         queue = self.queue_behind(key)

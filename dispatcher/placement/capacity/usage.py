@@ -51,10 +51,11 @@ class QuotaUsage:
         self.copies: dict[str, Holder] = {}
         self.assumed: dict[str, Holder] = {}
         self.nominated: dict[str, Holder] = {}
-        # The estimator's memos, which a change empties: its answers, and by ClusterQueue and
-        # namespace whether the namespace makes no difference to them.
+        # The estimator's memos, which a change empties: its answers, by ClusterQueue and namespace
+        # whether the namespace makes no difference to them, and the ClusterQueues' order by name.
         self.estimates: dict[Hashable, FitEstimate] = {}
         self.plain_routes: dict[tuple[str, str], bool] = {}
+        self.queue_positions: dict[Hashable, int] = {}
 
     def report_to(self, changes: FleetChanges, worker: str) -> None:
         """Tell `changes` of all from now on, and take back what was told to another."""
@@ -74,6 +75,7 @@ class QuotaUsage:
         """Call this after a change of the setup."""
         self.estimates.clear()
         self.plain_routes.clear()
+        self.queue_positions.clear()
         self._changes.note_setup(self._worker)
 
     def hub_workloads(self) -> list[str]:

@@ -79,19 +79,27 @@ class Occupancy:
                 )
                 self.touched.add(pod.node)
             if pod and (key := pod.workload):
-                self._outdated[key] = None
                 self._pods[key][pod.uid] = pod
                 if sign < 0:
                     del self._pods[key][pod.uid]
+                self._outdate(key)
 
     def set_tenant(self, key: Key, tenant: Tenant | None) -> bool:
         """Return whether that may have freed any room."""
         before = self.tenants.pop(key, None)
-        if before != tenant:
-            self._outdated[key] = None
         if tenant:
             self.tenants[key] = tenant
+        if before != tenant:
+            self._outdate(key)
         return before not in (None, tenant)
+
+    def _outdate(self, key: Key) -> None:
+        """A Workload that has left no trace is forgotten at once, since nobody may ever ask."""
+        if key in self.tenants or key in self._charges or self._pods.get(key):
+            self._outdated[key] = None
+        else:
+            self._outdated.pop(key, None)
+            self._pods.pop(key, None)
 
     def settle(self) -> Nodes:
         """Bring the promises up to date, and return the nodes."""

@@ -20,7 +20,7 @@ UNDECLARED = {"quotaCheckStrategy": "IgnoreUndeclared"}
 
 def made(name, changes=None):
     metadata = {"name": "job", "namespace": "default", "uid": "job", "labels": {names.QUEUE: "q"}}
-    (document,) = ROWS[name].objects(templates())
+    *_, document = ROWS[name].objects(templates())
     return ROWS[name].kind.of(document | {"metadata": metadata}).but_at(changes or {})
 
 
@@ -119,3 +119,20 @@ def test_a_hub_without_the_operator_queues_the_surge_of_a_rollout():
         there = here.but(parent=here.parent.but_at({"status.replicas": present}), members=members)
         here = here.mirroring(there, START)
         assert (len(here.parent.indexes), here.parent.ready_replicas) == (present, 1)
+
+
+STORED = [name for name, row in ROWS.items() if name != "PodGroup"]
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_job_that_a_cache_has_compacted_reads_and_is_written_like_the_whole(name):
+    document = made(name).with_annotation(names.STATUS, "Waiting").document()
+    whole = ROWS[name].kind.of(document | {"status": {"future": 1}})
+    small = whole.compacted()
+
+    assert len(small.source) < len(whole.source) and b"containers" not in bytes(small.spec)
+    assert (small.at("spec"), small.at("status")) == (whole.at("spec"), whole.at("status"))
+    assert (small.document(), small.as_read()) == (whole.document(), whole)
+    for edit in (lambda job: job.held(), lambda job: job.with_labels({"a": "b"})):
+        assert edit(small).document() == edit(whole).document()
+        assert edit(small).stored() == whole.stored()

@@ -1,12 +1,17 @@
 """An event costs what it changed, however many queues wait."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import anyio
 import pytest
 
 from dispatcher.api import names
+from dispatcher.placement import explain
+from dispatcher.placement.capacity.estimator import FitEstimator
 from dispatcher.queueing.round import Round
+from manager.clusters import connection
+from tests.simulation import simulate
 from tests.simulation.scene import play
 from tests.simulation.world import Layout
 
@@ -153,3 +158,43 @@ def test_jobs_that_wait_run_or_have_finished_cause_no_writes_while_nothing_chang
         assert set(written) == {"leases"}
 
     play(story, FULL._replace(hub=9, keep_finished="1h"))
+
+
+@pytest.mark.parametrize("has_flavors", [False, True], ids=["one flavor", "two flavors"])
+def test_a_job_that_finishes_on_one_worker_asks_few_others(monkeypatch, has_flavors):
+    monkeypatch.setattr(explain, "MAX_WORKERS", 1)
+    asked, estimate_alike = set(), FitEstimator.estimate_alike
+
+    def noting(estimator, *question):
+        asked.add(estimator)
+        return estimate_alike(estimator, *question)
+
+    async def story(scene):
+        for server in scene.world.servers if has_flavors else ():
+            scene.set_flavors(server, a=99 if server is scene.hub else 1, b=0)
+        for n in range(12):
+            await scene.submit(f"job-{n}", settle=1)
+        (leaving,) = (job for job, worker in scene.running.items() if worker == "w7")
+        monkeypatch.setattr(FitEstimator, "estimate_alike", noting)
+        await scene.delete(leaving)
+        assert scene.running["job-10"] == "w7"
+        # The other is the one whose reason is shown, and which stands for all that are full.
+        assert len(asked) == 2
+
+    monkeypatch.setattr(simulate, "checking_the_index", nullcontext)
+    play(story, Layout("BestFit", 99, {f"w{n}": 1 for n in range(10)}))
+
+
+def test_a_change_of_quota_between_its_list_and_its_watch_is_not_lost(monkeypatch):
+    monkeypatch.setattr(connection, "_WATCH_PAUSE_SECONDS", 20)
+
+    async def story(scene):
+        await scene.submit("small")
+        await scene.submit("large", size=2)
+        scene.resize(scene.east, 3)
+        await anyio.sleep(5)
+        assert scene.running == {"small": "east"}
+        await anyio.sleep(15)
+        assert scene.running == {"small": "east", "large": "east"}
+
+    play(story, FULL._replace(hub=9))

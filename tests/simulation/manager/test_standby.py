@@ -1,15 +1,15 @@
 """A standby follows everything, writes nothing, and takes over with what it has."""
 
-import gc
+from datetime import timedelta
 
 import anyio
 import pytest
 
 from dispatcher.api import names
-from dispatcher.api.documents import dig
 from dispatcher.control import catch_up
-from dispatcher.kube.controller import WorkQueue
-from dispatcher.queueing.cache import Cache
+from dispatcher.placement.cycle.state import PassedOver, with_state
+from manager.clusters.connection import ClusterConnection
+from manager.clusters.controller import ClusterController
 from tests.fleet.basics import pod_template
 from tests.simulation.scene import play
 from tests.simulation.server import SUBMISSION
@@ -156,29 +156,50 @@ def test_a_workers_silence_counts_from_the_takeover_and_not_from_what_the_standb
     play(story, TWO)
 
 
-@pytest.mark.parametrize("layout", [TWO, POOLS], ids=["unmanaged", "managed"])
-def test_a_standby_keeps_nothing_of_the_jobs_that_come_and_go(layout):
-    def kept():
-        gc.collect()
-        found = gc.get_objects()
-        queues = (each for each in found if isinstance(each, WorkQueue) and not each.is_running)
-        reasons = (each.changed_reasons for each in found if isinstance(each, Cache))
-        return sum(len(each._wanted | each._timers._due.keys()) for each in queues), *map(
-            len, reasons
-        )
-
-    async def pass_through(scene, names):
-        for name in names:
-            await scene.submit(name, runs=1)
-            await scene.submit(f"{name}-behind", runs=1, settle=10)
-            assert dig(scene.job(name), "status.succeeded") == 1
-            await scene.delete(name)
-            await scene.delete(f"{name}-behind")
-
+def test_a_standby_leads_as_soon_as_the_leader_has_resigned():
     async def story(scene):
-        await pass_through(scene, "a")
-        before = kept()
-        await pass_through(scene, "bcd")
-        assert kept() == before
+        leader, standby = leader_and_standby(scene)
+        leader.terminate()
+        await anyio.sleep(0.5)
+        assert standby.leads
 
-    play(story, layout)
+    timing = {"leaderElect": True, "retryPeriod": "4s", "renewDeadline": "6s"}
+    play(story, TWO, {"leaderElection": timing})
+
+
+def test_a_job_whose_backoff_ended_under_the_last_leader_does_not_wait_behind_another():
+    async def story(scene):
+        await scene.submit("own", priority="high", on=scene.east)
+        for name, seconds in (("older", 200), ("younger", 5)):
+            await scene.submit(name, settle=1)
+            workload, now = scene.workload(name), scene.hub.clock()
+            backoff = {"east": PassedOver(now + timedelta(seconds=seconds), 1, "it refused")}
+            status = with_state(workload, now, passed_over=backoff).document()["status"]
+            scene.hub.patch("workloads", tuple(workload.key), {"status": status}, status=True)
+        leader, standby = leader_and_standby(scene)
+        scene.world.note_trouble(leader, 300)
+        leader.pause()
+        await scene.delete("own", on=scene.east, settle=40)
+        assert standby.leads and scene.running == {"younger": "east"}
+        leader.kill()
+
+    play(story, TWO._replace(workers={"east": 1}))
+
+
+def test_a_worker_that_is_slow_for_good_keeps_a_standby_unready_for_four_minutes(monkeypatch):
+    async def story(scene):
+        _, standby = leader_and_standby(scene)
+        monkeypatch.setattr(ClusterConnection, "has_outcome", False)
+        warm, wait = [], ClusterController._wait_until_warm
+        monkeypatch.setattr(
+            ClusterController,
+            "_wait_until_warm",
+            lambda self, leadership: warm.append(leadership.is_warm) or wait(self, leadership),
+        )
+        standby.terminate(downtime=1)
+        await anyio.sleep(235)
+        assert not warm[0].is_set()
+        await anyio.sleep(10)
+        assert warm[0].is_set() and not standby.leads
+
+    play(story, TWO)

@@ -11,7 +11,7 @@ from dispatcher.api.config import Configuration
 from dispatcher.api.meta import Key, Metadata
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.queues import ClusterQueue
-from dispatcher.api.workload import PREEMPTED, REQUEUED, Workload, WorkloadSpec
+from dispatcher.api.workload import PREEMPTED, REQUEUED, ReclaimablePods, Workload, WorkloadSpec
 from dispatcher.install import queues
 from dispatcher.placement import reasons
 from dispatcher.placement.capacity import auto_quota
@@ -186,3 +186,12 @@ def test_a_query_leaves_the_model_as_it_was(seed):
         found.append(worker.estimator.preemption_candidate(preemptor, on_hub))
         assert contents() == before
     assert any(each and each.victims for each in found)
+
+
+def test_a_job_that_has_done_part_of_its_work_does_not_share_the_estimate_of_a_fresh_one():
+    worker = Modelled()
+    worker.queue("q", 2)
+    fresh = asking(1).with_spec(pod_sets=(pod_set({"cpu": 1}, count=3),))
+    nearly_done = fresh.with_status(reclaimable_pods=(ReclaimablePods("main", 2),))
+    rooms = [worker.estimator.estimate(each).room for each in (fresh, nearly_done)]
+    assert rooms == [Room.NEVER, Room.FREE]
