@@ -282,6 +282,7 @@ def _remembered(value: object) -> object:
 
 # It interns a value, since many objects hold the same long text.
 shared = cast(_Identity, _remembered)
+shared_raw = lru_cache(maxsize=1024)(msgspec.Raw)
 # It interns a LocalQueue's key, which each of its jobs and each worker holds.
 queue_key = lru_cache(maxsize=16384)(Key)
 

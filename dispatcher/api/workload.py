@@ -30,6 +30,7 @@ from dispatcher.api.meta import (
     rules,
     schema,
     shared,
+    shared_raw,
 )
 from dispatcher.api.pods import PodTemplate, ResourceList, Toleration
 
@@ -73,6 +74,12 @@ class PodSet(Model, frozen=True):
     def pod(self) -> PodTemplate:
         """The parsed template. It can raise ValidationError, since no API server checks it."""
         return _pod_in(bytes(self.template))
+
+    def compacted(self) -> "PodSet":
+        """A raw field is a view of its Workload's JSON, and would keep that in memory."""
+        wish = shared_raw(bytes(self.topology_request)) if self.topology_request else ABSENT
+        template = shared_raw(bytes(self.template))
+        return self.but(name=shared(self.name), template=template, topology_request=wish)
 
 
 class PriorityClassRef(Model, frozen=True):
@@ -222,26 +229,20 @@ class Workload(Object, frozen=True):
         is_over = self.finished and not metadata.finalizers
         if not (is_over or (status.conditions and not status.admission)):
             return self
-        # A raw field is a view of that JSON, and would keep it in memory.
-        pod_sets = tuple(
-            each.but(
-                template=Raw(shared(bytes(each.template))),
-                topology_request=each.topology_request.copy() if each.topology_request else ABSENT,
-            )
-            for each in self.spec.pod_sets
-        )
         namespace, queue = self.local_queue
-        owners = tuple(
-            each.but(api_version=shared(each.api_version), kind=shared(each.kind))
-            for each in metadata.owner_references
-        )
+        job_uid = metadata.labels.get(names.JOB_UID)
         return self.but(
             metadata=metadata.but(
-                namespace=namespace, finalizers=shared(metadata.finalizers), owner_references=owners
+                namespace=namespace,
+                finalizers=shared(metadata.finalizers),
+                owner_references=tuple(_compacted(o, job_uid) for o in metadata.owner_references),
             ),
-            spec=self.spec.but(pod_sets=pod_sets, queue_name=queue),
+            spec=self.spec.but(
+                pod_sets=tuple(map(PodSet.compacted, self.spec.pod_sets)), queue_name=queue
+            ),
             status=status.but(
                 conditions=tuple(map(Condition.compacted, status.conditions)),
+                admission_checks=tuple(c.but(name=shared(c.name)) for c in status.admission_checks),
                 resource_requests=_requests_in(encode(status.resource_requests)),
             ),
             source=deflated(Workload, self.source),
@@ -350,6 +351,13 @@ class Workload(Object, frozen=True):
         return self.with_status(
             admission_checks=tuple(changed(c) if c.name == name else c for c in checks)
         )
+
+
+def _compacted(owner: OwnerReference, job_uid: str | None) -> OwnerReference:
+    """The UID is the same text as a label has, so one string will do."""
+    api_version, kind = shared((owner.api_version, owner.kind))
+    uid = job_uid if job_uid == owner.uid else owner.uid
+    return owner.but(api_version=api_version, kind=kind, uid=uid)
 
 
 @lru_cache(maxsize=256)

@@ -44,11 +44,19 @@ class WorkloadQueue:
     async def enqueue_existing(self) -> None:
         """Call this once the queue runs. The last leader has left most as they should be."""
         async for workload in in_turns(self._caches.workloads):
-            self.enqueue_low_priority(workload)
+            if _is_on_a_worker(workload):  # It is enqueued as soon as that worker is listed.
+                self.low_priority.enqueue_after(self._key_of(workload))
+            else:
+                self.enqueue_low_priority(workload)
         self._defer_seconds = DEFER_SECONDS
         async for job in in_turns(chain.from_iterable(self._caches.jobs.values())):
-            if not _is_at_rest(job) or JobKey.of(job) not in self.by_key:
+            workloads = self.by_key[JobKey.of(job)]
+            if not (workloads and (_is_at_rest(job) or all(map(_is_on_a_worker, workloads)))):
                 self.enqueue_job(job)
+
+
+def _is_on_a_worker(workload: Workload) -> bool:
+    return bool(workload.status.cluster_name) and workload.holds_quota and not workload.evicted
 
 
 def _is_at_rest(job: Job) -> bool:

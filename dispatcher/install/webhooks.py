@@ -189,7 +189,9 @@ def _label_edits(config: Configuration) -> Json:
     jobs = kinds.stored((*kinds.BUILT_IN, *kinds.added_by(config.own_kinds)))
     return {
         "matchConstraints": {"resourceRules": [_rule(kind.resource, "UPDATE") for kind in jobs]},
-        "validations": [{"expression": f"{kept} || {_GIVES_QUOTA}", "message": message}],
+        # An API server converts a pod once for its conditions, and three times for validations.
+        "matchConditions": [{"name": "labels-change", "expression": f"!({kept})"}],
+        "validations": [{"expression": _GIVES_QUOTA, "message": message}],
     }
 
 

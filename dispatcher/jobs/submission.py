@@ -22,6 +22,7 @@ from dispatcher.api.meta import (
     members,
     shared,
     shared_entries,
+    shared_raw,
 )
 
 T = TypeVar("T")
@@ -89,8 +90,8 @@ class Submission(Object, frozen=True):
                 annotations=shared_entries(self.annotations),
             ),
             # A raw field is a view of the JSON, and would keep it in memory.
-            spec=Raw(shared(bytes(memoryview(encode(small))))) if small else ABSENT,
-            status=Raw(shared(bytes(self.status))) if self.status else ABSENT,
+            spec=shared_raw(bytes(memoryview(encode(small)))) if small else ABSENT,
+            status=shared_raw(bytes(self.status)) if self.status else ABSENT,
             source=deflated(type(self), self.source),
         )
 

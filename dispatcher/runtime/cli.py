@@ -5,9 +5,11 @@ import gc
 import logging
 import platform
 import resource
+import ssl
 from contextlib import suppress
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import typer
 
@@ -34,6 +36,7 @@ from dispatcher.telemetry.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _M_MMAP_THRESHOLD = -3
+_TLS_RECORD = 16 << 10
 _EXPLAINED = (ConfigError, BadKubeconfig, tracing.BadTracingSetting, CannotListen, LeadershipLost)
 
 
@@ -77,11 +80,19 @@ async def _run(
         await Process(role, context).run()
 
 
+class _RecordReader(ssl.SSLObject):
+    """Asks for one TLS record, which is all that a read returns. uvloop would ask for 256 KiB."""
+
+    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
+        return super().read(min(len, _TLS_RECORD), buffer)
+
+
 def tune_memory() -> None:
     """Suit the interpreter and the allocator to large caches and many connections."""
     # By default, each quarter that the caches grow by costs a pause to scan all of them.
     gc.set_threshold(10_000, 10, 100)
     if platform.libc_ver()[0] == "glibc":
-        # Large pages of a list are then mapped apart from the heap, where they would leave holes
-        # that TLS buffers pin. With a lower threshold, every 256 KiB read would be mapped too.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 384 << 10)
+        # Each connection has a buffer of 256 KiB. Mapped apart from the heap, it costs only the
+        # pages that it uses. No read may then be that large, or each would be mapped too.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+        ssl.SSLContext.sslobject_class = _RecordReader

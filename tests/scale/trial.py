@@ -29,6 +29,8 @@ from tests.simulation.world import put
 
 PATIENCE_SECONDS = 600
 RENEWAL_SECONDS = 2
+# What can wait does so for a second after the load has dropped, so a shorter calm proves nothing.
+CALM_SECONDS = 3
 ROUNDS = "kueue_admission_attempt_duration_seconds"
 # Below this share of a core, and so much for each worker, it only pings and answers heartbeats.
 IDLE, IDLE_PER_WORKER = 0.17, 0.0003
@@ -187,8 +189,8 @@ class Trial:
             with anyio.fail_after(PATIENCE_SECONDS):
                 await self._nominated.wait()
             dispatching = anyio.current_time() - began
-            await manager.idle()
-            idle = anyio.current_time() - began
+            await manager.idle(CALM_SECONDS)
+            idle = anyio.current_time() - began - CALM_SECONDS
             tasks.cancel_scope.cancel()
         before = await manager.seconds_in_rounds()
         costs = [await self._cost_of_next() for _ in range(finishes)]

@@ -1138,14 +1138,15 @@
         apiVersions: [$VERSION]
         resources: [$PLURAL]
         operations: [UPDATE]
-    validations:
-    - {expression: '[''batch.kubernetes.io/controller-uid'', ''batch.kubernetes.io/job-name'', ''hubq.dev/cycle'',
-        ''hubq.dev/hub'', ''hubq.dev/hub-workload-uid'', ''hubq.dev/set'', ''hubq.dev/workload-uid'',
+    matchConditions:
+    - {name: labels-change, expression: '!([''batch.kubernetes.io/controller-uid'', ''batch.kubernetes.io/job-name'',
+        ''hubq.dev/cycle'', ''hubq.dev/hub'', ''hubq.dev/hub-workload-uid'', ''hubq.dev/set'', ''hubq.dev/workload-uid'',
         ''jobset.sigs.k8s.io/jobset-name'', ''kueue.x-k8s.io/managed'', ''kueue.x-k8s.io/multikueue-origin'',
         ''kueue.x-k8s.io/pod-group-name'', ''kueue.x-k8s.io/prebuilt-workload-name'', ''ray.io/cluster'',
         ''sparkoperator.k8s.io/app-name'', ''training.kubeflow.org/job-name'', ''workload.codeflare.dev/appwrapper''].all(key,
-        !oldObject.metadata.?labels[?key].hasValue() || object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
-        || authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()',
+        !oldObject.metadata.?labels[?key].hasValue() || object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))'}
+    validations:
+    - {expression: authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed(),
       message: 'the labels that tie it to its job, its quota or its hub cannot change: delete it instead'}
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding

@@ -82,7 +82,7 @@ class Occupancy:
                 self._pods[key][pod.uid] = pod
                 if sign < 0:
                     del self._pods[key][pod.uid]
-                self._outdate(key)
+                self.outdate(key)
 
     def set_tenant(self, key: Key, tenant: Tenant | None) -> bool:
         """Return whether that may have freed any room."""
@@ -90,11 +90,14 @@ class Occupancy:
         if tenant:
             self.tenants[key] = tenant
         if before != tenant:
-            self._outdate(key)
+            self.outdate(key)
         return before not in (None, tenant)
 
-    def _outdate(self, key: Key) -> None:
-        """A Workload that has left no trace is forgotten at once, since nobody may ever ask."""
+    def outdate(self, key: Key) -> None:
+        """Have a Workload's promises counted again when someone next asks.
+
+        One that has left no trace is forgotten at once, since on a standby nobody does.
+        """
         if key in self.tenants or key in self._charges or self._pods.get(key):
             self._outdated[key] = None
         else:
@@ -144,16 +147,22 @@ class Occupancy:
             return given if assigned.needed else Counter()
         pods = self.pods_of(key, assigned.name)
         present = Counter(filter(None, (self.domain_of(each, assigned.levels) for each in pods)))
-        # A pod that stops keeps a place that it was given, and gains none.
-        staying = Counter(
-            self.domain_of(each, assigned.levels) for each in pods if not each.deleting
-        )
+        # A pod that stops, or cannot go where it was sent, keeps a given place and gains none.
+        staying = Counter(self._destination_of(each, assigned) for each in pods)
         places, drifted = given & present, Counter({d: staying[d] for d in present}) - given
         missing = max(0, assigned.needed - places.total())
         for domain, count in (*drifted.items(), *(given - present).items()):
             places[domain] += (taken := min(count, missing))
             missing -= taken
         return +places
+
+    def _destination_of(self, pod: LivePod, assigned: Assigned) -> Domain | None:
+        domain = None if pod.deleting else self.domain_of(pod, assigned.levels)
+        if domain is None or pod.node:
+            return domain
+        hosts, known = self.nodes.in_domain(assigned.levels, domain), self.nodes.known_labels
+        is_usable = not all(assigned.shape.filter.why_not(each, known) for each in hosts)
+        return domain if is_usable and not pod.is_unschedulable else None
 
     def _promises(self, key: Key, assigned: Assigned) -> Iterator[Charge]:
         request, places = assigned.shape.request, self.places_of(key, assigned)

@@ -42,6 +42,7 @@ def revised(workload: Workload, queue: ClusterQueue | None, setup: Setup, now: I
     """Change at most one pod set, since the next must see what that one has taken."""
     admission, nodes = workload.status.admission, setup.nodes
     assert admission is not None and nodes is not None
+    nodes.outdate(workload.key)  # Its places also depend on the state of the nodes.
     nodes.settle()
     pod_sets = list(gangs.gangs_of(workload, admission, queue, setup))
     if awaits_nodes(workload):

@@ -197,6 +197,20 @@ def test_a_job_without_a_topology_keeps_its_other_pods_while_it_waits_for_a_node
     played(story, fleet(east=[[8, 8]]))
 
 
+def test_a_replacement_stays_promised_while_the_pod_still_names_the_failed_node(monkeypatch):
+    async def story(scene):
+        with monkeypatch.context() as stalled:
+            stalled.setattr(nodes, "schedule", lambda *pod: None)
+            await scene.submit("sweep", 8, pods=2, job_spec=sweep(2), settle=1)
+            scene.people.fail_node(scene.east, "r0n0")
+            await anyio.sleep(1)
+            await scene.submit("next", 8, on=scene.east, settle=1)
+        await anyio.sleep(20)
+        assert nodes_of(scene, "sweep") == {"r0n1": 1, "r0n2": 1} and "next" not in scene.running
+
+    played(story, fleet(east=[[8, 8, 8]]))
+
+
 def test_the_end_of_a_sweep_frees_the_nodes_that_it_has_left():
     async def story(scene):
         await scene.submit("sweep", 8, pods=2, runs=30, job_spec=sweep(3))
