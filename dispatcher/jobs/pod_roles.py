@@ -9,7 +9,8 @@ import msgspec
 
 from dispatcher.api import names
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import DNS_LABEL, DNS_NAME
+from dispatcher.api.meta import DNS_LABEL, DNS_NAME, decode, encode
+from dispatcher.api.pods import PodTemplate
 from dispatcher.jobs.base import positive
 from dispatcher.jobs.submission import Submission
 
@@ -34,6 +35,17 @@ def charge_of(spec: Json) -> str:
         for part in ("initContainers", "containers")
     ]
     return digest([containers, *map(spec.get, _CHARGED)])
+
+
+def size_of(template: Json) -> str:
+    """Return a digest of a template's resources, however their amounts are spelt."""
+    spec = decode(encode(template), PodTemplate).spec
+    parts = (
+        *(each.resources for each in (*spec.init_containers, *spec.containers)),
+        spec.resources,
+    )
+    sides = (side for each in parts if each for side in (each.requests, each.limits))
+    return digest([{name: str(amount.value) for name, amount in each.items()} for each in sides])
 
 
 def shape_of(spec: Json) -> str:

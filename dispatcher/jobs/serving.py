@@ -89,7 +89,10 @@ class ServingSet(WithTemplates, frozen=True):
         return template
 
     def _revision_of(self, group: PodGroup) -> str:
-        """An operator's webhook may respell a template, which must not start a rollout."""
+        """Return the digests of a template and of its resources, with a dash between.
+
+        An operator's webhook may respell a template, which must not start a rollout.
+        """
         template = self.template(group)
         for part, keys in (
             ("labels", (names.MANAGED, names.SET)),
@@ -97,7 +100,7 @@ class ServingSet(WithTemplates, frozen=True):
         ):
             for key in keys:
                 dig(template, f"metadata.{part}", {}).pop(key, None)
-        return pod_roles.digest(_essence(template))
+        return f"{pod_roles.digest(_essence(template))}-{pod_roles.size_of(template)}"
 
     @property
     def needs(self) -> object:
@@ -232,7 +235,15 @@ class Replica(Composite, frozen=True, kw_only=True):
     @property
     def wanted(self) -> list[Member]:
         room, wanted = Counter({each.name: each.size for each in self.pod_groups()}), []
-        for each in sorted((m for m in self.members if m.is_live), key=lambda m: m.is_gated):
+        sizes = set(map(_size_in, self.parent.revisions))
+        # A gated Pod of another size was left by an earlier set of this name.
+        own = (
+            each
+            for each in self.members
+            if each.is_live
+            if not each.is_gated or _size_in(each.pod.annotations.get(names.REVISION)) in sizes
+        )
+        for each in sorted(own, key=lambda m: m.is_gated):
             room[role := self.role_of(each)] -= 1
             wanted += [each] * (room[role] >= 0)
         return wanted
@@ -312,6 +323,10 @@ class Replica(Composite, frozen=True, kw_only=True):
             return pod if twin.shown == member.shown else pod.showing(twin.pod)
 
         return self.with_each((m for m in self.members if m.is_live and m.is_gated), shown)
+
+
+def _size_in(revision: str | None) -> str:
+    return str(revision).partition("-")[2]
 
 
 def _gates_in(spec: Json) -> list[Json]:

@@ -177,14 +177,13 @@ def once_stopped(case: Case, scheduler: Scheduler, now: Instant) -> Action:
     steered = workloads.with_hold_of(hold.in_step(case.workload, job), job) if job else None
     if steered and steered is not case.workload:
         return Update(steered)
-    return UpdateStatus(transitions.release(workload, _may_requeue(workload, scheduler), now))
+    requeues = not case.job_deleted and _may_requeue(workload, scheduler)
+    return UpdateStatus(transitions.release(workload, requeues, now))
 
 
 def once_concluded(workload: Workload) -> Action:
     """Return the step that follows when a finished Workload's job shows its result."""
-    if names.IN_USE in workload.metadata.finalizers:
-        return workloads.release(workload)
-    return Wait()
+    return workloads.release(workload) if names.IN_USE in workload.metadata.finalizers else Wait()
 
 
 def _deactivation(workload: Workload, now: Instant) -> Write | None:

@@ -130,9 +130,25 @@ def test_a_job_that_a_cache_has_compacted_reads_and_is_written_like_the_whole(na
     whole = ROWS[name].kind.of(document | {"status": {"future": 1}})
     small = whole.compacted()
 
-    assert len(small.source) < len(whole.source) and b"containers" not in bytes(small.spec)
+    assert len(small.source) < len(whole.source) and b"requests" not in bytes(small.spec)
     assert (small.at("spec"), small.at("status")) == (whole.at("spec"), whole.at("status"))
     assert (small.document(), small.as_read()) == (whole.document(), whole)
     for edit in (lambda job: job.held(), lambda job: job.with_labels({"a": "b"})):
         assert edit(small).document() == edit(whole).document()
         assert edit(small).stored() == whole.stored()
+
+
+def test_a_set_does_not_start_the_gated_pod_that_a_namesake_of_another_size_has_left():
+    def held(cpu):
+        path = "spec.template.spec.containers.0.resources"
+        return made("StatefulSet", {path: {"requests": {"cpu": cpu}}}).held()
+
+    template = held("2").at("spec.template")
+    template["metadata"] |= {"name": "job-0", "uid": "pod"}
+    (kind,) = (
+        each for each in kinds.BUILT_IN if getattr(each, "parent_kind", None) is type(held(1))
+    )
+    left = (kind.member_for(PodJob.of(template)),)
+    for cpu, starts in (("2000m", True), ("1", False)):
+        replica = kind.of_parts(kind.keys_in(held(cpu))[0], held(cpu), left)
+        assert replica.has_pods_to_start is starts

@@ -9,7 +9,9 @@ from dispatcher.api import names, reports
 from dispatcher.api.core import micro_time
 from dispatcher.api.documents import dig
 from dispatcher.api.multikueue import MultiKueueCluster
+from dispatcher.api.workload import Workload
 from dispatcher.install import queues
+from dispatcher.queueing.nodes.gangs import assignment_in
 from dispatcher.queueing.nodes.occupancy import Occupancy
 from tests.simulation import nodes, pools
 from tests.simulation.controllers import index_of
@@ -199,14 +201,17 @@ def test_a_job_without_a_topology_keeps_its_other_pods_while_it_waits_for_a_node
 
 def test_a_replacement_stays_promised_while_the_pod_still_names_the_failed_node(monkeypatch):
     async def story(scene):
-        with monkeypatch.context() as stalled:
-            stalled.setattr(nodes, "schedule", lambda *pod: None)
-            await scene.submit("sweep", 8, pods=2, job_spec=sweep(2), settle=1)
-            scene.people.fail_node(scene.east, "r0n0")
-            await anyio.sleep(1)
-            await scene.submit("next", 8, on=scene.east, settle=1)
-        await anyio.sleep(20)
-        assert nodes_of(scene, "sweep") == {"r0n1": 1, "r0n2": 1} and "next" not in scene.running
+        monkeypatch.setattr(nodes, "schedule", lambda *pod: None)
+        unpinned = {"schedulerName": "another"}
+        await scene.submit("sweep", 8, pods=2, job_spec=sweep(2), pod_spec=unpinned, settle=1)
+        scene.people.fail_node(scene.east, "r0n0")
+        await anyio.sleep(1)
+        await scene.submit("next", 8, on=scene.east, settle=1)
+        admitted = [
+            w for w in map(Workload.of, scene.world.all(scene.east, "workloads")) if w.admitted
+        ]
+        ((given,),) = (each.status.admission.pod_set_assignments for each in admitted)
+        assert assignment_in(given).pods() == {("r0n1",): 1, ("r0n2",): 1}
 
     played(story, fleet(east=[[8, 8, 8]]))
 

@@ -5,6 +5,7 @@ import pytest
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.api.workload import Workload
 from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.jobs.serving import Replica
 from tests.fleet.basics import pod_template
@@ -73,6 +74,20 @@ async def the_workers_of_a_replica_are_scaled_by_hand(scene):
 
 def test_a_replica_waits_for_the_worker_of_the_others_and_the_hub_counts_those_that_serve():
     play(a_replica_is_preempted_and_comes_back, SETS)
+
+
+def test_a_replica_that_is_scaled_away_does_not_queue_again_before_its_workload_goes():
+    async def story(scene):
+        await serve(scene, 2)
+        cycles = set()
+        scene.hub.observers.append(
+            lambda c: c.plural == "workloads" and c.new and cycles.add(Workload.of(c.new).cycle)
+        )
+        scene.hub.patch("leaderworkersets", (NAMESPACE, "model"), {"spec": {"replicas": 1}})
+        await anyio.sleep(10)
+        assert len(scene.hub.objects["workloads"]) == 1 and max(cycles) == 2
+
+    play(story, SETS)
 
 
 every_live_member = property(lambda job: [each for each in job.members if each.is_live])
