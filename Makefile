@@ -6,7 +6,7 @@ QUICK_STORIES := $(addprefix tests/simulation/,test_oracles.py manager/test_owne
 THREE_FLEETS := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 IMAGE ?= hubq:0.1.0
 
-.PHONY: check test test-all image docs repeat simulate compare bench scale scale-history soak chart demo down lint binaries format
+.PHONY: check test test-all image docs repeat simulate compare bench scale scale-large scale-history soak chart demo down lint binaries format
 
 check: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/pure $(QUICK_STORIES)
@@ -40,6 +40,9 @@ bench: .venv/charts
 scale: .venv/installed
 	$(BIN)/python -m tests.scale
 	$(BIN)/python -m tests.scale.nodes
+
+scale-large: .venv/installed
+	$(BIN)/python -m tests.scale large
 
 scale-history: .venv/installed
 	$(BIN)/python -m tests.scale.history

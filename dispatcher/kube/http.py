@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from itertools import count
 
 import aiohttp
 import anyio
@@ -16,6 +17,9 @@ from dispatcher.kube.errors import Unavailable
 from dispatcher.kube.transport import MAX_OBJECT_BYTES, Credentials, Request, Response, Sink
 
 _READ_BUFFER = 1 << 21
+# Buffered lines never yield by themselves. With one line a turn, a busy process would write faster
+# than its own watches are read.
+_LINES_PER_TURN = 16
 # An API server accepts values nested 10,000 deep, and a level costs up to two frames here.
 _RECURSION_LIMIT = 21_000
 
@@ -37,9 +41,11 @@ class HttpTransport:
         async with self._open(request) as response:
             if response.status != 200:
                 return await self._whole(response)
+            lines = count(1)
             while line := await response.content.readline(max_line_length=MAX_OBJECT_BYTES):
                 on_line(_redacted(line, response) if b'"ERROR"' in line else line)
-                await checkpoint()  # Buffered lines would otherwise never yield.
+                if next(lines) % _LINES_PER_TURN == 0:
+                    await checkpoint()
             return Response(200, b"")
 
     async def pipe(self, request: Request, sink: Sink) -> Response:

@@ -1,4 +1,4 @@
-"""`python -m tests.scale` measures a manager with 5,000 and with 50,000 Workloads waiting."""
+"""`python -m tests.scale [large]` measures a manager with many workers and Workloads waiting."""
 
 import gc
 import sys
@@ -11,6 +11,14 @@ from tests.scale.fleet import Shape
 from tests.scale.trial import seeded
 
 SIZES = (5_000, 50_000)
+# Each is a fleet, its strategies, and how many Workloads wait.
+CASES = {
+    "usual": [
+        (Shape(), ("AllAtOnce", "BestFit"), SIZES),
+        (Shape(workers_are_full=True), ("BestFit",), SIZES),
+    ],
+    "large": [(Shape(workers=1000, workers_are_full=True), ("BestFit",), (200_000,))],
+}
 FINISHES = 50
 MEASURES = {
     "Ready (s)": lambda each: round(each.ready_seconds, 1),
@@ -25,14 +33,14 @@ MEASURES = {
 }
 
 
-async def main():
+async def main(which="usual"):
     results = {}
-    for full, strategies in ((False, ("AllAtOnce", "BestFit")), (True, ("BestFit",))):
+    for shape, strategies, sizes in CASES[which]:
         with TemporaryDirectory() as root:
-            async with seeded(root, Shape(workers_are_full=full)) as trial:
-                for size in SIZES:
+            async with seeded(root, shape) as trial:
+                for size in sizes:
                     for strategy in strategies:
-                        title = f"{strategy}{', workers full' * full}, {size:,}"
+                        title = f"{strategy}{', workers full' * shape.workers_are_full}, {size:,}"
                         results[title] = await trial.measure(size, strategy, FINISHES)
                         print(title, results[title], file=sys.stderr)
     rows = {
@@ -47,4 +55,4 @@ def _by_case(row):
 
 if __name__ == "__main__":
     gc.disable()  # its pauses here would pass for the manager's
-    anyio.run(main, backend_options={"use_uvloop": True})
+    anyio.run(main, *sys.argv[1:], backend_options={"use_uvloop": True})

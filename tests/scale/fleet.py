@@ -124,6 +124,13 @@ class Fleet:
         workloads = self.hub.objects["workloads"].values()
         return [each for each in workloads if "QuotaReserved" not in holding(each)]
 
+    @property
+    def explained(self):
+        """How many jobs wait, and have all that the manager writes on such a job."""
+        jobs = (each for each in self.hub.objects["jobs"].values() if "Suspended" in holding(each))
+        lines = (dig(each, "metadata.annotations", {}).get(names.STATUS, "") for each in jobs)
+        return sum(each.startswith("Waiting") for each in lines)
+
     def grow_to(self, count):
         """By twins of those that wait, as the manager has left them. It must not be running."""
         waiting, jobs = self.waiting, self.hub.objects["jobs"]

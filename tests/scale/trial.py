@@ -27,7 +27,7 @@ from tests.scale.front import Front
 from tests.simulation.validation import holding
 from tests.simulation.world import put
 
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 1200
 RENEWAL_SECONDS = 2
 # What can wait does so for a second after the load has dropped, so a shorter calm proves nothing.
 CALM_SECONDS = 3
@@ -166,12 +166,12 @@ class Trial:
         fleet, count = self.fleet, self.fleet.shape.queues
         self.manager.start()
         await self.manager.ready()
-        await self.manager.idle(2)
+        await self.manager.idle()
         fleet.submit_to_each_queue("first")
         await eventually(lambda: fleet.running == count, PATIENCE_SECONDS)
         fleet.submit_to_each_queue("second")
-        await eventually(lambda: len(fleet.waiting) == count, PATIENCE_SECONDS)
-        await self.manager.idle(2)
+        await eventually(lambda: fleet.explained == count, PATIENCE_SECONDS)
+        await self.manager.idle(CALM_SECONDS)
         await self.manager.stop()
 
     async def measure(self, waiting, strategy, finishes):
