@@ -1,6 +1,6 @@
 """Gathers from a cluster's caches what `dispatcher.overview` needs."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import anyio.lowlevel
@@ -69,14 +69,14 @@ def flavors_in(hub: Cluster) -> dict[str, ResourceFlavor]:
     return {each.name: each for each in hub.cache(ResourceFlavor)}
 
 
-def workers_behind(hub: Cluster, queue: ClusterQueue | None) -> list[MultiKueueCluster]:
+def workers_behind(hub: Cluster, queue: ClusterQueue | None) -> Iterator[MultiKueueCluster]:
     for rule in queue.check_rules if queue else ():
         check = hub.cache(AdmissionCheck).named(rule.name)
         if check and check.dispatches and check.spec.parameters:
             config = hub.cache(MultiKueueConfig).named(check.spec.parameters.name)
             listed = config.spec.clusters if config else ()
-            return list(filter(None, map(hub.cache(MultiKueueCluster).named, listed)))
-    return []
+            return filter(None, map(hub.cache(MultiKueueCluster).named, listed))
+    return iter(())
 
 
 def queues_in(hub: Cluster, namespace: str) -> list[QueueOverview]:
@@ -86,7 +86,7 @@ def queues_in(hub: Cluster, namespace: str) -> list[QueueOverview]:
     )
     behind = (trees.queue(each.spec.cluster_queue) for each in own)
     return [
-        queues.overview_of(local, queue, flavors, workers_behind(hub, queue.object))
+        queues.overview_of(local, queue, flavors, list(workers_behind(hub, queue.object)))
         for local, queue in zip(own, behind, strict=True)
     ]
 

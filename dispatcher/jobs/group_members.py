@@ -7,7 +7,7 @@ from typing import Self
 from dispatcher.api import names
 from dispatcher.api.actions import Create, Delete, Update, UpdateStatus, Write
 from dispatcher.api.documents import Json
-from dispatcher.api.meta import Key, Metadata, OwnerReference, decode
+from dispatcher.api.meta import Key, Metadata, OwnerReference, decode, encode
 from dispatcher.api.pods import Pod
 from dispatcher.api.workload import MAX_POD_SETS, POD_GROUP, Workload, group_uid
 from dispatcher.jobs import pod_roles
@@ -182,7 +182,7 @@ class GroupMembers(Composite, frozen=True):
         return next((decode(s.template, Json) for s in stored if s.name == group.name), {})
 
     def all_templates(self) -> list[bytes]:
-        return [b'{"spec":%s}' % bytes(each.pod.spec) for each in self.members if each.is_live]
+        return [encode({"spec": each.pod.at("spec")}) for each in self.members if each.is_live]
 
     def flaws(self) -> Iterator[str]:
         yield from self.members[0].pod.flaws()

@@ -183,7 +183,12 @@ def why_too_large_anywhere(
     def part(limit: Limit) -> float:
         return min(map(_part_that_fits, _excesses(demands, limit, flavors)), default=1)
 
-    tightest = min(queue, max(limits, key=part, default=queue), key=part)
+    too_small = []
+    for limit in limits:
+        if part(limit) == 1:  # No other of a large fleet need be read.
+            return why_too_large(demands, [queue], flavors)
+        too_small.append(limit)
+    tightest = min(queue, max(too_small, key=part, default=queue), key=part)
     return why_too_large(demands, [tightest], flavors)
 
 

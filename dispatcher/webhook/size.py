@@ -42,12 +42,13 @@ class SizeCheck:
         if isinstance(demands, Why):
             return f"this job cannot start: {demands.message}"
         flavors, pin = overview.flavors_in(cluster), eligibility.pin_on(job)
-        workers = overview.workers_behind(cluster, queue) if self._on_hub else []
-        if workers:  # A hub charges a job whole.
+        dispatching = queue if self._on_hub else None
+        if any(overview.workers_behind(cluster, dispatching)):  # A hub charges a job whole.
             demands = tuple(each._replace(fewest_pods=each.pods) for each in demands)
         own = Limit(f"ClusterQueue {queue.name}", nominal_in(queue.spec.resource_groups))
         if queue.spec.cohort_name and queues.why_too_large(demands, [own], flavors):
             own = self._limit_with_borrowing(queue)
+        workers = overview.workers_behind(cluster, dispatching)
         allowed = (w for w in workers if isinstance(pin, Why) or pin.allows(w.name, w.labels))
         why = queues.why_too_large_anywhere(demands, own, allowed, flavors)
         return why and f"this job will never fit: {why}"

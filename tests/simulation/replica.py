@@ -140,7 +140,9 @@ class Process:
             return None
         is_seal = names.SEAL.encode() in (request.body or b"")
         is_election = server is self.home and ("/leases" in request.path or is_seal)
-        if request.method != "GET" and self.leading_since == math.inf and not is_election:
+        # A standby serves the webhook, which asks about rights. Such a review stores nothing.
+        is_write = request.method != "GET" and not request.path.endswith("accessreviews")
+        if is_write and self.leading_since == math.inf and not is_election:
             self._world.fail(f"a standby writes nothing: {self.name} sends {request.path}")
         now, workers = self._loop.time(), self._world.workers if request.method != "GET" else ()
         silence = {name: now - self._pinged.get(name, self.leading_since) for name in workers}

@@ -37,6 +37,7 @@ class _Group:
     # How many Pods have been created for it.
     made: int = 0
     is_over: bool = False
+    is_cancelled: bool = False
     serial: count = field(default_factory=count)
 
     @property
@@ -67,7 +68,8 @@ class Workflows:
 
     def cancel_one(self):
         if groups := [each for each in self._groups.values() if not each.is_over]:
-            self._random.choice(groups).is_over = True
+            group = self._random.choice(groups)
+            group.is_over = group.is_cancelled = True
 
     @property
     def unfinished(self):
@@ -83,7 +85,8 @@ class Workflows:
             live = [each for each in group.pods if not (ended(each) or deleting(each))]
             done = [each for each in group.pods if each["status"]["phase"] == "Succeeded"]
             if group.is_over:
-                for pod in live:
+                # With a Pod that has ended left, a group would rightly wait for replacements.
+                for pod in group.pods if group.is_cancelled else live:
                     group.server.delete("pods", key_of(pod))
             elif len(live) + len(done) >= group.size:
                 continue

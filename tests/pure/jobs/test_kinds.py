@@ -8,6 +8,7 @@ from dispatcher.api.meta import plain
 from dispatcher.jobs import kinds, workloads
 from dispatcher.jobs.leaderworkerset import LeaderWorkerReplica
 from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.lifecycle import steps
 from dispatcher.placement.cycle.copies import Ownership, job_for
 from dispatcher.webhook import validation
@@ -152,3 +153,11 @@ def test_a_set_does_not_start_the_gated_pod_that_a_namesake_of_another_size_has_
     for cpu, starts in (("2000m", True), ("1", False)):
         replica = kind.of_parts(kind.keys_in(held(cpu))[0], held(cpu), left)
         assert replica.has_pods_to_start is starts
+
+
+def test_a_group_of_compacted_pods_still_shows_what_they_refer_to():
+    whole = made("PodGroup").with_annotation(names.STATUS, "Waiting")
+    pods = (PodJob.of(whole.document()), PodJob.of(whole.document()).compacted())
+    groups = (GroupOfPods.of_parts(whole.key, None, (GroupOfPods.member_for(p),)) for p in pods)
+    expected, found = (each.all_templates() for each in groups)
+    assert found == expected and b"settings" in found[0]
