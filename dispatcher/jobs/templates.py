@@ -31,6 +31,8 @@ class PodGroup(NamedTuple):
 # By pod group: new values by their path in a pod template. None removes one.
 PodChanges = Mapping[PodGroup, Json]
 
+_last_asked: tuple[object, tuple[PodSet, ...]] = (None, ())
+
 
 class WithTemplates(Submission, frozen=True):
     def pod_groups(self) -> list[PodGroup]:
@@ -55,11 +57,16 @@ class WithTemplates(Submission, frozen=True):
         )
 
     def pod_sets(self) -> tuple[PodSet, ...]:
-        templates = ((group, _without_repeats(self.template(group))) for group in self.pod_groups())
-        return tuple(
-            PodSet(raw(template), name.lower(), size, fewest, topology.request_in(template, ranks))
-            for (name, _, size, fewest, ranks), template in templates
-        )
+        """The last answer is remembered, since one reconcile asks several times."""
+        global _last_asked
+        if _last_asked[0] is not self:
+            _last_asked = self, tuple(map(self._pod_set, self.pod_groups()))
+        return _last_asked[1]
+
+    def _pod_set(self, group: PodGroup) -> PodSet:
+        template = _without_repeats(self.template(group))
+        wish = topology.request_in(template, group.ranks)
+        return PodSet(raw(template), group.name.lower(), group.size, group.fewest, wish)
 
     def all_templates(self) -> list[bytes]:
         """Return the templates of all its pods, which may differ in more than their pod sets."""

@@ -1,11 +1,14 @@
 """Stores why each worker has not taken a Workload, as a code with figures, and words it."""
 
 from datetime import timedelta
+from functools import lru_cache
 from typing import Self
+
+import msgspec
 
 from dispatcher.api import conditions
 from dispatcher.api.conditions import Why
-from dispatcher.api.meta import Instant, Model
+from dispatcher.api.meta import Instant, Model, decode
 from dispatcher.api.quantity import Quantity
 from dispatcher.api.workload import Workload
 from dispatcher.queueing.nodes.misfit import Misfit
@@ -121,8 +124,19 @@ def with_reasons(workload: Workload, reasons: WorkerReasons | None, now: Instant
 
 def behind(message: str, workload: Workload) -> WorkerReasons | None:
     """Return the stored reasons, if this message was worded from them and not from older ones."""
-    stored = conditions.recorded(workload.status.conditions, CONDITION, WorkerReasons)
-    return stored if stored and stored.workers and str(stored) in message else None
+    condition = workload.condition(CONDITION)
+    stored, words = _read(condition.message) if condition else (None, "")
+    return stored if stored and stored.workers and words in message else None
+
+
+@lru_cache(maxsize=256)
+def _read(record: str) -> tuple[WorkerReasons | None, str]:
+    """Return stored reasons with their words. The jobs of a queue mostly have the same."""
+    try:
+        stored = decode(record, WorkerReasons)
+    except msgspec.DecodeError:
+        return None, ""
+    return stored, str(stored)
 
 
 def debounced(
