@@ -10,7 +10,7 @@ ON_HOLD = "OnHold"
 
 
 def inactive(workload: Workload, setup: Setup) -> Why | None:
-    if names.HELD in workload.annotations:
+    if _own(workload, names.HELD):
         return Why(transitions.DEACTIVATED, "it is held, until `hubq resume`")
     if not workload.spec.active or workload.holding(DEACTIVATION_TARGET):
         evicted = workload.evicted
@@ -21,7 +21,7 @@ def inactive(workload: Workload, setup: Setup) -> Why | None:
 
 
 def by_its_job(workload: Workload, setup: Setup) -> Why | None:
-    why = workload.annotations.get(names.ON_HOLD)
+    why = _own(workload, names.ON_HOLD)
     return Why(ON_HOLD, why) if why else None
 
 
@@ -44,3 +44,8 @@ def backoff(workload: Workload, setup: Setup) -> Why | None:
         stopped = requeued.reason.endswith("QueueStopped")
         return Why("Suspended" if stopped else "PendingEvaluation", requeued.message)
     return None
+
+
+def _own(workload: Workload, annotation: str) -> str:
+    """A copy's does not count: a hub that was rolled back passes on those that it does not know."""
+    return "" if workload.is_copy else workload.annotations.get(annotation, "")

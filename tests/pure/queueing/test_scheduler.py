@@ -2,6 +2,7 @@
 
 import pytest
 
+from dispatcher.api import names
 from dispatcher.api.conditions import Why
 from dispatcher.api.core import Namespace
 from dispatcher.api.meta import Metadata
@@ -177,3 +178,14 @@ def test_a_local_queue_that_loses_its_cluster_queue_no_longer_feeds_it(cluster):
     cluster.submit("job", "q")
     cluster.apply(queues.local_queue("q", "default", ""))
     assert cluster.scheduler.cache.under("q") == []
+
+
+@pytest.mark.parametrize("annotation", [names.HELD, names.ON_HOLD])
+def test_a_hold_that_an_earlier_hub_has_left_on_a_copy_does_not_count(cluster, annotation):
+    cluster.queue("q", 0)
+    for name, labels in (("own", {}), ("copy", {names.ORIGIN: "hub"})):
+        cluster.submit(name, "q", 1)
+        cluster.put(cluster.workloads[name].with_labels(labels).with_annotation(annotation, "true"))
+    cluster.queue("q", 2)
+    cluster.settle()
+    assert cluster.running == {"copy"}
