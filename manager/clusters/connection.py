@@ -72,8 +72,8 @@ class ClusterConnection:
         self._attempt = anyio.CancelScope()
         self._last_usable: Kubeconfig | None = None
         self._is_managed = False
-        # The caches that are kept while this replica stands by.
-        self._warm: Cluster | None = None
+        # The session that is kept while this replica stands by.
+        self._warm: RemoteSession | None = None
         self.heard = self._connected = context.clock()
 
     def use(self, kubeconfig: Kubeconfig | Why, is_managed: bool) -> None:
@@ -89,10 +89,8 @@ class ClusterConnection:
 
     @property
     def has_outcome(self) -> bool:
-        """True on a standby once the worker has been listed, or that has failed."""
-        if self._warm is None:
-            return self.state is not None
-        return all(each.has_outcome for each in self._warm.watchers.values())
+        """True on a standby once the worker is listed and watched, or that has failed."""
+        return self._warm.is_warm if self._warm else self.state is not None
 
     def view(self, uid: str, kind: str) -> ClusterView:
         if self.session:
@@ -169,7 +167,7 @@ class ClusterConnection:
             await cluster.watchers[Workload].relist()
             tasks.start_soon(cluster.run, _LIST_SECONDS)
             if is_standby:
-                self._warm, self.state = cluster, None
+                self._warm, self.state = session, None
                 await self._fleet.is_elected.wait()
                 await session.catch_up()
             await self._fleet.is_leading.wait()

@@ -62,10 +62,11 @@ class ClusterController:
 
     async def _wait_until_warm(self, leadership: Leadership) -> None:
         with anyio.move_on_after(_MAX_WARM_UP_SECONDS):
-            while not leadership.is_warm.is_set():
-                if all(each.has_outcome for each in self._connections.values()):
-                    break
-                await anyio.sleep(_WARM_RECHECK_SECONDS)
+            for name, connection in list(self._connections.items()):
+                while name in self._connections and not (
+                    connection.has_outcome or leadership.is_warm.is_set()
+                ):
+                    await anyio.sleep(_WARM_RECHECK_SECONDS)
         leadership.is_warm.set()
 
     def _on_cluster(self, cluster: MultiKueueCluster) -> None:

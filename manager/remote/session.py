@@ -122,6 +122,11 @@ class RemoteSession:
         self._quota.report_to(FleetChanges(), self._name)
 
     @property
+    def is_warm(self) -> bool:
+        watchers = self._worker.watchers.values()
+        return self.may_watch_quota.is_set() and all(each.has_outcome for each in watchers)
+
+    @property
     def agent(self) -> AgentState | None:
         return self._heartbeat.agent if self._heartbeat.is_synced else None
 

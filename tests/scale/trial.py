@@ -1,5 +1,6 @@
 """Restarts a real manager process on a large fleet in memory, and then lets jobs finish."""
 
+import math
 import os
 import statistics
 import sys
@@ -29,6 +30,8 @@ from tests.simulation.world import put
 
 PATIENCE_SECONDS = 1200
 RENEWAL_SECONDS = 2
+# With more workers, the one process that plays them has too few sockets for two managers.
+MOST_FOR_TWO = 500
 # What can wait does so for a second after the load has dropped, so a shorter calm proves nothing.
 CALM_SECONDS = 3
 ROUNDS = "kueue_admission_attempt_duration_seconds"
@@ -197,7 +200,7 @@ class Trial:
         deciding = (await manager.seconds_in_rounds() - before) / finishes
         peak = peak_mb(manager.child.process.pid)
         gap = max(later - earlier for earlier, later in pairwise(self._renewals))
-        handover = await self._hand_over()
+        handover = await self._hand_over() if len(self.fleet.workers) <= MOST_FOR_TWO else math.nan
         short = (deciding, statistics.mean(costs), max(answer_times), gap - RENEWAL_SECONDS)
         return Result(ready, dispatching, idle, peak, *(1000 * each for each in short), handover)
 
