@@ -15,10 +15,10 @@ from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.placement import eligibility, explain, reasons
 from dispatcher.placement.candidates import BadConfig, Candidates
 from dispatcher.placement.capacity.estimate import Room
+from dispatcher.placement.cycle import requeue
 from dispatcher.placement.cycle.copies import has_ended, name_on_worker, why_ended
 from dispatcher.placement.cycle.state import (
     Winner,
-    backoff,
     launch_first_until,
     other_checks_ready,
     passing_over,
@@ -26,7 +26,6 @@ from dispatcher.placement.cycle.state import (
     winner_of,
     with_state,
 )
-from dispatcher.placement.explain import NO_WORKER
 from dispatcher.placement.strategies.base import Nominated, RoomGone, Stalled
 from dispatcher.placement.views import ClusterView
 from dispatcher.queueing import transitions
@@ -41,7 +40,6 @@ _UNSCHEDULABLE_TIMEOUT_BY_QUOTA = timedelta(minutes=10)
 _MAX_DOUBLINGS = 3
 _ROOM_RECHECK = timedelta(seconds=10)
 _STALLED_RECHECK = timedelta(seconds=1)
-_QUICK_RETRIES = 5
 
 
 # Nominate.
@@ -105,11 +103,11 @@ def _ask_strategy(workload: Workload, job: Job, candidates: Candidates, now: Ins
         case Nominated(_, look_again):
             return _show_reasons(workload, job, candidates, look_again, now)
         case Stalled() as stalled if stalled.must_requeue or candidates.others_wait_for(workload):
-            return _give_quota_back(stalled, candidates, now)
+            return requeue.after_stall(stalled, candidates, now)
         case Stalled():
             return _show_reasons(workload, job, candidates, now + _STALLED_RECHECK, now)
         case RoomGone():
-            return _requeue_in_place(workload, now)
+            return requeue.in_place(workload, now)
 
 
 def _show_reasons(
@@ -349,26 +347,6 @@ def _pass_over(workload: Workload, cluster: str, why: str, now: Instant) -> Upda
 def _never_ran(workload: Workload, now: Instant) -> Workload:
     winner = state_of(workload).winner
     return with_state(workload, now, winner=winner and winner.but(ran=False))
-
-
-def _give_quota_back(stalled: Stalled, candidates: Candidates, now: Instant) -> UpdateStatus:
-    """Evict a Workload that no worker takes, with backoff, so that another can have its quota."""
-    words = explain.in_words(stalled.reasons, candidates)
-    why = Why("AdmissionCheck", f"No worker can run it ({words})")
-    explained = reasons.with_reasons(stalled.workload, stalled.reasons, now)
-    evicted = transitions.evict(explained, why, now, cause=NO_WORKER)
-    until = now + backoff(evicted, transitions.evictions(evicted)[why.reason, NO_WORKER])
-    noted = with_state(evicted, now, stranded=stalled.stranded)
-    return UpdateStatus(transitions.held_back(noted, until))
-
-
-def _requeue_in_place(workload: Workload, now: Instant) -> UpdateStatus:
-    """Evict a Workload whose room has gone. It backs off only if that keeps happening."""
-    gone = Why("NoRoom", "The room that a worker had for it is gone")
-    evicted = transitions.evict(workload, gone, now)
-    recurs = transitions.evictions(evicted)[gone.reason, ""] > _QUICK_RETRIES
-    until = now + backoff(workload, 1)
-    return UpdateStatus(transitions.held_back(evicted, until) if recurs else evicted)
 
 
 def _is_steered(workload: Workload) -> bool:

@@ -180,6 +180,25 @@ def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy
     play(story, Layout(strategy, 4, {"east": 2, "west": 2}, managed=("east",)))
 
 
+def test_so_it_does_when_it_has_backed_off_for_longer_than_its_workers_are_passed_over():
+    async def story(scene):
+        scene.set_flavors(scene.hub, a100=2, h100=2)
+        for worker in (scene.west, scene.north):
+            scene.set_flavors(worker, h100=2)
+        put(scene.east, pools.node("a100", {"gpu": "a100"}, cpu=2))
+        scene.people.annotate("east", names.CORDON, "NoDispatch")
+        await scene.submit("train", needs_config_map="settings")
+        earlier = [{"reason": "AdmissionCheck", "underlyingCause": "NoWorkerCanRun", "count": 4}]
+        stats = {"status": {"schedulingStats": {"evictions": earlier}}}
+        scene.hub.patch("workloads", tuple(scene.workload("train").key), stats, status=True)
+        scene.people.annotate("east", names.CORDON, None)
+        await anyio.sleep(60)
+
+        assert scene.running == {"train": "east"}
+
+    play(story, Layout("BestFit", 4, {"west": 2, "north": 2, "east": 2}, managed=("east",)))
+
+
 def give(scene, team, quota, flavors=(queues.FLAVOR,)):
     _, queue = pools.team(team, FLEET, quota, flavors)
     queue["metadata"]["annotations"].setdefault(names.SHARE, None)
