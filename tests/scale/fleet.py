@@ -1,5 +1,6 @@
 """A large fleet in memory, with objects of the size that a real API server gives them."""
 
+import itertools
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -53,6 +54,7 @@ class Shape(NamedTuple):
 class Fleet:
     def __init__(self, front, shape):
         self.shape = shape
+        self._serial = itertools.count()
         self.hub = front.servers["hub"] = Server("hub", wall_clock)
         self.local_queues = [
             (f"team-{n // QUEUES_PER_NAMESPACE}", f"queue-{n}") for n in range(shape.queues)
@@ -139,7 +141,7 @@ class Fleet:
             for each in map(managed, waiting)
         ]
         for n in range(len(waiting), count):
-            self._add_twin(*pairs[n % len(pairs)], n)
+            self._add_twin(*pairs[n % len(pairs)], next(self._serial))
         created = timestamp(self.hub.clock() - AGE)
         for each in self.waiting:
             aged = with_metadata(each, creationTimestamp=created)
