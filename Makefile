@@ -5,6 +5,8 @@ QUICK_STORIES := $(addprefix tests/simulation/,test_oracles.py manager/test_owne
 # The fleet tests mostly wait for pods, so three fleets fit on two cores.
 THREE_FLEETS := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 IMAGE ?= hubq:0.1.0
+# The tests start the programs hundreds of times, and each start would compile them anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: check test test-all image docs repeat simulate compare bench scale scale-large scale-history soak chart demo down lint binaries format
 
