@@ -273,7 +273,8 @@ class Referee:
             admission = self._workloads[uid].status.admission
             home = next(each for each in self._world.servers if uid.startswith(f"{each.name}-"))
             queue = ClusterQueue.of(home.objects["clusterqueues"]["", admission.cluster_queue])
-            given = admission.pod_set_assignments[0]  # All pods of a job are alike.
+            by_name = {each.name: each for each in admission.pod_set_assignments}
+            given = by_name.get(labels_of(pod).get(names.POD_SET), admission.pod_set_assignments[0])
             charged = given.resource_usage["cpu"].value / given.count if given.flavors else 0
             self._require(charged >= request, "the charge is true", f"{name} requests {request}")
             if request and flavor in queue.flavor_names:
