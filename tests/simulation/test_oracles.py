@@ -13,7 +13,7 @@ from dispatcher.kube.transport import Response
 from dispatcher.placement.cycle import worker
 from dispatcher.placement.cycle.copies import ownership_of
 from dispatcher.placement.strategies import charge_options
-from dispatcher.queueing import pod_admission, recharge
+from dispatcher.queueing import demand, pod_admission, recharge
 from dispatcher.queueing.quota import Node
 from manager.managed.dependencies import DependencyController
 from manager.managed.worker import ManagedWorker
@@ -166,7 +166,10 @@ CASES = [
     Case(
         a_pod_has_only_a_limit,
         "the charge is true: .* requests 2",
-        [(pod_admission, "_with_defaults", lambda spec, _: spec)],
+        [
+            (pod_admission, "_with_defaults", lambda spec, _: spec),
+            (demand, "_admitted", demand._admitted.__wrapped__),
+        ],
     ),
     Case(a_job_is_cloned, "hands off", BY_LABELS),
     Case(a_namesake_dispatches, "hands off", BY_LABELS, ONE._replace(namesake=True)),
