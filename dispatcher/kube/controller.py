@@ -141,6 +141,19 @@ class Controllers:
         else:
             self._not_started.append(partial(task, *args))
 
+    def start_until_cancelled(
+        self, task: Callable[[], Coroutine[None, None, object]]
+    ) -> anyio.CancelScope:
+        """Like `start`, but the task also ends when the returned scope is cancelled."""
+        scope = anyio.CancelScope()
+
+        async def within_scope() -> None:
+            with scope:
+                await task()
+
+        self.start(within_scope)
+        return scope
+
     async def run(self) -> None:
         async with anyio.create_task_group() as self._tasks:
             for task in self._not_started:

@@ -103,8 +103,7 @@ class ClusterController:
             self._queue.enqueue_after(name, _REREAD_FILE_SECONDS)
         connection.use(kubeconfig_of(cluster, self._context), is_managed(cluster))
         if name not in self._running:
-            self._running[name] = anyio.CancelScope()
-            self._controllers.start(_run_within, self._running[name], connection)
+            self._running[name] = self._controllers.start_until_cancelled(connection.run)
         if (state := connection.state) and self._connections.is_leading.is_set():
             await set_active(self._context, cluster, state == CONNECTED, state)
 
@@ -119,11 +118,6 @@ class ClusterController:
         if scope := self._running.pop(name, None):
             scope.cancel()
         self._hub.events.on_cluster_change(name)
-
-
-async def _run_within(scope: anyio.CancelScope, connection: ClusterConnection) -> None:
-    with scope:
-        await connection.run()
 
 
 async def set_active(

@@ -140,13 +140,13 @@ class HubSources:
             self._waiting = self._context.caches.workloads.index(
                 lambda each: () if each.status.cluster_name or each.finished else _needs_of(each)
             )
-        watches, self._running = Cluster(self._hub.client), anyio.CancelScope()
+        watches = Cluster(self._hub.client)
         for kind, watched in _WATCHED.items():
             # Kubernetes has served claim templates in this version only since 1.34.
             tolerating = Refused if kind is ResourceClaimTemplateName else None
             watches.watch(watched, tolerating=tolerating).listen(partial(self._on_object, kind))
             watches.watchers[watched].listeners.append(self._on_state_change)
-        self._context.controllers.start(_run_within, self._running, watches)
+        self._running = self._context.controllers.start_until_cancelled(watches.run)
         return watches
 
     def _on_object(self, kind: type[Object], old: Object | None, new: Object | None) -> None:
@@ -168,8 +168,3 @@ def layout_of(queue: ClusterQueue) -> tuple[tuple[str, ...], tuple[pool.Group, .
 
 def _needs_of(workload: Workload) -> list[Need]:
     return list(filter(dependencies.is_the_jobs, needs_of(workload)))
-
-
-async def _run_within(scope: anyio.CancelScope, watches: Cluster) -> None:
-    with scope:
-        await watches.run()
