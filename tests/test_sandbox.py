@@ -156,7 +156,8 @@ def test_an_interrupted_start_leaves_nothing_running(home, victim):
     command = [path_of("hubq"), "sandbox", "up", "--workers", "1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as up:
         next(line for line in up.stdout if "API servers" in line)
-        assert len(processes(home)) >= 3
+        while len(processes(home)) < 3:  # The line comes before the servers that it announces.
+            assert up.poll() is None
         if victim == "the command":
             up.send_signal(signal.SIGINT)
         else:

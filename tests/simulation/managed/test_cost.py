@@ -81,6 +81,8 @@ def test_teams_cost_workers_only_the_objects_that_their_jobs_use(teams, workers)
             everywhere = (scene.world.all(each, plural) for each in scene.world.workers.values())
             return sum(bool(scene.people.referee.sender_of(o)) for each in everywhere for o in each)
 
+        while made("clusterqueues") < workers:
+            await anyio.sleep(1)
         await anyio.sleep(3)
         calls = count_calls(scene)
         for name in (f"team-{number}" for number in range(teams)):
