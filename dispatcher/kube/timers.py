@@ -1,4 +1,4 @@
-"""Timers by key. They share one of the event loop's, which would cost 600 bytes for each job."""
+"""Timers by key. They share one of the event loop's, since every waiting job has a timer."""
 
 import asyncio
 import heapq

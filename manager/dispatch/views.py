@@ -104,7 +104,7 @@ class Views:
         settings, job = self._context.config, self._context.caches.job_of(workload)
         if isinstance(config := config_of(self._hub, check), Why):
             return config
-        index = self._index_of(config, kind := job_kind(workload))
+        index = self._index_of(config, job_kind(workload))
         managed = index.where("set to managed", lambda each: self.sources.is_managed(each.name))
         all_managed = managed == index.everyone
         if isinstance(strategy := strategy_of(config, settings.multi_kueue, all_managed), Why):
@@ -119,7 +119,7 @@ class Views:
         return Candidates(
             check.name,
             strategy,
-            Workers(index, allowed, self._viewer(workload, kind)),
+            Workers(index, allowed, self._viewer(workload, index)),
             policy,
             worker_loss.action_for(job, config) != policy.action,
             pin.as_written,
@@ -135,12 +135,12 @@ class Views:
             self._indexes[key] = FleetIndex(config.spec.clusters, view_of, self.changes)
         return self._indexes[key]
 
-    def _viewer(self, workload: Workload, kind: str) -> Callable[[str], ClusterView]:
+    def _viewer(self, workload: Workload, index: FleetIndex) -> Callable[[str], ClusterView]:
         stored = self.workloads.store.get(workload.key)
         # Until its quota is written it has no offer anywhere, and sees what all others see.
-        view_of = partial(self._blank_view, kind=kind)
+        view_of = index.view_of
         if stored and stored.holds_quota:
-            view_of = partial(self.cluster, uid=workload.uid, kind=kind)
+            view_of = partial(self.cluster, uid=workload.uid, kind=job_kind(workload))
         if not awaits_worker(workload):
             return view_of
         usual = recharge.limits_on(self._cache, workload)
