@@ -1,5 +1,6 @@
 """`python -m tests.simulation SEED` tells one seed's story, and `FIRST END` runs a range."""
 
+import gc
 import sys
 import time
 from multiprocessing import Pool
@@ -25,6 +26,9 @@ def tell(seed):
 
 def run_all(seeds):
     began, failures = time.monotonic(), 0
+    # By default, collecting garbage takes a fifth of a seed's time.
+    gc.freeze()
+    gc.set_threshold(100_000)
     with Pool() as pool:
         for done, failure in enumerate(pool.imap_unordered(failure_of, seeds, chunksize=5), 1):
             if failure:
