@@ -37,8 +37,9 @@ _PING_SECONDS = 3
 # A larger fleet is pinged less often, so that all its pings come to no more than this.
 _PINGS_PER_SECOND = 50
 _RETRY = Backoff(0.25, 4)
-# So many workers are listed at once, so that the first can be used before the last is begun.
-_LISTED_AT_ONCE = 4
+# With more, the first worker could not be used until the last is listed. With fewer, the manager
+# would idle through the round trips to distant workers.
+_LISTED_AT_ONCE = 16
 # A worker that takes longer than this to be listed keeps no other waiting.
 _TURN_SECONDS = 1
 # A worker's lists share one connection, as long as none takes more than this.

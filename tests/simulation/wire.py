@@ -23,6 +23,8 @@ class Weather:
     requests_stop_until: float = 0
     replies_stop_until: float = 0
     loses_what_it_held: bool = False
+    # The seconds that each request, reply and event takes beyond the usual few milliseconds.
+    delay: float = 0
     watch_lag: float = 0
     lost_replies: float = 0
     late_writes: float = 0
@@ -142,7 +144,7 @@ class Wire:
         now = self._loop.time()
         if stopped_until > now and self._weather.loses_what_it_held:
             return None
-        return max(now, stopped_until) + self._random.uniform(0.001, 0.02)
+        return max(now, stopped_until) + self._weather.delay + self._random.uniform(0.001, 0.02)
 
     def _at(self, when, callback, *arguments):
         """Outside any process, since the network goes on while one is paused or dead."""

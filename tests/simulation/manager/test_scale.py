@@ -137,13 +137,25 @@ def test_workers_are_listed_a_few_at_a_time_and_silent_ones_keep_no_other_waitin
 
         for worker in workers:
             worker.handle = partial(counting, worker=worker, handle=worker.handle)
-        for worker in workers[:12]:
+        for worker in workers[:20]:
             scene.cut_off(worker, 30)
         await scene.restart_manager(settle=1)
         await scene.submit("train", size=2, settle=2)
-        assert scene.running == {"train": "w23"} and 1 < max(most) <= 4
+        assert scene.running == {"train": "w47"} and 1 < max(most) <= 16
 
-    play(story, Layout("BestFit", 9, {f"w{n}": 2 if n == 23 else 1 for n in range(24)}))
+    play(story, Layout("BestFit", 9, {f"w{n}": 2 if n == 47 else 1 for n in range(48)}))
+
+
+def test_distant_workers_are_connected_in_seconds():
+    async def story(scene):
+        (manager,) = scene.world.managers
+        for worker in scene.world.workers.values():
+            manager.weather[worker].delay = 0.05
+        await scene.restart_manager(settle=1)
+        await scene.submit("train", size=2, settle=4)
+        assert scene.running == {"train": "w47"}
+
+    play(story, Layout("BestFit", 9, {f"w{n}": 2 if n == 47 else 1 for n in range(48)}))
 
 
 def test_jobs_that_wait_run_or_have_finished_cause_no_writes_while_nothing_changes():
