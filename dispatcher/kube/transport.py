@@ -41,11 +41,15 @@ class Transport(Protocol):
         """Like `stream`, but pass on raw bytes at the sink's pace. The first call passes none."""
 
 
+async def _anonymous() -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Credentials:
     server: str
     tls: ssl.SSLContext
-    authorization: Callable[[], Awaitable[str | None]] = field(repr=False)
+    authorization: Callable[[], Awaitable[str | None]] = field(default=_anonymous, repr=False)
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
     # The namespace of a kubeconfig's context, and its CA in PEM.

@@ -90,10 +90,6 @@ def webhook_routes(review: Callable[[bytes], Awaitable[bytes]]) -> list[web.Rout
 
 async def webhook_answers(settings: WebhookSection, certificates: CertificateController) -> bool:
     """Call the webhook as the API server will: by its public name, trusting only its `caBundle`."""
-
-    async def anonymous() -> None:
-        return None
-
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = str(URL.build(scheme="https", host=host, port=settings.port))
     tls = ssl.create_default_context(cadata=certificates.bundle.decode())
@@ -101,7 +97,7 @@ async def webhook_answers(settings: WebhookSection, certificates: CertificateCon
     tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     name = next(iter(certificates.hosts), None)
     tls.check_hostname = name is not None
-    async with connect(Credentials(url, tls, anonymous, name)) as transport:
+    async with connect(Credentials(url, tls, server_name=name)) as transport:
         try:
             await transport.send(Request("POST", names.WEBHOOK_PATH, timeout=2))
         except KubeError:

@@ -45,9 +45,5 @@ class HistoryClient:
             raise Unavailable(f"{names.HISTORY} has not started yet") from None
         assert secret is not None
         url = secret.annotations.get(names.HISTORY_URL, "")
-        self._known = secret, Credentials(url, tls, _anonymous)
+        self._known = secret, Credentials(url, tls)
         return self._known[1]
-
-
-async def _anonymous() -> None:
-    return None

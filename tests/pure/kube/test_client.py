@@ -80,11 +80,8 @@ async def test_a_host_name_that_cannot_be_encoded_is_only_unreachable(monkeypatc
     async def encoding_like_the_system(self, host, *arguments, **options):
         host.encode("idna")
 
-    async def anonymous():
-        return None
-
     monkeypatch.setattr("aiohttp.ThreadedResolver.resolve", encoding_like_the_system)
-    credentials = Credentials("https://api..invalid", ssl.create_default_context(), anonymous)
+    credentials = Credentials("https://api..invalid", ssl.create_default_context())
     async with connect(credentials) as transport:
         with pytest.raises(Unavailable, match="cannot reach"):
             await Client(transport).ping(Workload, 1)
@@ -128,13 +125,8 @@ async def test_a_list_without_a_version_is_not_from_kubernetes():
 
 
 async def test_a_proxy_login_that_cannot_be_sent_is_only_unreachable():
-    async def anonymous():
-        return None
-
     proxy = "http://a%3Ab:hunter2@127.0.0.1:1"
-    credentials = Credentials(
-        "https://127.0.0.1:1", ssl.create_default_context(), anonymous, None, proxy
-    )
+    credentials = Credentials("https://127.0.0.1:1", ssl.create_default_context(), proxy=proxy)
     async with connect(credentials) as transport:
         with pytest.raises(Unavailable, match="its host or proxy is malformed"):
             await Client(transport).ping(Workload, 1)

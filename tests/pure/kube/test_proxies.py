@@ -90,13 +90,8 @@ async def proxy_to_a_server(handshake, asked):
 
 
 async def ask(proxy=None, host=HOST):
-    async def anonymous():
-        return None
-
     tls = ssl.create_default_context(cadata=PAIR.certificate.decode())
-    async with connect(
-        Credentials(f"https://{host}:6443", tls, anonymous, proxy=proxy)
-    ) as transport:
+    async with connect(Credentials(f"https://{host}:6443", tls, proxy=proxy)) as transport:
         return (await transport.send(Request("GET", "/readyz"))).body
 
 
