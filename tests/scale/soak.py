@@ -92,7 +92,7 @@ async def soak(fleet, name, waiting, seconds):
         return Result(listing, ready, dispatching, len(replaced), memory)
 
 
-async def main(waiting="5000", minutes="20"):
+async def main(waiting="5000", minutes="60"):
     async with fresh_fleet() as fleet:
         result = await soak(fleet, NAME, int(waiting), 60 * float(minutes))
     quarters = [result.memory_mb[n : n + SAMPLES // 4] for n in range(0, SAMPLES, SAMPLES // 4)]
