@@ -3,6 +3,7 @@
 import pytest
 
 from tests.bench import heat, report
+from tests.scale import soak
 
 FEW = heat.Size(singles=2, burst=8)
 
@@ -14,6 +15,12 @@ async def test_a_dispatch_makes_few_more_changes_than_its_writes_must(world, str
     # A handful of jobs is no rush, so their progress is mirrored too.
     assert 15 < result.changes.total() <= report.MOST_CHANGES[strategy] + 6
     assert result.calls["Hub: POST workloads"] == 1
+
+
+@pytest.mark.slow
+async def test_a_short_soak_replaces_each_job_that_finishes(world):
+    result = await soak.soak(world.fleet, world.name, waiting=8, seconds=20)
+    assert result.finished > 0 and len(result.memory_mb) == soak.SAMPLES
 
 
 def test_a_ratio_is_the_median_of_those_of_the_rounds():

@@ -18,6 +18,7 @@ from tests.bench.fleets import fresh_fleet
 from tests.bench.usage import resident_mb
 from tests.fleet.basics import eventually, pod_template
 from tests.fleet.commands.researcher import Researcher
+from tests.fleet.side import Side
 
 NAME = "soak"
 RUNNING, RUN_SECONDS = 6, 5
@@ -33,8 +34,10 @@ class Result(NamedTuple):
     memory_mb: list[float]
 
 
-async def time_listing(world, jobs):
+async def time_listing(fleet, name, jobs):
     """Time `hubq jobs` five times, as someone with only the role `edit`."""
+    world = SimpleNamespace(name=name)
+    world.hub = Side(world, fleet.hub)
     with TemporaryDirectory() as directory:
         hubq, seconds = (await Researcher.of(world, Path(directory))).hubq, []
         for _ in range(5):
@@ -68,7 +71,7 @@ async def soak(fleet, name, waiting, seconds):
         await eventually(all_wait, PATIENCE_SECONDS)
         await observer.quiet(5)
         print(f"{waiting} Jobs wait.", file=sys.stderr)
-        listing = await time_listing(SimpleNamespace(name=name, hub=hub), waiting + RUNNING)
+        listing = await time_listing(fleet, name, waiting + RUNNING)
 
         fleet.hub.process.process.terminate()
         fleet.hub.process.process.wait()
