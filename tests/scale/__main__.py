@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
+from dispatcher.control.leader_barrier import MAX_FLIGHT_SECONDS
 from tests import figures
 from tests.scale.fleet import Shape
 from tests.scale.trial import seeded
@@ -20,6 +21,8 @@ CASES = {
     "large": [(Shape(workers=1000, workers_are_full=True), ("BestFit",), (200_000,))],
 }
 FINISHES = 50
+# Until then, a new leader also writes to the Workloads that the last one may have given quota.
+SETTLE = MAX_FLIGHT_SECONDS
 MEASURES = {
     "Ready (s)": lambda each: round(each.ready_seconds, 1),
     "First nomination (s)": lambda each: round(each.dispatching_seconds, 1),
@@ -41,7 +44,7 @@ async def main(which="usual"):
                 for size in sizes:
                     for strategy in strategies:
                         title = f"{strategy}{', workers full' * shape.workers_are_full}, {size:,}"
-                        results[title] = await trial.measure(size, strategy, FINISHES)
+                        results[title] = await trial.measure(size, strategy, FINISHES, SETTLE)
                         print(title, results[title], file=sys.stderr)
     rows = {
         title: [each(result) for each in MEASURES.values()] for title, result in results.items()

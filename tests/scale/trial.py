@@ -177,7 +177,8 @@ class Trial:
         await self.manager.idle(CALM_SECONDS)
         await self.manager.stop()
 
-    async def measure(self, waiting, strategy, finishes):
+    async def measure(self, waiting, strategy, finishes, settle=0):
+        """The jobs finish no sooner than `settle` seconds after the first nomination."""
         manager = self.manager
         self.fleet.use(strategy)
         self.fleet.grow_to(waiting)
@@ -195,6 +196,7 @@ class Trial:
             await manager.idle(CALM_SECONDS)
             idle = anyio.current_time() - began - CALM_SECONDS
             tasks.cancel_scope.cancel()
+        await anyio.sleep_until(began + dispatching + settle)
         before = await manager.seconds_in_rounds()
         costs = [await self._cost_of_next() for _ in range(finishes)]
         deciding = (await manager.seconds_in_rounds() - before) / finishes
