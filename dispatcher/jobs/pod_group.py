@@ -53,6 +53,10 @@ class GroupOfPods(GroupMembers, frozen=True):
         workload = self.workload
         if workload and workload.evicted and not workload.holds_quota:
             return Outcome(False, "It was evicted, and the group is not retriable")
+        # A copy's missing Pods may still be on their way from the hub.
+        is_running = workload and workload.admitted and not (workload.evicted or workload.deleting)
+        if workload and is_running and not (workload.is_copy or self.deleting):
+            return Outcome(False, "A Pod is missing, and the group is not retriable")
         return None
 
     @property

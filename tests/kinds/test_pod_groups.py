@@ -75,6 +75,19 @@ async def test_a_group_that_is_not_retriable_fails_with_its_pod(world, home):
     assert "Pod a has failed" in workload.finished.message
 
 
+@pytest.mark.parametrize("home", ["hub", "east"])
+async def test_a_group_that_is_not_retriable_waits_for_no_pod_that_was_deleted(world, home):
+    await dispatch(world, east=1)
+    side, final = getattr(world, home), {names.RETRIABLE: "false"}
+    run = await Run(side, ROWS["PodGroup"]).submit([member("a"), member("b", **final)])
+    await run.runs_on(world.east)
+    await side.kubectl("delete", "pod", "a")
+    await run.end_pods(world.east, ["b"])
+    (workload,) = await eventually(lambda: [each for each in run.workloads if each.finished])
+    assert "A Pod is missing" in workload.finished.message
+    await side.holds_nothing("queue")
+
+
 async def test_pods_that_disagree_about_their_group_say_so_and_hold_up_no_other(world):
     await dispatch(world, east=1)
     await Run(world.hub, ROWS["PodGroup"]).submit([member("a", 2), member("b", 3)])
