@@ -29,7 +29,7 @@ def run_all(seeds):
     # By default, collecting garbage takes a fifth of a seed's time.
     gc.freeze()
     gc.set_threshold(100_000)
-    with Pool() as pool:
+    with Pool(maxtasksperchild=20) as pool:
         for done, failure in enumerate(pool.imap_unordered(failure_of, seeds, chunksize=5), 1):
             if failure:
                 failures += 1

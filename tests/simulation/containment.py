@@ -39,6 +39,7 @@ class Containment:
             or stopped != "None"
             or world.layout.strategy == "BestFit"
             or not world.layout.hub
+            or (world.layout.shares and world.has_lost_a_node)
         ):
             return
         for each in map(Workload.of, documents):
