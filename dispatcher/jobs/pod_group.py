@@ -13,6 +13,7 @@ from dispatcher.jobs.group_members import GroupMembers
 from dispatcher.jobs.pod import PodJob
 
 _LOST = Outcome(False, "It was deleted on its worker")
+_INCOMPLETE = Outcome(False, "A Pod was evicted or deleted, and the group is not retriable")
 
 
 class GroupOfPods(GroupMembers, frozen=True):
@@ -50,14 +51,16 @@ class GroupOfPods(GroupMembers, frozen=True):
             return Outcome(
                 False, f"Pod {failed.pod.name} has failed, and the group is not retriable"
             )
-        workload = self.workload
-        if workload and workload.evicted and not workload.holds_quota:
-            return Outcome(False, "It was evicted, and the group is not retriable")
-        # A copy's missing Pods may still be on their way from the hub.
-        is_running = workload and workload.admitted and not (workload.evicted or workload.deleting)
-        if workload and is_running and not (workload.is_copy or self.deleting):
-            return Outcome(False, "A Pod is missing, and the group is not retriable")
-        return None
+        return _INCOMPLETE if self._has_lost_pods else None
+
+    @property
+    def _has_lost_pods(self) -> bool:
+        """True if the Pods that it lacks have been there. A copy's may still be on their way."""
+        if (workload := self.workload) is None:
+            return False
+        if workload.evicted:
+            return not workload.holds_quota
+        return workload.admitted and not (workload.is_copy or workload.deleting or self.deleting)
 
     @property
     def _succeeded(self) -> Counter[str]:

@@ -84,7 +84,7 @@ async def test_a_group_that_is_not_retriable_waits_for_no_pod_that_was_deleted(w
     await side.kubectl("delete", "pod", "a")
     await run.end_pods(world.east, ["b"])
     (workload,) = await eventually(lambda: [each for each in run.workloads if each.finished])
-    assert "A Pod is missing" in workload.finished.message
+    assert "A Pod was evicted or deleted" in workload.finished.message
     await side.holds_nothing("queue")
 
 
