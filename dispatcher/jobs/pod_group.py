@@ -60,7 +60,8 @@ class GroupOfPods(GroupMembers, frozen=True):
             return False
         if workload.evicted:
             return not workload.holds_quota
-        return workload.admitted and not (workload.is_copy or workload.deleting or self.deleting)
+        is_going = workload.deleting or self.deleting
+        return bool(workload.admitted and not (workload.is_copy or is_going))
 
     @property
     def _succeeded(self) -> Counter[str]:
