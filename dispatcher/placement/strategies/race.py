@@ -75,8 +75,10 @@ class Race(Strategy, frozen=True):
             return turned
         reasons, hopeless = explain.summary(workload, candidates, now)
         if not candidates.workers or (reasons.workers and hopeless):
-            recharge = charge_options.needs_other_charge(workload, candidates, now)
-            return Stalled(workload, reasons, stranded=not recharge, must_requeue=recharge)
+            if not charge_options.needs_other_charge(workload, candidates, now):
+                return Stalled(workload, reasons, stranded=True)
+            noted = _passing_over_refusals(workload, candidates, now)
+            return Stalled(noted, reasons, stranded=False, must_requeue=True)
         if slow := _too_slow_for_its_flavor(workload, candidates, now):
             return Stalled(slow, reasons, stranded=False, must_requeue=True)
         # A worker with Kueue gets no offer while the hub's quota limits it.
@@ -172,7 +174,17 @@ def _too_slow_for_its_flavor(
         return None
     for name in slow:
         workload = passing_over(workload, name, TOO_SLOW, now)
-    return workload
+    return _passing_over_refusals(workload, candidates, now)
+
+
+def _passing_over_refusals(workload: Workload, candidates: Candidates, now: Instant) -> Workload:
+    """The hub sees no fault with these nominees, and would charge the Workload for them again."""
+    noted = workload
+    for worker in candidates.usable(workload, now, candidates.nominees(workload)):
+        if worker.answer(workload) is Answer.NO and worker.estimate(workload).admits:
+            why = str(explain.of_nominee(workload, worker).reason)
+            noted = passing_over(noted, worker.name, why, now)
+    return noted
 
 
 def _never_fits(worker: ClusterView, workload: Workload) -> bool:

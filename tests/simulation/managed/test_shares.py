@@ -161,8 +161,9 @@ def test_a_team_stays_on_its_flavor_although_the_pool_has_another_free():
 
 @every_strategy
 @pytest.mark.parametrize("how", ["lacks a ConfigMap", "has a check that never answers"])
+@pytest.mark.parametrize("order", [("east", "west"), ("west", "east")], ids="-".join)
 @pytest.mark.slow
-def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy, how):
+def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy, how, order):
     async def story(scene):
         scene.set_flavors(scene.hub, a100=2, h100=2)
         scene.set_flavors(scene.west, h100=2)
@@ -177,7 +178,7 @@ def test_a_job_that_is_stuck_on_one_flavor_moves_to_a_pool_with_another(strategy
 
         assert scene.running == {"train": "east"}
 
-    play(story, Layout(strategy, 4, {"east": 2, "west": 2}, managed=("east",)))
+    play(story, Layout(strategy, 4, dict.fromkeys(order, 2), managed=("east",)))
 
 
 def test_so_it_does_when_it_has_backed_off_for_longer_than_its_workers_are_passed_over():
