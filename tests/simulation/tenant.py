@@ -6,7 +6,15 @@ from itertools import count
 from dispatcher.api import documents, names
 from dispatcher.api.meta import plain
 from tests.simulation.controllers import REPLICAS
-from tests.simulation.server import SUBMISSION, Refusal, deleting, key_of, uid_of
+from tests.simulation.server import (
+    SUBMISSION,
+    Refusal,
+    deleting,
+    key_of,
+    labels_of,
+    owners_of,
+    uid_of,
+)
 
 LABELS = {names.ORIGIN: "multikueue", names.WORKLOAD_UID: "made-up", names.CYCLE: "1"}
 
@@ -85,3 +93,7 @@ class CarelessTenant:
             server, plural, key = self._clones.pop()
             with suppress(Refusal):
                 server.delete(plural, key)
+            # An orphan that has inherited a gate would stay for ever.
+            for pod in self._world.all(server, "pods"):
+                if labels_of(pod).get(SUBMISSION) == key[1] and not owners_of(pod):
+                    server.delete("pods", key_of(pod))
