@@ -49,7 +49,7 @@ class Scope(NamedTuple):
     fields: Mapping[str, str] = {}
     # A server cannot select on these, so they only thin out what it sends.
     annotations: Mapping[str, str] = {}
-    # The values that labels and fields must not have. Replies to writes are not checked for these.
+    # The values that labels and fields must not have.
     except_labels: Sequence[tuple[str, str]] = ()
     except_fields: Sequence[tuple[str, str]] = ()
 
@@ -58,6 +58,8 @@ class Scope(NamedTuple):
             self.namespace in ("", found.namespace)
             and self.name in ("", found.name)
             and self.labels.items() <= found.labels.items()
+            and found.labels.items().isdisjoint(self.except_labels)
+            and all(dig(found.document(), path, "") != value for path, value in self.except_fields)
         )
 
     def query(self) -> dict[str, str]:

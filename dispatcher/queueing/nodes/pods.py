@@ -13,9 +13,14 @@ from dispatcher.queueing.nodes.hosts import Request, node_request
 from dispatcher.queueing.pod_admission import request_of
 
 
+class _Phase(Model, frozen=True):
+    phase: str = ""
+
+
 class _Seen(Model, frozen=True):
     metadata: Metadata = Metadata()
     spec: BoundPodSpec = BoundPodSpec()
+    status: _Phase = _Phase()
 
 
 class LivePod(Pod, frozen=True):
@@ -26,6 +31,8 @@ class LivePod(Pod, frozen=True):
     @classmethod
     def received(cls, source: bytes | msgspec.Raw) -> Self:
         seen = decode(source, _Seen)
+        if seen.status.phase in ("Succeeded", "Failed"):
+            return super().received(source)  # A reply must show that it has left the watch.
         had, node = seen.metadata, seen.spec.node_name
         kept = Metadata(had.name, had.namespace, had.uid, had.resource_version)
         if workload := had.annotations.get(names.WORKLOAD):

@@ -3,8 +3,9 @@
 import anyio
 import pytest
 
+from dispatcher.api import names
 from dispatcher.api.core import Lease, Namespace
-from dispatcher.api.meta import Metadata
+from dispatcher.api.meta import Metadata, encode
 from dispatcher.api.workload import Workload
 from dispatcher.kube import failures
 from dispatcher.kube.client import Change, Client, Listing, Scope
@@ -13,6 +14,7 @@ from dispatcher.kube.errors import NotFound, Refused
 from dispatcher.kube.load import LoadMonitor
 from dispatcher.kube.store import Store
 from dispatcher.kube.watcher import Watcher
+from dispatcher.queueing.nodes.pods import LivePod
 
 
 def at(version, name="a", uid="1", **labels):
@@ -34,6 +36,33 @@ def test_an_older_event_does_not_replace_a_reply(store):
     store.apply_reply(at(3))
     store.apply_event(event(at(2)))
     assert list(store) == [at(3)]
+
+
+@pytest.mark.parametrize("node", ["", "node"], ids=["unbound", "bound"])
+@pytest.mark.parametrize(
+    "scope",
+    [Scope(except_fields=[("status.phase", "Failed")]), Scope(except_labels=[("in", "Failed")])],
+    ids=["field", "label"],
+)
+def test_no_reply_keeps_an_object_that_has_left_the_watch(scope, node):
+    """The watch says nothing more about such an object, so it would stay for ever."""
+
+    def pod(version, phase):
+        metadata = {"name": "a", "uid": "1", "resourceVersion": str(version)}
+        metadata |= {"labels": {"in": phase}, "annotations": {names.WORKLOAD: "train"}}
+        document = {"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": phase}}
+        return LivePod.received(encode(document))
+
+    pods = Store(LivePod, scope)
+    pods.replace(Listing([pod(1, "Pending")], 1))
+    pods.apply_reply(pod(2, "Pending"))
+    assert len(pods) == 1
+
+    pods.apply_reply(pod(4, "Failed"))
+    assert not pods
+    pods.apply_event(event(pod(3, "Pending"), deleted=True))
+    pods.apply_reply(pod(5, "Failed"))
+    assert not pods
 
 
 def test_a_late_reply_does_not_bring_back_what_was_deleted(store):
