@@ -8,6 +8,8 @@ from dispatcher.api.quantity import Quantity
 
 ResourceList = dict[str, Quantity]
 
+ENDED_PHASES = ("Succeeded", "Failed")
+
 
 class Resources(Model, frozen=True):
     requests: ResourceList = {}
@@ -147,7 +149,7 @@ class Pod(Object, frozen=True):
     def finished(self) -> bool:
         """True also for a deleted pod that has no node, since it will never start."""
         never_started = self.deleting and not self.spec.get("nodeName")
-        return never_started or self.status.phase in ("Succeeded", "Failed")
+        return never_started or self.status.phase in ENDED_PHASES
 
     @property
     def ready(self) -> bool:

@@ -11,6 +11,7 @@ from dispatcher.api.actions import Assembled, Delete, UpdateStatus, Write
 from dispatcher.api.conditions import Why
 from dispatcher.api.documents import Json, dig
 from dispatcher.api.meta import Instant, Key, Metadata
+from dispatcher.api.pods import ENDED_PHASES
 from dispatcher.api.workload import PodSet, PodSetUpdate, Workload
 from dispatcher.jobs import pod_roles
 from dispatcher.jobs.base import Job, Outcome
@@ -43,7 +44,7 @@ class Member(NamedTuple):
             pod_roles.charge_of(spec),
             pod.suspended,
             pod.pods_ready,
-            never_starts or pod.reported.phase in ("Succeeded", "Failed"),
+            never_starts or pod.reported.phase in ENDED_PHASES,
             None if was_stopped else pod.outcome,
             pod.mirrored_digest,
         )

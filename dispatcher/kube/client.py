@@ -14,6 +14,7 @@ from msgspec import Raw
 from dispatcher.api import names
 from dispatcher.api.documents import Json, dig, merge_patch
 from dispatcher.api.meta import Key, Metadata, Model, Object, Resource, encode
+from dispatcher.api.pods import ENDED_PHASES
 from dispatcher.kube import replies
 from dispatcher.kube.errors import (
     Conflict,
@@ -59,8 +60,11 @@ class Scope(NamedTuple):
             and self.name in ("", found.name)
             and self.labels.items() <= found.labels.items()
             and found.labels.items().isdisjoint(self.except_labels)
-            and all(dig(found.document(), path, "") != value for path, value in self.except_fields)
+            and not (self.except_fields and self._excludes(found.document()))
         )
+
+    def _excludes(self, document: Json) -> bool:
+        return any(dig(document, path, "") == value for path, value in self.except_fields)
 
     def query(self) -> dict[str, str]:
         fields = {**self.fields, **({"metadata.name": self.name} if self.name else {})}
@@ -79,6 +83,7 @@ def _terms(equal: Mapping[str, str], unequal: Sequence[tuple[str, str]]) -> list
 
 
 EVERYTHING = Scope()
+LIVE_PODS = Scope(except_fields=tuple(("status.phase", phase) for phase in ENDED_PHASES))
 
 
 class Listing(NamedTuple, Generic[T]):

@@ -10,7 +10,7 @@ from dispatcher.api.meta import Key, decode, encode
 from dispatcher.api.nodes import Node
 from dispatcher.api.pods import PodSpec
 from dispatcher.api.provisioning import ProvisioningRequest, StoredPodTemplate
-from dispatcher.kube.client import Scope
+from dispatcher.kube.client import LIVE_PODS
 from dispatcher.kube.clock import wall_clock
 from dispatcher.kube.cluster import Cluster
 from dispatcher.queueing.nodes import engine
@@ -78,8 +78,7 @@ class Autoscaler:
             gangs.append(
                 engine.Gang(name, pod_set.count, PodShape(node_request(asked_by(spec)), wishes))
             )
-        ended = (("status.phase", "Succeeded"), ("status.phase", "Failed"))
-        for pod in (await client.list(LivePod, Scope(except_fields=ended))).objects:
+        for pod in (await client.list(LivePod, LIVE_PODS)).objects:
             nodes.charge(pod.node, pod.request, 1)
         present = {each.name: each for each in (await client.list(RawNode)).objects}
         for node in (each for each in present.values() if _ADDED_FOR not in each.annotations):

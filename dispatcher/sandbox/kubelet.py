@@ -103,7 +103,7 @@ class Kubelet:
             if is_ours and not pod.deleting and not spec.get("schedulingGates"):
                 binding = {"metadata": {"name": pod.name}, "target": {"name": self._node_for(spec)}}
                 await client.post(pod.resource, key, "binding", binding)
-        elif pod.status["phase"] in ("Succeeded", "Failed"):
+        elif pod.status["phase"] in pods.ENDED_PHASES:
             if pod.metadata.deletion_grace_period_seconds:
                 await client.delete(pod, grace_seconds=0)
         elif _has_failed(self._nodes.named(spec["nodeName"])):

@@ -2,8 +2,12 @@
 
 from dispatcher.api import names
 from dispatcher.api.documents import dig
+from dispatcher.api.queues import ClusterQueue
 from dispatcher.api.workload import Workload
+from dispatcher.install.queues import FLAVOR
 from dispatcher.jobs.leaderworkerset import LWS_LABEL
+from dispatcher.queueing.pod_admission import asked_by
+from tests.quota import quota_in
 from tests.simulation.controllers import KINDS
 from tests.simulation.server import deleting, owners_of, uid_of
 from tests.simulation.world import LAB, QUEUE
@@ -34,18 +38,23 @@ class Containment:
         documents = world.all(world.hub, "workloads")
         idle = not any(dig(each, "status.admission") for each in documents)
         stopped = dig(world.hub.objects["clusterqueues"]["", QUEUE], "spec.stopPolicy", "None")
-        if (
-            not idle
-            or stopped != "None"
-            or world.layout.strategy == "BestFit"
-            or not world.layout.hub
-            or (world.layout.shares and world.has_lost_a_node)
-        ):
+        layout = world.layout
+        if not idle or stopped != "None" or layout.strategy == "BestFit" or not layout.hub:
             return
         for each in map(Workload.of, documents):
             fresh = each.cycle == 1 and each.spec.active and not each.finished
-            if each.namespace != LAB and fresh and not world.layout.flavors:
+            if each.namespace != LAB and fresh and not layout.flavors and self._could_fit(each):
                 yield f"{each.name} gets no quota", LONGEST_WAIT
+
+    def _could_fit(self, workload):
+        """Shares shrink with the fleet's nodes, perhaps to less than a job needs."""
+        world, resource = self._world, self._world.layout.resource
+        if not world.layout.shares:
+            return True
+        queues = map(ClusterQueue.of, world.all(world.hub, "clusterqueues"))
+        shared = sum(quota_in(each)[FLAVOR, resource] for each in queues)
+        pod_sets = workload.spec.pod_sets
+        return sum(each.count * asked_by(each.pod.spec)[resource] for each in pod_sets) <= shared
 
     def _kept_in_the_dark(self):
         hub = self._world.hub

@@ -9,7 +9,7 @@ from dispatcher.api.queues import AdmissionCheck, ClusterQueue, ResourceFlavor
 from dispatcher.api.workload import Workload
 from dispatcher.control.admission import Admitter
 from dispatcher.control.context import Context
-from dispatcher.kube.client import Scope
+from dispatcher.kube.client import LIVE_PODS
 from dispatcher.kube.cluster import Cluster
 from dispatcher.kube.errors import Refused
 from dispatcher.queueing.changes import matters
@@ -21,7 +21,6 @@ from dispatcher.queueing.setup import NODES_UNKNOWN
 
 # Nodes and pods come and go in bursts, and each retry of the waiting Workloads costs a round.
 _BATCH_SECONDS = 0.2
-_LIVE = Scope(except_fields=(("status.phase", "Succeeded"), ("status.phase", "Failed")))
 
 
 class NodeWatcher:
@@ -61,7 +60,7 @@ class NodeWatcher:
             return
         self._is_started = True
         self.watches.watch(Node).listen(self._on_node)
-        self.watches.watch(LivePod, _LIVE).listen(self._on_pod)
+        self.watches.watch(LivePod, LIVE_PODS).listen(self._on_pod)
         for watcher in self.watches.watchers.values():
             watcher.listeners.append(self._on_watcher)
         self._context.controllers.start(self.watches.run)

@@ -13,7 +13,7 @@ from dispatcher.placement.capacity.estimate import Room
 from dispatcher.placement.capacity.reservations import Reservation, counting_on, ignores_gate
 from dispatcher.placement.cycle.copies import HOPELESS
 from dispatcher.placement.cycle.state import passing_over, state_of, turn_of, with_state
-from dispatcher.placement.reasons import WorkerReason
+from dispatcher.placement.reasons import WorkerReason, WorkerReasons
 from dispatcher.placement.strategies import charge_options, preemption_turn
 from dispatcher.placement.strategies.base import TOO_SLOW, Choice, Nominated, Stalled, Strategy
 from dispatcher.placement.strategies.best_fit import BestFit
@@ -77,10 +77,9 @@ class Race(Strategy, frozen=True):
         if not candidates.workers or (reasons.workers and hopeless):
             if not charge_options.needs_other_charge(workload, candidates, now):
                 return Stalled(workload, reasons, stranded=True)
-            noted = _passing_over_refusals(workload, candidates, now)
-            return Stalled(noted, reasons, stranded=False, must_requeue=True)
+            return _for_another_charge(workload, reasons, candidates, now)
         if slow := _too_slow_for_its_flavor(workload, candidates, now):
-            return Stalled(slow, reasons, stranded=False, must_requeue=True)
+            return _for_another_charge(slow, reasons, candidates, now)
         # A worker with Kueue gets no offer while the hub's quota limits it.
         without_agent = (each for each in candidates.workers if not each.has_agent)
         limited = any(each.too_large or each.excluded_flavors for each in without_agent)
@@ -174,17 +173,19 @@ def _too_slow_for_its_flavor(
         return None
     for name in slow:
         workload = passing_over(workload, name, TOO_SLOW, now)
-    return _passing_over_refusals(workload, candidates, now)
+    return workload
 
 
-def _passing_over_refusals(workload: Workload, candidates: Candidates, now: Instant) -> Workload:
-    """The hub sees no fault with these nominees, and would charge the Workload for them again."""
+def _for_another_charge(
+    workload: Workload, reasons: WorkerReasons, candidates: Candidates, now: Instant
+) -> Stalled:
+    """Pass over the nominees that have refused, or the hub would charge it for them again."""
     noted = workload
     for worker in candidates.usable(workload, now, candidates.nominees(workload)):
         if worker.answer(workload) is Answer.NO and worker.estimate(workload).admits:
             why = str(explain.of_nominee(workload, worker).reason)
             noted = passing_over(noted, worker.name, why, now)
-    return noted
+    return Stalled(noted, reasons, stranded=False, must_requeue=True)
 
 
 def _never_fits(worker: ClusterView, workload: Workload) -> bool:

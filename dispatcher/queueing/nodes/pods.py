@@ -8,7 +8,7 @@ import msgspec
 from dispatcher.api import names
 from dispatcher.api.meta import Key, Metadata, Model, decode, shared
 from dispatcher.api.nodes import BoundPodSpec
-from dispatcher.api.pods import Pod
+from dispatcher.api.pods import ENDED_PHASES, Pod
 from dispatcher.queueing.nodes.hosts import Request, node_request
 from dispatcher.queueing.pod_admission import request_of
 
@@ -31,7 +31,7 @@ class LivePod(Pod, frozen=True):
     @classmethod
     def received(cls, source: bytes | msgspec.Raw) -> Self:
         seen = decode(source, _Seen)
-        if seen.status.phase in ("Succeeded", "Failed"):
+        if seen.status.phase in ENDED_PHASES:
             return super().received(source)  # A reply must show that it has left the watch.
         had, node = seen.metadata, seen.spec.node_name
         kept = Metadata(had.name, had.namespace, had.uid, had.resource_version)
