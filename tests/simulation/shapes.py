@@ -20,7 +20,7 @@ from tests.simulation.server import (
     owners_of,
     with_metadata,
 )
-from tests.simulation.sets import SETS
+from tests.simulation.sets import SETS, is_ready
 from tests.simulation.validation import holding
 
 # This label tells the Pods of a group apart, since each has a result of its own.
@@ -123,6 +123,10 @@ def set_of(plural, metadata, template, pods, random):
     return {"metadata": merged(metadata, marks), "spec": spec}
 
 
+def _revision_of(pod):
+    return dig(pod, "metadata.annotations", {}).get(names.REVISION)
+
+
 class SetOwners:
     def __init__(self, world, people):
         self._world, self._random, self._people = world, world.random, people
@@ -156,9 +160,25 @@ class SetOwners:
             replicas, ready = dig(found, "spec.replicas"), dig(found, "status.readyReplicas", 0)
             if not replicas or (plural == "statefulsets" and ready == replicas):
                 server.delete(plural, key_of(found))
-            elif plural == "leaderworkersets" and 0 < ready <= replicas:
+            elif plural == "leaderworkersets" and (
+                0 < ready <= replicas or self._serves_an_older_template(server, found)
+            ):
                 server.patch(plural, key_of(found), {"spec": {"replicas": replicas - 1}})
         self._delete_orphans()
+
+    def _serves_an_older_template(self, server, found):
+        """A hub's Pod shows no status while its worker's rollout has yet to reach it."""
+        revisions = {
+            key_of(pod): _revision_of(pod)
+            for pod in self._world.all(server, "pods")
+            if labels_of(pod).get(SUBMISSION) == labels_of(found)[SUBMISSION]
+        }
+        return any(
+            is_ready(pod) and _revision_of(pod) != revisions[key]
+            for worker in self._world.workers.values()
+            for key, pod in worker.objects["pods"].items()
+            if key in revisions and labels_of(pod).get(SUBMISSION) == labels_of(found)[SUBMISSION]
+        )
 
     def _delete_orphans(self):
         """Whoever has deleted a set with `--cascade=orphan` must remove what does not run."""
