@@ -20,6 +20,7 @@ from dispatcher.queueing.nodes.cache import NodeCache
 from dispatcher.queueing.nodes.holds import seconds_left
 from dispatcher.queueing.nodes.occupancy import Occupancy
 from dispatcher.queueing.past_usage import UsageHistory
+from dispatcher.queueing.placer import ChargeOption
 from dispatcher.queueing.preemption_history import PreemptionHistory, is_external_change
 from dispatcher.queueing.queue import (
     Bucket,
@@ -54,6 +55,7 @@ class Claim:
     victims: set[str] = field(default_factory=set)
     # What it will be given. The nodes in this are kept for it too.
     admission: Admission | None = None
+    option: ChargeOption = ChargeOption()
 
 
 class Cache:
@@ -64,8 +66,8 @@ class Cache:
         self.setup = Setup(config)
         self.trees = QuotaTrees()
         self.traits_of = traits_of
-        # Each is told of a Workload as the scheduler assumes it to be, and whether it preempts.
-        self.listeners: list[Callable[[str, Workload | None, bool], None]] = []
+        # Each is told of a Workload as the scheduler assumes it to be, and what it preempts for.
+        self.listeners: list[Callable[[str, Workload | None, ChargeOption | None], None]] = []
         self.states: dict[str, WorkloadState] = {}
         self.claims: dict[str, Claim] = {}
         self.preemption_history = PreemptionHistory()
@@ -185,8 +187,9 @@ class Cache:
         if state := self.states.get(uid):
             admission = state.workload.status.admission or (claim.admission if claim else None)
             self.nodes.occupy(state.workload, admission)
+        preempts_for = claim.option if claim and claim.preempting else None
         for listener in self.listeners:
-            listener(uid, state.workload if state else None, bool(claim and claim.preempting))
+            listener(uid, state.workload if state else None, preempts_for)
 
     def set_nodes(self, nodes: Occupancy | Why) -> None:
         """Place pods on these nodes from now on, or say why that cannot be done yet."""

@@ -13,6 +13,7 @@ from dispatcher.api.selector import satisfies
 from dispatcher.api.workload import Admission, PodSetAssignment
 from dispatcher.queueing.demand import Demand
 from dispatcher.queueing.nodes.misfit import Misfit
+from dispatcher.queueing.placer import ChargeOption
 from dispatcher.queueing.preemption import Eviction, Preemptor, make_room
 from dispatcher.queueing.quota import FlavorResource, Usage
 from dispatcher.queueing.setup import Setup
@@ -40,6 +41,7 @@ class Fit(NamedTuple):
     # The nodes that its pods go to, and why they do not fit there before the eviction.
     nodes: frozenset[str] = frozenset()
     misfit: Misfit | None = None
+    option: ChargeOption = ChargeOption()
 
 
 class NoFit(NamedTuple):

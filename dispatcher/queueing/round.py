@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dispatcher.api.conditions import Why
 from dispatcher.api.meta import Instant
-from dispatcher.api.workload import Admission, Workload
+from dispatcher.api.workload import Workload
 from dispatcher.queueing import flavors, gates, preemption, transitions
 from dispatcher.queueing.cache import Cache, Claim
 from dispatcher.queueing.demand import Demand, at_least
@@ -196,7 +196,7 @@ class Round:
         fit = admission.fit(preemptor, demands, self._cache.setup, option.flavors)
         if isinstance(fit, NoFit):
             return self._best_explained(fit, workload, preemptor.queue)
-        return self._placed(fit, workload, preemptor, option)
+        return self._placed(fit._replace(option=option), workload, preemptor)
 
     def _best_explained(self, no_fit: NoFit, workload: Workload, queue: Queue) -> NoFit:
         """Prefer the placer's reason, so that the message does not flip as quota comes and goes."""
@@ -206,13 +206,11 @@ class Round:
         why = self._placer.why_unplaceable(proposal)
         return no_fit._replace(why=why) if why and why.reason == no_fit.why.reason else no_fit
 
-    def _placed(
-        self, fit: Fit, workload: Workload, preemptor: Preemptor, option: ChargeOption
-    ) -> Fit | NoFit:
+    def _placed(self, fit: Fit, workload: Workload, preemptor: Preemptor) -> Fit | NoFit:
         """Return the fit with the victims that it takes to have both quota and a place to run."""
         placer, fair = self._placer, self._cache.setup.config.fair_sharing
-        checks = _checks(preemptor.queue, fit)
-        proposal = Proposal(workload, preemptor.queue.name, checks, fit.eviction is None, option)
+        queue, is_free = preemptor.queue, fit.eviction is None
+        proposal = Proposal(workload, queue.name, _checks(queue, fit), is_free, fit.option)
         why = placer.why_unplaceable(proposal)
         if why is None:
             return fit
@@ -256,9 +254,9 @@ class Round:
         if isinstance(fit, NoFit):
             self._claim(entry, Claim(entry.usage, fit.why, preempting=False))
         elif fit.eviction:
-            writes += self._preempt(entry, fit.eviction)
+            writes += self._preempt(entry, fit, fit.eviction)
         elif self._cache.unready:
-            self._block(entry)
+            self._block(entry, fit)
         else:
             writes.append(self._reserve(entry.waiter.workload, queue, fit))
             if queue.spec.orders_by_usage:
@@ -274,12 +272,12 @@ class Round:
                 )
         return False
 
-    def _block(self, entry: Entry) -> None:
+    def _block(self, entry: Entry, fit: Fit) -> None:
         self._cache.blocked[entry.bucket.queue] = None
         self._explain(entry.bucket, _BLOCKED)
         claim = self._cache.claims.get(entry.waiter.uid)
         if claim and claim.preempting:
-            self._claim(entry, Claim(entry.usage, _BLOCKED, True, claim.victims, _on_nodes(entry)))
+            self._claim(entry, _preemptors_claim(fit, _BLOCKED, claim.victims))
 
     def _reserve(self, workload: Workload, queue: Queue, fit: Fit) -> Workload:
         reserved = transitions.reserve(workload, fit.admission, _checks(queue, fit), self._now)
@@ -287,12 +285,10 @@ class Round:
         self._cache.put(reserved.uid, reserved)
         return reserved
 
-    def _preempt(self, entry: Entry, eviction: Eviction) -> Iterator[Workload]:
+    def _preempt(self, entry: Entry, fit: Fit, eviction: Eviction) -> Iterator[Workload]:
         earlier = self._cache.claims.get(entry.waiter.uid)
         why = Why(flavors.WAITING_FOR_VICTIMS, "waits for preempted Workloads to stop")
-        claim = Claim(
-            entry.usage, why, True, set(earlier.victims if earlier else ()), _on_nodes(entry)
-        )
+        claim = _preemptors_claim(fit, why, set(earlier.victims if earlier else ()))
         message = f"Preempted to make room for Workload {entry.waiter.workload.key}"
         for holder, reason in eviction.victims:
             evicted = transitions.preempt(holder.workload, Why(reason, message), self._now)
@@ -354,8 +350,8 @@ def _behind(head: Entry) -> Why:
     return Why(flavors.WAITING_FOR_QUOTA, message)
 
 
-def _on_nodes(entry: Entry) -> Admission | None:
-    return entry.fit.admission if isinstance(entry.fit, Fit) and entry.fit.nodes else None
+def _preemptors_claim(fit: Fit, why: Why, victims: set[str]) -> Claim:
+    return Claim(fit.usage, why, True, victims, fit.admission if fit.nodes else None, fit.option)
 
 
 def _checks(queue: Queue, fit: Fit) -> list[str]:

@@ -9,7 +9,9 @@ from dispatcher.placement.candidates import Candidates
 from dispatcher.placement.capacity.model import QuotaModel
 from dispatcher.placement.capacity.reservations import Reservation, may_hold_room
 from dispatcher.placement.cycle.state import awaits_worker
+from dispatcher.placement.strategies import charge_options
 from dispatcher.queueing.cache import Cache
+from dispatcher.queueing.placer import ChargeOption
 from manager.dispatch.views import Views
 from manager.scheduling.waitlist import CapacityWaitlist
 
@@ -37,14 +39,20 @@ class Reservations:
         # By UID: the Workloads that await a worker or preempt, and the cycles of evicted ones.
         self._followed: dict[str, Workload] = {}
         self._cycles: dict[str, int] = {}
+        self._preempts_for: dict[str, ChargeOption] = {}
         self._by_cluster: defaultdict[str, dict[str, _Entry]] = defaultdict(dict)
         self._clusters_of: dict[str, list[str]] = {}
         cache.listeners.append(self._follow)
 
-    def _follow(self, uid: str, workload: Workload | None, preempting: bool) -> None:
+    def _follow(
+        self, uid: str, workload: Workload | None, preempts_for: ChargeOption | None
+    ) -> None:
         self._followed.pop(uid, None)
-        if workload and (preempting or awaits_worker(workload)):
+        self._preempts_for.pop(uid, None)
+        if workload and (preempts_for or awaits_worker(workload)):
             self._followed[uid] = workload
+        if preempts_for:
+            self._preempts_for[uid] = preempts_for
         cycle = workload.cycle if workload else 1
         if self._cycles.pop(uid, 1) != cycle:
             workers = sorted(self._views.changes.with_share_of(uid))
@@ -58,7 +66,7 @@ class Reservations:
         """Assume a write that is about to be made, unless the scheduler has since evicted it."""
         followed = self._followed.get(workload.uid)
         if followed and followed is not workload and followed.cycle == workload.cycle:
-            self._follow(workload.uid, workload, False)
+            self._follow(workload.uid, workload, None)
 
     def on_cluster_change(self, cluster: str | None) -> None:
         """Update at once those that may hold room there, or it would seem free for a moment."""
@@ -123,6 +131,8 @@ class Reservations:
         candidates = self._views.candidates(workload)
         if not isinstance(candidates, Candidates):
             return {}
+        if option := self._preempts_for.get(workload.uid):
+            candidates = charge_options.limited_to(option, workload, candidates)
         wanted = candidates.strategy.reservations(workload, candidates, self._clock())
         return {
             worker.name: (worker.as_offered(workload), model, wanted[worker.name])

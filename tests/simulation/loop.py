@@ -8,12 +8,17 @@ import anyio
 
 # The process that a callback belongs to. It has `parked`: None, or a list while it is paused.
 OWNER = ContextVar("owner", default=None)
+MAX_BUSY_TURNS = 50_000
+
+
+class Livelock(Exception):
+    """Work keeps making more work, so time cannot pass."""
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
-        self._now = 0.0
+        self._now, self._busy_turns = 0.0, 0
 
     def time(self):
         return self._now
@@ -28,6 +33,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
         ready, timers = self._ready, self._scheduled
         # A moment passes on every turn, or a timer for a time just ahead could be set for ever.
         self._now += 1e-6
+        self._busy_turns = self._busy_turns + 1 if ready else 0
+        if self._busy_turns == MAX_BUSY_TURNS:
+            raise Livelock(f"at {self._now:.2f}s: the processes never come to rest")
         if not ready:
             self._now = max(self._now, timers[0].when())
         while timers and timers[0].when() <= self._now:

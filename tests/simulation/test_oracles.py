@@ -18,7 +18,7 @@ from dispatcher.queueing.quota import Node
 from manager.managed.dependencies import DependencyController
 from manager.managed.worker import ManagedWorker
 from manager.remote import owned
-from tests.simulation import controllers, faults
+from tests.simulation import controllers, faults, loop
 from tests.simulation.dependencies import REFERENCES, dependency
 from tests.simulation.placement.test_charges import ON_WEST, two_models
 from tests.simulation.scene import play
@@ -221,3 +221,12 @@ def test_a_check_fails_only_without_its_safeguard(monkeypatch, case):
 def test_a_check_finds_the_fault_that_the_first_release_had(case):
     with pytest.raises(Violation, match=case.complaint.partition(":")[0]):
         play(case.story, case.layout._replace(first_release=True))
+
+
+def test_work_that_never_lets_time_pass_fails_and_does_not_hang():
+    async def spin():
+        while True:
+            await anyio.lowlevel.checkpoint()
+
+    with pytest.raises(loop.Livelock):
+        loop.run(spin)

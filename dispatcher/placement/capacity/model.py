@@ -14,6 +14,7 @@ from dispatcher.placement.capacity.estimator import NEWEST, FitEstimator, why_in
 from dispatcher.placement.capacity.usage import QuotaUsage, is_waiting
 from dispatcher.placement.cycle.copies import HubIdentity
 from dispatcher.queueing.changes import matters
+from dispatcher.queueing.demand import excluded_flavors
 from dispatcher.queueing.devices import Devices
 from dispatcher.queueing.nodes.hosts import Nodes
 from dispatcher.queueing.nodes.largest import alike_nodes, largest_pods
@@ -160,7 +161,10 @@ class QuotaModel:
         uid, usage = workload.uid, self.usage
         if uid in self._unanswered:
             self._unanswered[uid] = False
-        if uid in (usage.nominated if nominated else usage.assumed) or uid in usage.copies:
+        if uid in usage.copies or (not nominated and uid in usage.assumed):
+            return
+        earlier = usage.nominated.get(uid) if nominated else None
+        if earlier and excluded_flavors(earlier.workload) == excluded_flavors(workload):
             return
         estimate = self.estimator.estimate(workload)
         self.release(uid)

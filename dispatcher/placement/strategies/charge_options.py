@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dispatcher.api.meta import Instant
 from dispatcher.api.workload import Workload
-from dispatcher.placement.candidates import Candidates
+from dispatcher.placement.candidates import Candidates, Workers
 from dispatcher.placement.capacity.estimate import FitEstimate, Room
 from dispatcher.placement.views import ClusterView
 from dispatcher.queueing.demand import Demand
@@ -66,18 +66,33 @@ def workers_for(
 ) -> Iterator[ClusterView]:
     """Yield the promising workers that would run the Workload as proposed, or are connecting."""
     workload, option = proposal.workload, proposal.option
-    for worker in candidates.promising(workload, now, victims):
-        if option.listed is None or worker.connecting:
-            yield worker
-            continue
-        ways = [
-            way
-            for way in _ways(workload, option.listed, worker)
-            if (way.estimate.flavors & option.listed, way.demands)
-            == (option.flavors, option.demands)
-        ]
-        if ways:
-            yield min(ways, key=lambda each: _rank(each, candidates)).worker
+    promising = candidates.promising(workload, now, victims)
+    return filter(None, (_limited(each, workload, option, candidates) for each in promising))
+
+
+def limited_to(option: ChargeOption, workload: Workload, candidates: Candidates) -> Candidates:
+    """Return candidates on which the Workload has room only in the way that it will be charged."""
+    workers = candidates.workers
+
+    def view_of(name: str) -> ClusterView:
+        worker = workers.view(name)
+        return _limited(worker, workload, option, candidates) or worker.but(too_large=True)
+
+    return candidates.but(workers=Workers(workers.index, workers.allowed, view_of))
+
+
+def _limited(
+    worker: ClusterView, workload: Workload, option: ChargeOption, candidates: Candidates
+) -> ClusterView | None:
+    """Return the worker as it would run the Workload under an option, or None if it would not."""
+    if option.listed is None or worker.connecting:
+        return worker
+    ways = [
+        way
+        for way in _ways(workload, option.listed, worker)
+        if (way.estimate.flavors & option.listed, way.demands) == (option.flavors, option.demands)
+    ]
+    return min(ways, key=lambda each: _rank(each, candidates)).worker if ways else None
 
 
 def needs_other_charge(workload: Workload, candidates: Candidates, now: Instant) -> bool:

@@ -166,3 +166,25 @@ def test_a_reservation_for_a_larger_size_shrinks_if_another_worker_wins():
         assert (scene.running, scene.charge("train")) == ({"train": "west"}, (queues.FLAVOR, 1))
 
     play(story, Layout("AllAtOnce", 2, TWO))
+
+
+@pytest.mark.parametrize("east", [{"a100": 3}, {"h100": 2, "a100": 3}])
+def test_a_preemptor_counts_on_room_in_the_flavor_that_it_will_be_charged(east):
+    """Room in h100 is free but of no use, and a100 has room for only one of the two."""
+
+    async def story(scene):
+        scene.set_flavors(scene.hub, a100=6, h100=0)
+        scene.set_flavors(scene.east, **east)
+        scene.configure(scene.east, preemption={"withinClusterQueue": "Never"})
+        scene.set_flavors(scene.west, h100=2)
+        await anyio.sleep(2)
+        await scene.submit("low", 2, stops=20)
+        await scene.submit("first", 2, "high")
+        await scene.submit("second", 2, "high", settle=5)
+        assert "waits for preempted" in scene.why("first")
+        assert "no worker can take it now" in scene.why("second")
+
+        await anyio.sleep(20)
+        assert (scene.running, scene.charge("first")) == ({"first": "east"}, ("a100", 2))
+
+    play(story, Layout("BestFit", 6, TWO))
