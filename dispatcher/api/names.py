@@ -59,6 +59,8 @@ SET = "hubq.dev/set"
 REVISION = "hubq.dev/revision"
 # On such a set on a worker: a digest of the hub's settings that it has been given.
 PASSED_EDITS = "hubq.dev/passed-edits"
+# On the Pods of a LeaderWorkerSet that a hub has sent: the UID of the hub's set.
+HUB_SET = "hubq.dev/hub-set-uid"
 # On a LeaderWorkerSet on a worker, followed by an index: the marks of a replica that may run there.
 REPLICA_PREFIX = "hubq.dev/replica."
 # On a TrainJob: its runtime, as it was when the job was queued.

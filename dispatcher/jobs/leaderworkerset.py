@@ -149,6 +149,11 @@ class LeaderWorkerReplica(Replica, frozen=True, kw_only=True):
         groups = [each.name for each in self.pod_groups()]
         return groups[0] if member.pod.name == self.name else groups[-1]
 
+    def _has_made(self, pod: PodJob) -> bool:
+        """Its Pods are owned by StatefulSets, so only a mark from the template names their set."""
+        marks = self.parent.pod_field(self.pod_groups()[0], "metadata.annotations") or {}
+        return bool(pod.annotations.get(names.HUB_SET) == marks.get(names.HUB_SET))
+
     @property
     def workload_annotations(self) -> dict[str, str]:
         return {names.REPLICA_INDEX: str(self.index)}
@@ -200,6 +205,10 @@ class LeaderWorkerReplica(Replica, frozen=True, kw_only=True):
         shared = {k: v for k, v in new.parent.annotations.items() if k not in _OWN_ANNOTATIONS}
         parent = new.parent.with_metadata(annotations=shared)
         parent = parent.with_labels({names.HUB_WORKLOAD: self.parent.uid})
+        source = {names.HUB_SET: self.parent.uid}
+        parent = parent.with_additions(
+            [PodSetUpdate(each.name, annotations=source) for each in parent.pod_groups()]
+        )
         return new.but(parent=parent)._with_sent(_Sent(own))
 
     def joining(self, existing: LeaderWorkerSet | None) -> Self:

@@ -26,6 +26,7 @@ from dispatcher.jobs.templates import GATES, WithTemplates
 _OUR_GATES = [{"name": names.ADMISSION_GATE}, {"name": names.TOPOLOGY_GATE}]
 # What a hub has added to the templates of a set on a worker, which an edit must not undo.
 _ADDED_LABELS = (names.ORIGIN, names.HUB_WORKLOAD, names.CLUSTER_QUEUE)
+_ADDED_ANNOTATIONS = (names.CLUSTER, names.CYCLE, names.HUB_SET)
 _ADDED_FIELDS = ("spec.affinity", "spec.imagePullSecrets")
 
 
@@ -138,7 +139,7 @@ class ServingSet(WithTemplates, frozen=True):
             added = {key: labels[key] for key in _ADDED_LABELS if key in labels}
             put(template, "metadata.labels", dig(template, "metadata.labels", {}) | added)
             run = dig(ours, "metadata.annotations", {})
-            said = {key: run[key] for key in (names.CLUSTER, names.CYCLE) if key in run}
+            said = {key: run[key] for key in _ADDED_ANNOTATIONS if key in run}
             put(template, "metadata.annotations", dig(template, "metadata.annotations", {}) | said)
             for field in _ADDED_FIELDS:
                 put(template, field, dig(ours, field) or dig(template, field))
@@ -236,17 +237,19 @@ class Replica(Composite, frozen=True, kw_only=True):
     def wanted(self) -> list[Member]:
         room, wanted = Counter({each.name: each.size for each in self.pod_groups()}), []
         sizes = set(map(_size_in, self.parent.revisions))
-        # A gated Pod of another size was left by an earlier set of this name.
-        own = (
-            each
-            for each in self.members
-            if each.is_live
-            if not each.is_gated or _size_in(each.pod.annotations.get(names.REVISION)) in sizes
-        )
+
+        def is_own(pod: PodJob) -> bool:
+            return _size_in(pod.annotations.get(names.REVISION)) in sizes and self._has_made(pod)
+
+        # An earlier set of this name may have left gated Pods.
+        own = (m for m in self.members if m.is_live and (not m.is_gated or is_own(m.pod)))
         for each in sorted(own, key=lambda m: m.is_gated):
             room[role := self.role_of(each)] -= 1
             wanted += [each] * (room[role] >= 0)
         return wanted
+
+    def _has_made(self, pod: PodJob) -> bool:
+        return pod.owner is None or pod.owner.uid == self.parent.uid
 
     def flaws(self) -> Iterator[str]:
         if any(self.parent.pod_field(each, "spec.nodeName") for each in self.pod_groups()):

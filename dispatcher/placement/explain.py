@@ -62,7 +62,11 @@ def admitted_without_fence(workload: Workload, worker: ClusterView, candidates: 
 
 
 def of_nominee(workload: Workload, worker: ClusterView) -> Diagnosis:
-    if failure := worker.failure_in(workload.cycle):
+    failure = worker.failure_in(workload.cycle)
+    # A call without an answer explains nothing once it has landed, or will not be made again.
+    if failure and (
+        failure.final or not (worker.copies_of(workload) or worker.withholds_offer(workload))
+    ):
         return Diagnosis(WorkerReason("NotCreated", failure.why), failure.final)
     if worker.answer(workload) is Answer.GATED:
         return _by_estimate(workload, worker, WorkerReason("MustPreempt"))
