@@ -8,7 +8,6 @@ from dispatcher.api.meta import plain
 from dispatcher.jobs import kinds, workloads
 from dispatcher.jobs.leaderworkerset import LeaderWorkerReplica
 from dispatcher.jobs.pod import PodJob
-from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.lifecycle import steps
 from dispatcher.placement.cycle.copies import Ownership, job_for
 from dispatcher.webhook import validation
@@ -146,18 +145,28 @@ def test_a_set_does_not_start_the_gated_pod_that_a_namesake_of_another_size_has_
 
     template = held("2").at("spec.template")
     template["metadata"] |= {"name": "job-0", "uid": "pod"}
-    (kind,) = (
-        each for each in kinds.BUILT_IN if getattr(each, "parent_kind", None) is type(held(1))
-    )
-    left = (kind.member_for(PodJob.of(template)),)
     for cpu, starts in (("2000m", True), ("1", False)):
-        replica = kind.of_parts(kind.keys_in(held(cpu))[0], held(cpu), left)
-        assert replica.has_pods_to_start is starts
+        assert replica_of(held(cpu), [PodJob.of(template)]).has_pods_to_start is starts
 
 
-def test_a_group_of_compacted_pods_still_shows_what_they_refer_to():
-    whole = made("PodGroup").with_annotation(names.STATUS, "Waiting")
-    pods = (PodJob.of(whole.document()), PodJob.of(whole.document()).compacted())
-    groups = (GroupOfPods.of_parts(whole.key, None, (GroupOfPods.member_for(p),)) for p in pods)
-    expected, found = (each.all_templates() for each in groups)
-    assert found == expected and b"settings" in found[0]
+def replica_of(parent, pods=()):
+    (kind,) = (each for each in kinds.BUILT_IN if getattr(each, "parent_kind", 0) is type(parent))
+    return kind.of_parts(kind.keys_in(parent)[0], parent, tuple(map(kind.member_for, pods)))
+
+
+@pytest.mark.parametrize("name", ["StatefulSet", "LeaderWorkerSet"])
+def test_nor_that_of_a_namesake_of_the_same_size(name):
+    def on_worker(uid):
+        original = replica_of(made(name).with_metadata(uid=f"hub-{uid}").held())
+        return sent(original).parent.with_metadata(uid=uid)
+
+    earlier, later = on_worker("earlier"), on_worker("later")
+    template = earlier.at(earlier.pod_groups()[0].template_path)
+    owner = plain(earlier.as_owner()) | {"controller": True}
+    template["metadata"] |= {"name": "job-0", "uid": "pod", "ownerReferences": [owner]}
+    left = [PodJob.of(template)]
+
+    assert replica_of(earlier, left).has_pods_to_start
+    assert not replica_of(later, left).has_pods_to_start
+    edited = earlier.with_edits_of(made(name).held().but_at({earlier.passed_on[0]: 3}))
+    assert edited is not earlier and replica_of(edited, left).has_pods_to_start

@@ -13,7 +13,7 @@ from dispatcher.api.workload import Admission
 from dispatcher.jobs.batch import BatchJob
 from dispatcher.jobs.workloads import adopted, workload_for
 from dispatcher.lifecycle.steps import first_step
-from dispatcher.placement import reasons
+from dispatcher.placement import explain, reasons
 from dispatcher.placement.candidates import Candidates, Workers
 from dispatcher.placement.cycle import hub, state
 from dispatcher.placement.cycle.copies import Ownership, copy_of, job_for, why_ended
@@ -180,6 +180,18 @@ def test_a_worker_that_will_not_take_the_job_is_passed_over_for_longer_each_time
     twice = state.passing_over(once, "east", "again", NOW)
     entries = [state.state_of(each).passed_over["east"] for each in (once, twice)]
     assert [(each.until - NOW).seconds for each in entries] == [5, 10]
+
+
+def test_an_offer_without_an_answer_is_the_reason_only_while_it_will_be_made_again():
+    def diagnosis(**details):
+        silence = CreateFailure(1, "east did not answer", NOW, final=False)
+        worker = view("east", has_agent=True, quota_error="forbidden", failure=silence, **details)
+        reason, hopeless = explain.of_nominee(OFFERED, worker)
+        return reason.code, hopeless
+
+    assert diagnosis() == ("NotCreated", False)
+    assert diagnosis(too_large=True) == ("LargerThere", True)
+    assert diagnosis(copies=(COPY,)) == ("Admitted", False)
 
 
 def test_the_record_fits_its_condition_however_many_were_passed_over():
