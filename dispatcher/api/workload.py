@@ -79,7 +79,9 @@ class PodSet(Model, frozen=True):
         """A raw field is a view of its Workload's JSON, and would keep that in memory."""
         wish = shared_raw(bytes(self.topology_request)) if self.topology_request else ABSENT
         template = shared_raw(bytes(self.template))
-        return self.but(name=shared(self.name), template=template, topology_request=wish)
+        # The encoder knows a default by identity, so sharing it would change what is written.
+        name = self.name if self.name == "main" else shared(self.name)
+        return self.but(name=name, template=template, topology_request=wish)
 
 
 class PriorityClassRef(Model, frozen=True):

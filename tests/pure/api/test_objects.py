@@ -107,8 +107,10 @@ def test_durations():
     assert [str(Duration.parse(text)) for text in ("90s", "0", "250ms")] == ["1m30s", "0s", "0.25s"]
 
 
-def test_a_waiting_workload_is_kept_small_and_can_still_be_written():
-    spec = {"podSets": [{"template": {"spec": {"note": "template " * 300}}}], "unknown": "kept"}
+@pytest.mark.parametrize("named", [{}, {"name": "main"}, {"name": "other"}])
+def test_a_waiting_workload_is_kept_small_and_can_still_be_written(named):
+    pod_set = named | {"template": {"spec": {"note": "template " * 300}}, "unknown": "kept"}
+    spec = {"podSets": [pod_set], "unknown": "kept"}
     waits = Workload().with_condition("QuotaReserved", False, Why("Pending", "waits"), START).status
     read = Workload.received(encode({"metadata": {"name": "a"}, "spec": spec, "status": waits}))
     small = read.compacted()
