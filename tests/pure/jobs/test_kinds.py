@@ -8,6 +8,7 @@ from dispatcher.api.meta import plain
 from dispatcher.jobs import kinds, workloads
 from dispatcher.jobs.leaderworkerset import LeaderWorkerReplica
 from dispatcher.jobs.pod import PodJob
+from dispatcher.jobs.pod_group import GroupOfPods
 from dispatcher.lifecycle import steps
 from dispatcher.placement.cycle.copies import Ownership, job_for
 from dispatcher.webhook import validation
@@ -170,3 +171,11 @@ def test_nor_that_of_a_namesake_of_the_same_size(name):
     assert not replica_of(later, left).has_pods_to_start
     edited = earlier.with_edits_of(made(name).held().but_at({earlier.passed_on[0]: 3}))
     assert edited is not earlier and replica_of(edited, left).has_pods_to_start
+
+
+def test_a_group_of_compacted_pods_still_shows_what_they_refer_to():
+    whole = made("PodGroup").with_annotation(names.STATUS, "Waiting")
+    pods = (PodJob.of(whole.document()), PodJob.of(whole.document()).compacted())
+    groups = (GroupOfPods.of_parts(whole.key, None, (GroupOfPods.member_for(p),)) for p in pods)
+    expected, found = (each.all_templates() for each in groups)
+    assert found == expected and b"settings" in found[0]
