@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,7 @@ pytest.register_assert_rewrite(
 )
 
 os.environ.pop("COLUMNS", None)  # The commands would wrap their sentences.
+gc.set_threshold(100_000)  # By default, the simulation spends much of its time collecting garbage.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -10,7 +10,7 @@ from dispatcher.kube.errors import Unavailable
 from tests.fleet.basics import eventually
 
 
-@pytest.mark.parametrize("cluster", ["hub", "east"])
+@pytest.mark.parametrize("cluster", ["hub", pytest.param("east", marks=pytest.mark.slow)])
 async def test_jobs_take_turns_by_priority_and_then_by_age(world, cluster):
     side = getattr(world, cluster)
     await side.resize(0, preemption={"withinClusterQueue": "Never"})

@@ -105,7 +105,10 @@ async def test_the_worker_gets_the_job_as_it_was_submitted(world):
     assert [copy.priority for copy in world.east.workloads] == [10]
 
 
-@pytest.mark.parametrize("propagation", ["Background", "Foreground", "Orphan"])
+@pytest.mark.parametrize(
+    "propagation",
+    ["Background", *(pytest.param(p, marks=pytest.mark.slow) for p in ("Foreground", "Orphan"))],
+)
 async def test_deleting_a_job_stops_its_pods_and_only_then_frees_its_quota(world, propagation):
     await world.dispatch(hub=1, east=2)
     target = await world.hub.submit("doomed", stops=1)

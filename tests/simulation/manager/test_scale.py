@@ -123,6 +123,7 @@ def test_all_at_once_offers_no_more_copies_than_its_cap_and_those_where_there_is
     play(story, Layout("AllAtOnce", 9, sizes), {"hubq": {"maxNominees": 2}})
 
 
+@pytest.mark.slow
 def test_workers_are_listed_a_few_at_a_time_and_silent_ones_keep_no_other_waiting():
     async def story(scene):
         (manager,), workers = scene.world.managers, list(scene.world.workers.values())
@@ -146,6 +147,7 @@ def test_workers_are_listed_a_few_at_a_time_and_silent_ones_keep_no_other_waitin
     play(story, Layout("BestFit", 9, {f"w{n}": 2 if n == 47 else 1 for n in range(48)}))
 
 
+@pytest.mark.slow
 def test_distant_workers_are_connected_in_seconds():
     async def story(scene):
         (manager,) = scene.world.managers
